@@ -1,0 +1,1 @@
+"""Launch files for `ray up`, submitting jobs and fetching files."""

@@ -1,0 +1,5 @@
+"""The error that this package raises for a mistake in its input."""
+
+
+class ClusterError(ValueError):
+    """A launch file, cluster or storage location cannot be used. The message names the cause."""

@@ -1,0 +1,41 @@
+"""What loading gives: labelled splits and their classes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Split:
+    """Texts, and for each the position of its class in `Dataset.classes`."""
+
+    texts: pa.LargeStringArray
+    labels: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A data set ready for a study. With k folds, each fold is one of these."""
+
+    classes: tuple[str, ...]
+    words: tuple[tuple[str, ...], ...]
+    """The label words of each class: the user's, or else its name."""
+    coarse_classes: tuple[str, ...]
+    coarse_words: tuple[tuple[str, ...], ...]
+    coarse_of: tuple[int, ...]
+    """For each class, its position in `coarse_classes`. With no tree, each class is its own."""
+    train: Split
+    validation: Split
+    test: Split | None
+    fingerprint: str
+    """A hash of the rows and labels, whatever form the file had."""
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """The settings that a preset suggests, such as its template."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the user: rows left out, splits made, anything that could spoil a comparison."""

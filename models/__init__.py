@@ -1,0 +1,1 @@
+"""Encoders, prompts, heads, losses, training, metrics and saved models."""

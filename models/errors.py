@@ -1,0 +1,5 @@
+"""The error that this package raises for a mistake in its input."""
+
+
+class ModelError(ValueError):
+    """A setting, method, encoder or saved model cannot be used. The message names the cause."""

@@ -1,0 +1,85 @@
+"""The vocabulary of a trial: what goes in and what comes out. Imports without torch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The classes, their label words and their tree."""
+
+    names: tuple[str, ...]
+    words: tuple[tuple[str, ...], ...]
+    coarse_names: tuple[str, ...]
+    coarse_words: tuple[tuple[str, ...], ...]
+    coarse_of: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Labelled texts. The arrays may be read-only views of shared memory."""
+
+    texts: Sequence[str]
+    labels: NDArray[np.int64]
+    weights: NDArray[np.float64] | None = None
+    """Each row's weight in the metrics, when a balanced sample stands for an unbalanced split."""
+    features: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
+    """Frozen features by the key of their recipe. Those that are absent are computed."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """The rows of one trial. A tuning trial has no test rows."""
+
+    labels: Labels
+    train: Rows
+    validation: Rows
+    test: Rows | None = None
+    pool: Rows | None = None
+    """More rows of the training split. Their labels are read only when they are acquired."""
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """How the caller follows, stops and resumes a training."""
+
+    should_stop: Callable[[int, Mapping[str, float]], bool] | None = None
+    """Given the epochs done and their validation scores; true ends the trial as pruned."""
+    load_checkpoint: Callable[[], bytes | None] | None = None
+    save_checkpoint: Callable[[bytes], None] | None = None
+    checkpoint_seconds: float = 120.0
+    """A checkpoint is saved at the end of an epoch once this long has passed since the last."""
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's answers on the scored rows, in their order."""
+
+    probabilities: NDArray[np.float32]
+    """[rows, classes], averaged over the epistemic indices."""
+    joint_nll: NDArray[np.float32]
+    """[rows]: the joint NLL of the pair that each row starts. Its mean is the metric."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a trial found."""
+
+    validation: Mapping[str, float]
+    test: Mapping[str, float]
+    """Empty when the task has no test rows."""
+    curves: Sequence[Mapping[str, float]]
+    """An entry an epoch: `epoch` (from 1), `loss`, `loss_<term>` and `val_<metric>`."""
+    epochs_run: int
+    pruned: bool
+    labels_used: int
+    """Training labels that were read, acquired ones included."""
+    predictions: Predictions | None
+    """On the test rows."""
+    h: NDArray[np.float32] | None
+    """[test rows, size]: the vectors that the classes were scored from."""
+    weights: Callable[[], bytes]
+    """Gives the trained parameters as safetensors. Valid until this process starts another trial."""

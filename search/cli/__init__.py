@@ -1,0 +1,42 @@
+"""The `episweep` command. Each subcommand's file imports what it needs only when it runs."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from cluster.errors import ClusterError
+from data_prep.errors import DataError
+from models.errors import ModelError
+from search.errors import StudyError
+
+COMMANDS = ("run", "plan", "status", "table", "report", "data", "init", "export", "predict", "pull")
+GROUPS = ("cluster", "cache")
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        help="Find out which variant of a text classifier is really better.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(lambda: None)
+    for name in COMMANDS:
+        if find_spec(f"search.cli.{name}"):
+            app.command(name)(import_module(f"search.cli.{name}").command)
+    for name in GROUPS:
+        if find_spec(f"search.cli.{name}"):
+            app.add_typer(import_module(f"search.cli.{name}").app, name=name)
+    return app
+
+
+def main() -> None:
+    """Exit with 0 when done, 1 when trials failed or the run stopped, and 2 for a mistake in the input."""
+    try:
+        build()(prog_name="episweep")
+    except (StudyError, DataError, ModelError, ClusterError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

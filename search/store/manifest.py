@@ -1,0 +1,86 @@
+"""The manifest: what the current study is, and which trial ids make it up."""
+
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+Stage = Literal["tune", "final"]
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class DatasetInfo(_Frozen):
+    """A data set of the study. Counts are those of the first fold, when there are folds."""
+
+    classes: list[str]
+    coarse_classes: list[str]
+    coarse_of: list[int]
+    rows: dict[str, int]
+    """By split: `train`, `validation`, and `test` when there is one."""
+    fingerprint: str
+    scored_on: Literal["test", "validation"]
+    """With no test split, the `test` scores of final trials are those of the whole validation split."""
+    folds: int = 1
+    """With several, repeat r is scored on the test rows of fold `r % folds`."""
+    notes: list[str] = []
+
+
+class CellInfo(_Frozen):
+    """One combination of the compared values."""
+
+    dataset: str
+    axes: dict[str, Any]
+    """A value for each axis of the study; None where the cell does not read that axis."""
+    settings: dict[str, Any]
+    """The settings that it reads and does not tune, defaults included."""
+    space: dict[str, dict[str, Any]] = {}
+    """Each tuned setting: `choices`, or `low`, `high`, `log` and `step`; and perhaps `when`."""
+    tuned_by: int | None = None
+    """The position of the cell whose tuning this one shares."""
+    tuning_trials: int = 0
+    """The tuning trials planned for each repeat."""
+
+
+class Slot(NamedTuple):
+    """A place in the study and the trial that fills it. One trial may fill several places."""
+
+    trial_id: str
+    cell: int
+    """A position in `Manifest.cells`."""
+    repeat: int
+    stage: Stage
+    number: int
+    """The tuning trial's number, from 0. For a final trial the winner's, or -1 with no tuning."""
+    seed: int
+
+
+class Manifest(_Frozen):
+    """Tuning slots are added as Optuna proposes them, final slots when a cell's winner is known."""
+
+    format: int
+    name: str
+    state: Literal["running", "done", "stopped"]
+    reason: str = ""
+    """Why it stopped."""
+    study: dict[str, Any]
+    """The study file's content, with `--set` applied."""
+    base: str
+    """The folder that the study's paths are relative to."""
+    metrics: list[str]
+    """The objectives. The first picks each cell's winner and heads the table."""
+    report: list[str] = []
+    """Further metrics that tables show by default."""
+    axes: dict[str, list[Any]]
+    """Each axis and its values, in the study's order; `dataset` and `variant` are axes too."""
+    baseline: dict[str, Any] = {}
+    """Values of some axes. A cell's baseline has these, and the cell's own on the others that it reads."""
+    datasets: dict[str, DatasetInfo]
+    cells: list[CellInfo]
+    seeds: list[int]
+    repeats: int = 1
+    """Each repeat tunes afresh and has its own draw of every seed. Trials pair on (repeat, seed)."""
+    versions: dict[str, str] = {}
+    """Of episweep, Python and the main libraries, and the revision of each encoder."""
+    slots: list[Slot] = []

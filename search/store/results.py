@@ -1,0 +1,86 @@
+"""Reading an output folder: the current study's trials and what they left."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import ValidationError
+
+from cluster.storage import Folder
+from search.errors import StudyError
+from search.store import schema
+from search.store.manifest import Manifest, Slot
+from search.store.records import read_records, standing
+
+_SLOT_TYPES = (pa.string(), pa.int64(), pa.int64(), pa.string(), pa.int64(), pa.int64())
+_BULKY = ("curves", "traceback")
+
+
+def read_manifest(folder: Folder) -> Manifest | None:
+    content = folder.read(schema.MANIFEST)
+    if content is None:
+        return None
+    name = folder.path(schema.MANIFEST)
+    try:
+        fields = json.loads(content)
+        schema.check_format(fields["format"], name)
+        return Manifest.model_validate(fields)
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, ValidationError) as error:
+        raise StudyError(f"{name} is not a manifest of episweep's, or is damaged") from error
+
+
+def write_manifest(folder: Folder, manifest: Manifest) -> None:
+    folder.write(schema.MANIFEST, manifest.model_dump_json().encode())
+
+
+class Results:
+    """A snapshot of an output folder or URI. It is safe to take while the study runs."""
+
+    def __init__(self, out: str | Path | Folder) -> None:
+        self.folder = out if isinstance(out, Folder) else Folder(out)
+        manifest = read_manifest(self.folder)
+        if manifest is None:
+            raise StudyError(f"{out} holds no study: it has no {schema.MANIFEST}")
+        self.manifest = manifest
+
+    @cached_property
+    def trials(self) -> pa.Table:
+        """A row a slot, with its record's lighter columns. `status` is `pending` where there is none."""
+        return self.select([name for name in schema.RECORD.names if name not in _BULKY])
+
+    def select(self, columns: Sequence[str]) -> pa.Table:
+        """A row a slot, in the manifest's order: the slot's fields, `status`, and these of its record."""
+        slots = self.manifest.slots
+        table = pa.table(
+            {
+                name: pa.array([slot[position] for slot in slots], kind)
+                for position, (name, kind) in enumerate(zip(Slot._fields, _SLOT_TYPES, strict=True))
+            }
+        )
+        extra = [name for name in columns if name not in (*Slot._fields, "status")]
+        needed = list(dict.fromkeys(["trial_id", "status", "ended", *extra]))
+        records = standing(read_records(self.folder, needed))
+        records = records.take(pc.index_in(table["trial_id"], records["trial_id"].combine_chunks()))
+        table = table.append_column("status", pc.fill_null(records["status"], "pending"))
+        for name in extra:
+            table = table.append_column(name, records[name])
+        return table
+
+    def scores(self, split: str, metric: str) -> pa.ChunkedArray:
+        """One metric for each row of `trials`, on `validation` or `test`; null where it is missing."""
+        return pc.map_lookup(self.trials[split], pa.scalar(metric), "first")
+
+    def predictions(self, trial_id: str, columns: list[str] | None = None) -> pa.Table | None:
+        """A final trial's answers on each test row (`schema.PREDICTION`)."""
+        return self._table(schema.predictions_file(trial_id), columns)
+
+    def sample(self, trial_id: str) -> pa.Table | None:
+        """Some test rows' `h` (`schema.SAMPLE`). Kept for each cell's best seed on validation."""
+        return self._table(schema.sample_file(trial_id), None)
+
+    def _table(self, name: str, columns: list[str] | None) -> pa.Table | None:
+        content = self.folder.read(name)
+        return None if content is None else schema.from_parquet(content, self.folder.path(name), columns)

@@ -1,0 +1,101 @@
+"""The layout of an output folder, and the one place that names its Parquet schemas."""
+
+import io
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from search.errors import StudyError
+
+FORMAT = 1
+
+MANIFEST = "manifest.json"
+RECORDS = "trials"
+"""Append-only. Each file has a unique name and holds the records of trials that ended together."""
+INDEX = "index.parquet"
+"""Derived: every record known when it was written, with its `file`, so that readers open few files."""
+TRIALS = "trials.parquet"
+CURVES = "curves.parquet"
+TABLES = "tables"
+PREDICTIONS = "predictions"
+SAMPLES = "samples"
+WEIGHTS = "weights"
+CHECKPOINTS = "checkpoints"
+LOCK = "lock.json"
+
+_SCORES = pa.map_(pa.string(), pa.float64())
+
+RECORD = pa.schema(
+    [
+        ("trial_id", pa.string()),
+        ("stage", pa.string()),
+        ("status", pa.string()),  # ok, failed or pruned
+        ("seed", pa.int64()),
+        ("repeat", pa.int64()),
+        ("settings", pa.string()),  # JSON: every setting that the trial read
+        ("validation", _SCORES),
+        ("test", _SCORES),
+        ("curves", pa.string()),  # JSON: a list with an object for each epoch
+        ("epochs_run", pa.int64()),
+        ("train_labels", pa.int64()),
+        ("validation_labels", pa.int64()),
+        ("seconds", pa.float64()),
+        ("ended", pa.float64()),  # seconds since 1970, UTC
+        ("error", pa.string()),
+        ("traceback", pa.string()),
+        ("host", pa.string()),
+        ("pid", pa.int64()),
+        ("device", pa.string()),
+        ("gpus", pa.float64()),  # the share of a GPU that it was given
+        ("gpu_ids", pa.string()),
+        ("threads", pa.int64()),
+    ]
+)
+
+PREDICTION = pa.schema(
+    [
+        ("label", pa.int32()),  # a position in the data set's classes; rows are in the test split's order
+        ("prediction", pa.int32()),
+        ("probabilities", pa.list_(pa.float32())),
+        ("joint_nll", pa.float32()),  # of the pair that this row starts; its mean is the metric
+    ]
+)
+
+SAMPLE = pa.schema([("label", pa.int32()), ("h", pa.list_(pa.float32()))])
+
+
+def predictions_file(trial_id: str) -> str:
+    return f"{PREDICTIONS}/{trial_id}.parquet"
+
+
+def sample_file(trial_id: str) -> str:
+    return f"{SAMPLES}/{trial_id}.parquet"
+
+
+def weights_file(trial_id: str) -> str:
+    return f"{WEIGHTS}/{trial_id}.safetensors"
+
+
+def checkpoint_file(trial_id: str) -> str:
+    return f"{CHECKPOINTS}/{trial_id}.safetensors"
+
+
+def check_format(found: int, name: str) -> None:
+    if found > FORMAT:
+        raise StudyError(f"{name} has format {found}, but this episweep reads up to {FORMAT}: upgrade it")
+
+
+def to_parquet(table: pa.Table) -> bytes:
+    """The table as a Parquet file that carries the format version."""
+    sink = io.BytesIO()
+    pq.write_table(table.replace_schema_metadata({"episweep_format": str(FORMAT)}), sink, compression="zstd")
+    return sink.getvalue()
+
+
+def from_parquet(content: bytes, name: str, columns: list[str] | None = None) -> pa.Table:
+    try:
+        file = pq.ParquetFile(pa.BufferReader(content))
+        check_format(int((file.metadata.metadata or {}).get(b"episweep_format", FORMAT)), name)
+        return file.read(columns, use_threads=False).replace_schema_metadata()
+    except (pa.ArrowException, OSError) as error:
+        raise StudyError(f"{name} is damaged: {error}") from error

@@ -1,0 +1,53 @@
+"""Fixtures for every package's tests."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def missing():
+    """Skips a test whose needs are not met, with the reason. In CI it fails instead."""
+
+    def skip(reason):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+    return skip
+
+
+@pytest.fixture(scope="session")
+def real_data(missing):
+    """The folder of real data sets: EPISWEEP_TEST_DATA, or shared/data beside the repository."""
+    folder = Path(os.environ.get("EPISWEEP_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        missing(f"no real data in {folder}; set EPISWEEP_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_encoder(missing):
+    """Downloads a pretrained encoder, and gives its name back."""
+
+    def fetch(name):
+        from huggingface_hub import snapshot_download
+
+        try:
+            snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.model", "model.safetensors"])
+        except Exception as error:
+            missing(f"cannot download {name}: {error}")
+        return name
+
+    return fetch
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps tests out of the user's feature cache."""
+    os.environ["EPISWEEP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
