@@ -1,15 +1,23 @@
 """A local folder or a bucket, behind one small interface. Files appear whole or not at all."""
 
 import os
+import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from pyarrow import fs
 
-from cluster.errors import ClusterError
+from cluster.buckets import NO_BUCKET, lasting_cause, open_bucket
+from cluster.errors import StorageError
 
 PARTIAL = ".partial"
+RETRY_PAUSES = (0.5, 2.0, 6.0)
+"""Seconds between attempts at a bucket, on top of the quick retries of the cloud's own client."""
+
+T = TypeVar("T")
 
 
 def is_uri(location: str | Path) -> bool:
@@ -18,10 +26,14 @@ def is_uri(location: str | Path) -> bool:
 
 
 class Folder:
-    """Files under one root, named by relative paths with forward slashes. It can be pickled."""
+    """Files under one root, named by relative paths with forward slashes.
+
+    Every failure is a StorageError. A pickled folder holds no credentials: each process finds its own.
+    """
 
     def __init__(self, location: str | Path) -> None:
         self.is_local = not is_uri(location)
+        self._bucket_seen = self.is_local
         if self.is_local:
             self.filesystem = fs.LocalFileSystem()
             self.root = self.location = str(
@@ -29,11 +41,7 @@ class Folder:
             )
         else:
             self.location = str(location)
-            try:
-                self.filesystem, root = fs.FileSystem.from_uri(self.location)
-            except (OSError, ValueError) as error:
-                raise ClusterError(f"cannot open {location}: {error}") from error
-            self.root = root.rstrip("/")
+            self.filesystem, self.root = open_bucket(self.location)
 
     def __str__(self) -> str:
         return self.location
@@ -43,42 +51,33 @@ class Folder:
         return f"{self.root}/{name}" if name else self.root
 
     def exists(self, name: str) -> bool:
-        return bool(self.filesystem.get_file_info(self.path(name)).type != fs.FileType.NotFound)
+        info = self._attempt("read", lambda: self.filesystem.get_file_info(self.path(name)))
+        return bool(info.type != fs.FileType.NotFound)
 
     def read(self, name: str) -> bytes | None:
         """The file's content, or None when there is no such file."""
-        try:
-            with self.filesystem.open_input_stream(self.path(name), compression=None) as stream:
-                return bytes(stream.read())
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        content = self._attempt("read", lambda: self._read(name))
+        if content is None:
+            self._check_bucket("read")
+        return content
 
     def write(self, name: str, content: bytes) -> None:
-        if not self.is_local:
-            with self.filesystem.open_output_stream(self.path(name), compression=None) as stream:
-                stream.write(content)
-            return
-        target = Path(self.path(name))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        write = self._write_file if self.is_local else self._write_object
+        self._attempt("write to", lambda: write(name, content))
 
     def delete(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            self.filesystem.delete_file(self.path(name))
+        def delete() -> None:
+            with suppress(FileNotFoundError):
+                self.filesystem.delete_file(self.path(name))
+
+        self._attempt("delete from", delete)
 
     def list(self, folder: str = "") -> dict[str, int]:
         """The size of each whole file below `folder`, by its name under the root."""
-        found = self.filesystem.get_file_info(
-            fs.FileSelector(self.path(folder), allow_not_found=True, recursive=True)
-        )
+        selector = fs.FileSelector(self.path(folder), allow_not_found=True, recursive=True)
+        found = self._attempt("list", lambda: self.filesystem.get_file_info(selector))
+        if not found:
+            self._check_bucket("list")
         start = len(self.root) + 1
         return {
             info.path[start:]: info.size for info in found if info.is_file and not info.path.endswith(PARTIAL)
@@ -91,11 +90,68 @@ class Folder:
                 partial.unlink(missing_ok=True)
 
     def check_writable(self) -> None:
-        """Raise ClusterError unless a file can be written, read back and deleted."""
+        """Raise StorageError unless a file can be written, read back, listed and deleted."""
         name = f".probe-{uuid.uuid4().hex}{PARTIAL}"
+        self._check_bucket("write to")
+        self.write(name, b"probe")
         try:
-            self.write(name, b"probe")
             self.read(name)
+            self.list(f"{name}s")
+        finally:
             self.delete(name)
-        except OSError as error:
-            raise ClusterError(f"cannot write to {self}: {error}") from error
+
+    def _attempt(self, action: str, call: Callable[[], T]) -> T:
+        pauses = iter(() if self.is_local else RETRY_PAUSES)
+        while True:
+            try:
+                return call()
+            except OSError as error:
+                cause = None if self.is_local else lasting_cause(error)
+                pause = None if cause else next(pauses, None)
+                if pause is None:
+                    raise StorageError(f"cannot {action} {self}: {cause or error}") from error
+                time.sleep(pause)
+
+    def _check_bucket(self, action: str) -> None:
+        """A missing bucket looks like a missing file, until one asks for the bucket itself."""
+        if self._bucket_seen:
+            return
+        try:
+            missing = self.filesystem.get_file_info(self.root.partition("/")[0]).type == fs.FileType.NotFound
+        except OSError:
+            missing = False  # Rights that cover only a part of the bucket may not allow the question.
+        if missing:
+            raise StorageError(f"cannot {action} {self}: {NO_BUCKET}")
+        self._bucket_seen = True
+
+    def _read(self, name: str) -> bytes | None:
+        try:
+            return Path(self.path(name)).read_bytes() if self.is_local else self._read_object(name)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _read_object(self, name: str) -> bytes:
+        """An object is measured and then fetched, so one that grew in between would arrive cut short."""
+        with self.filesystem.open_input_stream(self.path(name), compression=None) as stream:
+            content = bytes(stream.read())
+        # Only the JSON files are rewritten often enough to be worth the extra request.
+        if name.endswith(".json") and self.filesystem.get_file_info(self.path(name)).size != len(content):
+            raise OSError(f"{name} changed while it was read")
+        return content
+
+    def _write_object(self, name: str, content: bytes) -> None:
+        with self.filesystem.open_output_stream(self.path(name), compression=None) as stream:
+            stream.write(content)
+
+    def _write_file(self, name: str, content: bytes) -> None:
+        target = Path(self.path(name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Launch files for `ray up`: writing, reading and checking them."""

@@ -1,0 +1,83 @@
+"""A launch file, as read from disk."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cluster.errors import ClusterError
+
+ON_HEAD = Path("~/ray_bootstrap_config.yaml")
+"""Where `ray up` leaves the completed launch file on the head."""
+
+_MODULES = {f"cluster.providers.{cloud}.Provider": cloud for cloud in ("aws", "gcp")}
+_SDKS = {"aws": "boto3", "gcp": "googleapiclient"}
+
+
+@dataclass(frozen=True)
+class LaunchFile:
+    path: Path
+    config: dict[str, Any]
+    """In Ray's own form, which Ray's functions take as it is."""
+
+    @classmethod
+    def read(cls, path: str | Path) -> "LaunchFile":
+        path = Path(path).expanduser()
+        try:
+            # Ray's parser, so that both read the same values.
+            config = yaml.safe_load(path.read_text(encoding="utf-8"))
+        except FileNotFoundError:
+            raise ClusterError(
+                f"there is no launch file {path}; `episweep cluster init` writes one"
+            ) from None
+        except yaml.MarkedYAMLError as error:
+            line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            raise ClusterError(f"{path}{line}: {error.problem}") from None
+        except (OSError, UnicodeDecodeError, yaml.YAMLError) as error:
+            raise ClusterError(f"cannot read {path}: {error}") from None
+        provider = config.get("provider") if isinstance(config, dict) else None
+        if not isinstance(provider, dict) or "type" not in provider or "cluster_name" not in config:
+            raise ClusterError(f"{path} is not a launch file: it needs `cluster_name` and `provider.type`")
+        return cls(path, config)
+
+    @property
+    def kind(self) -> str:
+        """`aws`, `gcp`, `local` for one's own machines, or another of Ray's providers."""
+        provider = self.config["provider"]
+        return str(_MODULES.get(provider.get("module"), provider["type"]))
+
+    @property
+    def is_rented(self) -> bool:
+        """Whether nodes are made for the cluster, and vanish with their disks when it is taken down."""
+        return self.kind != "local"
+
+    @property
+    def packed(self) -> Path | None:
+        """The folder of the install that it ships."""
+        for remote, local in (self.config.get("file_mounts") or {}).items():
+            if remote.startswith("~/.episweep/") and remote.endswith("/install"):
+                return Path(local).expanduser()
+        return None
+
+    def require_sdk(self) -> None:
+        if self.kind in _SDKS:
+            try:
+                import_module(_SDKS[self.kind])
+            except ImportError:
+                raise ClusterError(
+                    f"{self.path} needs the {self.kind} extra: in episweep's folder, "
+                    f'run `pip install ".[{self.kind}]"`'
+                ) from None
+
+    def provider(self) -> Any:
+        """Ray's handle on the machines."""
+        from ray.autoscaler._private.providers import _get_node_provider
+
+        self.require_sdk()
+        return _get_node_provider(self.config["provider"], self.config["cluster_name"], use_cache=False)
+
+    def machines(self, kind: str) -> list[str]:
+        """The provider's ids of the `head` or `worker` nodes that exist, those still starting too."""
+        return list(self.provider().non_terminated_nodes({"ray-node-type": kind}))

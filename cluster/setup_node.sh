@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Installs the packed episweep on a node, and writes ../activate.sh for the commands that follow.
+#
+#   setup_node.sh new EXTRAS [PACKAGE...]   a new environment, with the packing machine's versions
+#   setup_node.sh existing ENVIRONMENT      the libraries of an environment that is left as it is
+set -euo pipefail
+
+packed=$(cd "$(dirname "$0")" && pwd)
+home=$(dirname "$packed")
+wheel=$packed/$(cat "$packed/wheel.txt")
+mode=$1
+shift
+
+# Machines that share a home folder run this at the same time.
+exec 9>"$home/setup.lock"
+flock 9 || true
+
+fail() {
+    echo "episweep: $*" >&2
+    exit 1
+}
+
+if [ "$mode" = new ]; then
+    extras=$1
+    shift
+    environment=$home/env
+    python_version=$(cat "$packed/python.txt")
+    PATH=$PATH:$home/uv
+    if ! command -v uv >/dev/null; then
+        curl -LsSf https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL=$home/uv sh
+    fi
+    if [ "$("$environment/bin/python" -V 2>/dev/null)" != "Python $python_version" ]; then
+        rm -rf "$environment"
+        uv venv --python "$python_version" "$environment"
+    fi
+    cd "$packed"
+    uv pip install --python "$environment/bin/python" --compile-bytecode --constraint constraints.txt \
+        --reinstall-package episweep -- "./${wheel##*/}${extras:+[$extras]}" "$@"
+    site=
+else
+    environment=${1/#\~/$HOME}
+    [ -x "$environment/bin/ray" ] || fail "$environment on $(hostname) is no environment with Ray"
+    wanted=$(sed -n 's/^ray==//p' "$packed/constraints.txt")
+    found=$("$environment/bin/python" -c 'from importlib.metadata import version; print(version("ray"))')
+    [ "$found" = "$wanted" ] || fail "$environment on $(hostname) has Ray $found, and needs $wanted"
+    site=$home/site
+    if ! cmp -s "$wheel" "$site/.wheel"; then
+        rm -rf "$site"
+        "$environment/bin/python" -m zipfile -e "$wheel" "$site"
+        cp "$wheel" "$site/.wheel"
+    fi
+fi
+
+{
+    printf 'export PATH=%q:"$PATH"\n' "$environment/bin"
+    if [ -n "$site" ]; then printf 'export PYTHONPATH=%q"${PYTHONPATH:+:$PYTHONPATH}"\n' "$site"; fi
+    echo 'export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled'
+    echo '# The second autoscaler never starts workers on machines of your own.'
+    echo 'export RAY_enable_autoscaler_v2=0'
+    echo '# `ray up` silences warnings, those about your data too.'
+    echo 'unset PYTHONWARNINGS'
+    echo 'ulimit -n 65536 2>/dev/null || ulimit -n "$(ulimit -Hn)"'
+} >"$home/activate.sh.new"
+mv "$home/activate.sh.new" "$home/activate.sh"
