@@ -1,0 +1,92 @@
+"""`episweep table`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from search.errors import StudyError
+
+Format = StrEnum("Format", "terminal md csv latex json parquet")
+View = StrEnum("View", "scores settings winners classes pareto")
+Interval = StrEnum("Interval", "auto seeds rows")
+
+
+def command(
+    out: Annotated[list[str], typer.Argument(metavar="OUT...", help="Output folders or URIs.")],
+    format: Annotated[
+        Format | None, typer.Option("--format", "-f", help="By default terminal, or as --to ends.")
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option("--metric", "--metrics", "-m", metavar="NAMES", help="Metrics to show, between commas."),
+    ] = None,
+    rows: Annotated[list[str] | None, typer.Option(metavar="AXES", help="Axes that lead the rows.")] = None,
+    columns: Annotated[list[str] | None, typer.Option(metavar="AXES", help="Axes across the top.")] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(metavar="AXIS=VALUES", help="Keep these cells, as in shots=5,10.")
+    ] = None,
+    baseline: Annotated[
+        list[str] | None,
+        typer.Option(metavar="AXIS=VALUE", help="Compare with this, not the study's baseline."),
+    ] = None,
+    percent: Annotated[bool, typer.Option("--percent", help="Show differences as per cent change.")] = False,
+    view: Annotated[
+        View,
+        typer.Option(
+            help="Scores, tuned settings, winners on validation, per-class scores, or Pareto front."
+        ),
+    ] = View.scores,
+    interval: Annotated[
+        Interval, typer.Option(help="rows also counts the test set's sampling; auto where seeds barely vary.")
+    ] = Interval.auto,
+    published: Annotated[bool, typer.Option("--published", help="Show the papers' figures too.")] = False,
+    digits: Annotated[int | None, typer.Option(help="Decimals to show.")] = None,
+    to: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")
+    ] = None,
+) -> None:
+    """Compare the cells of one or several studies, with intervals."""
+    from search.comparison.tables import SUFFIXES, table
+    from search.comparison.values import parse_pairs
+
+    by_suffix = {f".{suffix}": name for name, suffix in SUFFIXES.items()}
+    chosen = format or by_suffix.get(to.suffix.lower() if to else "", "terminal")
+    if chosen == "parquet" and to is None and sys.stdout.isatty():
+        raise StudyError("parquet is not text: name a file with --to, or redirect the output")
+    _keep_pandas_out()
+    comparison = table(
+        out,
+        metrics=metric,
+        rows=rows,
+        columns=columns,
+        where=parse_pairs(where or ()),
+        baseline=parse_pairs(baseline or ()),
+        percent=percent,
+        interval=interval.value,  # type: ignore[arg-type]
+        published=published,
+        digits=digits,
+        view=view.value,  # type: ignore[arg-type]
+    )
+    if to is not None:
+        content = comparison.to_bytes(chosen)
+        try:
+            to.write_bytes(content)
+        except OSError as error:
+            raise StudyError(f"cannot write {to}: {error.strerror}") from error
+    elif chosen == "terminal":
+        comparison.print()
+    else:
+        sys.stdout.buffer.write(comparison.to_bytes(chosen))
+
+
+def _keep_pandas_out() -> None:
+    """pyarrow looks for pandas when it builds its first array, which takes longer than a whole table."""
+    import pyarrow as pa
+
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        pa.array([])
+        del sys.modules["pandas"]

@@ -1,0 +1,101 @@
+"""A sweep, the options that a table was asked with, and the statistics that follow from both."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, get_args
+
+from models import METRICS
+from search.comparison import published, tuning
+from search.comparison.baseline import find_baselines
+from search.comparison.estimates import Estimate, Estimator, Interval, with_companions
+from search.comparison.selection import best_cells
+from search.comparison.sweep import Sweep
+from search.comparison.values import check_known, matching
+from search.errors import StudyError
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `table` for their meanings."""
+
+    metrics: Sequence[str] = ()
+    rows: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    where: Mapping[str, Any] = field(default_factory=dict)
+    baseline: Mapping[str, Any] = field(default_factory=dict)
+    percent: bool = False
+    interval: Interval = "auto"
+    published: bool = False
+    digits: int | None = None
+
+
+class Analysis:
+    """Cells are known by their position in `sweep.cells`. Statistics are computed on first use."""
+
+    def __init__(self, sweep: Sweep, options: Options) -> None:
+        _check(sweep, options)
+        self.sweep = sweep
+        self.options = options
+        own = [metric for manifest in sweep.manifests for metric in (*manifest.metrics, *manifest.report)]
+        self.metrics = with_companions(options.metrics or own)
+        self.shown = matching(sweep.axes, [cell.axes for cell in sweep.cells], options.where)
+        self.baselines = find_baselines(sweep, options.baseline)
+        self.failed = sweep.count(status="failed")
+        self.unfinished = sweep.runs < [cell.planned for cell in sweep.cells]
+
+    def across(self, axis: str) -> "Analysis":
+        """The same statistics, with an axis across the top of the table."""
+        other = copy(self)
+        other.options = replace(self.options, columns=[axis])
+        return other
+
+    @cached_property
+    def estimates(self) -> dict[str, dict[int, Estimate]]:
+        """By metric, then by cell."""
+        estimator = Estimator(self.sweep, self.baselines.of, self.metrics, self.options.interval)
+        return {metric: estimator.estimate(metric, self.shown) for metric in self.metrics}
+
+    @cached_property
+    def references(self) -> set[int]:
+        """The cells that are some other cell's baseline."""
+        return set(self.baselines.of.tolist()) - {-1}
+
+    @cached_property
+    def winners(self) -> list[int]:
+        """The best cell of each group on validation rows."""
+        return best_cells(self.sweep, self.sweep.groups(self.shown))
+
+    @cached_property
+    def points(self) -> tuning.Points:
+        return tuning.scored_points(self.sweep)
+
+    @cached_property
+    def front(self) -> list[int]:
+        """Positions in `points`. Empty with one objective."""
+        several = len(self.sweep.objectives) > 1
+        return tuning.pareto_front(self.sweep, self.points, self.shown) if several else []
+
+    @cached_property
+    def published(self) -> dict[str, dict[int, published.Figure]]:
+        wanted = self.metrics if self.options.published else []
+        return {metric: published.match(self.sweep, metric) for metric in wanted}
+
+    @property
+    def unit(self) -> str:
+        """What `n` counts."""
+        return "repeat" if self.sweep.by_repeat[self.shown].all() else "seed"
+
+
+def _check(sweep: Sweep, options: Options) -> None:
+    check_known("interval", options.interval, get_args(Interval))
+    for metric in options.metrics:
+        check_known("metric", metric, METRICS)
+    placed = [*options.rows, *options.columns]
+    for name in placed:
+        check_known("axis", name, sweep.axes)
+        if placed.count(name) > 1:
+            raise StudyError(f"the axis {name} is named twice among the rows and columns")
+    if options.digits is not None and not 0 <= options.digits <= 12:
+        raise StudyError(f"digits must be from 0 to 12, got {options.digits}")

@@ -1,0 +1,127 @@
+"""A table as people read it, before it takes a format."""
+
+import re
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Literal
+
+from rich.cells import cell_len
+
+GAP = 2
+BEST, TIED, BETTER, WORSE, ROWS, UNFINISHED, FAILURES = "*", "~", "▲", "▼", "†", "‡", "!"
+
+Style = Literal["", "best", "better", "worse", "muted"]
+
+
+def one_line(text: str) -> str:
+    """Control characters would break a row, or steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    value: str
+    spread: str = ""
+    """Half the interval's width, to follow a ±."""
+    marks: str = ""
+    style: Style = ""
+
+    @property
+    def text(self) -> str:
+        return f"{self.value} ±{self.spread}" if self.spread else one_line(self.value)
+
+    def without_spread(self) -> "Entry":
+        return replace(self, spread="", marks=self.marks.replace(ROWS, ""))
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    entries: list[Entry]
+    numeric: bool = True
+    above: str = ""
+    """A heading that neighbouring columns share."""
+    expendable: Literal["", "spread", "whole"] = ""
+    """What a narrow terminal may leave out."""
+
+    @property
+    def text_width(self) -> int:
+        return max((cell_len(entry.text) for entry in self.entries), default=0)
+
+    @property
+    def marks_width(self) -> int:
+        return max((len(entry.marks) + 1 for entry in self.entries if entry.marks), default=0)
+
+    @property
+    def width(self) -> int:
+        return max(cell_len(one_line(self.title)), self.text_width + self.marks_width)
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    keys: list[Column]
+    """They name the rows, and are repeated when the grid is split."""
+    values: list[Column]
+    breaks: frozenset[int] = frozenset()
+    """Rows that start a new group."""
+
+    @property
+    def columns(self) -> list[Column]:
+        return [*self.keys, *self.values]
+
+    @property
+    def rows(self) -> list[tuple[Entry, ...]]:
+        return list(zip(*(column.entries for column in self.columns), strict=True))
+
+    @property
+    def spans(self) -> list[tuple[str, int]]:
+        """The shared headings, each with its number of columns. Empty when there is none."""
+        spans = [(above, len(list(run))) for above, run in groupby(column.above for column in self.columns)]
+        return spans if any(above for above, _ in spans) else []
+
+    @property
+    def widths(self) -> list[int]:
+        widths, start = [column.width for column in self.columns], 0
+        for above, count in self.spans:
+            room = sum(widths[start : start + count]) + GAP * (count - 1)
+            widths[start] += max(cell_len(one_line(above)) - room, 0)
+            start += count
+        return widths
+
+    def fits(self, width: int) -> bool:
+        return sum(self.widths) + GAP * (len(self.columns) - 1) <= width
+
+    def narrowed(self, width: int) -> "Grid":
+        """Without as few expendable parts as it takes to fit. Unchanged if losing all of them will not do."""
+        grid = self
+        for kind in ("spread", "whole"):
+            for column in reversed([column for column in self.values if column.expendable == kind]):
+                if grid.fits(width):
+                    return grid
+                bare = replace(column, entries=[entry.without_spread() for entry in column.entries])
+                kept = [old for old in grid.values if old is not column or kind == "spread"]
+                grid = replace(grid, values=[bare if old is column else old for old in kept])
+        return grid if grid.fits(width) else self
+
+    def split(self, width: int) -> list["Grid"]:
+        """Grids that each fit, as far as columns under one heading can be parted."""
+        parts = [replace(self, values=[])]
+        for _, run in groupby(self.values, lambda column: column.above or id(column)):
+            columns = list(run)
+            longer = replace(parts[-1], values=[*parts[-1].values, *columns])
+            if parts[-1].values and not longer.fits(width):
+                parts.append(replace(self, title=f"{self.title} (continued)", values=columns))
+            else:
+                parts[-1] = longer
+        return parts
+
+
+@dataclass(frozen=True)
+class Page:
+    grids: list[Grid]
+    notes: list[str] = field(default_factory=list)
+
+
+def text_column(title: str, texts: list[str], numeric: bool = False) -> Column:
+    return Column(title, [Entry(text) for text in texts], numeric)

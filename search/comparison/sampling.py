@@ -1,0 +1,78 @@
+"""The variance that comes from having these test rows and not others."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from search.comparison.jackknife import LEAVE_ONE_OUT, Answers, influence
+from search.comparison.sweep import Sweep
+
+_CELLS_IN_MEMORY = 256
+
+Influences = dict[tuple[int, int], dict[str, NDArray[np.float32]]]
+"""By the position of repeat and seed, then by metric."""
+
+
+def read_answers(sweep: Sweep, cell: int, columns: Sequence[str]) -> dict[tuple[int, int], Answers]:
+    """The stored predictions of a cell's ok final trials, by the position of repeat and seed."""
+    results = sweep.cells[cell].results
+    places = [(int(repeat), int(seed)) for repeat, seed in np.argwhere(sweep.finals[cell] >= 0)]
+    ids = [sweep.trial_id(sweep.finals[cell][place]) for place in places]
+    with ThreadPoolExecutor(16) as pool:
+        each = map if results.folder.is_local else pool.map
+        tables = list(each(lambda trial_id: results.predictions(trial_id, list(columns)), ids))
+    return {place: Answers(table) for place, table in zip(places, tables, strict=True) if table is not None}
+
+
+class RowSampling:
+    """Reads predictions on demand, up to `limit` trials."""
+
+    def __init__(self, sweep: Sweep, metrics: Sequence[str], limit: float) -> None:
+        self.sweep = sweep
+        self.metrics = [metric for metric in metrics if metric in LEAVE_ONE_OUT]
+        self.columns = sorted({name for metric in self.metrics for name in LEAVE_ONE_OUT[metric].columns})
+        self.left = limit
+        self.influences = lru_cache(_CELLS_IN_MEMORY)(self._influences)
+
+    def variance(self, metric: str, cell: int, other: int | None = None) -> float:
+        """Of a cell's mean, or of its paired difference from `other`. NaN when it cannot be known.
+
+        The spread between seeds already holds what the rows do to each seed alone. What is left to add is
+        what they do to all alike: the mean covariance between different seeds. Folds share no rows.
+        """
+        sweep = self.sweep
+        involved = [cell] if other is None else [cell, other]
+        if metric not in self.metrics:
+            return np.nan
+        stored = [self.influences(position) for position in involved]
+        by_repeat = sweep.by_repeat[involved].all()
+        units: dict[tuple[int, int], list[NDArray[np.float32]]] = {}
+        for repeat, seed in np.argwhere((sweep.finals[involved] >= 0).all(axis=0)).tolist():
+            if any((repeat, seed) not in found for found in stored):
+                return np.nan
+            own, *others = (found[repeat, seed][metric] for found in stored)
+            if any(len(rows) != len(own) for rows in others):
+                return np.nan
+            fold = repeat % sweep.cells[cell].data.folds
+            units.setdefault((fold, repeat if by_repeat else seed), []).append(own - sum(others))
+        folds: dict[int, list[NDArray[np.float64]]] = {}
+        for (fold, _), members in units.items():
+            folds.setdefault(fold, []).append(np.mean(members, axis=0, dtype=float))
+        joint = sum(np.square(np.sum(members, axis=0)).sum() for members in folds.values())
+        if len(units) < 2:
+            return float(joint) if units else np.nan
+        alone = sum(np.square(members).sum() for members in folds.values())
+        return max(float(joint - alone), 0.0) / (len(units) * (len(units) - 1))
+
+    def _influences(self, cell: int) -> Influences:
+        if self.left <= 0:
+            return {}
+        self.left -= self.sweep.runs[cell]
+        return {
+            place: {metric: influence(metric, answers) for metric in self.metrics}
+            for place, answers in read_answers(self.sweep, cell, self.columns).items()
+            if len(answers.table) > 1
+        }

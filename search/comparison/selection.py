@@ -1,0 +1,48 @@
+"""Choices made on validation rows: the winning cell, and its best seed."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+import numpy as np
+
+from search.comparison.estimates import sign
+from search.comparison.sweep import Sweep
+from search.comparison.values import check_known, describe, matching
+from search.errors import StudyError
+from search.store.results import Results
+
+NO_FILTER: Mapping[str, str] = MappingProxyType({})
+
+
+def winner(
+    results: Results, dataset: str | None = None, where: Mapping[str, str] = NO_FILTER
+) -> tuple[int, str]:
+    """The position of the cell with the best mean on validation rows, and its best seed's trial id."""
+    sweep = Sweep(results)
+    if dataset is not None:
+        check_known("data set", dataset, results.manifest.datasets)
+    cells = matching(sweep.axes, [cell.axes for cell in sweep.cells], where)
+    cells = [cell for cell in cells if dataset in (None, sweep.cells[cell].dataset)]
+    names = list(dict.fromkeys(sweep.cells[cell].dataset for cell in cells))
+    if len(names) > 1:
+        raise StudyError(f"the study has several data sets; name one of {', '.join(names)}")
+    found = best_cells(sweep, [cells])
+    if not found:
+        wanted = describe({"dataset": dataset, **where})
+        raise StudyError(f"{results.folder} has no finished final trial" + (wanted and f" with {wanted}"))
+    return found[0], sweep.trial_id(best_seed(sweep, found[0]))
+
+
+def best_cells(sweep: Sweep, groups: Sequence[Sequence[int]]) -> list[int]:
+    """The winner on validation rows of each group that has one. Ties go to the earlier cell."""
+    metric = sweep.objectives[0]
+    gains = sign(metric) * sweep.cell_means(sweep.trial_scores("validation", metric))
+    scored = ([cell for cell in group if not np.isnan(gains[cell])] for group in groups)
+    return [max(group, key=gains.__getitem__) for group in scored if group]
+
+
+def best_seed(sweep: Sweep, cell: int) -> int:
+    """The row in `sweep.trials` of the cell's best final trial on validation rows."""
+    metric, rows = sweep.objectives[0], sweep.final_rows(cell)
+    gains = sign(metric) * sweep.trial_scores("validation", metric)[rows]
+    return rows[int(np.argmax(np.nan_to_num(gains, nan=-np.inf)))]

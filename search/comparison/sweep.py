@@ -1,0 +1,187 @@
+"""The cells of one or several output folders, and their final scores as arrays."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from cluster.storage import Folder
+from search.comparison.statistics import Floats, mean_of
+from search.comparison.values import describe, show
+from search.errors import StudyError
+from search.store.manifest import CellInfo, DatasetInfo
+from search.store.results import Results
+
+Source = str | Path | Folder | Results
+LABEL_BUDGETS = ("shots", "acquire_labels")
+"""Cells that differ in these saw different amounts of data, and so do not compete."""
+GROUP_AXES = ("dataset", *LABEL_BUDGETS)
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """A cell of some folder, placed on the axes of the whole table."""
+
+    results: Results
+    info: CellInfo
+    dataset: str
+    axes: dict[str, Any]
+    tuner: int
+    """The position, in the sweep, of the cell whose tuning trials it uses: often its own."""
+
+    def value(self, name: str) -> Any:
+        """Its value of an axis or a fixed setting."""
+        found = self.axes.get(name)
+        return self.info.settings.get(name) if found is None else found
+
+    @property
+    def data(self) -> DatasetInfo:
+        return self.results.manifest.datasets[self.info.dataset]
+
+    @property
+    def planned(self) -> int:
+        return len(self.results.manifest.seeds) * self.results.manifest.repeats
+
+    @cached_property
+    def group(self) -> tuple[str, ...]:
+        """Cells of one group compete for the best score."""
+        return (self.dataset, *(show(self.value(name)) for name in LABEL_BUDGETS))
+
+
+class Sweep:
+    """Arrays of final trials have the shape [cells, repeats, seeds], so equal positions are paired."""
+
+    def __init__(self, out: Source | Sequence[Source]) -> None:
+        sources = [out] if isinstance(out, Source) else list(out)
+        if not sources:
+            raise StudyError("name at least one output folder")
+        self.sources = [source if isinstance(source, Results) else Results(source) for source in sources]
+        self.manifests = [source.manifest for source in self.sources]
+        self.name = ", ".join(dict.fromkeys(manifest.name for manifest in self.manifests))
+        self.objectives = self.manifests[0].metrics
+        self.axes, self.cells = _merge(self.sources)
+        self.trials = pa.concat_tables(source.trials for source in self.sources)
+        starts = np.cumsum([0, *(len(manifest.cells) for manifest in self.manifests)])[:-1]
+        offsets = np.repeat(starts, [len(manifest.slots) for manifest in self.manifests])
+        self.cell_of: NDArray[np.int64] = self.column("cell") + offsets
+        """The position of each trial's cell."""
+        self.by_repeat = np.array([cell.results.manifest.repeats > 1 for cell in self.cells], bool)
+        self.finals = self._place_finals()
+        """The row in `trials` of each ok final trial, or -1."""
+        self.runs: NDArray[np.int64] = (self.finals >= 0).sum(axis=(1, 2))
+        self._scores: dict[tuple[str, str], Floats] = {}
+
+    def column(self, name: str) -> NDArray[Any]:
+        return np.asarray(self.trials[name].to_numpy())
+
+    def having(self, **values: str) -> NDArray[np.bool_]:
+        """Which trials have these values, such as `stage="tune"`."""
+        tests = [pc.equal(self.trials[name], value).to_numpy() for name, value in values.items()]
+        return np.asarray(np.all(tests, axis=0))
+
+    def count(self, **values: str) -> NDArray[np.intp]:
+        """For each cell, the number of its trials that have these values."""
+        return np.bincount(self.cell_of[self.having(**values)], minlength=len(self.cells))
+
+    def trial_scores(self, split: str, metric: str) -> Floats:
+        """A score for each row of `trials`; NaN where it is missing or not finite."""
+        if (split, metric) not in self._scores:
+            found = np.concatenate([source.scores(split, metric).to_numpy() for source in self.sources])
+            self._scores[split, metric] = np.where(np.isfinite(found), found, np.nan)
+        return self._scores[split, metric]
+
+    def at_finals(self, values: NDArray[Any]) -> Floats:
+        """A value for each row of `trials`, laid out as [cells, repeats, seeds]."""
+        return np.append(values.astype(float), np.nan)[self.finals]
+
+    def scores(self, split: str, metric: str) -> Floats:
+        return self.at_finals(self.trial_scores(split, metric))
+
+    def cell_means(self, values: NDArray[Any]) -> Floats:
+        """The mean over each cell's ok final trials."""
+        placed = self.at_finals(values)
+        return mean_of(placed.reshape(len(placed), placed.shape[1] * placed.shape[2]))
+
+    def final_rows(self, cell: int) -> list[int]:
+        """The rows in `trials` of a cell's ok final trials, in the order of their slots."""
+        return sorted(int(row) for row in self.finals[cell].ravel() if row >= 0)
+
+    def trial_id(self, row: int) -> str:
+        return str(self.trials["trial_id"][row].as_py())
+
+    def groups(self, cells: Sequence[int]) -> list[list[int]]:
+        grouped: dict[tuple[str, ...], list[int]] = {}
+        for cell in cells:
+            grouped.setdefault(self.cells[cell].group, []).append(cell)
+        return list(grouped.values())
+
+    def label(self, cell: int, without: Sequence[str] = ()) -> str:
+        """A cell's name: its values on the axes that vary."""
+        axes = self.cells[cell].axes
+        varying = {name: axes[name] for name in axes if len(self.axes[name]) > 1 and name not in without}
+        return describe(varying) or self.name
+
+    def _place_finals(self) -> NDArray[np.int64]:
+        rows = np.flatnonzero(self.having(stage="final", status="ok"))
+        seeds, seed_of = np.unique(self.column("seed")[rows], return_inverse=True)
+        repeats = max(manifest.repeats for manifest in self.manifests)
+        finals = np.full((len(self.cells), repeats, max(len(seeds), 1)), -1)
+        finals[self.cell_of[rows], self.column("repeat")[rows], seed_of] = rows
+        return finals
+
+
+def _merge(sources: Sequence[Results]) -> tuple[dict[str, list[Any]], list[Cell]]:
+    """The union of the folders' axes. Several folders add the axis `study`."""
+    studies = _study_names(sources)
+    datasets = _dataset_names(sources, studies)
+    axes: dict[str, list[Any]] = {}
+    if len({name for names in datasets for name in names.values()}) > 1:
+        axes["dataset"] = []
+    if len(sources) > 1:
+        axes["study"] = []
+    for source in sources:
+        for name, values in source.manifest.axes.items():
+            axes.setdefault(name, []).extend(values if name != "dataset" else [])
+    cells: list[Cell] = []
+    for source, study, names in zip(sources, studies, datasets, strict=True):
+        start = len(cells)
+        for position, info in enumerate(source.manifest.cells):
+            known = {**info.settings, **info.axes, "study": study, "dataset": names[info.dataset]}
+            tuner = start + (position if info.tuned_by is None else info.tuned_by)
+            cells.append(
+                Cell(source, info, known["dataset"], {name: known.get(name) for name in axes}, tuner)
+            )
+    for name, values in axes.items():
+        seen = [*values, *(cell.axes[name] for cell in cells)]
+        axes[name] = list({show(value): value for value in seen if value is not None}.values())
+    return axes, cells
+
+
+def _study_names(sources: Sequence[Results]) -> list[str]:
+    """The first kind of name that tells the folders apart."""
+    places = [source.folder.location.rstrip("/") for source in sources]
+    for names in ([source.manifest.name for source in sources], [Path(p).name for p in places], places):
+        if len(set(names)) == len(names):
+            return names
+    raise StudyError(f"{Counter(places).most_common(1)[0][0]} is named twice")
+
+
+def _dataset_names(sources: Sequence[Results], studies: Sequence[str]) -> list[dict[str, str]]:
+    """Across folders a data set is known by its rows, so that only scores on the same rows are paired."""
+    known: dict[tuple[str, int], str] = {}
+    renamed = []
+    for source, study in zip(sources, studies, strict=True):
+        earlier, names = dict(known), {}
+        for name, info in source.manifest.datasets.items():
+            rows = (info.fingerprint, info.folds)
+            names[name] = earlier.get(rows, f"{name} ({study})" if name in earlier.values() else name)
+            known.setdefault(rows, names[name])
+        renamed.append(names)
+    return renamed

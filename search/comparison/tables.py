@@ -1,0 +1,157 @@
+"""`table`, and the comparison that it returns."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import pyarrow as pa
+from rich.console import Console
+from rich.segment import Segment, Segments
+
+from cluster.storage import Folder
+from search.comparison.analysis import Analysis, Options
+from search.comparison.estimates import Interval
+from search.comparison.formats import data, latex, markdown, terminal
+from search.comparison.grid import Page
+from search.comparison.sweep import LABEL_BUDGETS, Source, Sweep
+from search.comparison.values import check_known
+from search.comparison.views import classes, pareto, scores, settings, winners
+from search.errors import StudyError
+from search.store import schema
+
+View = Literal["scores", "settings", "winners", "classes", "pareto"]
+VIEWS = {"scores": scores, "settings": settings, "winners": winners, "classes": classes, "pareto": pareto}
+SUFFIXES = {"terminal": "txt", "md": "md", "csv": "csv", "latex": "tex", "json": "json", "parquet": "parquet"}
+_NARROWEST, _PIPED = 60, 100
+
+
+class Comparison:
+    """A table that can take any format."""
+
+    def __init__(self, analysis: Analysis, view: View = "scores") -> None:
+        check_known("view", view, VIEWS)
+        self.analysis = analysis
+        self.view = view
+
+    @cached_property
+    def page(self) -> Page:
+        page: Page = VIEWS[self.view].page(self.analysis)
+        return page
+
+    @cached_property
+    def _columns(self) -> data.Columns:
+        columns: data.Columns = VIEWS[self.view].columns(self.analysis)
+        return columns
+
+    def to_arrow(self) -> pa.Table:
+        """For the view `scores`, a row for each cell and metric."""
+        return data.to_arrow(self._columns)
+
+    def render(self, format: str = "terminal", width: int = _PIPED) -> str:
+        """As `terminal` (no colours, in `width` columns), `md`, `csv`, `latex` or `json`."""
+        check_known("format", format, SUFFIXES)
+        if format == "parquet":
+            raise StudyError("parquet is not text: use to_bytes or to_arrow")
+        if format in ("csv", "json"):
+            return (data.to_csv if format == "csv" else data.to_json)(self._columns)
+        if format == "terminal":
+            return terminal.render(self.page, max(width, _NARROWEST))
+        return (markdown if format == "md" else latex).render(self.page)
+
+    def to_bytes(self, format: str) -> bytes:
+        """A file's content in any format, `parquet` included."""
+        return schema.to_parquet(self.to_arrow()) if format == "parquet" else self.render(format).encode()
+
+    def print(self) -> None:
+        """To standard output, in colour on a terminal."""
+        console = Console()
+        width = max(shutil.get_terminal_size((_PIPED, 24)).columns, _NARROWEST)
+        if not console.is_terminal:
+            console.file.write(self.render("terminal", width))
+            return
+        segments = [
+            Segment(text, console.get_style(style or "none"))
+            for line in terminal.lines(self.page, width)
+            for text, style in [*line, ("\n", "")]
+        ]
+        console.print(Segments(segments), crop=False)
+
+    def __str__(self) -> str:
+        return self.render()
+
+
+def table(
+    out: Source | Sequence[Source],
+    *,
+    metrics: str | Sequence[str] | None = None,
+    rows: str | Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = None,
+    where: Mapping[str, Any] | None = None,
+    baseline: Mapping[str, Any] | None = None,
+    percent: bool = False,
+    interval: Interval = "auto",
+    published: bool = False,
+    digits: int | None = None,
+    view: View = "scores",
+) -> Comparison:
+    """Compare the cells of one or several output folders.
+
+    Args:
+        metrics: what to show, the leading one first. By default the study's `metric` and `report`.
+        rows: axes that lead the rows. Those named nowhere follow them.
+        columns: axes that go across the top.
+        where: the values to keep on some axes, such as `{"shots": "5,10"}`.
+        baseline: replaces the study's baseline.
+        percent: show differences as a per cent change from the baseline.
+        interval: `rows` counts the sampling of the test rows everywhere, `seeds` nowhere, and `auto`
+            where seeds barely vary.
+        published: put the papers' figures beside ours.
+        digits: decimals shown. Formats for programs are never rounded.
+        view: `scores`, tuned `settings`, `winners` on validation rows, `classes`, or the `pareto` front.
+    """
+    options = Options(
+        metrics=_names(metrics),
+        rows=_names(rows),
+        columns=_names(columns),
+        where=where or {},
+        baseline=baseline or {},
+        percent=percent,
+        interval=interval,
+        published=published,
+        digits=digits,
+    )
+    return Comparison(Analysis(Sweep(out), options), view)
+
+
+def write_tables(folder: Folder) -> Comparison:
+    """Write the study's tables into `tables/`, and return the default comparison."""
+    comparison = table(folder)
+    analysis = comparison.analysis
+    sweep = analysis.sweep
+    _keep(folder, "comparison", comparison, ("csv", "json", "parquet", "md", "latex"))
+    for axis in LABEL_BUDGETS:
+        across = Comparison(analysis.across(axis)) if len(sweep.axes.get(axis, ())) > 1 else None
+        _keep(folder, f"by_{axis}", across, ("md", "latex"))
+    tuned = Comparison(analysis, "settings") if any(cell.info.space for cell in sweep.cells) else None
+    _keep(folder, "settings", tuned, ("csv", "md"))
+    _keep(
+        folder, "pareto", Comparison(analysis, "pareto") if len(sweep.objectives) > 1 else None, ("csv", "md")
+    )
+    return comparison
+
+
+def _keep(folder: Folder, stem: str, comparison: Comparison | None, formats: Sequence[str]) -> None:
+    """With no comparison, removes what a run left before the study was edited."""
+    for format in formats:
+        name = f"{schema.TABLES}/{stem}.{SUFFIXES[format]}"
+        if comparison is None:
+            folder.delete(name)
+        else:
+            folder.write(name, comparison.to_bytes(format))
+
+
+def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    """Each text may hold several, between commas."""
+    texts = [given] if isinstance(given, str) else given or ()
+    return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())

@@ -1,0 +1,56 @@
+"""The axes of a set of cells, as the leading columns and the title of a table."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from search.comparison.formats.data import Columns
+from search.comparison.grid import Column, text_column
+from search.comparison.sweep import GROUP_AXES, Sweep
+from search.comparison.values import describe, show
+
+
+def varying(sweep: Sweep, cells: Sequence[int]) -> list[str]:
+    """The axes that tell these cells apart, those that form groups first."""
+    names = [name for name in sweep.axes if len({show(sweep.cells[cell].axes[name]) for cell in cells}) > 1]
+    return sorted(names, key=lambda name: name not in GROUP_AXES)
+
+
+def in_order(sweep: Sweep, cells: Iterable[int], names: Sequence[str]) -> list[int]:
+    """Sorted by these axes, in the study's order of values. An axis that is not read comes first."""
+    places = {name: {show(value): place for place, value in enumerate(sweep.axes[name])} for name in names}
+    return sorted(
+        cells, key=lambda cell: [places[name].get(show(sweep.cells[cell].axes[name]), -1) for name in names]
+    )
+
+
+def key_columns(sweep: Sweep, cells: Sequence[int], names: Sequence[str]) -> list[Column]:
+    return [text_column(name, [show(sweep.cells[cell].axes[name]) for cell in cells]) for name in names]
+
+
+def breaks(keys: Sequence[Column], names: Sequence[str] = GROUP_AXES) -> frozenset[int]:
+    """Where the leading axes among `names` change, unless that would part most rows."""
+    leading = []
+    for column in keys:
+        if column.title not in names:
+            break
+        leading.append(column.entries)
+    rows = list(zip(*leading, strict=True))
+    found = frozenset(row for row in range(1, len(rows)) if rows[row] != rows[row - 1])
+    return found if 2 * len(found) < len(rows) else frozenset()
+
+
+def title(sweep: Sweep, cells: Sequence[int], subject: str) -> str:
+    """It names the values that all the cells share."""
+    differing, axes = varying(sweep, cells), sweep.cells[cells[0]].axes
+    shared = describe({name: value for name, value in axes.items() if name not in differing})
+    return f"{sweep.name} ({shared}): {subject}" if shared else f"{sweep.name}: {subject}"
+
+
+def data_columns(sweep: Sweep, cells: Sequence[int], rows: Sequence[dict[str, Any]]) -> Columns:
+    """Each row after its cell's axes. An axis with the name of another column gets `axis_` in front."""
+    own = {name: [row.get(name) for row in rows] for name in dict.fromkeys(n for row in rows for n in row)}
+    axes = {
+        f"axis_{name}" if name in own else name: [sweep.cells[cell].axes[name] for cell in cells]
+        for name in sweep.axes
+    }
+    return axes | own

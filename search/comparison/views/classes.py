@@ -1,0 +1,74 @@
+"""Precision, recall and F1 of each class, from the stored predictions."""
+
+import numpy as np
+
+from search.comparison import statistics, wording
+from search.comparison.analysis import Analysis
+from search.comparison.formats.data import Columns
+from search.comparison.grid import Column, Entry, Grid, Page, text_column
+from search.comparison.sampling import read_answers
+from search.comparison.statistics import Summary
+from search.comparison.sweep import Sweep
+from search.comparison.views import axes, notes
+
+
+def class_scores(sweep: Sweep, cell: int) -> dict[str, Summary]:
+    """`support`, `precision`, `recall` and `f1`, each with an entry a class."""
+    classes = len(sweep.cells[cell].data.classes)
+    values = np.full((4, classes, *sweep.finals.shape[1:]), np.nan)
+    for (repeat, seed), answers in read_answers(sweep, cell, ["label", "prediction"]).items():
+        confusion = answers.confusion(classes)
+        hits, true, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+        ratios = np.stack([hits, hits, 2 * hits]) / np.maximum([called, true, true + called], 1)
+        values[:, :, repeat, seed] = [true, *np.where(true > 0, ratios, np.nan)]
+    by_repeat = np.full(classes, sweep.by_repeat[cell])
+    return {
+        name: statistics.summarise(statistics.units(found, by_repeat))
+        for name, found in zip(("support", "precision", "recall", "f1"), values, strict=True)
+    }
+
+
+def page(analysis: Analysis) -> Page:
+    sweep, grids = analysis.sweep, []
+    digits = 3 if analysis.options.digits is None else analysis.options.digits
+    for group in sweep.groups([cell for cell in analysis.shown if sweep.runs[cell]]):
+        found = {cell: class_scores(sweep, cell) for cell in group}
+        shared = set(sweep.axes).difference(axes.varying(sweep, group))
+        values = [
+            Column(
+                sweep.label(cell, without=list(shared)) if len(group) > 1 else "F1",
+                [
+                    Entry(wording.number(mean, digits), wording.spread(half or np.nan, digits))
+                    for mean, half in zip(scores["f1"].mean, scores["f1"].half, strict=True)
+                ],
+            )
+            for cell, scores in found.items()
+        ]
+        support = [wording.number(rows, 0) for rows in found[group[0]]["support"].mean]
+        keys = [text_column("class", sweep.cells[group[0]].data.classes), text_column("rows", support, True)]
+        grids.append(Grid(axes.title(sweep, group, "F1 of each class"), keys, values))
+    note = (
+        f"Mean ± 95% interval over {analysis.unit}s, on these test rows: small classes are far less certain."
+    )
+    return Page(grids, [note if grids else "No final trial has finished yet.", *notes.caveats(analysis)])
+
+
+def columns(analysis: Analysis) -> Columns:
+    sweep, cells, rows = analysis.sweep, [], []
+    for cell in analysis.shown:
+        scores = class_scores(sweep, cell)
+        support = scores.pop("support").mean.tolist()
+        for place, name in enumerate(sweep.cells[cell].data.classes):
+            for metric, found in scores.items():
+                mean, half = float(found.mean[place]), float(found.half[place])
+                cells.append(cell)
+                rows.append(
+                    {"class": name, "support": support[place], "metric": metric, "n": int(found.n[place])}
+                    | {
+                        "mean": mean,
+                        "sd": float(found.sd[place]),
+                        "ci_low": mean - half,
+                        "ci_high": mean + half,
+                    }
+                )
+    return axes.data_columns(sweep, cells, rows)

@@ -1,0 +1,255 @@
+"""The comparison itself: a row a cell, or some axes across the top."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import isnan
+from typing import Any
+
+from models import METRICS
+from search.comparison import grid, wording
+from search.comparison.analysis import Analysis
+from search.comparison.estimates import Measure
+from search.comparison.formats.data import Columns
+from search.comparison.grid import Column, Entry, Grid, Page
+from search.comparison.published import CHANGE
+from search.comparison.sweep import LABEL_BUDGETS
+from search.comparison.values import NOT_READ, describe, show
+from search.comparison.views import axes, notes, pareto
+
+LONGEST_LIST = 30
+"""With more cells than this and one metric, shots go across the top unasked."""
+_RANK_MARKS = {"best": grid.BEST, "tied": grid.TIED, None: ""}
+_VERDICT_MARKS = {"better": grid.BETTER, "worse": grid.WORSE, "unclear": "", None: ""}
+
+Field = tuple[str, Callable[[int], Entry]]
+"""A column's title, and what it shows for a cell."""
+Place = dict[str, Any]
+"""Values of the axes across the top."""
+
+
+class Entries:
+    """What a table can show of a cell on one metric."""
+
+    def __init__(self, analysis: Analysis, metric: str) -> None:
+        self.analysis = analysis
+        self.title = METRICS[metric].title
+        self.leads = metric == analysis.metrics[0]
+        self.estimates = analysis.estimates[metric]
+        self.figures = analysis.published.get(metric, {})
+        digits = analysis.options.digits
+        means = (estimate.score.mean for estimate in self.estimates.values())
+        self.digits = wording.decimals(means) if digits is None else digits
+
+    def score(self, cell: int) -> Entry:
+        """Further metrics have no column of differences, so their verdicts stand by their scores."""
+        estimate = self.estimates[cell]
+        if self.leads:
+            marks = _RANK_MARKS[estimate.rank] + grid.ROWS * estimate.score.counts_rows
+            marks += grid.UNFINISHED * bool(self.analysis.unfinished[cell])
+            marks += grid.FAILURES * bool(self.analysis.failed[cell])
+        else:
+            marks = _VERDICT_MARKS[estimate.verdict] + grid.ROWS * estimate.score.counts_rows
+        return Entry(
+            wording.number(estimate.score.mean, self.digits),
+            wording.spread(estimate.score.half, self.digits),
+            marks,
+            "best" if estimate.rank == "best" else "",
+        )
+
+    def diff(self, cell: int) -> Entry:
+        estimate = self.estimates[cell]
+        diff = estimate.diff
+        if estimate.verdict is None:
+            return Entry("baseline" if cell in self.analysis.references else NOT_READ, style="muted")
+        value, spread = wording.number(diff.mean, self.digits, True), wording.spread(diff.half, self.digits)
+        if self.analysis.options.percent and not isnan(estimate.percent_scale):
+            value = wording.number(diff.mean * estimate.percent_scale, 1, True) + "%"
+            spread = wording.spread(diff.half * estimate.percent_scale, 1)
+        marks = _VERDICT_MARKS[estimate.verdict] + grid.ROWS * diff.counts_rows
+        return Entry(value, spread, marks, "" if estimate.verdict == "unclear" else estimate.verdict)
+
+    def n(self, cell: int) -> Entry:
+        return Entry(str(self.estimates[cell].score.n))
+
+    def sd(self, cell: int) -> Entry:
+        return Entry(wording.number(self.estimates[cell].score.sd, self.digits))
+
+    def p(self, cell: int) -> Entry:
+        estimate = self.estimates[cell]
+        return Entry("" if estimate.verdict is None else wording.p_text(estimate.p_shown))
+
+    def needed(self, cell: int) -> Entry:
+        needed = self.estimates[cell].seeds_needed
+        return Entry("" if isnan(needed) else f"{needed:.0f}", style="muted")
+
+    def published(self, cell: int) -> Entry:
+        figure = self.figures.get(cell)
+        if figure is None:
+            return Entry(NOT_READ, style="muted")
+        if figure.metric.endswith(CHANGE):
+            return Entry(wording.number(figure.value, 1, True) + "%")
+        return Entry(wording.number(figure.value, self.digits))
+
+    @property
+    def compared(self) -> bool:
+        return any(estimate.verdict for estimate in self.estimates.values())
+
+    @property
+    def beside(self) -> list[Field]:
+        return [("published", self.published)] if self.figures else []
+
+
+def page(analysis: Analysis) -> Page:
+    entries = [Entries(analysis, metric) for metric in analysis.metrics]
+    across = _across(analysis)
+    grids = _pivots(analysis, entries, across) if across else [_listing(analysis, entries)]
+    told = notes.notes(analysis, grids)
+    front = pareto.page(analysis) if len(analysis.sweep.objectives) > 1 else Page([])
+    return Page(grids + front.grids, told + front.notes)
+
+
+def columns(analysis: Analysis) -> Columns:
+    sweep, winners = analysis.sweep, set(analysis.winners)
+    on_front = {int(analysis.points.cell[point]) for point in analysis.front}
+    validation = {m: sweep.cell_means(sweep.trial_scores("validation", m)).tolist() for m in analysis.metrics}
+    cells, rows = [], []
+    for cell in analysis.shown:
+        baseline = int(analysis.baselines.of[cell])
+        about = {
+            "baseline": None if baseline < 0 else sweep.label(baseline),
+            "winner": cell in winners,
+            **({"pareto": cell in on_front} if len(sweep.objectives) > 1 else {}),
+            "runs": int(sweep.runs[cell]),
+            "failed": int(analysis.failed[cell]),
+            "finished": not analysis.unfinished[cell],
+            "scored_on": sweep.cells[cell].data.scored_on,
+        }
+        for metric in analysis.metrics:
+            cells.append(cell)
+            rows.append(_statistics(analysis, metric, cell) | {"val_mean": validation[metric][cell]} | about)
+    return axes.data_columns(sweep, cells, rows)
+
+
+def _statistics(analysis: Analysis, metric: str, cell: int) -> dict[str, Any]:
+    estimate = analysis.estimates[metric][cell]
+    score, diff, needed = estimate.score, estimate.diff, estimate.seeds_needed
+    row = {
+        "metric": metric,
+        "n": score.n,
+        "mean": score.mean,
+        "sd": score.sd,
+        **_ends("ci", score, score.seeds_half),
+        "diff": diff.mean,
+        "p_value": estimate.p_value,
+        **_ends("diff", diff, diff.seeds_half),
+        "diff_percent": diff.mean * estimate.percent_scale,
+        "p_raw": estimate.p_raw,
+        **_ends("rows_ci", score, score.rows_half),
+        **_ends("rows_diff", diff, diff.rows_half),
+        "p_shown": estimate.p_shown,
+        "verdict": estimate.verdict,
+        "prob_improvement": estimate.prob_improvement,
+        "seeds_needed": None if isnan(needed) else int(needed),
+        "rank": estimate.rank,
+    }
+    if analysis.options.published:
+        figure = analysis.published[metric].get(cell)
+        row |= dict.fromkeys(["published", "published_diff_percent", "published_in"])
+        if figure:
+            row["published_diff_percent" if figure.metric.endswith(CHANGE) else "published"] = figure.value
+            row["published_in"] = f"{figure.source}, table {figure.table}"
+    return row
+
+
+def _ends(name: str, measure: Measure, half: float) -> dict[str, float]:
+    return {f"{name}_low": measure.mean - half, f"{name}_high": measure.mean + half}
+
+
+def _across(analysis: Analysis) -> list[str]:
+    options = analysis.options
+    if options.columns or options.rows or len(analysis.shown) <= LONGEST_LIST or len(analysis.metrics) > 1:
+        return list(options.columns)
+    varying = axes.varying(analysis.sweep, analysis.shown)
+    return [name for name in LABEL_BUDGETS if name in varying][:1]
+
+
+def _subject(analysis: Analysis) -> str:
+    direction = "higher" if METRICS[analysis.metrics[0]].maximize else "lower"
+    return f"{wording.in_sentence(analysis.metrics[0])}, {direction} is better"
+
+
+def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
+    sweep, first = analysis.sweep, entries[0]
+    names = list(dict.fromkeys([*analysis.options.rows, *axes.varying(sweep, analysis.shown)]))
+    cells = axes.in_order(sweep, analysis.shown, names)
+
+    def column(title: str, entry: Callable[[int], Entry], **options: Any) -> Column:
+        return Column(title, [entry(cell) for cell in cells], **options)
+
+    values = [column("n", first.n)] if len({first.n(cell) for cell in cells}) > 1 else []
+    values += [column(first.title, first.score), column("sd", first.sd, expendable="whole")]
+    values += [column(*field) for field in first.beside]
+    if first.compared:
+        values += [column("vs baseline", first.diff), column("p", first.p)]
+        needed = column("n needed", first.needed, expendable="whole")
+        values += [needed] if needed.text_width else []
+    for other in entries[1:]:
+        values.append(column(other.title, other.score, expendable="spread"))
+        values += [column(*field) for field in other.beside]
+        if analysis.options.percent and other.compared:
+            values.append(column("vs baseline", other.diff, expendable="spread"))
+    keys = axes.key_columns(sweep, cells, names)
+    return Grid(axes.title(sweep, cells, _subject(analysis)), keys, values, axes.breaks(keys))
+
+
+def _pivots(analysis: Analysis, entries: Sequence[Entries], across: Sequence[str]) -> list[Grid]:
+    """Scores and then differences, for each data set unless the data sets are rows or columns."""
+    sweep, options = analysis.sweep, analysis.options
+    sections: dict[str, list[int]] = {}
+    for cell in analysis.shown:
+        placed = "dataset" in (*options.rows, *across)
+        sections.setdefault("" if placed else sweep.cells[cell].dataset, []).append(cell)
+    scores = [field for each in entries for field in [(each.title, each.score), *each.beside]]
+    grids = []
+    for cells in sections.values():
+        places = {cell: {name: sweep.cells[cell].axes[name] for name in across} for cell in cells}
+        grids.append(_pivot(analysis, places, scores, _subject(analysis)))
+        if entries[0].compared:
+            places = {cell: _place_of_difference(analysis, cell, across) for cell in cells}
+            differences = [(each.title, each.diff) for each in entries]
+            grids.append(_pivot(analysis, places, differences, "difference from the baseline"))
+    return grids
+
+
+def _place_of_difference(analysis: Analysis, cell: int, across: Sequence[str]) -> Place:
+    """A cell that does not read an axis was still compared at one value of it: its baseline's."""
+    cells, baseline = analysis.sweep.cells, analysis.baselines.of[cell]
+    own, other = cells[cell].axes, cells[cell if baseline < 0 else baseline].axes
+    return {name: other[name] if own[name] is None else own[name] for name in across}
+
+
+def _pivot(analysis: Analysis, places: dict[int, Place], fields: Sequence[Field], subject: str) -> Grid:
+    """A cell that does not read an axis across the top stands under each of its values."""
+    sweep, cells = analysis.sweep, list(places)
+    across = list(places[cells[0]])
+    down = dict.fromkeys([*analysis.options.rows, *axes.varying(sweep, cells)])
+    names = [name for name in down if name not in across]
+    rows: dict[tuple[str, ...], list[int]] = {}
+    for cell in axes.in_order(sweep, cells, [*names, *across]):
+        rows.setdefault(tuple(show(sweep.cells[cell].axes[name]) for name in names), []).append(cell)
+
+    def covers(place: Place, other: Place) -> bool:
+        return all(place[name] in (None, other[name]) for name in across)
+
+    own = ({name: sweep.cells[c].axes[name] for name in across} for c in axes.in_order(sweep, cells, across))
+    headings = {describe(heading): heading for heading in own}
+    values = []
+    for label, wanted in headings.items():
+        if any(covers(wanted, other) and other != wanted for other in headings.values()):
+            continue
+        under = [next((c for c in reversed(row) if covers(places[c], wanted)), None) for row in rows.values()]
+        for name, entry in fields:
+            column = Column(label, [Entry("") if cell is None else entry(cell) for cell in under])
+            values.append(replace(column, title=name, above=label) if len(fields) > 1 else column)
+    keys = axes.key_columns(sweep, [row[0] for row in rows.values()], names)
+    return Grid(axes.title(sweep, cells, subject), keys, values, axes.breaks(keys))

@@ -1,0 +1,33 @@
+"""The cell that the validation rows pick in each group, and what it then scores on the test rows."""
+
+from models import METRICS
+from search.comparison import wording
+from search.comparison.analysis import Analysis
+from search.comparison.formats.data import Columns
+from search.comparison.grid import Column, Grid, Page, text_column
+from search.comparison.selection import best_seed
+from search.comparison.views import axes, notes, scores
+
+
+def page(analysis: Analysis) -> Page:
+    sweep, objective = analysis.sweep, analysis.sweep.objectives[0]
+    names = axes.varying(sweep, analysis.shown)
+    cells = axes.in_order(sweep, analysis.winners, names)
+    if not cells:
+        return Page([], ["No final trial has finished yet."])
+    entries = [scores.Entries(analysis, metric) for metric in analysis.metrics]
+    means = sweep.cell_means(sweep.trial_scores("validation", objective))[cells]
+    texts = [wording.number(mean, entries[0].digits) for mean in means]
+    values = [text_column(f"{METRICS[objective].title} (validation)", texts, numeric=True)]
+    values += [Column(each.title, [each.score(cell) for cell in cells]) for each in entries]
+    title = axes.title(sweep, analysis.shown, "winners on validation rows")
+    grids = [Grid(title, axes.key_columns(sweep, cells, names), values)]
+    return Page(grids, [*notes.legend(analysis, grids), *notes.caveats(analysis)])
+
+
+def columns(analysis: Analysis) -> Columns:
+    found = scores.columns(analysis)
+    cells = [cell for cell in analysis.shown for _ in analysis.metrics]
+    kept = [row for row, is_winner in enumerate(found["winner"]) if is_winner]
+    best = [analysis.sweep.trial_id(best_seed(analysis.sweep, cells[row])) for row in kept]
+    return {name: [values[row] for row in kept] for name, values in found.items()} | {"best_trial": best}

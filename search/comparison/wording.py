@@ -1,0 +1,49 @@
+"""Numbers and names as tables and sentences spell them."""
+
+from collections.abc import Iterable, Sequence
+from math import isnan
+from typing import Any
+
+from models import METRICS
+from search.comparison.values import NOT_READ, show
+
+
+def decimals(values: Iterable[float]) -> int:
+    """Enough for three or four significant figures in the largest value."""
+    largest = max((abs(value) for value in values if not isnan(value)), default=1.0)
+    return next((digits for least, digits in ((100, 1), (10, 2), (0.1, 3)) if largest >= least), 4)
+
+
+def number(value: float, digits: int, signed: bool = False) -> str:
+    return NOT_READ if isnan(value) else f"{value:{'+' if signed else ''}z.{digits}f}"
+
+
+def spread(half: float, digits: int) -> str:
+    """Never rounded down to zero, which would look certain."""
+    return "" if isnan(half) else number(half and max(half, 10**-digits), digits)
+
+
+def p_text(p: float) -> str:
+    return "<0.001" if p < 0.001 else number(p, 3)
+
+
+def setting(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else show(value)
+
+
+def in_sentence(metric: str) -> str:
+    """A metric's title, with no capital unless it is a name."""
+    title = METRICS[metric].title
+    return title if title.startswith(("NLL", "Brier")) else title[0].lower() + title[1:]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 6) -> str:
+    """Such as `a, b and c`, or `a, b and 7 more`."""
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    separator = "; " if any(", " in item for item in items) else ", "
+    return " and ".join(filter(None, [separator.join(items[:-1]), *items[-1:]]))
