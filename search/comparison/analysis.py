@@ -12,7 +12,7 @@ from search.comparison.baseline import find_baselines
 from search.comparison.estimates import Estimate, Estimator, Interval, with_companions
 from search.comparison.selection import best_cells
 from search.comparison.sweep import Sweep
-from search.comparison.values import check_known, matching
+from search.comparison.values import check_known
 from search.errors import StudyError
 
 
@@ -40,7 +40,7 @@ class Analysis:
         self.options = options
         own = [metric for manifest in sweep.manifests for metric in (*manifest.metrics, *manifest.report)]
         self.metrics = with_companions(options.metrics or own)
-        self.shown = matching(sweep.axes, [cell.axes for cell in sweep.cells], options.where)
+        self.shown = sweep.matching(options.where)
         self.baselines = find_baselines(sweep, options.baseline)
         self.failed = sweep.count(status="failed")
         self.unfinished = sweep.runs < [cell.planned for cell in sweep.cells]

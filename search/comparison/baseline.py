@@ -1,8 +1,9 @@
 """Which cell each cell is compared with."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ class _Matcher:
         self.candidates: dict[tuple[str, ...], list[int]] = {}
         """By the axes that they read."""
         for position, cell in enumerate(self.cells):
-            if all(cell.value(name) in (None, value) for name, value in baseline.items()):
+            if all(cell.value(n) is None or value in cell.stands_for(n) for n, value in baseline.items()):
                 reads = tuple(name for name in (*baseline, *self.others) if cell.value(name) is not None)
                 self.candidates.setdefault(reads, []).append(position)
         self.index = cache(self._index)
@@ -83,14 +84,16 @@ class _Matcher:
             named = sum(name in reads for name in self.baseline)
             shared = tuple(n for n in self.others if n in reads and self.cells[position].value(n) is not None)
             for axes in dict.fromkeys([shared, tuple(name for name in shared if name != "study")]):
-                candidate = self.index(reads, axes).get(self._key(position, axes))
+                index = self.index(reads, axes)
+                candidate = next((index[key] for key in self._keys(position, axes) if key in index), None)
                 if candidate is not None:
                     found.append((-named, -len(axes), candidate))
         return min(found)[-1] if found else -1
 
     def _index(self, reads: tuple[str, ...], axes: tuple[str, ...]) -> dict[tuple[str, ...], int]:
-        return {self._key(position, axes): position for position in reversed(self.candidates[reads])}
+        candidates = reversed(self.candidates[reads])
+        return {key: position for position in candidates for key in self._keys(position, axes)}
 
-    def _key(self, position: int, axes: tuple[str, ...]) -> tuple[str, ...]:
+    def _keys(self, position: int, axes: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
         cell = self.cells[position]
-        return (cell.dataset, *(show(cell.value(name)) for name in axes))
+        return product([cell.dataset], *(map(show, cell.stands_for(name)) for name in axes))

@@ -7,7 +7,7 @@ import numpy as np
 
 from search.comparison.estimates import sign
 from search.comparison.sweep import Sweep
-from search.comparison.values import check_known, describe, matching
+from search.comparison.values import check_known, describe
 from search.errors import StudyError
 from search.store.results import Results
 
@@ -21,7 +21,7 @@ def winner(
     sweep = Sweep(results)
     if dataset is not None:
         check_known("data set", dataset, results.manifest.datasets)
-    cells = matching(sweep.axes, [cell.axes for cell in sweep.cells], where)
+    cells = sweep.matching(where)
     cells = [cell for cell in cells if dataset in (None, sweep.cells[cell].dataset)]
     names = list(dict.fromkeys(sweep.cells[cell].dataset for cell in cells))
     if len(names) > 1:

@@ -1,7 +1,7 @@
 """The cells of one or several output folders, and their final scores as arrays."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from cluster.storage import Folder
 from search.comparison.statistics import Floats, mean_of
-from search.comparison.values import describe, show
+from search.comparison.values import describe, resolve, show
 from search.errors import StudyError
 from search.store.manifest import CellInfo, DatasetInfo
 from search.store.results import Results
@@ -40,6 +40,10 @@ class Cell:
         """Its value of an axis or a fixed setting."""
         found = self.axes.get(name)
         return self.info.settings.get(name) if found is None else found
+
+    def stands_for(self, name: str) -> list[Any]:
+        """Its value, and the others of that axis that would give the same cell."""
+        return [self.value(name), *self.info.also.get(name, ())]
 
     @property
     def data(self) -> DatasetInfo:
@@ -115,6 +119,18 @@ class Sweep:
 
     def trial_id(self, row: int) -> str:
         return str(self.trials["trial_id"][row].as_py())
+
+    def matching(self, where: Mapping[str, Any]) -> list[int]:
+        """The cells that pass the filters. A cell passes on an axis that it does not read."""
+        allowed = {name: [None, *resolve(self.axes, name, typed)] for name, typed in where.items()}
+        found = [
+            position
+            for position, cell in enumerate(self.cells)
+            if all(any(value in allowed[name] for value in cell.stands_for(name)) for name in allowed)
+        ]
+        if not found:
+            raise StudyError(f"no cell has {describe(where)}")
+        return found
 
     def groups(self, cells: Sequence[int]) -> list[list[int]]:
         grouped: dict[tuple[str, ...], list[int]] = {}

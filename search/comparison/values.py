@@ -63,21 +63,6 @@ def resolve(axes: Mapping[str, Sequence[Any]], name: str, typed: Any) -> list[An
     return found
 
 
-def matching(
-    axes: Mapping[str, Sequence[Any]], cells: Sequence[Mapping[str, Any]], where: Mapping[str, Any]
-) -> list[int]:
-    """The positions of the cells that pass the filters. A cell passes on an axis that it does not read."""
-    allowed = {name: [None, *resolve(axes, name, typed)] for name, typed in where.items()}
-    found = [
-        position
-        for position, cell in enumerate(cells)
-        if all(cell[name] in values for name, values in allowed.items())
-    ]
-    if not found:
-        raise StudyError(f"no cell has {describe(where)}")
-    return found
-
-
 def _named(values: Sequence[Any], text: str) -> list[Any]:
     exact = [value for value in values if show(value) == text]
     return exact or [value for value in values if _spelt_otherwise(value, text)]

@@ -38,6 +38,8 @@ def caveats(analysis: Analysis) -> Iterator[str]:
         elif manifest.state == "stopped":
             reason = manifest.reason.rstrip(".") or "no reason was given"
             yield f"The study {manifest.name} stopped early: {reason}."
+        elif manifest.reason:
+            yield f"The study {manifest.name} finished, but note: {manifest.reason.rstrip('.')}."
 
 
 def too_few(analysis: Analysis) -> Iterator[str]:

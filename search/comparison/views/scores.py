@@ -1,6 +1,6 @@
 """The comparison itself: a row a cell, or some axes across the top."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import isnan
 from typing import Any
@@ -238,16 +238,19 @@ def _pivot(analysis: Analysis, places: dict[int, Place], fields: Sequence[Field]
     for cell in axes.in_order(sweep, cells, [*names, *across]):
         rows.setdefault(tuple(show(sweep.cells[cell].axes[name]) for name in names), []).append(cell)
 
-    def covers(place: Place, other: Place) -> bool:
-        return all(place[name] in (None, other[name]) for name in across)
+    def covers(place: Place, other: Place, also: Mapping[str, list[Any]]) -> bool:
+        return all(place[name] in (None, other[name]) or other[name] in also.get(name, ()) for name in across)
+
+    def find(row: Sequence[int], wanted: Place) -> int | None:
+        return next((c for c in reversed(row) if covers(places[c], wanted, sweep.cells[c].info.also)), None)
 
     own = ({name: sweep.cells[c].axes[name] for name in across} for c in axes.in_order(sweep, cells, across))
     headings = {describe(heading): heading for heading in own}
     values = []
     for label, wanted in headings.items():
-        if any(covers(wanted, other) and other != wanted for other in headings.values()):
+        if any(covers(wanted, other, {}) and other != wanted for other in headings.values()):
             continue
-        under = [next((c for c in reversed(row) if covers(places[c], wanted)), None) for row in rows.values()]
+        under = [find(row, wanted) for row in rows.values()]
         for name, entry in fields:
             column = Column(label, [Entry("") if cell is None else entry(cell) for cell in under])
             values.append(replace(column, title=name, above=label) if len(fields) > 1 else column)
