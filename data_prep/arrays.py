@@ -1,0 +1,47 @@
+"""Between Python, NumPy and Arrow by way of buffers.
+
+`pa.array` and `Array.to_numpy` import pandas, which takes longer than loading most data sets.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+BATCH_ROWS = 16_384
+
+
+def strings(values: Sequence[str]) -> pa.LargeStringArray:
+    encoded = [value.encode() for value in values]
+    offsets = np.zeros(len(encoded) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded)), out=offsets[1:])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+
+
+def take(values: pa.Array, positions: NDArray[np.integer]) -> pa.Array:
+    buffer = pa.py_buffer(np.ascontiguousarray(positions, np.int64))
+    return values.take(pa.Array.from_buffers(pa.int64(), len(positions), [None, buffer]))
+
+
+def repeat(value: str, times: int) -> pa.LargeStringArray:
+    return take(strings([value]), np.zeros(times, np.int64))
+
+
+def join(parts: Sequence[pa.LargeStringArray]) -> pa.LargeStringArray:
+    return parts[0] if len(parts) == 1 else pa.concat_arrays([strings([]), *parts])
+
+
+def encode(values: pa.LargeStringArray) -> tuple[pa.LargeStringArray, NDArray[np.int64]]:
+    """The distinct values, and each row's position among them."""
+    encoded = values.dictionary_encode()
+    if not len(values):
+        return encoded.dictionary, np.zeros(0, np.int64)
+    return encoded.dictionary, np.from_dlpack(encoded.indices).astype(np.int64)
+
+
+def pieces(values: pa.LargeStringArray) -> Iterator[list[str]]:
+    """The values as short lists, so that Python never holds them all."""
+    for start in range(0, len(values), BATCH_ROWS):
+        yield values.slice(start, BATCH_ROWS).to_pylist()

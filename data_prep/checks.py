@@ -1,0 +1,82 @@
+"""What in the rows would spoil a comparison."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_prep import arrays
+from data_prep.corpus import SPLIT_NAMES, Corpus, hash_texts
+from data_prep.names import fold, listed
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    count: int
+    message: str
+
+
+def check_rows(corpus: Corpus) -> list[Finding]:
+    """Repeats, conflicts and empty texts within each split as it was given."""
+    findings = []
+    present = np.flatnonzero(np.bincount(corpus.given)).tolist()
+    for split in present:
+        rows = np.flatnonzero(corpus.given == split)
+        rows = rows[np.lexsort((corpus.labels[rows], corpus.hashes[rows]))]
+        hashes, labels = corpus.hashes[rows], corpus.labels[rows]
+        where = f" in {SPLIT_NAMES[split]}" if len(present) > 1 else ""
+        repeat = hashes[1:] == hashes[:-1]
+        conflict = rows[1:][repeat & (labels[1:] != labels[:-1])]
+        findings += _found(corpus, "repeated", f"Rows{where} that repeat an earlier text", rows[1:][repeat])
+        findings += _found(
+            corpus, "conflicting", f"Texts{where} with differing labels", _distinct(corpus, conflict)
+        )
+    if empty := int(np.count_nonzero(corpus.hashes == hash_texts([""]))):
+        findings.append(
+            Finding("empty", empty, f"Texts that `clean` left empty, and which were kept: {empty:,}.")
+        )
+    return findings
+
+
+def check_splits(corpus: Corpus, splits: NDArray[np.int64]) -> list[Finding]:
+    """Texts and groups that stand in two splits, and classes that a split lacks."""
+    findings = []
+    rows = {
+        name: own for split, name in enumerate(SPLIT_NAMES) if len(own := np.flatnonzero(splits == split))
+    }
+    groups = None
+    if corpus.groups is not None:
+        groups = hash_texts(fold(group) for piece in arrays.pieces(corpus.groups) for group in piece)
+    for one, other in combinations(rows, 2):
+        shared = rows[other][_among(corpus.hashes[rows[other]], corpus.hashes[rows[one]])]
+        findings += _found(corpus, "overlap", f"Texts in both {one} and {other}", _distinct(corpus, shared))
+        if groups is not None:
+            both = np.setdiff1d(np.intersect1d(groups[rows[one]], groups[rows[other]]), hash_texts([""]))
+            if len(both):
+                message = f"Values of {corpus.spec.group!r} in both {one} and {other}: {len(both):,}."
+                findings.append(Finding("group_overlap", len(both), message))
+    for name, own in rows.items():
+        counts = np.bincount(corpus.labels[own], minlength=len(corpus.tree.classes))
+        if missing := [corpus.tree.classes[label] for label in np.flatnonzero(counts == 0)]:
+            findings.append(
+                Finding("missing_class", len(missing), f"Classes missing from {name}: {listed(missing)}.")
+            )
+    return findings
+
+
+def _among(values: NDArray[np.uint64], others: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    others = np.sort(others)
+    return others[np.minimum(np.searchsorted(others, values), len(others) - 1)] == values
+
+
+def _distinct(corpus: Corpus, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    return rows[np.unique(corpus.hashes[rows], return_index=True)[1]]
+
+
+def _found(corpus: Corpus, kind: str, what: str, rows: NDArray[np.intp]) -> list[Finding]:
+    if not len(rows):
+        return []
+    example = listed([corpus.texts[int(rows.min())].as_py()])
+    return [Finding(kind, len(rows), f"{what}: {len(rows):,}, such as {example}.")]

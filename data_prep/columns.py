@@ -1,0 +1,110 @@
+"""Finds the text and label columns, by the names given, by the usual names, or by their content."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from data_prep import arrays
+from data_prep.errors import DataError
+from data_prep.formats.batch import LIST_JOINER, Table
+from data_prep.names import LABEL_COLUMNS, TEXT_COLUMNS, choices, fold, listed
+
+_SAMPLE_ROWS = 2000
+
+
+def named(table: Table, typed: str, option: str) -> str:
+    """The column with this name, or with this number from 1."""
+    name = fold(typed)
+    if name in table.columns:
+        return name
+    if name.isdecimal() and 1 <= int(name) <= len(table.columns):
+        return list(table.columns)[int(name) - 1]
+    hint = "" if table.headed else " It seems to have no header, so columns go by number; see `header`."
+    raise DataError(
+        f"`{option}` names the column {typed!r}, which {table.name} lacks. "
+        f"{choices(typed, table.columns)}{hint}"
+    )
+
+
+def find_text(table: Table, typed: Sequence[str] | None, taken: Iterable[str] = ()) -> tuple[str, ...]:
+    if typed is not None:
+        return tuple(named(table, name, "text") for name in typed)
+    free = [name for name in table.columns if name not in taken]
+    found = _usual(free, TEXT_COLUMNS)
+    if not found:
+        free = [name for name in free if name not in _usual(free, LABEL_COLUMNS)]
+        samples = {name: sample for name in free if (sample := _sample(table.columns[name]))}
+        varied = [name for name, cells in samples.items() if len(set(cells)) > len(cells) / 2]
+        wordy = [name for name, cells in samples.items() if _mean_words(cells) >= 3]
+        lettered = [name for name in varied if not _are_ids(samples[name])]
+        found = [name for name in wordy if name in varied] or wordy or lettered or list(samples) or free
+    return (_only(found, table, "text"),)
+
+
+def find_label(table: Table, typed: str | None, taken: Iterable[str]) -> str:
+    if typed is not None:
+        return named(table, typed, "label")
+    free = [name for name in table.columns if name not in taken]
+    found = usual_labels(free)
+    if not found:
+        samples = {name: sample for name in free if (sample := _sample(table.columns[name]))}
+        few = [name for name, cells in samples.items() if len(set(cells)) <= max(len(cells) / 2, 2)]
+        found = [name for name in few if len(set(samples[name])) > 1] or few
+        found = found or [name for name, cells in samples.items() if not _are_ids(cells) or len(samples) == 1]
+    return _only(found, table, "label")
+
+
+def usual_labels(names: Iterable[str]) -> list[str]:
+    return _usual(list(names), LABEL_COLUMNS)
+
+
+def joined_texts(table: Table, names: Sequence[str]) -> Iterator[list[str]]:
+    """Each row's text. The cells of several columns are joined by a space."""
+    for cells in zip(*(arrays.pieces(table.columns[name]) for name in names), strict=True):
+        texts = cells[0]
+        if len(cells) > 1:
+            texts = [" ".join(filter(None, map(str.strip, row))) for row in zip(*cells, strict=True)]
+        yield [text.replace(LIST_JOINER, " ") for text in texts]
+
+
+def _usual(names: Sequence[str], tiers: Sequence[set[str]]) -> list[str]:
+    """Nested names count by their last part, and repeated names as what they repeat."""
+    plain = {name: re.sub(r"^.*\.| \(\d+\)$", "", name).replace(" ", "_") for name in names}
+    for tier in tiers:
+        if found := [name for name in names if plain[name] in tier]:
+            return [name for name in found if "." not in name] or found
+    return []
+
+
+def _only(found: Sequence[str], table: Table, option: str) -> str:
+    if len(found) == 1:
+        return found[0]
+    if found:
+        examples = ", ".join(
+            f"{name!r} (as in {listed(_sample(table.columns[name])[:1])})" for name in found[:6]
+        )
+        raise DataError(f"in {table.name}, the {option} could be column {examples}; set `{option}` to one")
+    if len(table.columns) == 1:
+        raise DataError(
+            f"{table.name} has one column, so texts or labels are missing; if its lines hold both, "
+            "set `separator` to what stands between them"
+        )
+    raise DataError(
+        f"no column of {table.name} looks like the {option}; set `{option}` to one of {listed(table.columns)}"
+    )
+
+
+def _sample(column: pa.LargeStringArray) -> list[str]:
+    """Filled cells from all over the column, since files are often sorted by class."""
+    positions = np.linspace(0, len(column) - 1, min(len(column), _SAMPLE_ROWS)).astype(np.int64)
+    return [cell[:500] for cell in map(str.strip, arrays.take(column, positions).to_pylist()) if cell]
+
+
+def _mean_words(cells: Sequence[str]) -> float:
+    return sum(len(cell.split()) for cell in cells) / len(cells)
+
+
+def _are_ids(cells: Sequence[str]) -> bool:
+    return sum(bool(re.fullmatch(r"[!-~]*\d[!-~]*", cell)) for cell in cells) > len(cells) / 2

@@ -1,0 +1,172 @@
+"""All labelled rows of a data set, read and tidied, before any split is made."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from data_prep import arrays, columns, labels, presets, trees
+from data_prep.cleaning import clean, standardise
+from data_prep.errors import DataError
+from data_prep.formats.batch import Table
+from data_prep.names import SPLITS, fold, listed
+from data_prep.notes import Notes
+from data_prep.spec import DataSpec
+
+SPLIT_NAMES = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST = range(3)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    spec: DataSpec
+    """With its preset's options filled in."""
+    texts: pa.LargeStringArray
+    hashes: NDArray[np.uint64]
+    """Of each text."""
+    labels: NDArray[np.int64]
+    tree: trees.Tree
+    given: NDArray[np.int64]
+    """The split that each row came in. Rows that came in none count as TRAIN."""
+    groups: pa.LargeStringArray | None
+    rows_read: int
+    columns: tuple[str, ...]
+    text_columns: tuple[str, ...]
+    label_column: str
+
+    def fingerprint(self, splits: Iterable[NDArray[np.integer]]) -> str:
+        """A hash of these rows' texts, labels and coarse classes. The case of a label does not count."""
+        digest = hashlib.sha256(
+            json.dumps([[fold(n) for n in self.tree.classes], self.tree.coarse_of]).encode()
+        )
+        for rows in splits:
+            for values in (np.array([len(rows)]), self.hashes[rows], self.labels[rows]):
+                digest.update(values.astype("<u8").tobytes())
+        return digest.hexdigest()[:32]
+
+
+def read(spec: DataSpec, base: Path, notes: Notes) -> Corpus:
+    spec, parts = presets.read(spec, base, notes)
+    first = parts[0][1]
+    text_columns, label_column = _roles(first, spec)
+    texts, cells, given = [], [], []
+    extras: dict[str, list[pa.LargeStringArray]] = {"tree": [], "group": []}
+    for split, table in parts:
+        roles = _roles_as_in(first, (text_columns, label_column), table, spec)
+        if roles is None:
+            if split != "test":
+                raise DataError(f"{table.name} has no column {label_column!r}, which {first.name} has")
+            notes.add(f"{table.name} has no labels, so it is not used.")
+            continue
+        texts.append(_texts(table, roles[0], spec, notes))
+        cells.append(table.columns[roles[1]])
+        given.append(_given(split, table, spec, notes))
+        for option, found in extras.items():
+            if isinstance(typed := getattr(spec, option), str):
+                found.append(table.columns[columns.named(table, typed, option)])
+    del parts, table
+    all_texts = arrays.join([piece for own, _ in texts for piece in own])
+    rows = np.flatnonzero(np.concatenate([filled for _, filled in texts]))
+    del texts
+    classes, positions = labels.classify(
+        arrays.take(arrays.join(cells), rows), label_column, spec, base, notes
+    )
+    rows, positions = rows[positions != labels.LEFT_OUT], positions[positions != labels.LEFT_OUT]
+    if not len(rows):
+        raise DataError(f"no row of {first.name} has both a text and a label. {' '.join(notes)}")
+    coarse, groups = (arrays.take(arrays.join(found), rows) if found else None for found in extras.values())
+    tree, positions = trees.build(classes, positions, coarse, spec, notes)
+    kept = all_texts if len(rows) == len(all_texts) else arrays.take(all_texts, rows)
+    return Corpus(
+        spec=spec,
+        texts=kept,
+        hashes=hash_texts(text for piece in arrays.pieces(kept) for text in piece),
+        labels=positions,
+        tree=tree,
+        given=np.concatenate(given)[rows],
+        groups=groups,
+        rows_read=len(all_texts),
+        columns=tuple(first.columns),
+        text_columns=text_columns,
+        label_column=label_column,
+    )
+
+
+def hash_texts(texts: Iterable[str], seed: int = 0) -> NDArray[np.uint64]:
+    return np.fromiter((xxh3_64_intdigest(text.encode(), seed) for text in texts), np.uint64)
+
+
+def _roles(table: Table, spec: DataSpec) -> tuple[tuple[str, ...], str]:
+    options = {"label": spec.label, "group": spec.group, "tree": spec.tree, "split_column": spec.split_column}
+    taken = [
+        columns.named(table, typed, option) for option, typed in options.items() if isinstance(typed, str)
+    ]
+    taken += filter(None, [_split_column(table, spec)])
+    text = columns.find_text(table, spec.text, taken)
+    label = columns.find_label(table, spec.label, [*taken, *text])
+    if label in text:
+        raise DataError(f"column {label!r} cannot be both the text and the label")
+    return text, label
+
+
+def _roles_as_in(
+    first: Table, roles: tuple[tuple[str, ...], str], table: Table, spec: DataSpec
+) -> tuple[tuple[str, ...], str] | None:
+    """A later table's columns: the first table's where it has them. None if it has no labels."""
+    if table.headed and roles[1] not in table.columns and first.headed:
+        if spec.label is not None or not columns.usual_labels(table.columns):
+            return None
+    elif table is first or (table.headed and set(roles[0]) <= set(table.columns) and first.headed):
+        return roles
+    return _roles(table, spec) if len(table.columns) > 1 else None
+
+
+def _texts(
+    table: Table, names: Sequence[str], spec: DataSpec, notes: Notes
+) -> tuple[list[pa.LargeStringArray], NDArray[np.bool_]]:
+    """The texts in pieces, and which rows have one."""
+    pieces, filled = [], [np.zeros(0, bool)]
+    for typed in columns.joined_texts(table, names):
+        texts = [standardise(text) for text in typed]
+        changed = sum(text != before for text, before in zip(texts, typed, strict=True) if text)
+        notes.tally("Texts with padding trimmed, or line ends or accents standardised", count=changed)
+        filled.append(np.fromiter(map(bool, texts), bool, len(texts)))
+        if long := sum(len(text) > spec.max_characters for text in texts):
+            notes.tally(f"Texts cut to {spec.max_characters:,} characters (see `max_characters`)", count=long)
+            texts = [text[: spec.max_characters] for text in texts]
+        pieces.append(arrays.strings(clean(texts) if spec.clean else texts))
+    has_text = np.concatenate(filled)
+    if len(empty := np.flatnonzero(~has_text)):
+        notes.tally("Rows with an empty text, left out", f"row {empty[0] + 1} of {table.name}", len(empty))
+    return pieces, has_text
+
+
+def _split_column(table: Table, spec: DataSpec) -> str | None:
+    if spec.split_column is not None:
+        return columns.named(table, spec.split_column, "split_column")
+    if "split" in table.columns and spec.label != "split":
+        values = {fold(value) for value in table.columns["split"].unique().slice(0, 100).to_pylist()}
+        if values - {""} and values <= {"", *SPLITS}:
+            return "split"
+    return None
+
+
+def _given(split: str | None, table: Table, spec: DataSpec, notes: Notes) -> NDArray[np.int64]:
+    column = _split_column(table, spec) if split is None else None
+    if column is None or (spec.split_column is None and spec.split is not None):
+        return np.full(len(table), SPLIT_NAMES.index(split or "train"))
+    distinct, codes = arrays.encode(table.columns[column])
+    values = [fold(value) or "train" for value in distinct.to_pylist()]
+    if unknown := [value for value in values if value not in SPLITS]:
+        raise DataError(
+            f"column {column!r} of {table.name} holds {listed(unknown)}, not train, validation or test"
+        )
+    if spec.split_column is None and spec.preset is None:
+        notes.add(f"The splits are those of column {column!r}; a row with none is a training row.")
+    return np.array([SPLIT_NAMES.index(SPLITS[value]) for value in values])[codes]

@@ -1,0 +1,59 @@
+"""Reads one file of any format into batches of text cells. The content decides the format."""
+
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from io import TextIOWrapper
+from pathlib import Path
+
+import pyarrow as pa
+
+from data_prep import limits
+from data_prep.errors import DataError
+from data_prep.formats import columnar, encodings, records, separated, streams, workbook
+from data_prep.formats.batch import Batch, check_cells
+from data_prep.notes import Notes
+from data_prep.spec import DataSpec
+
+# A text can open with a bracket too, as "[NAME] said" does.
+_JSON = re.compile(r'\s*(\{\s*("[^\n]*"\s*:|\}\s*$)|\[\s*(\{\s*["}]|\[\s*["\d\[]|"|\]\s*$|\[{8}))')
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, SyntaxError)
+
+
+def read_file(path: Path, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
+    try:
+        for batch in _read(path, spec, notes):
+            check_cells(batch)
+            yield batch
+    except DataError as error:
+        raise DataError(f"cannot read {path}: {error}") from None
+    except UnicodeEncodeError as error:
+        context = ascii(error.object[max(error.start - 30, 0) : error.end])
+        raise DataError(f"cannot read {path}: the text {context} holds half of a character") from None
+    except _DAMAGE as error:
+        cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        raise DataError(f"cannot read {path}: {cause}") from None
+
+
+def _read(path: Path, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
+    streams.check_size(path.stat().st_size, limits.FILE_BYTES)
+    with streams.open_bytes(path) as stream:
+        head = stream.read(64)
+    if head.startswith(b"PAR1\x15"):
+        return columnar.read_parquet(path)
+    if head.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
+        return columnar.read_arrow(path, is_stream=not head.startswith(b"ARROW1"))
+    if head.startswith(b"PK\x03\x04"):
+        return workbook.read(path, spec, notes)
+    if head.startswith(b"\xd0\xcf\x11\xe0"):
+        raise DataError("it is an old or password-protected Excel file; save it as xlsx or CSV")
+    if head.startswith(b"version https://git-lfs"):
+        raise DataError("it is a Git LFS pointer, not the data; run `git lfs pull`")
+    encoding = encodings.detect(path, spec.encoding, notes)
+    with TextIOWrapper(streams.open_bytes(path), encoding) as text:
+        opening = text.read(65_536).removeprefix("\ufeff").split("\n", spec.skip or 0)[-1]
+    if spec.separator is None and _JSON.match(opening):
+        return records.read(path, encoding, spec, notes)
+    return separated.read(streams.lines(path, encoding), path, spec, notes)

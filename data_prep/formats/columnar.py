@@ -1,0 +1,99 @@
+"""Parquet and Arrow, with the class names that `datasets` keeps in their schemas."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from data_prep import arrays, limits
+from data_prep.formats import streams
+from data_prep.formats.batch import LIST_JOINER, Batch, check_depth, column_names
+
+
+def read_parquet(path: Path) -> Iterator[Batch]:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(streams.seekable(path)) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        streams.check_size(sum(group.total_byte_size for group in groups), limits.FILE_BYTES)
+        yield from convert(file.iter_batches(arrays.BATCH_ROWS), _class_names(file.schema_arrow))
+
+
+def read_arrow(path: Path, is_stream: bool) -> Iterator[Batch]:
+    source = streams.seekable(path)
+    with pa.OSFile(str(source)) if isinstance(source, Path) else source as opened:
+        if is_stream:
+            batches = reader = pa.ipc.open_stream(opened)
+        else:
+            reader = pa.ipc.open_file(opened)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        yield from convert(batches, _class_names(reader.schema))
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    stored = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
+    return class_names(stored.get("info", {}).get("features", {}))
+
+
+def class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The names of each column of class ids, from features as `datasets` writes them out."""
+    found = {}
+    for column, feature in features.items():
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+            found[column] = feature["names"]
+    return found
+
+
+def convert(batches: Iterable[pa.RecordBatch], names: Mapping[str, list[str]]) -> Iterator[Batch]:
+    total = 0
+    for batch in batches:
+        columns = [
+            leaf
+            for name, column in zip(batch.schema.names, batch.columns, strict=True)
+            for leaf in _leaves(name, column)
+        ]
+        converted = [_as_text(column, names.get(name)) for name, column in columns]
+        total += sum(column.nbytes for column in converted)
+        streams.check_size(total, limits.FILE_BYTES)
+        yield dict(zip(column_names(name for name, _ in columns), converted, strict=True))
+
+
+def _leaves(name: str, column: pa.Array, depth: int = 1) -> Iterator[tuple[str, pa.Array]]:
+    """A struct's fields as columns. Vectors, pictures and the like can be neither text nor label."""
+    check_depth(depth)
+    if pa.types.is_struct(column.type):
+        for field, child in zip(column.type, column.flatten(), strict=True):
+            yield from _leaves(f"{name}.{field.name}", child, depth + 1)
+    elif pa.types.is_dictionary(column.type):
+        yield name, column.dictionary_decode()
+    elif pa.types.is_nested(column.type):
+        item = getattr(column.type, "value_type", None)
+        if item is not None and not pa.types.is_nested(item) and not pa.types.is_floating(item):
+            yield name, column
+    elif not name.startswith("__index_level_"):
+        try:
+            yield name, column if pa.types.is_floating(column.type) else column.cast(pa.large_string())
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return
+
+
+def _as_text(column: pa.Array, names: list[str] | None) -> pa.LargeStringArray:
+    if pa.types.is_large_string(column.type) and not column.null_count and names is None:
+        return column
+    # `datasets` marks a row without a label by -1.
+    named = {"-1": "", **{str(number): name for number, name in enumerate(names)}} if names else {}
+
+    def text(value: Any) -> str:
+        if isinstance(value, list):
+            return LIST_JOINER.join(map(text, value))
+        if value is None:
+            return ""
+        return named.get(str(value), str(value))
+
+    if pa.types.is_floating(column.type):
+        named["nan"] = ""
+        column = column.cast(pa.large_string())
+    return arrays.strings([text(value) for value in column.to_pylist()])

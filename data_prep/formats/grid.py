@@ -1,0 +1,169 @@
+"""Rows of cells, from separated text or a sheet, to named columns: finds the header and skips the rest."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from statistics import median
+
+from data_prep import arrays
+from data_prep.errors import DataError
+from data_prep.formats.batch import Batch, column_names
+from data_prep.names import LABEL_COLUMNS, TEXT_COLUMNS, fold, listed
+from data_prep.notes import Notes
+from data_prep.spec import DataSpec
+
+Row = tuple[int, list[str]]
+"""A line's number and its cells."""
+
+SAMPLE_ROWS = 1000
+_TITLE_ROWS = 30
+_RULE = re.compile(r"[\s:+|]*[-=_]{3,}[-=_\s:+|]*")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    header: list[str] | None
+    titles: int
+    """How many rows stand above the header, or above the first row of data."""
+
+
+def header_names(spec: DataSpec) -> set[str]:
+    """The names that mark a row as a header."""
+    typed = [*(spec.text or ()), spec.label, spec.group, spec.split_column]
+    usual = set().union(*TEXT_COLUMNS, *LABEL_COLUMNS)
+    return usual | {fold(name) for name in typed if name and not name.isdigit()}
+
+
+def named_header(rows: Sequence[list[str]], spec: DataSpec) -> int | None:
+    """The first row near the top that names most known columns, if any does."""
+    known = header_names(spec)
+    several = sum(_filled(row) > 1 for row in rows) > len(rows) / 2
+    scores = []
+    for position, row in enumerate(rows[:_TITLE_ROWS]):
+        named = [column for column, cell in enumerate(row) if fold(cell) in known]
+        if len(named) == 1:
+            # One known word may well be a label, as "question" or "review" often is.
+            others = [cell for cell in row if fold(cell) not in known]
+            wordy = any(len(cell.split()) > 4 or _NUMBER.fullmatch(cell.strip()) for cell in others)
+            below_data = any(_filled(above) >= _filled(row) for above in rows[:position])
+            if wordy or below_data or (several and _filled(row) < 2) or _recurs(rows, position, named[0]):
+                named = []
+        scores.append(min(len(named), 2))
+    return scores.index(max(scores)) if any(scores) else None
+
+
+def find_layout(rows: Sequence[list[str]], spec: DataSpec) -> Layout:
+    at = named_header(rows, spec) if spec.header is not False else None
+    widths = Counter(len(row) for row in rows if _filled(row))
+    width = max(widths, key=lambda count: (widths[count], count), default=1)
+    headed = at is not None
+    if spec.skip is not None:
+        headed = at == 0
+        at = 0
+    if at is None:
+        full = (
+            position
+            for position, row in enumerate(rows[:_TITLE_ROWS])
+            if _filled(row) > 1 and len(row) >= width - 1
+        )
+        at = next(full, 0)
+    if spec.header is not None:
+        headed = spec.header
+    elif not headed and width > 1:
+        headed = _opens_with_header(rows[at:])
+    if not headed:
+        return Layout(column_names([""] * width), None, at)
+    header = rows[at]
+    return Layout(column_names(header), [fold(cell) for cell in header], at)
+
+
+def _filled(row: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _recurs(rows: Sequence[list[str]], position: int, column: int) -> bool:
+    """Whether a cell's value stands lower in its column too, other than in a repeat of the whole row."""
+    value = fold(rows[position][column])
+    below = (row for row in rows[position + 1 :] if len(row) > column and row != rows[position])
+    return bool(value) and any(fold(row[column]) == value for row in below)
+
+
+def _opens_with_header(rows: Sequence[list[str]]) -> bool:
+    """Judges a first row that holds no known name by how it differs from the rows below."""
+    first, below = rows[0], [row for row in rows[1:] if len(row) >= len(rows[0]) and _filled(row)]
+    if not below:
+        return False
+    short_over_prose = word_over_numbers = False
+    for column, cell in enumerate(first):
+        values = [row[column].strip() for row in below if row[column].strip()]
+        if not values:
+            continue
+        if _recurs(rows, 0, column) or _NUMBER.fullmatch(cell.strip()):
+            return False
+        words = median(len(value.split()) for value in values)
+        short_over_prose |= len(cell.split()) <= 3 < words and not cell.rstrip().endswith((".", "!", "?"))
+        word_over_numbers |= bool(cell.strip()) and all(map(_NUMBER.fullmatch, values))
+    if short_over_prose or word_over_numbers:
+        return True
+    if any(len(cell.split()) > 3 for cell in first):
+        return False
+    raise DataError(f"the first row ({listed(first)}) may be a header or data; set `header` to true or false")
+
+
+def read(
+    rows: Iterator[Row], name: str, spec: DataSpec, notes: Notes, separator: str = ""
+) -> Iterator[Batch]:
+    sample = list(islice(rows, SAMPLE_ROWS))
+    if not sample:
+        return
+    layout = find_layout([cells for _, cells in sample], spec)
+    for number, cells in sample[: layout.titles]:
+        if _filled(cells):
+            title = listed([" ".join(cells).strip()])
+            notes.tally("Title lines above the table, skipped (see `skip`)", f"{name}:{number}, {title}")
+    body = chain(sample[layout.titles + (layout.header is not None) :], rows)
+    fitted = _fit(body, layout, name, spec, notes, separator)
+    while batch := list(islice(fitted, arrays.BATCH_ROWS)):
+        yield dict(zip(layout.names, map(arrays.strings, zip(*batch, strict=True)), strict=True))
+
+
+def _fit(
+    rows: Iterator[Row], layout: Layout, name: str, spec: DataSpec, notes: Notes, separator: str
+) -> Iterator[list[str]]:
+    """Brings each row to the table's width."""
+    width = len(layout.names)
+    opening = layout.header[0] if layout.header and width > 1 else None
+    for number, cells in rows:
+        first = cells[0].strip()
+        if first[:3] in ("---", "===", "___") and width > 1 and _RULE.fullmatch("".join(cells)):
+            notes.tally("Ruled lines, skipped", f"{name}:{number}")
+        elif first.casefold() == opening and [fold(cell) for cell in cells] == layout.header:
+            notes.tally("Repeats of the header, skipped", f"{name}:{number}")
+        elif len(cells) == width:
+            yield cells
+        elif len(cells) < width:
+            if separator:
+                notes.tally("Lines with too few cells, filled up with empty ones", f"{name}:{number}")
+            yield cells + [""] * (width - len(cells))
+        elif not _filled(cells[width:]):
+            yield cells[:width]
+        elif spec.surplus is not None and separator:
+            start = _surplus_column(spec.surplus, layout.names)
+            stop = start + len(cells) - width + 1
+            yield [*cells[:start], separator.join(cells[start:stop]), *cells[stop:]]
+        else:
+            raise DataError(
+                f"line {number} has {len(cells)} cells where the table has {width}. If a text holds the "
+                f"separator {separator!r} without quotes, set `surplus` to its column "
+                f"({listed(layout.names)}); or else set `separator`"
+            )
+
+
+def _surplus_column(typed: str, names: list[str]) -> int:
+    if fold(typed) not in names:
+        raise DataError(f"`surplus` names {typed!r}, but the columns are {listed(names)}")
+    return names.index(fold(typed))

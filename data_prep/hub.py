@@ -1,0 +1,70 @@
+"""Data sets on the Hugging Face hub, and local folders laid out like its repositories."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from data_prep import arrays, formats
+from data_prep.errors import DataError
+from data_prep.formats import columnar
+from data_prep.formats.batch import Batch, Table
+from data_prep.names import SPLITS, fold, listed
+from data_prep.notes import Notes
+from data_prep.spec import DataSpec
+
+
+def is_repository(folder: Path) -> bool:
+    """Whether a folder has a data set card that says which files make which split, or names classes."""
+    card = folder / "README.md"
+    if not card.is_file() or (folder / "dataset_dict.json").exists() or (folder / "state.json").exists():
+        return False
+    text = card.read_text("utf-8", "replace")
+    return text.startswith("---") and bool(re.search(r"^(configs|dataset_info):", text, re.MULTILINE))
+
+
+def read(name: str, spec: DataSpec, notes: Notes) -> list[tuple[str | None, Table]]:
+    try:
+        tables = _tables(name, spec, notes)
+    except DataError:
+        raise
+    except Exception as error:  # `datasets` and the hub's client raise many kinds, with no common base.
+        cause = " ".join(str(error.__cause__ or error).split())[:400]
+        raise DataError(
+            f"cannot load the data set {name!r}: {cause} (`config` and `revision` pick a part of it, "
+            "and `path` names a local copy)"
+        ) from None
+    if len(tables) == 1:
+        return [(None, *tables.values())]
+    if "train" not in map(SPLITS.get, map(fold, tables)):
+        notes.add(f"{name} has no training split, so its splits {listed(tables)} were pooled.")
+        return [(None, table) for table in tables.values()]
+    if others := [split for split in tables if fold(split) not in SPLITS]:
+        notes.add(f"Splits of {name} that were not used: {listed(others)}.")
+    return [(SPLITS[fold(split)], table) for split, table in tables.items() if fold(split) in SPLITS]
+
+
+def _tables(name: str, spec: DataSpec, notes: Notes) -> dict[str, Table]:
+    import datasets
+
+    builder = datasets.load_dataset_builder(name, spec.config, revision=spec.revision)
+    if builder.name == "csv" and builder.info.features is None:
+        # `datasets` would guess the columns' types, and turn the labels 1.10 and NA into 1.1 and nothing.
+        files = datasets.DownloadManager().download(
+            {str(k): list(v) for k, v in builder.config.data_files.items()}
+        )
+        return {
+            split: Table.gather(
+                f"{name} ({split})", (b for p in paths for b in formats.read_file(Path(p), spec, notes))
+            )
+            for split, paths in files.items()
+        }
+    builder.download_and_prepare()
+    return {
+        str(split): Table.gather(f"{name} ({split})", _batches(rows))
+        for split, rows in builder.as_dataset().items()
+    }
+
+
+def _batches(rows: Any) -> list[Batch]:
+    names = columnar.class_names(rows.features.to_dict())
+    return list(columnar.convert(rows.data.table.to_batches(arrays.BATCH_ROWS), names))

@@ -1,0 +1,170 @@
+"""From labels as typed to classes: spelling, several labels in a cell, names, renaming and leaving out."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from data_prep import arrays, limits
+from data_prep.errors import DataError
+from data_prep.formats import encodings, streams
+from data_prep.formats.batch import LIST_JOINER
+from data_prep.names import choices, fold, in_order, listed, tidy
+from data_prep.notes import Notes
+from data_prep.spec import DataSpec
+
+LEFT_OUT = -1
+_LIST = re.compile(r"\[((?:\s*(?:'[^']*'|\"[^\"]*\"|-?\d+)\s*,?)*)\]")
+_MISSING_LOOKS = {"na", "n/a", "nan", "none", "null", "#n/a", "?", "-"}
+
+
+def key(name: str, spec: DataSpec) -> str:
+    """What two labels must share to be the same."""
+    return tidy(name) if spec.keep_case else fold(name)
+
+
+def check_known(option: str, typed: Iterable[str], known: Iterable[str], spec: DataSpec) -> None:
+    """Refuses a label that the user typed and the data lacks. A preset may name more than a copy holds."""
+    known = list(known)
+    keys = {key(name, spec) for name in known}
+    for name in typed if option in spec.model_fields_set else ():
+        if key(name, spec) not in keys:
+            raise DataError(f"`{option}` names the label {name!r}, which no row has. {choices(name, known)}")
+
+
+def classify(
+    cells: pa.LargeStringArray, column: str, spec: DataSpec, base: Path, notes: Notes
+) -> tuple[tuple[str, ...], NDArray[np.int64]]:
+    """The classes in order, and each row's position among them or LEFT_OUT."""
+    distinct, codes = arrays.encode(cells)
+    _check_not_free_text(distinct, len(cells), column)
+    counts = np.bincount(codes, minlength=len(distinct)).tolist()
+    labels = _single(distinct.to_pylist(), counts, spec, notes)
+    if spec.names is not None:
+        labels = _named(labels, spec, base)
+    labels = _one_spelling(labels, counts, spec, notes)
+    labels = _renamed(labels, spec)
+    labels = _kept(labels, counts, spec, notes)
+    classes = tuple(in_order(set(labels) - {""}))
+    if len(classes) > limits.CLASSES:
+        raise _too_many(column, len(classes))
+    if odd := [name for name in classes if fold(name) in _MISSING_LOOKS]:
+        notes.add(f"Kept as classes: {listed(odd)}. If that means no label, list it under `drop`.")
+    positions = {name: position for position, name in enumerate(classes)}
+    return classes, np.array([positions.get(label, LEFT_OUT) for label in labels], np.int64)[codes]
+
+
+def _too_many(column: str, count: int) -> DataError:
+    return DataError(
+        f"column {column!r} has {count:,} different values, more than the limit of {limits.CLASSES:,} "
+        "classes; set `label` to the column of classes"
+    )
+
+
+def _check_not_free_text(distinct: pa.LargeStringArray, rows: int, column: str) -> None:
+    count = len(distinct)
+    examples = distinct.slice(0, 200).to_pylist()
+    wordy = sum(len(example.split()) for example in examples) >= 4 * len(examples)
+    if count > rows / 2 and ((wordy and count > 3) or count > 200 or (count > 0.9 * rows and rows >= 20)):
+        raise DataError(
+            f"column {column!r} has {count:,} different values in {rows:,} rows ({listed(examples[:2])}), so "
+            "it holds free text or ids, not classes; set `label` to the column of classes"
+        )
+    # Combinations of several labels can outnumber the classes, but not without bound.
+    if count > 20 * limits.CLASSES:
+        raise _too_many(column, count)
+
+
+def _single(cells: Sequence[str], counts: Sequence[int], spec: DataSpec, notes: Notes) -> list[str]:
+    """One label for each distinct cell, or an empty one where its rows are left out."""
+    mark = _list_mark(cells) if spec.several_labels != "keep" else None
+    labels = []
+    for cell, count in zip(cells, counts, strict=True):
+        parts = cell.split(LIST_JOINER)
+        if spec.several_labels != "keep" and (written := _LIST.fullmatch(cell.strip())):
+            parts = [part.strip("'\"") for part in re.findall(r"'[^']*'|\"[^\"]*\"|-?\d+", written[1])]
+        elif mark is not None and mark in cell:
+            parts = cell.split(mark)
+        parts = list(dict.fromkeys(filter(None, map(tidy, parts))))
+        if not parts:
+            notes.tally("Rows with no label, left out", count=count)
+        elif len(parts) > 1 and spec.several_labels == "drop":
+            notes.tally("Rows with several labels, left out (see `several_labels`)", count=count)
+            parts = []
+        elif len(parts) > 1 and spec.several_labels == "first":
+            notes.tally("Rows with several labels, given their first", count=count)
+            parts = parts[:1]
+        labels.append(",".join(parts))
+    return labels
+
+
+def _list_mark(cells: Sequence[str]) -> str | None:
+    """The mark between several labels: one that mostly joins labels that also stand alone."""
+    alone = {fold(cell) for cell in cells}
+    for mark in ",;|":
+        joined = [cell.split(mark) for cell in cells if mark in cell]
+        if sum(all(fold(part) in alone for part in parts) for parts in joined) > len(joined) / 3:
+            return mark
+    return None
+
+
+def _named(labels: Sequence[str], spec: DataSpec, base: Path) -> list[str]:
+    """Gives ids from 0 their names, which are listed in the study or one a line in a file."""
+    names = list(spec.names or ())
+    if len(names) == 1:
+        path = base / Path(names[0]).expanduser()
+        try:
+            lines = streams.lines(path, encodings.detect(path, None, Notes()))
+            names = [line for _, line in lines if line.strip()]
+        except (DataError, OSError) as error:
+            raise DataError(f"cannot read the class names in {path}: {error}") from None
+    by_id = {str(number): tidy(name) for number, name in enumerate(names)}
+    known = {"", *by_id, *map(fold, names)}
+    parts = [label.split(",") for label in labels]
+    if unnamed := in_order({part for own in parts for part in own if fold(part) not in known}):
+        raise DataError(f"`names` covers the ids 0 to {len(names) - 1}, but not the labels {listed(unnamed)}")
+    return [",".join(by_id.get(part, part) for part in own) for own in parts]
+
+
+def _one_spelling(labels: Sequence[str], counts: Sequence[int], spec: DataSpec, notes: Notes) -> list[str]:
+    """Labels that differ only in case get the most common spelling."""
+    totals: Counter[str] = Counter()
+    for label, count in zip(labels, counts, strict=True):
+        totals[label] += count
+    usual: dict[str, str] = {}
+    for label in sorted(totals, key=lambda label: (totals[label], label), reverse=True):
+        usual.setdefault(key(label, spec), label)
+    if others := [label for label in totals if usual[key(label, spec)] != label]:
+        notes.add(f"Joined to the same labels in another case (see `keep_case`): {listed(in_order(others))}.")
+    return [usual[key(label, spec)] for label in labels]
+
+
+def _renamed(labels: Sequence[str], spec: DataSpec) -> list[str]:
+    labels = list(labels)
+    merged = [(old, new) for new, olds in spec.merge.items() for old in olds]
+    for option, pairs in (("rename", list(spec.rename.items())), ("merge", merged)):
+        check_known(option, (old for old, _ in pairs), filter(None, labels), spec)
+        changes: dict[str, str] = {}
+        for old, new in pairs:
+            if not tidy(new):
+                raise DataError(f"`{option}` gives {old!r} an empty name; `drop` leaves a class out")
+            if changes.setdefault(key(old, spec), tidy(new)) != tidy(new):
+                raise DataError(f"`{option}` gives the label {old!r} two new names")
+        changes = {key(new, spec): new for new in changes.values()} | changes
+        labels = [changes.get(key(label, spec), label) for label in labels]
+    return labels
+
+
+def _kept(labels: Sequence[str], counts: Sequence[int], spec: DataSpec, notes: Notes) -> list[str]:
+    check_known("drop", spec.drop, filter(None, labels), spec)
+    check_known("keep", spec.keep or (), filter(None, labels), spec)
+    wanted = {key(name, spec) for name in (labels if spec.keep is None else spec.keep)}
+    wanted -= {key(name, spec) for name in spec.drop}
+    gone = {label for label in labels if label and key(label, spec) not in wanted}
+    rows = sum(count for label, count in zip(labels, counts, strict=True) if label in gone)
+    notes.tally(f"Rows labelled {listed(in_order(gone))}, left out", count=rows)
+    return ["" if label in gone else label for label in labels]

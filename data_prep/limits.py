@@ -1,0 +1,11 @@
+"""Sizes beyond which input is refused. Each is far above real use."""
+
+FILE_BYTES = 8 * 2**30
+"""Of one file, after unpacking."""
+DOCUMENT_BYTES = 2**30
+"""Of a JSON document or a workbook after unpacking, which cannot be read piece by piece."""
+CELL_CHARACTERS = 10_000_000
+"""Of one cell, and of one line of a text file."""
+COLUMNS = 10_000
+NESTING = 32
+CLASSES = 10_000

@@ -1,0 +1,45 @@
+"""From a study's `data:` to data sets that are ready for trials."""
+
+from pathlib import Path
+
+import numpy as np
+
+from data_prep import arrays, checks, corpus, splitting
+from data_prep.errors import DataError
+from data_prep.notes import Notes
+from data_prep.presets import PRESETS
+from data_prep.spec import DataSpec
+from data_prep.types import Dataset, Split
+
+
+def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
+    """One data set, or one for each fold. Paths in `spec` are relative to `base`."""
+    notes = Notes()
+    rows = corpus.read(spec, Path(base), notes)
+    tree = rows.tree
+    if len(tree.classes) < 2:
+        raise DataError(
+            f"every row has the label {tree.classes[0]!r}; a classifier needs two classes or more"
+        )
+    folds = splitting.assign(rows, notes)
+    findings = checks.check_rows(rows)
+    datasets = []
+    for splits in folds:
+        positions = [np.flatnonzero(splits == split) for split in range(len(corpus.SPLIT_NAMES))]
+        train, validation, test = (Split(arrays.take(rows.texts, own), rows.labels[own]) for own in positions)
+        datasets.append(
+            Dataset(
+                classes=tree.classes,
+                words=tree.words,
+                coarse_classes=tree.coarse_classes,
+                coarse_words=tree.coarse_words,
+                coarse_of=tree.coarse_of,
+                train=train,
+                validation=validation,
+                test=test if len(test) else None,
+                fingerprint=rows.fingerprint(positions),
+                settings=dict(PRESETS[spec.preset].settings) if spec.preset else {},
+                notes=(*notes, *(found.message for found in findings + checks.check_splits(rows, splits))),
+            )
+        )
+    return tuple(datasets)

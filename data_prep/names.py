@@ -1,0 +1,56 @@
+"""How the names of columns, labels and splits are compared, and the usual ones."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+# In tiers: a column of an earlier tier wins over one of a later tier.
+TEXT_COLUMNS = (
+    {"text", "texts"},
+    {"sentence", "review", "comment", "content", "body", "message", "tweet", "abstract", "document"}
+    | {"utterance", "query", "question", "input", "review_text", "comment_text", "description"},
+)
+LABEL_COLUMNS = (
+    {"label_text", "label_name"},
+    {"label", "labels"},
+    {"class", "category", "target", "sentiment", "intent", "topic", "emotion", "rating", "tag", "tags"},
+)
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def tidy(name: str) -> str:
+    """A name without padding, and with one spelling for each accented letter."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
+
+
+def fold(name: str) -> str:
+    """What is left of a name when case and padding do not count."""
+    return tidy(name).casefold()
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sorted without regard to case, with 2 before 10."""
+
+    def key(name: str) -> tuple[str, str, str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), fold(name)), fold(name), name
+
+    return sorted(names, key=key)
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Names for a message, cut short where they are many or long."""
+    names = list(names)
+    shown = ", ".join(repr(name if len(name) <= 40 else name[:40] + "...") for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def choices(wrong: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that does not exist."""
+    known = list(known)
+    near = get_close_matches(fold(wrong), known, n=1)
+    return (f"Did you mean {near[0]!r}? " if near else "") + f"Found: {listed(known, 12) or 'none'}."

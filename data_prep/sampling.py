@@ -1,0 +1,72 @@
+"""Seeded samples of rows: shots for training, and weighted samples for validation."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_prep.errors import DataError
+from data_prep.types import Dataset
+
+_SHOTS, _VALIDATION = range(2)
+
+
+def sample_shots(labels: NDArray[np.integer], shots: int, seed: int) -> NDArray[np.int64]:
+    """The positions, ascending, of up to `shots` rows a class. A seed's 5 shots are among its 10."""
+    if shots < 0:
+        raise DataError(f"cannot sample {shots} shots")
+    counts = np.bincount(labels)
+    return _draw(labels, counts, np.minimum(counts, shots), seed, _SHOTS)
+
+
+def short_classes(dataset: Dataset, shots: int) -> list[tuple[str, int]]:
+    """The classes with fewer training rows than `shots`, and how many each has."""
+    counts = np.bincount(dataset.train.labels, minlength=len(dataset.classes)).tolist()
+    return [(name, count) for name, count in zip(dataset.classes, counts, strict=True) if count < shots]
+
+
+def sample_validation(
+    labels: NDArray[np.integer], per_class: int | None = None, total: int | None = None, seed: int = 0
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Positions, and weights of mean 1 that bring the sample back to the class frequencies of `labels`.
+
+    `per_class` asks for a balanced sample, `total` for a stratified one, and neither for all rows.
+    """
+    if per_class is not None and total is not None:
+        raise DataError("a validation sample is sized by class or in total, not both")
+    if any(size is not None and size < 1 for size in (per_class, total)):
+        raise DataError("a validation sample needs at least one row")
+    wanted = counts = np.bincount(labels)
+    if per_class is not None:
+        wanted = np.minimum(counts, per_class)
+    elif total is not None and total < len(labels):
+        wanted = _stratify(counts, total)
+    positions = _draw(labels, counts, wanted, seed, _VALIDATION)
+    weights = (counts / np.maximum(wanted, 1))[labels[positions]]
+    return positions, weights / weights.mean()
+
+
+def _stratify(counts: NDArray[np.int64], total: int) -> NDArray[np.int64]:
+    """Shares out `total` by largest remainder, with a row for each class if there are enough."""
+    exact = counts * total / counts.sum()
+    least = np.minimum(counts, int(total >= np.count_nonzero(counts)))
+    wanted = np.maximum(exact.astype(np.int64), least)
+    while wanted.sum() < total:
+        wanted[np.argmax(exact - wanted)] += 1
+    while wanted.sum() > total:
+        wanted[np.argmax(np.where(wanted > least, wanted - exact, -np.inf))] -= 1
+    return wanted
+
+
+def _draw(
+    labels: NDArray[np.integer], counts: NDArray[np.int64], wanted: NDArray[np.int64], seed: int, stream: int
+) -> NDArray[np.int64]:
+    """Each row gets a lot that depends on the seed alone, and each class gives its lowest lots."""
+    # NumPy promises to keep a bit generator's raw stream across versions, but not a Generator's methods.
+    lots = np.random.PCG64([int(seed) % 2**64, stream]).random_raw(len(labels))
+    by_class = np.argsort(labels.astype(np.min_scalar_type(len(counts))), kind="stable")
+    lots = lots[by_class]
+    chosen, start = [by_class[:0]], 0
+    for count, size in zip(counts.tolist(), wanted.tolist(), strict=True):
+        if size:
+            chosen.append(by_class[start + lots[start : start + count].argpartition(size - 1)[:size]])
+        start += count
+    return np.sort(np.concatenate(chosen)).astype(np.int64, copy=False)

@@ -1,0 +1,163 @@
+"""From what a study names (files, patterns, folders or a hub set) to tables, each with its split."""
+
+import glob
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from data_prep import arrays, formats, hub, limits
+from data_prep.errors import DataError
+from data_prep.formats import encodings, streams
+from data_prep.formats.batch import Table
+from data_prep.names import SPLITS, choices, in_order, listed
+from data_prep.notes import Notes
+from data_prep.spec import DataSpec
+
+Part = tuple[str | None, Table]
+"""A table, and the split that it was given as, if any."""
+
+_TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".feather", ".xlsx"}
+_PAPERWORK = re.compile(
+    r"[.~]|__|(readme|licen[cs]e|notice|thumbs\.db|desktop\.ini)\b|(dataset_\w+|state)\.json$", re.I
+)
+
+
+def read(spec: DataSpec, base: Path, notes: Notes) -> list[Part]:
+    if spec.train is not None:
+        named = {"train": spec.train, "validation": spec.validation, "test": spec.test}
+        return [
+            (split, table)
+            for split, typed in named.items()
+            if typed is not None
+            for table in _pooled(locate(typed, base), spec, notes)
+        ]
+    typed = spec.file or spec.path
+    if typed is None:
+        assert spec.hub is not None
+        local = base / Path(spec.hub).expanduser()
+        return hub.read(str(local) if local.is_dir() else spec.hub, spec, notes)
+    paths = locate(typed, base)
+    if len(paths) == 1 and paths[0].is_dir():
+        return _folder(paths[0], spec, notes)
+    return [(None, table) for table in _pooled(paths, spec, notes)]
+
+
+def locate(typed: str, base: Path) -> list[Path]:
+    """The file or folder that a path names, or the files that it matches as a pattern."""
+    path = base / Path(typed).expanduser()
+    if path.exists():
+        return [path]
+    pattern = str(Path(typed).expanduser())
+    if matches := in_order(glob.glob(pattern, root_dir=base, recursive=True)):  # noqa: PTH207
+        return [base / match for match in matches]
+    beside = [entry.name for entry in _entries(path.parent)] if path.parent.is_dir() else []
+    raise DataError(
+        f"there is no file or folder {path}. {choices(path.name, beside) if beside else ''}".strip()
+    )
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return [
+            folder / name for name in in_order(e.name for e in folder.iterdir()) if not _PAPERWORK.match(name)
+        ]
+    except OSError as error:
+        raise DataError(f"cannot read {folder}: {error.strerror}") from None
+
+
+def _split_of(path: Path) -> str | None:
+    """The split in a name such as `dev.tsv` or `train-00000-of-00001.parquet`."""
+    words = [path.name.lower()] if path.is_dir() else re.split("[^a-z]+", path.name.lower())
+    found = {SPLITS[word] for word in words if word in SPLITS}
+    return found.pop() if len(found) == 1 else None
+
+
+def _folder(folder: Path, spec: DataSpec, notes: Notes) -> list[Part]:
+    if hub.is_repository(folder) or spec.config is not None:
+        return hub.read(str(folder), spec, notes)
+    entries = _entries(folder)
+    if (folder / "data").is_dir() and not any(map(_split_of, entries)):
+        inner = _entries(folder / "data")
+        entries = inner if any(map(_split_of, inner)) else entries
+    splits = {entry: _split_of(entry) for entry in entries}
+    if "train" not in splits.values():
+        return [(None, table) for table in _pooled([folder], spec, notes)]
+    others = [entry.name for entry in entries if splits[entry] is None]
+    if others and spec.preset is None:
+        notes.add(f"Not read, since their names hold no split: {listed(others)}.")
+    parts: list[Part] = []
+    for split in ("train", "validation", "test"):
+        own = [entry for entry in entries if splits[entry] == split]
+        if len({re.sub(r"\d+", "", entry.name) for entry in own}) > 1:
+            raise DataError(
+                f"{listed(entry.name for entry in own)} in {folder} could each be the {split} split; "
+                "name the files with `train`, `validation` and `test`"
+            )
+        parts += [(split, table) for table in _pooled(own, spec, notes)]
+    return parts
+
+
+def _pooled(paths: list[Path], spec: DataSpec, notes: Notes) -> Iterator[Table]:
+    """The tables of files and folders that make up one split, or one unsplit set."""
+    for path in paths:
+        if not path.is_dir():
+            table = Table.gather(path.name, formats.read_file(path, spec, notes))
+            if not len(table):
+                raise DataError(f"{path} holds no rows")
+            if len(paths) > 1 and len(table.columns) == 1 and _split_of(path) is None:
+                notes.add("Each file holds texts only, so its name is their label.")
+                table = Table(
+                    table.name,
+                    {
+                        "text": next(iter(table.columns.values())),
+                        "label": arrays.repeat(path.name.split(".")[0], len(table)),
+                    },
+                )
+            yield table
+            continue
+        entries = _entries(path)
+        folders = [entry for entry in entries if entry.is_dir()]
+        if not entries:
+            raise DataError(f"{path} holds no data files")
+        if not folders:
+            yield from _pooled(entries, spec, notes)
+            continue
+        if loose := [entry.name for entry in entries if not entry.is_dir()]:
+            notes.add(f"Not read, since they are in no class's folder: {listed(loose)}.")
+        yield _folder_per_class(path, folders, spec, notes)
+
+
+def _folder_per_class(parent: Path, folders: list[Path], spec: DataSpec, notes: Notes) -> Table:
+    texts, labels = [], []
+    for folder in folders:
+        for path in _documents(folder):
+            if _TABLES & {suffix.lower() for suffix in path.suffixes[-2:]}:
+                raise DataError(
+                    f"{parent} is no folder of classes, as {path.relative_to(parent)} is a table; "
+                    "name a file, a pattern such as '*/*.csv', or a folder inside it"
+                )
+            texts.append(_document(path, spec, notes))
+            labels.append(folder.name)
+    if len(set(labels)) < 2:
+        raise DataError(f"{parent} holds folders, but not one of texts for each class; name a file in it")
+    return Table(parent.name, {"text": arrays.strings(texts), "label": arrays.strings(labels)})
+
+
+def _documents(folder: Path, depth: int = 1) -> Iterator[Path]:
+    if depth > limits.NESTING:
+        raise DataError(f"{folder} is nested deeper than the limit of {limits.NESTING} levels")
+    for entry in _entries(folder):
+        yield from _documents(entry, depth + 1) if entry.is_dir() else [entry]
+
+
+def _document(path: Path, spec: DataSpec, notes: Notes) -> str:
+    guessed = Notes()
+    try:
+        if path.stat().st_size > 4 * limits.CELL_CHARACTERS:
+            raise DataError(f"it is longer than the limit of {limits.CELL_CHARACTERS:,} characters")
+        encoding = encodings.detect(path, spec.encoding, guessed)
+        text = "\n".join(line for _, line in streams.lines(path, encoding))
+    except (DataError, OSError) as error:
+        raise DataError(f"cannot read {path}: {error}") from None
+    notes.tally(f"Files read as {encoding}, not UTF-8 (see `encoding`)", path.name, len(list(guessed)))
+    return text

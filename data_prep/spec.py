@@ -1,0 +1,162 @@
+"""All that a study can say under `data:`."""
+
+import codecs
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from data_prep.errors import DataError
+from data_prep.names import choices
+
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+PATH_FIELDS = ("path", "file", "train", "validation", "test")
+
+
+def _one_or_many(value: Any) -> Any:
+    return (value,) if isinstance(value, str | int | float) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
+Location = Annotated[
+    str, BeforeValidator(lambda value: str(value) if hasattr(value, "__fspath__") else value)
+]
+
+
+class DataSpec(BaseModel):
+    """Where the rows are, how to read them, and how to turn them into classes and splits."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    preset: str | None = None
+    path: Location | None = None
+    file: Location | None = None
+    train: Location | None = None
+    validation: Location | None = None
+    test: Location | None = None
+    hub: str | None = None
+    config: str | None = None
+    revision: str | None = None
+
+    encoding: str | None = None
+    separator: str | None = Field(None, min_length=1)
+    quoting: bool | None = None
+    header: bool | None = None
+    skip: int | None = Field(None, ge=0)
+    surplus: str | None = None
+    sheet: str | None = None
+    records: str | None = None
+
+    text: Names | None = Field(None, min_length=1)
+    clean: bool = False
+    max_characters: int = Field(50_000, ge=1)
+
+    label: str | None = None
+    names: Names | None = None
+    rename: dict[str, str] = {}
+    merge: dict[str, Names] = {}
+    drop: Names = ()
+    keep: Names | None = None
+    keep_case: bool = False
+    several_labels: Literal["drop", "first", "keep"] = "drop"
+    words: dict[str, Names] = {}
+    tree: dict[str, Names] | str | None = None
+    tree_separator: str | None = Field(None, min_length=1)
+
+    split: tuple[float, ...] | None = None
+    split_column: str | None = None
+    folds: int | None = Field(None, ge=2, le=100)
+    group: str | None = None
+    seed: int = Field(0, ge=0, lt=2**63)
+
+    def local_paths(self) -> dict[str, str]:
+        """The fields that name local files or folders, with their paths as typed."""
+        paths = {name: getattr(self, name) for name in PATH_FIELDS if getattr(self, name) is not None}
+        if self.names is not None and len(self.names) == 1:
+            paths["names"] = self.names[0]
+        return paths
+
+    @field_validator("preset")
+    @classmethod
+    def _known_preset(cls, name: str | None) -> str | None:
+        from data_prep.presets import PRESETS
+
+        if name is not None and name not in PRESETS:
+            raise ValueError(f"there is no preset {name!r}. {choices(name, PRESETS)}")
+        return name
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        if name is None:
+            return None
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError(f"there is no encoding {name!r}; try utf-8, utf-16, cp1250 or cp1252") from None
+        return codecs.lookup(name).name
+
+    @field_validator("separator")
+    @classmethod
+    def _separator_by_name(cls, value: str | None) -> str | None:
+        if value is not None and set(value) & set('"\r\n'):
+            raise ValueError("a separator cannot hold a quote or a line break")
+        return value and SEPARATOR_NAMES.get(value.lower(), value)
+
+    @field_validator("words")
+    @classmethod
+    def _no_empty_words(cls, words: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        for name, own in words.items():
+            if not own or not all(word.strip() for word in own):
+                raise ValueError(f"the label words of {name!r} cannot be empty")
+        return words
+
+    @field_validator("split")
+    @classmethod
+    def _shares(cls, shares: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if shares is None:
+            return None
+        total = sum(shares)
+        if len(shares) not in (2, 3) or min(shares[:2]) <= 0 or shares[-1] < 0:
+            raise ValueError("give the shares of train, validation and test, such as [0.7, 0.15, 0.15]")
+        if not any(math.isclose(total, whole, rel_tol=0.011) for whole in (1, 100)):
+            raise ValueError(f"the shares add up to {total:g}, not to 1")
+        return tuple(share for share in shares if share)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        sources = [name for name in ("path", "file", "train", "hub") if getattr(self, name) is not None]
+        if len(sources) > 1:
+            raise ValueError(f"`{sources[0]}` and `{sources[1]}` both say where the rows are; keep one")
+        if self.train is None and (self.validation or self.test):
+            raise ValueError("`validation` and `test` go with `train`; name the training file as `train`")
+        if not sources and self.preset is None:
+            raise ValueError("say where the rows are, with `file`, `train`, `path`, `hub` or `preset`")
+        if self.revision and sources not in ([], ["hub"]):
+            raise ValueError("`revision` is for data on the hub, and this data is local")
+        for one, other in (("split", "folds"), ("tree", "tree_separator")):
+            if getattr(self, one) is not None and getattr(self, other) is not None:
+                raise ValueError(f"`{one}` and `{other}` exclude each other; keep one")
+        return self
+
+
+def checked(options: Mapping[str, Any]) -> DataSpec:
+    """A DataSpec from the options that are not None, with a short message for a wrong one."""
+    try:
+        return DataSpec(**{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["type"] == "extra_forbidden":
+            name = str(first["loc"][0])
+            raise DataError(f"there is no option {name!r}. {choices(name, DataSpec.model_fields)}") from None
+        where = f"`{first['loc'][0]}`: " if first["loc"] else ""
+        raise DataError(where + first["msg"].removeprefix("Value error, ")) from None

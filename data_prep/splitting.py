@@ -1,0 +1,160 @@
+"""Makes the missing splits: stratified, seeded, and with no text or group on both sides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_prep import arrays
+from data_prep.corpus import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus, hash_texts
+from data_prep.errors import DataError
+from data_prep.names import fold
+from data_prep.notes import Notes
+
+DEFAULT_SHARES = (0.7, 0.15, 0.15)
+CARVED_SHARES = (0.85, 0.15)
+
+
+@dataclass(frozen=True)
+class Units:
+    """Rows with one lot stay together. Lots come from the texts, so the rows' order does not count."""
+
+    lots: NDArray[np.uint64]
+    labels: NDArray[np.int64]
+
+    def among(self, rows: NDArray[np.bool_]) -> "Units":
+        return Units(self.lots[rows], self.labels[rows])
+
+
+def assign(corpus: Corpus, notes: Notes) -> list[NDArray[np.int64]]:
+    """For each fold, or just once, the split of each row."""
+    spec, given = corpus.spec, corpus.given
+    present = set(np.flatnonzero(np.bincount(given)).tolist())
+    apart = "no text" + (f" or value of {spec.group!r}" if spec.group else "")
+    manner = f"stratified, with seed {spec.seed} and {apart} on both sides"
+    if spec.folds is not None:
+        pooled = " The given splits were pooled for that." if len(present) > 1 else ""
+        notes.add(f"Made {spec.folds} folds, {manner}.{pooled}")
+        return _folds(_units(corpus), spec.folds)
+    if TRAIN not in present and len(present) > 1:
+        raise DataError("the training split has no rows")
+    if VALIDATION in present and len(present) > 1:
+        if spec.split is not None:
+            raise DataError("`split` has nothing to do: the data comes with its own splits")
+        return [given]
+    if len(present) > 1:
+        shares = spec.split or CARVED_SHARES
+        if len(shares) > 2:
+            raise DataError("the data has a test split, so `split` takes two shares: train and validation")
+        splits = given.copy()
+        splits[given == TRAIN] = _share_out(_units(corpus).among(given == TRAIN), shares)
+    else:
+        shares = spec.split or DEFAULT_SHARES
+        splits = _share_out(_units(corpus), shares)
+    sizes = _sizes(splits, len(shares))
+    made = ", ".join(f"{name} {size:,}" for name, size in zip(SPLIT_NAMES, sizes, strict=False))
+    notes.add(f"Split {'the training rows' if len(present) > 1 else 'the rows'} into {made}: {manner}.")
+    return [splits]
+
+
+def _sizes(splits: NDArray[np.int64], count: int) -> list[int]:
+    sizes = np.bincount(splits, minlength=count)[:count].tolist()
+    if 0 in sizes:
+        raise DataError(
+            f"{len(splits):,} rows leave the {SPLIT_NAMES[sizes.index(0)]} split empty, since equal texts "
+            "and rows of one `group` stay together; add rows, or make fewer splits with `split` or `folds`"
+        )
+    return sizes
+
+
+def _folds(units: Units, count: int) -> list[NDArray[np.int64]]:
+    held_out = _share_out(units, [1] * count, fill_first=False)
+    folds = []
+    for number in range(count):
+        rest = held_out != number
+        splits = np.full(len(rest), TEST)
+        # New lots for each fold, or the same rows would validate them all.
+        mixed = Units(units.lots * np.uint64(0x9E3779B97F4A7C15 + 2 * number), units.labels)
+        splits[rest] = _share_out(mixed.among(rest), CARVED_SHARES)
+        _sizes(splits, len(SPLIT_NAMES))
+        folds.append(splits)
+    return folds
+
+
+def _units(corpus: Corpus) -> Units:
+    texts = (" ".join(text.casefold().split()) for piece in arrays.pieces(corpus.texts) for text in piece)
+    lots = hash_texts(texts, corpus.spec.seed)
+    if corpus.groups is None:
+        return Units(lots, corpus.labels)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    groups = hash_texts(fold(group) for piece in arrays.pieces(corpus.groups) for group in piece)
+    groups = np.where(groups == hash_texts([""]), lots, groups)
+    nodes, ends = np.unique(np.concatenate([lots, groups]), return_inverse=True)
+    links = coo_array((np.ones(len(lots), bool), ends.reshape(2, -1)), shape=(len(nodes), len(nodes)))
+    count, component = connected_components(links, directed=False)
+    of_row = component[ends[: len(lots)]]
+    mixed = np.zeros(count, np.uint64)
+    np.add.at(mixed, of_row, lots)
+    return Units(mixed[of_row], corpus.labels)
+
+
+def _share_out(units: Units, shares: Sequence[float], fill_first: bool = True) -> NDArray[np.int64]:
+    """Each row's part. Units of several rows are placed first, and single rows even out the classes."""
+    _, unit, sizes = np.unique(units.lots, return_inverse=True, return_counts=True)
+    counts = np.bincount(units.labels)
+    targets = np.outer(counts, shares) / sum(shares)
+    parts = _place_large(unit, sizes, units.labels, targets)
+    held = np.zeros(targets.shape, np.int64)
+    np.add.at(held, (units.labels[parts >= 0], parts[parts >= 0]), 1)
+    single = np.flatnonzero(parts < 0)
+    single = single[np.lexsort((unit[single], units.labels[single]))]
+    owed, start = np.zeros(len(shares)), 0
+    for label, count in enumerate(np.bincount(units.labels[single]).tolist()):
+        need = np.maximum(targets[label] - held[label], 0)
+        exact = need * count / max(need.sum(), 1e-9)
+        amounts = _round(exact, owed, count, held[label] == 0 if fill_first else np.zeros(len(shares), bool))
+        owed += exact - amounts
+        parts[single[start : start + count]] = np.repeat(np.arange(len(shares)), amounts)
+        start += count
+    return parts
+
+
+def _round(
+    exact: NDArray[np.float64], owed: NDArray[np.float64], total: int, lacking: NDArray[np.bool_]
+) -> NDArray[np.int64]:
+    """Whole numbers that add up to `total`. Parts that lack the class come first, then those owed most."""
+    least = (lacking & (np.cumsum(lacking) <= total)).astype(np.int64)
+    amounts = np.maximum(exact.astype(np.int64), least)
+    while amounts.sum() > total:
+        amounts[np.argmax(amounts - least)] -= 1
+    while amounts.sum() < total:
+        amounts[np.argmax(np.where(amounts < exact, exact + owed - amounts, -np.inf))] += 1
+    return amounts
+
+
+def _place_large(
+    unit: NDArray[np.intp], sizes: NDArray[np.intp], labels: NDArray[np.int64], targets: NDArray[np.float64]
+) -> NDArray[np.int64]:
+    """Largest first, each unit of several rows goes where its classes are least full. Other rows get -1."""
+    large = sizes[unit] > 1
+    pairs, counts = np.unique(unit[large] * len(targets) + labels[large], return_counts=True)
+    order = np.argsort(-sizes[pairs // len(targets)], kind="stable")
+    owners, classes = np.divmod(pairs[order], len(targets))
+    wanted, held = targets.tolist(), np.zeros(targets.shape).tolist()
+    part_of = np.full(len(sizes), -1, np.int64)
+    entries = zip(owners.tolist(), classes.tolist(), counts[order].tolist(), strict=True)
+    for owner, own in groupby(entries, key=lambda entry: entry[0]):
+        content = [(label, count) for _, label, count in own]
+        fullness = [0.0] * targets.shape[1]
+        for label, count in content:
+            for part, target in enumerate(wanted[label]):
+                # An empty part is served early, or a few large groups would leave it without rows.
+                fullness[part] += count * (held[label][part] + count / 4) / target
+        part_of[owner] = best = fullness.index(min(fullness))
+        for label, count in content:
+            held[label][best] += count
+    return part_of[unit]

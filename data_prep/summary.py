@@ -1,0 +1,83 @@
+"""What was read, and what would spoil a comparison."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from data_prep import checks, corpus, splitting
+from data_prep.checks import Finding
+from data_prep.errors import DataError
+from data_prep.notes import Notes
+from data_prep.spec import DataSpec
+
+
+@dataclass(frozen=True)
+class Summary:
+    rows: int
+    """The rows that are used."""
+    classes: dict[str, int]
+    fingerprint: str
+    """A hash of the texts and labels, whatever the form of the file and the order of its rows."""
+    rows_read: int
+    columns: tuple[str, ...]
+    text: tuple[str, ...]
+    label: str
+    splits: dict[str, dict[str, int]]
+    """Each split's rows by class; with folds, the first fold's. Empty if the rows cannot be split."""
+    own_splits: bool
+    """Whether the data came in splits."""
+    tree: dict[str, tuple[str, ...]]
+    """Empty where each class is its own coarse class."""
+    examples: dict[str, str]
+    """The start of each class's first text."""
+    notes: tuple[str, ...]
+    """What was left out, changed, guessed or made."""
+    findings: tuple[Finding, ...]
+
+
+def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
+    """Reads as `load` does. Rows that are too few for a study are a finding here, not an error."""
+    notes = Notes()
+    rows = corpus.read(spec, Path(base), notes)
+    tree = rows.tree
+    findings = checks.check_rows(rows)
+    if len(tree.classes) < 2:
+        findings.append(Finding("unusable", 1, "There is one class only; a classifier needs two or more."))
+
+    def by_class(labels: np.ndarray) -> dict[str, int]:
+        return dict(zip(tree.classes, np.bincount(labels, minlength=len(tree.classes)).tolist(), strict=True))
+
+    splits = {}
+    try:
+        assigned = splitting.assign(rows, notes)[0]
+    except DataError as error:
+        findings.append(Finding("unusable", 1, f"The rows cannot be split: {error}."))
+    else:
+        findings += checks.check_splits(rows, assigned)
+        for split in np.flatnonzero(np.bincount(assigned)):
+            splits[corpus.SPLIT_NAMES[split]] = by_class(rows.labels[assigned == split])
+    branches: dict[str, tuple[str, ...]] = dict.fromkeys(tree.coarse_classes, ())
+    for name, parent in zip(tree.classes, tree.coarse_of, strict=True):
+        branches[tree.coarse_classes[parent]] += (name,)
+    ordered = np.lexsort((rows.labels, rows.hashes))
+    firsts = np.unique(rows.labels, return_index=True)[1].tolist()
+    return Summary(
+        rows=len(rows.labels),
+        classes=by_class(rows.labels),
+        fingerprint=rows.fingerprint(
+            ordered[rows.given[ordered] == split] for split in range(len(corpus.SPLIT_NAMES))
+        ),
+        rows_read=rows.rows_read,
+        columns=rows.columns,
+        text=rows.text_columns,
+        label=rows.label_column,
+        splits=splits,
+        own_splits=bool(rows.given.min() != rows.given.max()),
+        tree={} if tree.coarse_classes == tree.classes else branches,
+        examples={
+            name: rows.texts[row].as_py()[:200] for name, row in zip(tree.classes, firsts, strict=True)
+        },
+        notes=tuple(notes),
+        findings=tuple(findings),
+    )
