@@ -39,6 +39,7 @@ class Corpus:
     columns: tuple[str, ...]
     text_columns: tuple[str, ...]
     label_column: str
+    same_columns: bool
 
     def fingerprint(self, splits: Iterable[NDArray[np.integer]]) -> str:
         """A hash of these rows' texts, labels and coarse classes. The case of a label does not count."""
@@ -56,6 +57,7 @@ def read(spec: DataSpec, base: Path, notes: Notes) -> Corpus:
     first = parts[0][1]
     text_columns, label_column = _roles(first, spec)
     texts, cells, given = [], [], []
+    same_columns = True
     extras: dict[str, list[pa.LargeStringArray]] = {"tree": [], "group": []}
     for split, table in parts:
         roles = _roles_as_in(first, (text_columns, label_column), table, spec)
@@ -64,6 +66,7 @@ def read(spec: DataSpec, base: Path, notes: Notes) -> Corpus:
                 raise DataError(f"{table.name} has no column {label_column!r}, which {first.name} has")
             notes.add(f"{table.name} has no labels, so it is not used.")
             continue
+        same_columns &= roles == (text_columns, label_column)
         texts.append(_texts(table, roles[0], spec, notes))
         cells.append(table.columns[roles[1]])
         given.append(_given(split, table, spec, notes))
@@ -95,6 +98,7 @@ def read(spec: DataSpec, base: Path, notes: Notes) -> Corpus:
         columns=tuple(first.columns),
         text_columns=text_columns,
         label_column=label_column,
+        same_columns=same_columns,
     )
 
 

@@ -23,6 +23,8 @@ class Summary:
     columns: tuple[str, ...]
     text: tuple[str, ...]
     label: str
+    same_columns: bool
+    """Whether all files have the text and the label in these columns, as the first file has."""
     splits: dict[str, dict[str, int]]
     """Each split's rows by class; with folds, the first fold's. Empty if the rows cannot be split."""
     own_splits: bool
@@ -72,6 +74,7 @@ def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
         columns=rows.columns,
         text=rows.text_columns,
         label=rows.label_column,
+        same_columns=rows.same_columns,
         splits=splits,
         own_splits=bool(rows.given.min() != rows.given.max()),
         tree={} if tree.coarse_classes == tree.classes else branches,

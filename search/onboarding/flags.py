@@ -1,0 +1,86 @@
+"""The options under a study's `data:`, as flags that `data` and `init` share."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from data_prep.errors import DataError
+
+_FLAGS: dict[str, tuple[Any, str | None, str]] = {
+    "text": (list[str], "COLUMN", "The text column, by name or number. Repeat it to join several."),
+    "label": (str, "COLUMN", "The label column, by name or number."),
+    "preset": (str, "NAME", "Read SOURCE as a local copy of this preset."),
+    "path": (str, "PATH", "A local copy of the preset that SOURCE names."),
+    "train": (str, "FILE", "The training rows, in place of SOURCE."),
+    "validation": (str, "FILE", "The validation rows; SOURCE then holds the training rows."),
+    "test": (str, "FILE", "The test rows; SOURCE then holds the training rows."),
+    "hub": (str, "OWNER/NAME", "A data set on the hub, in place of SOURCE."),
+    "config": (str, "NAME", "The hub data set's configuration."),
+    "revision": (str, "NAME", "The hub data set's branch, tag or commit."),
+    "encoding": (str, "NAME", "Such as utf-8, utf-16 or cp1250."),
+    "separator": (str, "TEXT", "What stands between cells: any text, or tab, comma, semicolon, pipe, space."),
+    "header": (bool, None, "Whether the first row names the columns."),
+    "quoting": (bool, None, "Whether quotes enclose cells, or are plain text."),
+    "skip": (int, "LINES", "Lines above the table."),
+    "surplus": (str, "COLUMN", "The column whose text holds the separator without quotes."),
+    "sheet": (str, "NAME", "The sheet of a workbook."),
+    "records": (str, "KEY", "The key of a JSON document that holds the rows."),
+    "clean": (bool, None, "Strip punctuation, digits, symbols and user mentions."),
+    "max_characters": (int, "N", "Cut longer texts; 50,000 by default."),
+    "names": (list[str], "A,B|FILE", "Names for the label ids 0, 1, ..., or a file with one a line."),
+    "rename": (list[str], "OLD=NEW", "Rename a label. Repeatable."),
+    "merge": (list[str], "NEW=A,B", "Make one class of several labels. Repeatable."),
+    "drop": (list[str], "LABEL", "Leave a class out. Repeatable."),
+    "keep": (list[str], "LABEL", "Keep only these classes. Repeatable."),
+    "keep_case": (bool, None, "Tell apart labels that differ only in case."),
+    "several_labels": (str, "drop|first|keep", "What becomes of rows with several labels."),
+    "words": (list[str], "LABEL=A,B", "A class's label words. Repeatable."),
+    "tree": (list[str], "COLUMN|COARSE=A,B", "Coarse classes from a column, or listed. Repeatable."),
+    "tree_separator": (str, "TEXT", "What follows the coarse class in a label, as the colon in LOC:city."),
+    "split": (str, "A,B,C", "The shares of train, validation and test."),
+    "split_column": (str, "COLUMN", "A column that says train, validation or test."),
+    "folds": (int, "K", "Make K folds."),
+    "group": (str, "COLUMN", "Rows with the same value here stay in one split."),
+    "seed": (int, "N", "The seed of the splits."),
+}
+
+
+def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the flags in place of a command's `**flags`."""
+    own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+    for name, (kind, metavar, text) in _FLAGS.items():
+        flag = name.replace("_", "-")
+        option = typer.Option(
+            f"--{flag}/--no-{flag}" if kind is bool else f"--{flag}", metavar=metavar, help=text
+        )
+        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+        own.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        )
+    command.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in own}
+    return command
+
+
+def to_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, in the shapes that a study has for them."""
+    options = {name: value for name, value in flags.items() if value is not None and value != []}
+    if "split" in options:
+        options["split"] = options["split"].replace(",", " ").split()
+    if len(options.get("names", ())) == 1:
+        options["names"] = options["names"][0].split(",")
+    if len(options.get("tree", ())) == 1 and "=" not in options["tree"][0]:
+        options["tree"] = options["tree"][0]
+    for name in ("rename", "merge", "words", "tree"):
+        if isinstance(options.get(name), list):
+            options[name] = dict(_pair(name, typed) for typed in options[name])
+    return options
+
+
+def _pair(name: str, typed: str) -> tuple[str, str | list[str]]:
+    key, equals, value = typed.partition("=")
+    if not equals:
+        raise DataError(f"--{name} takes {_FLAGS[name][1]}, not {typed!r}")
+    return key, value if name == "rename" else value.split(",")
