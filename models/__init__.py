@@ -1,6 +1,56 @@
-"""Encoders, prompts, heads, losses, training, metrics and saved models."""
+"""Encoders, prompts, heads, losses, training, metrics and saved models.
 
-from models.errors import ModelError
+Names load on first use, so that checking a study never imports torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from models.errors import DivergedError, ModelError
 from models.metrics.declared import METRICS, SCORES, Metric
 
-__all__ = ["METRICS", "SCORES", "Metric", "ModelError"]
+if TYPE_CHECKING:
+    from models.encoders.description import Encoder, fetch
+    from models.encoders.encoding import encode
+    from models.encoders.recipe import FeatureRecipe
+    from models.methods.declared import METHODS
+    from models.methods.head import Context, Head, Output, Sample
+    from models.saved.folder import save_model
+    from models.saved.predictor import Predictor, load_model
+    from models.settings.config import Config, Cost
+    from models.settings.declaration import Setting, when
+    from models.settings.resolution import check_setting, reads, resolve, setting_names
+    from models.training.acquisition import ACQUISITIONS, acquisition_scores
+    from models.training.trial import run_trial
+    from models.types import Answers, Hooks, Labels, Outcome, Predictions, Rows, Task
+
+_HOMES = {
+    "encoders.description": ("Encoder", "fetch"),
+    "encoders.encoding": ("encode",),
+    "encoders.recipe": ("FeatureRecipe",),
+    "methods.declared": ("METHODS",),
+    "methods.head": ("Context", "Head", "Output", "Sample"),
+    "saved.folder": ("save_model",),
+    "saved.predictor": ("Predictor", "load_model"),
+    "settings.config": ("Config", "Cost"),
+    "settings.declaration": ("Setting", "when"),
+    "settings.resolution": ("check_setting", "reads", "resolve", "setting_names"),
+    "training.acquisition": ("ACQUISITIONS", "acquisition_scores"),
+    "training.trial": ("run_trial",),
+    "types": ("Answers", "Hooks", "Labels", "Outcome", "Predictions", "Rows", "Task"),
+}
+
+__all__ = [
+    "ACQUISITIONS", "METHODS", "METRICS", "SCORES", "Answers", "Config", "Context", "Cost", "DivergedError",
+    "Encoder", "FeatureRecipe", "Head", "Hooks", "Labels", "Metric", "ModelError", "Outcome", "Output",
+    "Predictions", "Predictor", "Rows", "Sample", "Setting", "Task", "acquisition_scores", "check_setting",
+    "encode", "fetch", "load_model", "reads", "resolve", "run_trial", "save_model", "setting_names", "when",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"models.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'models' has no attribute {name!r}")

@@ -83,3 +83,21 @@ class Outcome:
     """[test rows, size]: the vectors that the classes were scored from."""
     weights: Callable[[], bytes]
     """Gives the trained parameters as safetensors. Valid until this process starts another trial."""
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A model's answers on texts, in their order. Entropies are in nats."""
+
+    prediction: NDArray[np.int64]
+    """[rows]: a position in `Labels.names`."""
+    probabilities: NDArray[np.float32]
+    """[rows, classes], averaged over the epistemic indices."""
+    total: NDArray[np.float32]
+    """[rows]: the entropy of `probabilities`."""
+    aleatoric: NDArray[np.float32]
+    """[rows]: the mean entropy under each index."""
+    epistemic: NDArray[np.float32]
+    """[rows]: total less aleatoric. Zero for a plain model."""
+    variance: NDArray[np.float32]
+    """[rows]: each class's variance of probability over the indices, summed. Zero for a plain model."""

@@ -1,0 +1,165 @@
+"""Where each family of encoders keeps its parts, by tensor name. Imports without torch."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The tensor names of an encoder that the packed forward pass can run."""
+
+    layer: str
+    """The prefix of layer `{}`."""
+    query: str
+    key: str
+    value: str
+    mix: str
+    mix_norm: str
+    expand: str
+    shrink: str
+    shrink_norm: str
+    projection: str | None = None
+    """From the embeddings' size to the layers', where the two differ."""
+    shared: bool = False
+    """Every layer has the same weights."""
+    drops_after_attention: bool = True
+    drops_after_feed_forward: bool = True
+
+
+_BERT = Layout(
+    layer="encoder.layer.{}.",
+    query="attention.self.query",
+    key="attention.self.key",
+    value="attention.self.value",
+    mix="attention.output.dense",
+    mix_norm="attention.output.LayerNorm",
+    expand="intermediate.dense",
+    shrink="output.dense",
+    shrink_norm="output.LayerNorm",
+)
+
+LAYOUTS: Mapping[str, Layout] = {
+    "bert": _BERT,
+    "roberta": _BERT,
+    "xlm-roberta": _BERT,
+    "camembert": _BERT,
+    "distilbert": Layout(
+        layer="transformer.layer.{}.",
+        query="attention.q_lin",
+        key="attention.k_lin",
+        value="attention.v_lin",
+        mix="attention.out_lin",
+        mix_norm="sa_layer_norm",
+        expand="ffn.lin1",
+        shrink="ffn.lin2",
+        shrink_norm="output_layer_norm",
+        drops_after_attention=False,
+    ),
+    "albert": Layout(
+        layer="encoder.albert_layer_groups.0.albert_layers.0.",
+        query="attention.query",
+        key="attention.key",
+        value="attention.value",
+        mix="attention.dense",
+        mix_norm="attention.LayerNorm",
+        expand="ffn",
+        shrink="ffn_output",
+        shrink_norm="full_layer_layer_norm",
+        projection="encoder.embedding_hidden_mapping_in",
+        shared=True,
+        drops_after_feed_forward=False,
+    ),
+}
+
+ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu")
+
+
+@dataclass(frozen=True)
+class LanguageHeadLayout:
+    """The tensor names of a masked-language head: dense, activation, norm, decoder."""
+
+    dense: str
+    norm: str
+    decoder: str
+    """Its weight is absent from the file when it is tied to the word embeddings."""
+    bias: str
+    always_gelu: bool = False
+
+
+_LANGUAGE_HEADS = (
+    LanguageHeadLayout("lm_head.dense", "lm_head.layer_norm", "lm_head.decoder", "lm_head.bias", True),
+    LanguageHeadLayout(
+        "cls.predictions.transform.dense",
+        "cls.predictions.transform.LayerNorm",
+        "cls.predictions.decoder",
+        "cls.predictions.bias",
+    ),
+    LanguageHeadLayout("vocab_transform", "vocab_layer_norm", "vocab_projector", "vocab_projector.bias"),
+    LanguageHeadLayout(
+        "predictions.dense", "predictions.LayerNorm", "predictions.decoder", "predictions.bias"
+    ),
+    LanguageHeadLayout("head.dense", "head.norm", "decoder", "decoder.bias"),
+)
+
+
+def language_head(tensors: Container[str]) -> LanguageHeadLayout | None:
+    for layout in _LANGUAGE_HEADS:
+        if f"{layout.dense}.weight" in tensors:
+            # Two names for one tensor: a file keeps either or both.
+            return layout if layout.bias in tensors else replace(layout, bias=f"{layout.decoder}.bias")
+    return None
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """An encoder's configuration, under one set of names."""
+
+    family: str
+    hidden_size: int
+    inner_size: int
+    layers: int
+    heads: int
+    first_position: int
+    max_length: int
+    activation: str
+    norm_epsilon: float
+    dropout: float
+    attention_dropout: float
+    packed: bool
+    """The packed forward pass computes this encoder; otherwise the transformers library runs it."""
+
+
+def read_architecture(config: Mapping[str, Any]) -> Architecture:
+    """Raises KeyError, with the key, for a configuration that is not an encoder's."""
+
+    def first(*keys: str, default: Any = None) -> Any:
+        found = next((config[key] for key in keys if config.get(key) is not None), default)
+        if found is None:
+            raise KeyError(keys[0])
+        return found
+
+    family = first("model_type")
+    hidden_size = first("hidden_size", "dim")
+    counts_from_padding = family in ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")
+    first_position = first("pad_token_id", default=1) + 1 if counts_from_padding else 0
+    activation = first("hidden_act", "activation", "classifier_activation", default="gelu")
+    return Architecture(
+        family=family,
+        hidden_size=hidden_size,
+        inner_size=first("intermediate_size", "hidden_dim", default=4 * hidden_size),
+        layers=first("num_hidden_layers", "n_layers"),
+        heads=first("num_attention_heads", "n_heads"),
+        first_position=first_position,
+        max_length=first("max_position_embeddings", default=512) - first_position,
+        activation=activation,
+        norm_epsilon=first("layer_norm_eps", "norm_eps", default=1e-12),
+        dropout=first("hidden_dropout_prob", "dropout", default=0.1),
+        attention_dropout=first("attention_probs_dropout_prob", "attention_dropout", default=0.1),
+        packed=family in LAYOUTS
+        and activation in ACTIVATIONS
+        and first("position_embedding_type", default="absolute") == "absolute"
+        and first("num_hidden_groups", default=1) == first("inner_group_num", default=1) == 1
+        and not config.get("is_decoder")
+        and "auto_map" not in config,
+    )

@@ -1,0 +1,78 @@
+"""Any other encoder, run by the transformers library."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from transformers import AutoModel
+from transformers.utils import logging
+
+from models.encoders.batch import Batch, ExactBatch, in_blocks
+from models.encoders.description import Encoder
+from models.errors import ModelError
+
+_BLOCK = 128
+"""Smaller than the packed pass's block, since here texts of different lengths cannot share one."""
+_QUERIES_AND_VALUES = {"query", "value", "q", "v", "q_proj", "v_proj", "query_proj", "value_proj", "Wqkv"}
+
+
+class _FixedBlocks(TorchFunctionMode):
+    """Runs every linear layer on blocks of one size."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func is not functional.linear:
+            return func(*args, **(kwargs or {}))
+        states, *rest = args
+        rows = states.reshape(-1, states.shape[-1]).contiguous()
+        result = in_blocks(lambda block: func(block, *rest, **(kwargs or {})), [rows], _BLOCK)
+        return result.reshape(*states.shape[:-1], -1)
+
+
+class LibraryNetwork(nn.Module):
+    """Everything above the table of word vectors."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self._name, self._depth = encoder.name, encoder.layers
+        self.model = _load(encoder)
+        if isinstance(getattr(self.model, "pooler", None), nn.Module):
+            self.model.pooler = None
+        names = {name.rpartition(".")[2] for name, _ in self.model.named_modules()}
+        self.lora_targets: Sequence[str] | str = sorted(names & _QUERIES_AND_VALUES) or "all-linear"
+
+    @property
+    def layers(self) -> nn.ModuleList:
+        for module in self.model.modules():
+            if isinstance(module, nn.ModuleList) and len(module) == self._depth:
+                return module
+        raise ModelError(f"train: top cannot find the layers of {self._name!r}; use train: lora or all")
+
+    def forward(self, words: Tensor, batch: Batch) -> Tensor:
+        """Word vectors [tokens, size] to the vectors that are read, [texts, views, hidden size]."""
+        if not isinstance(batch, ExactBatch):
+            states = self.model(inputs_embeds=batch.pad(words), attention_mask=batch.present.long())[0]
+            return batch.pool(batch.pack(states))
+        runs = [words[tokens].unflatten(0, (count, -1)) for _, tokens, count in batch.runs()]
+        with _FixedBlocks():
+            states = torch.cat([self.model(inputs_embeds=run)[0].flatten(0, 1) for run in runs])
+        return batch.pool(states)
+
+
+def _load(encoder: Encoder) -> Any:
+    # The library reports every tensor of the language head as unexpected.
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        return AutoModel.from_pretrained(
+            encoder.locate(), dtype=torch.float32, use_safetensors=True, trust_remote_code=encoder.remote_code
+        )
+    except (ValueError, OSError) as error:
+        raise ModelError(f"transformers cannot load {encoder.name!r}: {error}") from error
+    finally:
+        logging.set_verbosity(verbosity)

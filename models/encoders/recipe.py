@@ -1,0 +1,48 @@
+"""How a text becomes vectors. Imports without torch."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from models.encoders.description import Encoder
+
+_VERSION = 1
+"""Raised whenever the same recipe would give other numbers."""
+
+
+@dataclass(frozen=True)
+class FeatureRecipe:
+    """All that decides a text's frozen features."""
+
+    encoder: Encoder
+    template: str
+    max_length: int
+    pooling: str
+    """`mask`, `first` or `mean`."""
+
+    @property
+    def key(self) -> str:
+        parts = [self.encoder.revision, self.template, self.max_length, self.pooling, _VERSION]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+    @property
+    def views(self) -> int:
+        """How many vectors a text gives."""
+        return self.template.count("{mask}") if self.pooling == "mask" else 1
+
+    @property
+    def width(self) -> int:
+        """The length of a text's row of features: its vectors, side by side."""
+        return self.views * self.encoder.hidden_size
+
+    def describe(self) -> str:
+        read = {"mask": f'the mask of "{self.template}"', "first": "the first token", "mean": "mean pooling"}
+        return f"{self.encoder.name}, {read[self.pooling]}, up to {self.max_length} tokens"
+
+    def flops(self, tokens: float) -> float:
+        """The work of encoding this many tokens."""
+        return self.encoder.flops(tokens)
+
+    def with_encoder_folder(self, path: str | Path) -> "FeatureRecipe":
+        return replace(self, encoder=self.encoder.at(path))

@@ -1,0 +1,1 @@
+"""The methods: their declarations, heads and loss terms."""

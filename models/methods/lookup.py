@@ -1,0 +1,64 @@
+"""From a method's name to its declaration, built in or the user's."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from models.errors import ModelError
+from models.methods.declared import METHODS
+from models.methods.source import Source, load_class, read_source
+from models.settings.common import COMMON
+from models.settings.declaration import Method, Setting, suggest
+
+_RESERVED = frozenset(
+    {setting.name for setting in COMMON} | {"shots", "validation", "seed", "variant", "dataset"}
+)
+
+
+def find_source(name: str, base: Path) -> Source | None:
+    """The source of a user's method, or None for a built-in one."""
+    if name in METHODS:
+        return None
+    if ":" not in name:
+        raise ModelError(
+            f"method cannot be {name!r}: {suggest(name, METHODS)}, or FILE.py:Class for your own"
+        )
+    return read_source(name, base)
+
+
+def find_method(name: str, source: Source | None) -> Method:
+    return METHODS[name] if source is None else _declare(source)
+
+
+@lru_cache(maxsize=32)
+def _declare(source: Source) -> Method:
+    from models.methods.head import Head
+
+    head, name = load_class(source), source.attribute
+    if not (isinstance(head, type) and issubclass(head, Head)):
+        raise ModelError(f"the method {name} must be a subclass of models.Head")
+    if not isinstance(head.settings, list | tuple) or not all(isinstance(s, Setting) for s in head.settings):
+        raise ModelError(f"{name}.settings must be a list of models.Setting")
+    if not isinstance(head.terms, list | tuple) or not all(str(term).isidentifier() for term in head.terms):
+        raise ModelError(f"{name}.terms must be a list of names")
+    if {"l2", "classification"} & set(head.terms):
+        raise ModelError(f"{name}.terms: every method already has `classification` and `l2`")
+    for setting in head.settings:
+        if setting.name in _RESERVED:
+            raise ModelError(
+                f"{name} declares the setting {setting.name!r}, whose name is taken; "
+                "to change a shared setting's default, put it in `defaults`"
+            )
+        setting.check(setting.default)
+    shared = {setting.name: setting for setting in COMMON}
+    for key in head.defaults.keys() - shared.keys():
+        raise ModelError(f"{name}.defaults has {key!r}: {suggest(key, shared)}")
+    return Method(
+        name=name,
+        head=f"{source.module}:{name}",
+        summary=head.__doc__ or "",
+        settings=tuple(head.settings),
+        terms=tuple(head.terms),
+        defaults={key: shared[key].check(value) for key, value in head.defaults.items()},
+        cloze=head.cloze,
+        epistemic=head.epistemic,
+    )

@@ -1,0 +1,1 @@
+"""Templates, learned prompts and verbalizers."""

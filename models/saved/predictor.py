@@ -1,0 +1,66 @@
+"""Labels new texts with a saved model."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+
+from models.errors import ModelError
+from models.runtime import fast_arithmetic, own_randomness
+from models.saved.folder import WEIGHTS, read_saved
+from models.settings.config import Config
+from models.training.classifier import Classifier
+from models.training.evaluation import answer
+from models.types import Answers, Labels, Rows
+
+
+class Predictor:
+    """A trained model, ready to answer."""
+
+    def __init__(self, model: Classifier, about: Mapping[str, Any]) -> None:
+        self._model = model
+        self.config: Config = model.config
+        self.labels: Labels = model.head.context.labels
+        self.epistemic: bool = model.config.method.epistemic
+        self.about = about
+
+    def predict(self, texts: Sequence[str]) -> Answers:
+        """Memory grows with the number of texts: pass a long file a few thousand at a time."""
+        if isinstance(texts, str):
+            raise ModelError("predict takes a list of texts, not one text")
+        with fast_arithmetic():
+            rows = Rows(texts, np.zeros(len(texts), np.int64))
+            return answer(self._model, self._model.reader.inputs(rows).read())
+
+
+def load_model(folder: str | Path, device: str | None = None, trust_code: bool = False) -> Predictor:
+    """`trust_code` lets the code of a user's method or of an encoder, kept in the folder, run."""
+    folder = Path(folder)
+    saved = read_saved(folder, trust_code)
+    try:
+        weights = safetensors.torch.load_file(folder / WEIGHTS)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise ModelError(f"{folder / WEIGHTS} cannot be read: {error}") from error
+    where = _device(device)
+    config = saved.config
+    if where.type == "cpu" and "precision" in config.values:
+        # Half precision is a GPU's economy; most CPUs are far slower in it.
+        config = Config({**config.values, "precision": "fp32"}, config.encoder, config.source)
+    with own_randomness(where):
+        model = Classifier(config, saved.labels, where)
+    model.restore(weights)
+    return Predictor(model, saved.about)
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError as error:
+        raise ModelError(f"device cannot be {name!r}: use cpu, cuda or cuda:N") from error
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ModelError(f"device {name!r} was asked for, but torch sees {torch.cuda.device_count()} GPUs")
+    return device

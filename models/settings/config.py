@@ -1,0 +1,136 @@
+"""A trial's settings, checked and complete."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+from models.encoders.description import Encoder
+from models.encoders.recipe import FeatureRecipe
+from models.methods.lookup import find_method
+from models.methods.source import Source
+from models.settings.declaration import Method, Situation
+
+_VERSION = 1
+"""Raised whenever a change to training would give any method another result."""
+_EXACT_FIT_STEPS = 60
+_UPDATE_FLOPS = 150
+"""An optimiser's update of one parameter is bound by memory: it takes as long as this much arithmetic."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A rough count of a trial's work, frozen features aside."""
+
+    flops: float
+    steps: int
+
+
+@dataclass(frozen=True)
+class Config:
+    """All that a worker needs to run a trial, on any machine."""
+
+    values: Mapping[str, Any]
+    """Exactly the settings that are read, in canonical form."""
+    encoder: Encoder
+    source: Source | None = None
+    """Set for a user's own method."""
+
+    @property
+    def method(self) -> Method:
+        return find_method(self.values["method"], self.source)
+
+    @property
+    def situation(self) -> Situation:
+        return Situation(self.method, self.encoder, dict(self.values))
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that decides the result, whatever the encoder and the method are called."""
+        method = self.source.digest if self.source else f"{self.method.name}/{self.method.version}"
+        return {**self.values, "encoder": self.encoder.revision, "method": f"{method}/{_VERSION}"}
+
+    @property
+    def trains_encoder(self) -> bool:
+        """The encoder runs in training, so frozen features cannot serve."""
+        return self.situation.trains_encoder
+
+    @property
+    def uses_labels(self) -> bool:
+        return self.method.fit != "none"
+
+    @property
+    def pool_size(self) -> int:
+        return self.values.get("pool_size", 0)
+
+    @property
+    def epochs(self) -> int:
+        return self.values.get("epochs", 0)
+
+    @property
+    def inputs(self) -> tuple[FeatureRecipe, ...]:
+        """How the encoder reads a text, once for each template."""
+        typed = self.values.get("template", "{text}")
+        templates = [typed] if isinstance(typed, str) else typed
+        if self.values.get("prompt") == "ptr":
+            templates = [
+                t.replace("{mask}", "{mask} {mask}") if t.count("{mask}") == 1 else t for t in templates
+            ]
+        pooling = self.values.get("pooling", "mask")
+        return tuple(FeatureRecipe(self.encoder, t, self.values["max_length"], pooling) for t in templates)
+
+    @property
+    def recipes(self) -> tuple[FeatureRecipe, ...]:
+        """The frozen features that serve this trial; none if the encoder runs in training."""
+        return () if self.trains_encoder else self.inputs
+
+    def with_encoder_folder(self, path: str | Path) -> "Config":
+        return replace(self, encoder=self.encoder.at(path))
+
+    def cost(self, n_train: int, n_eval: int, mean_tokens: float, n_classes: int) -> Cost:
+        """`n_eval` counts validation and test rows; `mean_tokens` is a text's, without the template."""
+        values = self.values
+        rounds = values.get("acquire_rounds", 0)
+        n_train += values.get("acquire_labels", 0)
+        passes = self.epochs or (_EXACT_FIT_STEPS if self.uses_labels else 0)
+        steps = passes * ceil(n_train / values.get("batch_size", max(n_train, 1)))
+        scorings = self.epochs if self.epochs and values.get("score_epochs", True) else 1
+        # Validation rows, taken as half of `n_eval`, are the ones scored after each epoch.
+        scored = n_eval * (scorings + 1) / 2 + rounds * self.pool_size
+        head = self._head_parameters(n_classes)
+        forward, backward, trained = self._encoder_work(mean_tokens)
+        training = passes * n_train * (6 * head + forward + backward)
+        if self.epochs:
+            training += steps * _UPDATE_FLOPS * (head + trained)
+        if "orth_weight" in values:
+            training += steps * 4 * values["directions"] ** 2 * self.encoder.hidden_size
+        indexed = 8 * values.get("eval_indices", 0) * values.get("hidden_size", 0) * (n_classes + 20)
+        scoring = scored * (2 * head + forward) + n_eval * indexed * (1 + scorings / 20)
+        if values.get("train") == "top":
+            lower = self.encoder.layers - values["top_layers"]
+            scoring += self.encoder.flops((n_train + n_eval) * self._tokens(mean_tokens), lower)
+        return Cost((1 + rounds) * training + scoring, (1 + rounds) * steps)
+
+    def _tokens(self, mean_tokens: float) -> float:
+        extra = 2 + self.values.get("prompt_length", 0)
+        return sum(min(mean_tokens + len(r.template.split()) + extra, r.max_length) for r in self.inputs)
+
+    def _head_parameters(self, n_classes: int) -> int:
+        size, values = self.encoder.hidden_size, self.values
+        width = sum(recipe.width for recipe in self.inputs)
+        if self.method.cloze and self.epochs:
+            return width * (size + n_classes + 3 * values.get("directions", 0))
+        networks = 2 * values.get("members", 0) or (3 if "index_size" in values else 1)
+        return width * networks * values.get("hidden_size", n_classes)
+
+    def _encoder_work(self, mean_tokens: float) -> tuple[float, float, float]:
+        """A row's forward and backward work, and the encoder's trained parameters."""
+        if not self.trains_encoder:
+            return 0.0, 0.0, 0.0
+        cached_below = "top_layers" in self.values and not self.situation.learns_prompt
+        layers = self.values["top_layers"] if cached_below else self.encoder.layers
+        forward = self.encoder.flops(self._tokens(mean_tokens), layers)
+        if self.values["train"] in ("head", "lora"):
+            return forward, forward, 0.0
+        return forward, 2 * forward, self.encoder.flops(1, layers) / 2

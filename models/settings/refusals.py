@@ -1,0 +1,86 @@
+"""Combinations of valid values that make no sense together."""
+
+from models.errors import ModelError
+from models.settings.config import Config
+
+
+def refuse_nonsense(config: Config) -> None:
+    """Raises a ModelError that gives the reason."""
+    _check_encoder(config)
+    _check_training(config)
+    _check_templates(config)
+
+
+def _check_encoder(config: Config) -> None:
+    values, encoder = config.values, config.encoder
+    if encoder.remote_code and not values["trust_remote_code"]:
+        raise ModelError(
+            f"encoder {encoder.name!r} comes with Python code of its own; "
+            "read that code, then set trust_remote_code: true to let it run"
+        )
+    if config.method.cloze and not encoder.has_language_head:
+        raise ModelError(
+            f"method {values['method']} scores label words, but encoder {encoder.name!r} has no "
+            "masked-language head in its weights; use probe, mlp or epinet, or another encoder"
+        )
+    if values["max_length"] > encoder.architecture.max_length:
+        raise ModelError(
+            f"max_length is {values['max_length']}, but {encoder.name!r} "
+            f"reads at most {encoder.architecture.max_length} tokens"
+        )
+    if values.get("train") == "top":
+        if encoder.architecture.family == "albert":
+            raise ModelError(
+                f"train: top needs separate layers, but those of {encoder.name!r} share their weights; "
+                "use train: lora or all"
+            )
+        if values["top_layers"] > encoder.layers:
+            raise ModelError(
+                f"top_layers is {values['top_layers']}, but {encoder.name!r} has {encoder.layers} layers"
+            )
+
+
+def _check_training(config: Config) -> None:
+    values, now = config.values, config.situation
+    if now.learns_prompt and not config.uses_labels:
+        raise ModelError(
+            f"method {values['method']} trains nothing, so it cannot learn prompt: {values['prompt']}; "
+            "give it prompt: manual or ptr in a variant of its own"
+        )
+    if now.takes_steps and not now.trains_encoder and not now.head_learns:
+        raise ModelError(
+            f"method {values['method']} has nothing to train with train: head and lm_head: frozen; "
+            "that is method: zero_shot"
+        )
+    if values.get("acquire") in ("bald", "variance") and not config.method.epistemic:
+        raise ModelError(
+            f"acquire: {values['acquire']} measures how indices disagree, but method {values['method']} "
+            "has only one; use epinet, ensemble or dropout, or acquire by entropy or margin"
+        )
+    if values.get("acquire_labels", 0) > config.pool_size:
+        raise ModelError(
+            f"acquire_labels is {values['acquire_labels']}, but pool_size is only {config.pool_size}"
+        )
+
+
+def _check_templates(config: Config) -> None:
+    learned = config.values.get("prompt_length", 0)
+    masks = 2 if config.values.get("prompt") == "ptr" else 1
+    for recipe in config.inputs:
+        if recipe.views != masks:
+            raise ModelError(
+                f"template {recipe.template!r} has {recipe.views} masks; "
+                "prompt: ptr takes one or two, and every other prompt takes one"
+            )
+        # A token covers at least a byte, so most settings pass without loading the tokenizer.
+        if len(recipe.template.encode(errors="replace")) + learned < recipe.max_length:
+            continue
+        from models.prompts.template import load_template
+
+        length = load_template(recipe, learned).length
+        if length >= recipe.max_length:
+            raise ModelError(
+                f"max_length is {recipe.max_length}, which leaves no room for the text: "
+                f"template {recipe.template!r} takes {length} tokens"
+                + (f", {learned} of them learned" if learned else "")
+            )

@@ -1,0 +1,122 @@
+"""From the values that a user typed to a `Config`."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from models.encoders.description import describe
+from models.errors import ModelError
+from models.methods.declared import METHODS
+from models.methods.lookup import find_method, find_source
+from models.settings.common import ENCODER, METHOD, POOL_SIZE, SHARED
+from models.settings.config import Config
+from models.settings.declaration import Method, Setting, Situation, suggest
+from models.settings.refusals import refuse_nonsense
+
+_HERE = Path()
+
+
+def setting_names(methods: Iterable[str] = (), base: Path = _HERE) -> tuple[str, ...]:
+    """The built-in settings and those of these methods. Each follows those that decide if it is read."""
+    return tuple(dict.fromkeys(setting.name for setting in _declarations(_known(methods, base))))
+
+
+def check_setting(name: str, value: Any, methods: Iterable[str] = (), base: Path = _HERE) -> Any:
+    """The value in canonical, JSON-able form."""
+    if name == METHOD.name:
+        find_method(value, find_source(METHOD.check(value), base))
+        return value
+    known = _known(methods, base)
+    # Methods may declare one name differently; the user's come last in the list and are asked first.
+    declarations = [setting for setting in reversed(_declarations(known)) if setting.name == name]
+    if not declarations:
+        names = dict.fromkeys(setting.name for setting in _declarations(known))
+        raise ModelError(f"there is no setting {name!r}: {suggest(name, names)}")
+    if name == "without":
+        terms = dict.fromkeys([*(term for method in known for term in method.terms), "l2"])
+        for term in declarations[0].check(value):
+            if term not in terms:
+                raise ModelError(f"without: no method has a loss term {term!r}: {suggest(term, terms)}")
+    for setting in declarations:
+        with suppress(ModelError):
+            return setting.check(value)
+    return declarations[0].check(value)
+
+
+def reads(raw: Mapping[str, Any], base: Path = _HERE) -> frozenset[str]:
+    """The settings that are read, given these values. One that is not valid counts as its default."""
+    method, encoder = METHODS[METHOD.default], None
+    with suppress(ModelError):
+        name = METHOD.check(raw.get("method", METHOD.default))
+        method = find_method(name, find_source(name, base))
+    with suppress(ModelError):
+        encoder = describe(ENCODER.check(raw.get("encoder", ENCODER.default)), base)
+    now = Situation(method, encoder, {"method": method.name, "encoder": None})
+    return frozenset(_settle(now, raw, gpu=False, strict=False))
+
+
+def resolve(raw: Mapping[str, Any], *, base: Path = _HERE, gpu: bool = False) -> Config:
+    """Fills in defaults, leaves out what is not read, and refuses what makes no sense."""
+    name = METHOD.check(raw.get("method", METHOD.default))
+    source = find_source(name, base)
+    method = find_method(name, source)
+    typed = ENCODER.check(raw.get("encoder", ENCODER.default))
+    encoder = describe(typed, base)
+    values = _settle(
+        Situation(method, encoder, {"method": name, "encoder": typed}), raw, gpu=gpu, strict=True
+    )
+    config = Config(values, encoder, source)
+    refuse_nonsense(config)
+    return config
+
+
+def _known(names: Iterable[str], base: Path) -> list[Method]:
+    own = (find_method(name, find_source(name, base)) for name in names if ":" in str(name))
+    return [*METHODS.values(), *own]
+
+
+def _declarations(methods: list[Method]) -> list[Setting]:
+    return [METHOD, ENCODER, *SHARED, *(s for method in methods for s in method.own_settings), POOL_SIZE]
+
+
+def _settle(now: Situation, raw: Mapping[str, Any], *, gpu: bool, strict: bool) -> dict[str, Any]:
+    for setting in (*SHARED, *now.method.own_settings, POOL_SIZE):
+        if setting.when and not setting.when.holds(now):
+            continue
+        value = _default(setting, now)
+        if setting.name in raw:
+            try:
+                value = setting.check(raw[setting.name])
+            except ModelError:
+                if strict:
+                    raise
+        now.values[setting.name] = _canonical(setting.name, value, now, gpu)
+    return now.values
+
+
+def _default(setting: Setting, now: Situation) -> Any:
+    for condition, value in setting.unless:
+        if condition.holds(now):
+            return value
+    default = now.method.defaults.get(setting.name, setting.default)
+    if setting.name == "max_length" and now.encoder:
+        return min(default, now.encoder.architecture.max_length)
+    return default
+
+
+def _canonical(name: str, value: Any, now: Situation, gpu: bool) -> Any:
+    """Gives values that mean the same here one spelling, so that they share their trials."""
+    if name == "without":
+        return [term for term in value if term in now.terms]
+    if name == "precision" and value == "auto":
+        return "bf16" if gpu else "fp32"
+    if name == "micro_batch_size" and value >= now.values["batch_size"]:
+        return 0
+    if name == "pooling" and value == "auto":
+        if now.encoder and now.encoder.sentence_pooling:
+            return now.encoder.sentence_pooling
+        if not now.method.prefers_mask:
+            return "first"
+        return "mask" if now.encoder is None or now.encoder.has_language_head else "mean"
+    return value

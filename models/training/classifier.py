@@ -1,0 +1,107 @@
+"""A reader and a head: the whole model of a trial."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from importlib import import_module
+from types import SimpleNamespace
+
+import torch
+from torch import Tensor, nn
+
+from models.errors import ModelError
+from models.methods.head import Context, Head, Output
+from models.methods.source import load_class
+from models.settings.config import Config
+from models.training.live_reader import LiveReader
+from models.training.readers import Inputs, Reader
+from models.types import Labels, Task
+
+
+class Classifier(nn.Module):
+    def __init__(self, config: Config, labels: Labels, device: torch.device) -> None:
+        super().__init__()
+        self.config, self.device = config, device
+        now = config.situation
+        context = Context(
+            settings=SimpleNamespace(**config.values),
+            labels=labels,
+            encoder=config.encoder,
+            views=sum(recipe.views for recipe in config.inputs),
+            terms=frozenset(term for term in config.method.terms if now.keeps(term)),
+        )
+        self.head = _head_class(config)(context)
+        self.reader = (LiveReader if config.trains_encoder else Reader)(config, device)
+        self.to(device).eval()
+
+    def answer(self, x: Tensor) -> Output:
+        """The head's output, always with an axis of indices."""
+        output = self.head(x)
+        classes = self.head.context.classes
+        if not isinstance(output, Output) or output.logits.shape[-2:] != (len(x), classes):
+            raise ModelError(
+                f"{type(self.head).__name__}.forward must return models.Output(logits, h), with logits "
+                f"of shape [rows, classes] or [indices, rows, classes]: here {len(x)} rows, {classes} classes"
+            )
+        return Output(output.logits[None], output.h) if output.logits.ndim == 2 else output
+
+    @torch.no_grad()
+    def prepare(self, sample: "LazySample") -> None:
+        """Lets each part of the head look at the data, inner parts first."""
+        for module in reversed(list(self.head.modules())):
+            prepare = getattr(module, "prepare", None)
+            if prepare:
+                prepare(sample)
+
+    def fitted(self) -> dict[str, Tensor]:
+        """Every tensor that the pretrained encoder does not already hold. These are not copies."""
+        learned = {n: p for n, p in self.reader.named_parameters("reader") if p.requires_grad}
+        row_ids = {n: b for n, b in self.reader.named_buffers("reader") if n.startswith("reader.rows.")}
+        return self.head.state_dict(prefix="head.", keep_vars=True) | learned | row_ids
+
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of `fitted` on the CPU."""
+        return {
+            name: tensor.data.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for name, tensor in self.fitted().items()
+        }
+
+    def restore(self, snapshot: Mapping[str, Tensor]) -> None:
+        own = self.fitted()
+        for name in own.keys() ^ snapshot.keys():
+            raise ModelError(f"these weights belong to another model: only one of the two has {name!r}")
+        for name, tensor in own.items():
+            # Assigned and not copied into: shapes that depend on the training rows may differ.
+            tensor.data = snapshot[name].to(self.device, copy=True)
+
+
+class LazySample:
+    """The `Sample` that a head is prepared on."""
+
+    def __init__(self, reader: Reader, task: Task) -> None:
+        self._reader, self._task = reader, task
+
+    @cached_property
+    def train_inputs(self) -> Inputs:
+        return self._reader.inputs(self._task.train, training=True)
+
+    @cached_property
+    def train(self) -> Tensor:
+        return self.train_inputs.read()
+
+    @cached_property
+    def unlabelled(self) -> Tensor:
+        pool = self._task.pool
+        features = self._reader.inputs(pool).read() if pool and len(pool.labels) else self.train
+        if not len(features):
+            raise ModelError("these settings need unlabelled texts, but the training split gave none")
+        return features
+
+    def of(self, texts: Sequence[str]) -> Tensor:
+        return self._reader.of(texts)
+
+
+def _head_class(config: Config) -> type[Head]:
+    if config.source:
+        return load_class(config.source)
+    module, _, name = config.method.head.partition(":")
+    return getattr(import_module(module), name)

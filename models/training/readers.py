@@ -1,0 +1,74 @@
+"""How rows reach a head: as frozen features, or through an encoder that is being trained."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from models.encoders.encoding import encode
+from models.encoders.recipe import FeatureRecipe
+from models.settings.config import Config
+from models.types import Rows
+
+
+class Inputs(Protocol):
+    """Rows made ready for one reader. Features have the shape [rows, views, size]."""
+
+    def take(self, positions: NDArray[np.int64]) -> Tensor:
+        """The features of some rows, with gradients if the reader learns."""
+
+    def read(self) -> Tensor:
+        """The features of all rows, without gradients."""
+
+
+class FrozenInputs:
+    def __init__(self, features: Tensor) -> None:
+        self._features = features
+
+    def take(self, positions: NDArray[np.int64]) -> Tensor:
+        device = self._features.device
+        return self._features.index_select(0, torch.from_numpy(positions).to(device, non_blocking=True))
+
+    def read(self) -> Tensor:
+        return self._features
+
+
+class Reader(nn.Module):
+    """Reads through a frozen encoder, which is loaded only for rows that bring no features."""
+
+    def __init__(self, config: Config, device: torch.device) -> None:
+        super().__init__()
+        self.config, self.device = config, device
+
+    def inputs(self, rows: Rows, *, training: bool = False) -> Inputs:
+        """`training` marks the rows that steps will be taken on."""
+        return self._frozen([self._features(recipe, rows) for recipe in self.config.inputs])
+
+    def of(self, texts: Sequence[str]) -> Tensor:
+        """The features of a few texts that every trial asks for."""
+        return self._frozen(
+            [_encode_once(r, tuple(texts), str(self.device)) for r in self.config.inputs]
+        ).read()
+
+    def _features(self, recipe: FeatureRecipe, rows: Rows) -> NDArray[np.float32]:
+        features = rows.features.get(recipe.key)
+        if features is None:
+            return encode(recipe, rows.texts, str(self.device))
+        if features.shape != (len(rows.labels), recipe.width):
+            raise ValueError(
+                f"features of shape {features.shape} for {len(rows.labels)} rows of {recipe.width}"
+            )
+        return features
+
+    def _frozen(self, parts: Sequence[NDArray[np.float32]]) -> FrozenInputs:
+        # A copy into torch's own memory: the arrays may be read-only, and rounding depends on alignment.
+        features = torch.empty(len(parts[0]), sum(part.shape[1] for part in parts))
+        np.concatenate(parts, axis=1, out=features.numpy())
+        return FrozenInputs(features.to(self.device).unflatten(1, (-1, self.config.encoder.hidden_size)))
+
+
+_encode_once = lru_cache(maxsize=64)(encode)
