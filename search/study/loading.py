@@ -1,0 +1,198 @@
+"""From a study file to a checked, frozen Study."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import models
+from data_prep import DataSpec
+from search.errors import StudyError
+from search.study.document import Document, Keys, nearest, read_document
+from search.study.overrides import apply_override
+from search.study.settings import SettingChecker, validated
+from search.study.shipped import shipped_studies
+from search.study.space import Dimension
+from search.study.spec import SearchSpec, StudySpec
+
+
+@dataclass(frozen=True)
+class DataEntry:
+    spec: DataSpec
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Variant:
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    tune: Mapping[str, Dimension] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study whose every key and value has been checked alone. Planning checks them together."""
+
+    name: str
+    raw: Mapping[str, Any]
+    """The file's content, with overrides applied."""
+    base: Path
+    """The folder that its paths are relative to."""
+    datasets: Mapping[str, DataEntry]
+    variants: Mapping[str, Variant]
+    fixed: Mapping[str, Any]
+    tune: Mapping[str, Dimension]
+    axes: Mapping[str, Sequence[Any]]
+    """`dataset` and `variant` where the study has them, then what it compares."""
+    search: SearchSpec
+    share: Mapping[str, Any]
+    """For each axis along which a tuning is shared, the value that is tuned."""
+    seeds: Sequence[int]
+    metrics: Sequence[str]
+    report: Sequence[str]
+    baseline: Mapping[str, Any]
+    keep_models: bool
+    setting_names: Sequence[str]
+    """Each comes after those that decide whether it is read."""
+
+
+def load_study(
+    study: "str | Path | Mapping[str, Any] | Study", overrides: Sequence[str] = (), base: Path | None = None
+) -> Study:
+    """Read a file, a shipped study's name or a mapping. `base` is the folder of a mapping's paths."""
+    if isinstance(study, Study):
+        if not overrides:
+            return study
+        study, base = {"name": study.name, **study.raw}, study.base
+    document, name, folder = _open(study)
+    base = base or folder
+    for override in overrides:
+        apply_override(document, override, base)
+    spec = validated(StudySpec, document.content, document, ())
+    checker = SettingChecker(document, base)
+    _check_roles(spec, document)
+    _check_metrics(spec, document)
+
+    datasets = _datasets(spec, document, checker)
+    variants = {
+        key: _variant(value, ("variants", key), document, checker) for key, value in spec.variants.items()
+    }
+    axes: dict[str, Sequence[Any]] = {}
+    if spec.datasets:
+        axes["dataset"] = list(datasets)
+    if variants:
+        axes["variant"] = list(variants)
+    axes |= {axis: checker.choices(axis, values, ("compare", axis)) for axis, values in spec.compare.items()}
+
+    def on_axes(values: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
+        return {
+            axis: _on_axis(axes, value, (*keys, axis), document, checker) for axis, value in values.items()
+        }
+
+    return Study(
+        name=spec.name or name,
+        raw=document.content,
+        base=base,
+        datasets=datasets,
+        variants=variants,
+        fixed=checker.fixed(spec.fixed, ("fixed",)),
+        tune=checker.space(spec.tune, ("tune",)),
+        axes=axes,
+        search=spec.search,
+        share=on_axes(spec.search.share, ("search", "share")),
+        seeds=spec.seeds,
+        metrics=spec.metric,
+        report=[metric for metric in dict.fromkeys(spec.report) if metric not in spec.metric],
+        baseline=on_axes(spec.baseline, ("baseline",)),
+        keep_models=spec.keep_models,
+        setting_names=checker.names,
+    )
+
+
+def _open(study: str | Path | Mapping[str, Any]) -> tuple[Document, str, Path]:
+    if isinstance(study, Mapping):
+        try:
+            content = json.loads(json.dumps(dict(study), default=_plain))
+        except (TypeError, ValueError) as error:
+            raise StudyError(f"the study holds what a study file cannot: {error}") from error
+        return Document("the study", content), "study", Path.cwd()
+    path, shipped = Path(study).expanduser(), shipped_studies()
+    if path.is_file():
+        return read_document(path), path.stem, path.absolute().parent.resolve()
+    if str(study) in shipped:
+        return read_document(shipped[str(study)]), str(study), Path.cwd()
+    raise StudyError(f"there is no study file {study}. These ship with episweep: {', '.join(shipped)}")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, range):
+        return list(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a value of type {type(value).__name__}")
+
+
+def _check_roles(spec: StudySpec, document: Document) -> None:
+    seen: dict[str, str] = {}
+    for role, settings in (("fixed", spec.fixed), ("compare", spec.compare), ("tune", spec.tune)):
+        for name in settings:
+            if seen.setdefault(name, role) != role:
+                raise document.error((role, name), f"it stands under {seen[name]} too; keep one of them")
+
+
+def _check_metrics(spec: StudySpec, document: Document) -> None:
+    for key, names in (("metric", spec.metric), ("report", spec.report)):
+        for name in names:
+            if name not in models.METRICS:
+                raise document.error((key,), f"unknown metric {name!r}; {nearest(name, models.METRICS)}")
+    for name in spec.metric:
+        if name not in models.SCORES:
+            raise document.error(("metric",), f"{name} is measured on test rows only; list it under report")
+    if spec.search.sampler == "nsga2" and spec.search.early_stopping and len(spec.metric) > 1:
+        raise document.error(
+            ("search", "early_stopping"), "it ranks trials by one metric, but nsga2 has several"
+        )
+
+
+def _datasets(spec: StudySpec, document: Document, checker: SettingChecker) -> dict[str, DataEntry]:
+    if (spec.data is None) == (not spec.datasets):
+        raise document.error((), "a study needs `data`, or `datasets` in its place, and not both")
+    if spec.data is not None:
+        name = str(spec.data.get("preset") or "data")
+        return {name: DataEntry(validated(DataSpec, spec.data, document, ("data",)))}
+    entries = {}
+    for name, fields in spec.datasets.items():
+        described = {key: value for key, value in fields.items() if key != "fixed"}
+        entries[name] = DataEntry(
+            validated(DataSpec, described, document, ("datasets", name)),
+            checker.fixed(fields.get("fixed"), ("datasets", name, "fixed")),
+        )
+    return entries
+
+
+def _variant(fields: Mapping[str, Any], keys: Keys, document: Document, checker: SettingChecker) -> Variant:
+    fixed = checker.fixed({name: value for name, value in fields.items() if name != "tune"}, keys)
+    tune = checker.space(fields.get("tune"), (*keys, "tune"))
+    for name in fixed.keys() & tune.keys():
+        raise document.error((*keys, "tune", name), "the variant also fixes it; keep one of them")
+    return Variant(fixed, tune)
+
+
+def _on_axis(
+    axes: Mapping[str, Sequence[Any]], value: Any, keys: Keys, document: Document, checker: SettingChecker
+) -> Any:
+    """The value as the axis holds it. None stands for the axis's first."""
+    axis = str(keys[-1])
+    if axis not in axes:
+        hint = nearest(axis, axes) if axes else "it compares nothing"
+        raise document.error(keys, f"the study has no such axis; {hint}")
+    if axis == "dataset":
+        raise document.error(keys, "each data set is tuned and compared apart from the others")
+    if value is None:
+        return axes[axis][0]
+    value = str(value) if axis == "variant" else checker.value(axis, value, keys)
+    if value not in axes[axis]:
+        raise document.error(keys, f"{value!r} is not among the compared values {list(axes[axis])}")
+    return value

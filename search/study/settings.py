@@ -1,0 +1,160 @@
+"""Checks each setting where a study names it, and gives its value one canonical form."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+import models
+from models.errors import ModelError
+from search.hashing import canonical
+from search.study.document import Document, Keys, nearest
+from search.study.space import Dimension
+
+ROW_SETTINGS = {"shots": ("all",), "validation": ("shots", "full")}
+"""The settings that choose a trial's rows, each with the words that it takes beside a count."""
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validated(model: type[Model], value: Any, document: Document, keys: Keys) -> Model:
+    """The value as a typed object, or an error that names the line."""
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        problems = error.errors()
+        # A misspelt key is the cause of whatever else seems to be missing.
+        problem = next((each for each in problems if each["type"] == "extra_forbidden"), problems[0])
+        at = _part_that_exists(value, problem["loc"])
+        if problem["type"] == "extra_forbidden":
+            message = f"unknown key; {nearest(str(at[-1]), _keys_at(model, at[:-1]))}"
+        elif problem["type"] == "value_error":
+            message = problem["msg"].removeprefix("Value error, ")
+        else:
+            expected = problem["msg"].replace("Input should be", "expected").replace("valid ", "")
+            expected = (
+                expected.replace("dictionary", "mapping").replace("tuple", "list").split(" or instance")
+            )
+            message = f"{expected[0]}, not {problem['input']!r:.80}"
+        raise document.error((*keys, *at), message) from None
+
+
+def _part_that_exists(value: Any, location: Keys) -> Keys:
+    """pydantic's locations go on into the members of unions, which are no keys of the user's."""
+    for length, key in enumerate(location):
+        try:
+            value = value[key]
+        except (KeyError, IndexError, TypeError):
+            return location[:length]
+    return location
+
+
+def _keys_at(model: Any, location: Keys) -> list[str]:
+    for key in location:
+        if key in model.model_fields:
+            annotation = model.model_fields[key].annotation
+            inner = (kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "model_fields"))
+            model = next(inner, model)
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _methods_named(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
+    if isinstance(value, str) and "method" in keys[-3:] and not {"baseline", "data", "when"} & set(keys):
+        yield keys, value
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _methods_named(item, (*keys, key))
+
+
+class SettingChecker:
+    """Knows the built-in settings, and those of the methods that a study names."""
+
+    def __init__(self, document: Document, base: Path) -> None:
+        self._document = document
+        self._base = base
+        named = {method: keys for keys, method in _methods_named(document.content)}
+        for method, keys in named.items():
+            try:
+                models.check_setting("method", method, (method,), base=base)
+            except ModelError as error:
+                raise document.error(keys, str(error)) from None
+        self._methods = tuple(named)
+        self.names = (*models.setting_names(self._methods, base=base), *ROW_SETTINGS)
+        """Each comes after those that decide whether it is read."""
+
+    def value(self, name: str, value: Any, keys: Keys) -> Any:
+        self._check_name(name, keys)
+        if name in ROW_SETTINGS:
+            if value in ROW_SETTINGS[name] or (type(value) is int and value >= 1):
+                return value
+            words = " or ".join(ROW_SETTINGS[name])
+            raise self._document.error(keys, f"expected a count of rows from 1, or {words}, not {value!r}")
+        try:
+            return models.check_setting(name, value, self._methods, base=self._base)
+        except ModelError as error:
+            raise self._document.error(keys, str(error)) from None
+
+    def fixed(self, settings: Any, keys: Keys) -> dict[str, Any]:
+        return {name: self.value(name, value, (*keys, name)) for name, value in self._items(settings, keys)}
+
+    def choices(self, name: str, values: Any, keys: Keys) -> list[Any]:
+        """The values of an axis, or of a tuned choice."""
+        self._check_name(name, keys)
+        if not values:
+            raise self._document.error(keys, "the list is empty")
+        if name == "without" and not all(isinstance(value, list | tuple) for value in values):
+            raise self._document.error(
+                keys,
+                "expected a list of lists, as in [[], [orth], [orth, ratio]]: each list is one ablation",
+            )
+        checked = {}
+        for value in values:
+            canonical_value = self.value(name, value, keys)
+            if canonical(canonical_value) in checked:
+                raise self._document.error(keys, f"the value {value!r} is repeated")
+            checked[canonical(canonical_value)] = canonical_value
+        return list(checked.values())
+
+    def space(self, settings: Any, keys: Keys) -> dict[str, Dimension]:
+        return {
+            name: self._dimension(name, value, (*keys, name)) for name, value in self._items(settings, keys)
+        }
+
+    def _dimension(self, name: str, value: Any, keys: Keys) -> Dimension:
+        self._check_name(name, keys)
+        if not isinstance(value, Mapping | list | tuple):
+            raise self._document.error(
+                keys,
+                "expected a list of choices, or a range such as {low: 1, high: 4}; one value goes under fixed",
+            )
+        fields = dict(value) if isinstance(value, Mapping) else {"choices": value}
+        typed = validated(Dimension, fields, self._document, keys)
+        if typed.choices is not None:
+            fields["choices"] = self.choices(name, typed.choices, keys)
+        else:
+            # The setting, not the spelling, decides whether a range holds integers.
+            fields |= {end: self.value(name, fields[end], (*keys, end)) for end in ("low", "high")}
+        fields["when"] = {
+            other: self._allowed(other, allowed, (*keys, "when", other))
+            for other, allowed in typed.when.items()
+        }
+        dimension = validated(Dimension, fields, self._document, keys)
+        if dimension.is_integer and isinstance(dimension.step, float):
+            raise self._document.error(keys, f"{name} is an integer, so its step must be one")
+        return dimension
+
+    def _allowed(self, name: str, allowed: Any, keys: Keys) -> list[Any]:
+        is_list = isinstance(allowed, list | tuple)
+        if is_list and name == "without":
+            is_list = bool(allowed) and isinstance(allowed[0], list | tuple)
+        return self.choices(name, allowed if is_list else [allowed], keys)
+
+    def _items(self, settings: Any, keys: Keys) -> Any:
+        if not isinstance(settings, Mapping | None):
+            raise self._document.error(keys, "expected a mapping of settings")
+        return (settings or {}).items()
+
+    def _check_name(self, name: str, keys: Keys) -> None:
+        if name not in self.names:
+            raise self._document.error(keys, f"unknown setting; {nearest(str(name), self.names)}")

@@ -1,0 +1,132 @@
+"""The keys of a study file, and the shape of each."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, field_validator
+
+MAX_TRIALS = 1_000_000
+
+_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"(\d+\.?\d*)\s*([a-z]*)", value.strip())
+    if not match or match[2] not in _UNITS:
+        raise ValueError("expected seconds, or a number and a unit, as in 90s, 45m, 2h or 1d")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+Count = Annotated[StrictInt, Field(ge=1)]
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Text = Annotated[str, BeforeValidator(_text)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class EarlyStopping(Strict):
+    """Asynchronous successive halving: at `grace` × `factor`ᵏ epochs, the best 1/`factor` go on."""
+
+    grace: Count = 1
+    factor: Annotated[StrictInt, Field(ge=2)] = 3
+
+
+class SearchSpec(Strict):
+    """How each cell is tuned, and the limits of a run."""
+
+    sampler: Literal["tpe", "random", "grid", "qmc", "cmaes", "gp", "nsga2"] = "tpe"
+    trials: Count | None = None
+    """For each cell. Left out, it is 12, or the whole grid."""
+    generation: Count = 4
+    seed: Annotated[StrictInt, Field(ge=0)] = 0
+    seeds: Count = 1
+    repeats: Count = 1
+    share: dict[str, Any] = {}
+    """Axes along which cells share a tuning, each with the value that is tuned (None: the first)."""
+    early_stopping: EarlyStopping | None = None
+    time: Duration | None = None
+    gpu_hours: Annotated[float, Field(gt=0)] | None = None
+    timeout: Duration | None = None
+    checkpoint_every: Duration = 120.0
+
+    @field_validator("sampler", mode="before")
+    @classmethod
+    def _as_people_spell_it(cls, value: Any) -> Any:
+        spelt = re.sub("[-_]", "", value.lower()) if isinstance(value, str) else value
+        return "nsga2" if spelt == "nsgaii" else spelt
+
+    @field_validator("share", mode="before")
+    @classmethod
+    def _axes_alone(cls, value: Any) -> Any:
+        value = _listed(value)
+        return dict.fromkeys(map(str, value)) if isinstance(value, list) else value
+
+    @field_validator("early_stopping", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        if value is True or value == "asha":
+            return {}
+        if value is False or value == "none":
+            return None
+        if isinstance(value, str):
+            raise ValueError("expected asha, none, or a mapping with grace and factor")
+        return value
+
+
+class StudySpec(Strict):
+    """The top level. What stands under `data` and among the settings is checked by those who read it."""
+
+    name: Text | None = None
+    description: Text | None = None
+    paper: Text | None = None
+    """The published table that the study reruns."""
+    data: dict[str, Any] | None = None
+    datasets: dict[str, dict[str, Any]] = {}
+    fixed: dict[str, Any] = {}
+    compare: dict[str, list[Any]] = {}
+    variants: dict[str, dict[str, Any]] = {}
+    tune: dict[str, Any] = {}
+    search: SearchSpec = SearchSpec()
+    seeds: tuple[Annotated[StrictInt, Field(ge=0, lt=2**63)], ...] = Field((0, 1, 2, 3, 4), min_length=1)
+    metric: Names = Field(("weighted_f1",), min_length=1)
+    report: Names = ()
+    baseline: dict[str, Any] = {}
+    keep_models: bool = True
+
+    @field_validator("fixed", "compare", "tune", "search", "baseline", "variants", "datasets", mode="before")
+    @classmethod
+    def _left_empty(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _count_or_list(cls, value: Any) -> Any:
+        if type(value) is int:
+            if not 1 <= value <= MAX_TRIALS:
+                raise ValueError(
+                    f"expected 1 to {MAX_TRIALS:,} seeds, which is the limit on a study's trials"
+                )
+            return range(value)
+        if not isinstance(value, list | tuple):
+            raise ValueError("expected a count or a list of seeds")
+        return value
+
+    @field_validator("seeds", "metric")
+    @classmethod
+    def _each_once(cls, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(set(values)) < len(values):
+            raise ValueError("a value is repeated")
+        return values
