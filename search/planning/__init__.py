@@ -1,0 +1,1 @@
+"""From a checked study to its cells and trials."""

@@ -1,0 +1,159 @@
+"""A study with its data read and its cells checked: all that is known before any trial runs."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from importlib import metadata
+from math import lcm
+
+import data_prep
+from search.hashing import digest
+from search.planning.cells import Cell, check_size, expand
+from search.planning.rows import RowSource
+from search.planning.trials import Setup, Trial, make_trial
+from search.store import schema
+from search.store.manifest import CellInfo, DatasetInfo, Manifest, Stage
+from search.study import Study
+
+_LIBRARIES = ("episweep", "torch", "transformers", "geoopt", "ray", "optuna", "numpy")
+
+
+@dataclass(frozen=True)
+class Design:
+    study: Study
+    sources: Mapping[str, Sequence[RowSource]]
+    """For each data set, one for each fold."""
+    cells: Sequence[Cell]
+    repeats: int
+    gpu: bool
+
+    @classmethod
+    def of(cls, study: Study, gpu: bool) -> "Design":
+        check_size(study, study.search.repeats)
+        sources = {
+            name: [RowSource(fold) for fold in data_prep.load(entry.spec, study.base)]
+            for name, entry in study.datasets.items()
+        }
+        # Each fold is tuned apart, since its test rows are the others' training rows.
+        repeats = study.search.repeats * lcm(*map(len, sources.values()))
+        check_size(study, repeats)
+        return cls(study, sources, [], repeats, gpu)._expanded()
+
+    def on(self, gpu: bool) -> "Design":
+        """The same study for other hardware, which decides what `precision: auto` means."""
+        return self if gpu == self.gpu else replace(self, gpu=gpu)._expanded()
+
+    def _expanded(self) -> "Design":
+        presets = {name: folds[0].dataset.settings for name, folds in self.sources.items()}
+        return replace(self, cells=expand(self.study, presets, self.gpu))
+
+    def trial(self, cell: Cell, setup: Setup, stage: Stage, repeat: int, seed: int) -> Trial:
+        folds = self.sources[cell.dataset]
+        return make_trial(setup, folds[repeat % len(folds)], stage, repeat, seed)
+
+    @property
+    def setups(self) -> list[Setup]:
+        return [setup for cell in self.cells for setup in cell.probes]
+
+    @property
+    def trains_encoder(self) -> bool:
+        return any(setup.config.trains_encoder for setup in self.setups)
+
+    @cached_property
+    def notes(self) -> dict[str, list[str]]:
+        """What the user should know about each data set."""
+        notes = {}
+        for name, folds in self.sources.items():
+            dataset = folds[0].dataset
+            notes[name] = list(dataset.notes)
+            if dataset.test is None:
+                notes[name].append("There is no test split, so final scores are on the validation rows.")
+            counts = {setup.shots for cell in self.cells if cell.dataset == name for setup in cell.probes}
+            for shots in sorted(count for count in counts if isinstance(count, int)):
+                if short := data_prep.short_classes(dataset, shots):
+                    listed = ", ".join(f"{label} ({rows})" for label, rows in short[:10])
+                    more = f" and {len(short) - 10} more" if len(short) > 10 else ""
+                    notes[name].append(
+                        f"Classes with fewer rows than {shots} shots give all: {listed}{more}."
+                    )
+        return notes
+
+    @property
+    def warnings(self) -> list[str]:
+        """The data sets' notes, and settings that do less than the study seems to expect."""
+        study = self.study
+        found = [f"{name}: {note}" for name, notes in self.notes.items() for note in notes]
+        named = {*study.fixed, *study.tune, *study.axes} - {"dataset", "variant"}
+        named.update(*(variant.tune.keys() | variant.fixed.keys() for variant in study.variants.values()))
+        if unread := named.difference(*(setup.values for setup in self.setups)):
+            found.append(f"No cell reads {', '.join(sorted(unread))}, which therefore changes nothing.")
+        if list(study.metrics) == ["joint_nll"] and any(cell.budget for cell in self.cells):
+            found.append("Mere noise lowers joint_nll on real data: tune on nll, and report joint_nll.")
+        return found
+
+    def manifest(self) -> Manifest:
+        """The study's manifest, with no slots yet."""
+        study = self.study
+        datasets = {name: self._dataset_info(name) for name in self.sources}
+        cells = [
+            CellInfo(
+                dataset=cell.dataset,
+                axes=dict(cell.axes),
+                also={axis: list(values) for axis, values in cell.also.items()},
+                settings=cell.settings,
+                space={name: each.as_json() for name, each in cell.space.dimensions.items()},
+                tuned_by=cell.tuned_by,
+                tuning_trials=cell.budget,
+            )
+            for cell in self.cells
+        ]
+        configs = [setup.config for setup in self.setups]
+        encoders = {config.values["encoder"]: config.encoder.revision for config in configs}
+        return Manifest(
+            format=schema.FORMAT,
+            name=study.name,
+            state="running",
+            digest=self._digest(),
+            study=dict(study.raw),
+            base=str(study.base),
+            metrics=list(study.metrics),
+            report=list(study.report),
+            axes={axis: list(values) for axis, values in study.axes.items()},
+            baseline=dict(study.baseline),
+            datasets=datasets,
+            cells=cells,
+            seeds=list(study.seeds),
+            repeats=self.repeats,
+            versions={"python": platform.python_version()}
+            | {library: metadata.version(library) for library in _LIBRARIES}
+            | encoders,
+            folder_encoders=sorted({config.values["encoder"] for config in configs if config.encoder.folder}),
+            sources={config.values["method"]: asdict(config.source) for config in configs if config.source},
+        )
+
+    def _digest(self) -> str:
+        rows = {
+            name: [(fold.labels_digest, fold.digests()) for fold in folds]
+            for name, folds in self.sources.items()
+        }
+        cells = [(cell.dataset, cell.key, cell.budget, cell.tuned_by) for cell in self.cells]
+        search = self.study.search.model_dump(exclude={"time", "gpu_hours", "timeout", "checkpoint_every"})
+        return digest(rows, cells, search, self.study.seeds, self.study.metrics, self.repeats)
+
+    def _dataset_info(self, name: str) -> DatasetInfo:
+        dataset = self.sources[name][0].dataset
+        splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
+        return DatasetInfo(
+            classes=list(dataset.classes),
+            coarse_classes=list(dataset.coarse_classes),
+            coarse_of=list(dataset.coarse_of),
+            words=[list(words) for words in dataset.words],
+            coarse_words=[list(words) for words in dataset.coarse_words],
+            clean=self.study.datasets[name].spec.clean,
+            rows={part: len(split) for part, split in splits.items() if split is not None},
+            fingerprint=dataset.fingerprint,
+            scored_on="validation" if dataset.test is None else "test",
+            folds=len(self.sources[name]),
+            notes=self.notes[name],
+        )

@@ -1,0 +1,125 @@
+"""Which rows a trial uses, and a hash of them."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+import data_prep
+from data_prep.types import Dataset, Split
+from models.types import Labels
+from search.hashing import digest, stream
+
+Positions = NDArray[np.int64]
+Drawn = tuple[Positions, NDArray[np.float64] | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """Some rows of a split. It keeps their hash and draws them anew when asked, so it stays small."""
+
+    digest: str
+    size: int
+    split: Split = field(compare=False, repr=False)
+    draw: Callable[[], Drawn] = field(compare=False, repr=False)
+    """Gives the rows' positions in the split, and their weights."""
+
+    def texts(self) -> list[str]:
+        return list(self.split.texts.take(self.draw()[0]).to_pylist())
+
+
+def _sample(split: Split, draw: Callable[[], Drawn]) -> Sample:
+    positions, weights = draw()
+    texts = split.texts.take(positions)
+    offsets = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1)
+    hasher = hashlib.blake2b(offsets.tobytes(), digest_size=12)
+    hasher.update(memoryview(texts.buffers()[2] or b"")[: offsets[-1]])
+    hasher.update(split.labels[positions].tobytes())
+    # Rounded, because the last bits of a sum depend on the processor.
+    hasher.update(b"" if weights is None else weights.astype(np.float32).tobytes())
+    return Sample(hasher.hexdigest(), len(positions), split, draw)
+
+
+def count_tokens(text: str) -> float:
+    """Close to what subword tokenizers give, in English and in other scripts."""
+    return 0.45 * len(text.split()) + 0.15 * len(text.encode())
+
+
+def _whole(split: Split) -> Sample:
+    return _sample(split, lambda: (np.arange(len(split)), None))
+
+
+class RowSource:
+    """Draws the samples of one data set or fold. A seed gives every cell the same rows."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self.labels = Labels(
+            dataset.classes, dataset.words, dataset.coarse_classes, dataset.coarse_words, dataset.coarse_of
+        )
+        self.labels_digest = digest(asdict(self.labels))
+        self.train = lru_cache(4096)(self._train)
+        self.validation = lru_cache(4096)(self._validation)
+        self.pool = lru_cache(4096)(self._pool)
+
+    @cached_property
+    def tokens(self) -> NDArray[np.float64]:
+        """About how many tokens each of some training texts has."""
+        texts = self.dataset.train.texts
+        return np.array([count_tokens(text) for text in texts.take(self._pool_order[:200]).to_pylist()])
+
+    @cached_property
+    def test(self) -> Sample:
+        """With no test split, the whole validation split stands in."""
+        return self._whole_validation if self.dataset.test is None else _whole(self.dataset.test)
+
+    def digests(self) -> list[str]:
+        """The hash of each whole split."""
+        return [sample.digest for sample in (self._whole_train, self._whole_validation, self.test)]
+
+    @cached_property
+    def _whole_train(self) -> Sample:
+        return _whole(self.dataset.train)
+
+    @cached_property
+    def _whole_validation(self) -> Sample:
+        return _whole(self.dataset.validation)
+
+    @cached_property
+    def _pool_order(self) -> Positions:
+        # One order for all seeds, so that their pools overlap and are encoded once.
+        return np.random.default_rng(stream("pool")).permutation(len(self.dataset.train))
+
+    def _train(self, shots: int | str | None, seed: int) -> Sample:
+        """`shots` is None for a method that reads no labels."""
+        split = self.dataset.train
+        if shots is None:
+            return _sample(split, lambda: (np.arange(0), None))
+        if isinstance(shots, str):
+            return self._whole_train
+        return _sample(split, lambda: (data_prep.sample_shots(split.labels, shots, seed), None))
+
+    def _validation(self, validation: int | str, shots: int | str | None, seed: int) -> Sample:
+        split = self.dataset.validation
+        per_class = shots if validation == "shots" and isinstance(shots, int) else None
+        total = validation if isinstance(validation, int) and validation < len(split) else None
+        if per_class is None and total is None:
+            return self._whole_validation
+        own_seed = stream("validation", seed)
+        return _sample(split, lambda: data_prep.sample_validation(split.labels, per_class, total, own_seed))
+
+    def _pool(self, size: int, shots: int | str | None, seed: int) -> Sample:
+        """Training rows that are not among the shots, unless the shots are all of them."""
+
+        def draw() -> Drawn:
+            taken = self.train(shots, seed).draw()[0]
+            order = self._pool_order
+            if len(taken) < len(order):
+                order = order[: size + len(taken)]
+                order = order[~np.isin(order, taken)]
+            return order[:size], None
+
+        return _sample(self.dataset.train, draw)

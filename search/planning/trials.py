@@ -1,0 +1,82 @@
+"""A trial, and the id that its content gives it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import models
+from search.errors import StudyError
+from search.hashing import digest, stream
+from search.planning.rows import RowSource, Sample
+from search.store.manifest import Stage
+from search.study.settings import ROW_SETTINGS
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Every setting of a trial: the model's, and the two that choose its rows."""
+
+    config: models.Config
+    shots: int | str | None
+    """None for a method that reads no labels."""
+    validation: int | str
+    key: str
+    """Equal for two setups exactly when they train the same thing."""
+
+    @classmethod
+    def of(cls, config: models.Config, shots: int | str | None, validation: int | str) -> "Setup":
+        return cls(config, shots, validation, digest(config.identity, shots, validation))
+
+    @property
+    def values(self) -> dict[str, Any]:
+        shots = {} if self.shots is None else {"shots": self.shots}
+        return {**self.config.values, **shots, "validation": self.validation}
+
+
+def model_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in ROW_SETTINGS}
+
+
+def make_setup(settings: Mapping[str, Any], base: Path, gpu: bool) -> Setup:
+    config = models.resolve(model_settings(settings), base=base, gpu=gpu)
+    shots = settings.get("shots", "all") if config.uses_labels else None
+    if shots == "all" and config.values.get("acquire", "none") != "none":
+        raise StudyError("`acquire` adds labels to a few shots, but with `shots: all` none are left to add")
+    validation = settings.get("validation", "shots")
+    if validation == "shots" and not isinstance(shots, int):
+        validation = "full"
+    return Setup.of(config, shots, validation)
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One training. Its id is a hash of all that decides its result."""
+
+    id: str
+    stage: Stage
+    repeat: int
+    seed: int
+    setup: Setup
+    source: RowSource
+    samples: Mapping[str, Sample]
+    """By the fields of `models.Task`. A tuning trial has no `test`."""
+
+    @property
+    def model_seed(self) -> int:
+        return stream("model", self.stage, self.repeat, self.seed)
+
+
+def make_trial(setup: Setup, source: RowSource, stage: Stage, repeat: int, seed: int) -> Trial:
+    rows_seed = stream("rows", stage, repeat, seed)
+    samples = {
+        "train": source.train(setup.shots, rows_seed),
+        "validation": source.validation(setup.validation, setup.shots, rows_seed),
+    }
+    if stage == "final":
+        samples["test"] = source.test
+    if setup.config.pool_size:
+        samples["pool"] = source.pool(setup.config.pool_size, setup.shots, rows_seed)
+    rows = {part: sample.digest for part, sample in samples.items()}
+    trial_id = digest(setup.key, source.labels_digest, rows, stage, repeat, seed)
+    return Trial(trial_id, stage, repeat, seed, setup, source, samples)

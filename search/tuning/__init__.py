@@ -1,0 +1,1 @@
+"""Optuna, asked in generations, and early stopping."""

@@ -1,0 +1,63 @@
+"""What a search needs to know of the trials that have ended."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import models
+from cluster.storage import Folder
+from search.store.records import Record, read_records, standing
+from search.study import Study
+
+
+class Ended(NamedTuple):
+    status: str
+    scores: tuple[float, ...]
+    """On validation rows, for each of the study's metrics. Empty when the trial failed."""
+    curve: tuple[float, ...]
+    """The merit after each epoch. Kept only for early stopping."""
+    epochs: int
+    seconds: float
+
+
+def merit(metric: str, score: float) -> float:
+    """The score, signed so that more is better."""
+    return score if models.METRICS[metric].maximize else -score
+
+
+def _curve(curves: str | None, metric: str) -> tuple[float, ...]:
+    epochs: Sequence[Mapping[str, float]] = json.loads(curves or "[]")
+    return tuple(merit(metric, epoch[f"val_{metric}"]) for epoch in epochs if f"val_{metric}" in epoch)
+
+
+def ended_from(record: Record, study: Study) -> Ended:
+    scores = () if record.status == "failed" else tuple(record.validation[name] for name in study.metrics)
+    curve = _curve(record.curves, study.metrics[0]) if study.search.early_stopping else ()
+    return Ended(record.status, scores, curve, record.epochs_run, record.seconds)
+
+
+def read_ended(folder: Folder, study: Study, retry_failed: bool) -> dict[str, Ended]:
+    """The trials that need not run, by id. A pruned one must run again once early stopping is off."""
+    stopping = study.search.early_stopping is not None
+    columns = ["trial_id", "status", "ended", "validation", "epochs_run", "seconds"]
+    records = standing(read_records(folder, columns + ["curves"] * stopping))
+    settled = ["ok"] + ["pruned"] * stopping + ["failed"] * (not retry_failed)
+    records = records.filter(pc.is_in(records["status"], pa.array(settled)))
+    scores = [
+        pc.map_lookup(records["validation"], pa.scalar(name), "first").to_pylist() for name in study.metrics
+    ]
+    curves = records["curves"].to_pylist() if stopping else [None] * len(records)
+    rows = zip(
+        *(records[name].to_pylist() for name in ("trial_id", "status", "epochs_run", "seconds")), strict=True
+    )
+    return {
+        trial_id: Ended(
+            status, () if status == "failed" else score, _curve(curve, study.metrics[0]), epochs, seconds
+        )
+        for (trial_id, status, epochs, seconds), score, curve in zip(
+            rows, zip(*scores, strict=True), curves, strict=True
+        )
+    }
