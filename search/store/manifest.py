@@ -17,6 +17,10 @@ class DatasetInfo(_Frozen):
     classes: list[str]
     coarse_classes: list[str]
     coarse_of: list[int]
+    words: list[list[str]] = []
+    coarse_words: list[list[str]] = []
+    clean: bool = False
+    """Whether its texts were cleaned, as new ones then must be."""
     rows: dict[str, int]
     """By split: `train`, `validation`, and `test` when there is one."""
     fingerprint: str
@@ -33,6 +37,8 @@ class CellInfo(_Frozen):
     dataset: str
     axes: dict[str, Any]
     """A value for each axis of the study; None where the cell does not read that axis."""
+    also: dict[str, list[Any]] = {}
+    """Other values of an axis that come to this same cell, as `without: [metric]` does to `[]` for TARA."""
     settings: dict[str, Any]
     """The settings that it reads and does not tune, defaults included."""
     space: dict[str, dict[str, Any]] = {}
@@ -63,7 +69,9 @@ class Manifest(_Frozen):
     name: str
     state: Literal["running", "done", "stopped"]
     reason: str = ""
-    """Why it stopped."""
+    """Why it stopped, or why its tuning was cut short."""
+    digest: str = ""
+    """A hash of all that decides the slots."""
     study: dict[str, Any]
     """The study file's content, with `--set` applied."""
     base: str
@@ -83,4 +91,8 @@ class Manifest(_Frozen):
     """Each repeat tunes afresh and has its own draw of every seed. Trials pair on (repeat, seed)."""
     versions: dict[str, str] = {}
     """Of episweep, Python and the main libraries, and the revision of each encoder."""
+    folder_encoders: list[str] = []
+    """The encoders that are local folders."""
+    sources: dict[str, dict[str, Any]] = {}
+    """The source of each of the user's own methods, so that a model can be exported after it has changed."""
     slots: list[Slot] = []

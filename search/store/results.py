@@ -21,9 +21,10 @@ _BULKY = ("curves", "traceback")
 
 def read_manifest(folder: Folder) -> Manifest | None:
     content = folder.read(schema.MANIFEST)
-    if content is None:
-        return None
-    name = folder.path(schema.MANIFEST)
+    return None if content is None else parse_manifest(content, folder.path(schema.MANIFEST))
+
+
+def parse_manifest(content: bytes, name: str) -> Manifest:
     try:
         fields = json.loads(content)
         schema.check_format(fields["format"], name)

@@ -1,0 +1,71 @@
+"""The files that are derived from the records, for pandas or DuckDB. Each can be made again."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cluster.storage import Folder
+from search.store import schema
+from search.store.records import write_index
+from search.store.results import Results
+
+_LAST = ("error", "host", "pid", "device", "gpu_ids", "threads")
+
+
+def write_derived(folder: Folder) -> None:
+    write_index(folder)
+    results = Results(folder)
+    folder.write(schema.TRIALS, schema.to_parquet(trials_table(results)))
+    folder.write(schema.CURVES, schema.to_parquet(curves_table(results)))
+
+
+def trials_table(results: Results) -> pa.Table:
+    """A row for each ended trial of the current study, with a column for each setting and score."""
+    manifest = results.manifest
+    trials = results.trials.filter(pc.not_equal(results.trials["status"], "pending"))
+    first = ("trial_id", "stage", "status", "seed", "seconds", "repeat", "number", "cell")
+    columns = {name: trials[name] for name in first}
+    columns["dataset"] = pa.array([cell.dataset for cell in manifest.cells]).take(trials["cell"])
+    if "variant" in manifest.axes:
+        columns["variant"] = _column([cell.axes["variant"] for cell in manifest.cells]).take(trials["cell"])
+
+    encoded = trials["settings"].combine_chunks().dictionary_encode()
+    settings = [json.loads(text) for text in encoded.dictionary.to_pylist()]
+    own = {*schema.RECORD.names, *columns} - {"validation"}
+    for name in dict.fromkeys(name for values in settings for name in values):
+        column = _column([values.get(name) for values in settings]).take(encoded.indices)
+        columns[f"setting_{name}" if name in own else name] = column
+
+    for prefix, split in (("val", "validation"), ("test", "test")):
+        scores = trials[split].combine_chunks()
+        for metric in pc.unique(scores.keys).to_pylist():
+            columns[f"{prefix}_{metric}"] = pc.map_lookup(scores, pa.scalar(metric), "first")
+    last = ("epochs_run", "train_labels", "validation_labels", *_LAST)
+    return pa.table(columns | {name: trials[name] for name in last})
+
+
+def _column(values: Sequence[Any]) -> pa.Array:
+    """Typed where the values share a type. Lists, and mixtures such as 5 and `all`, become text."""
+    kinds = {type(value) for value in values if value is not None}
+    if kinds in ({bool}, {str}) or kinds <= {int, float}:
+        return pa.array(values)
+    return pa.array([value if isinstance(value, str | None) else json.dumps(value) for value in values])
+
+
+def curves_table(results: Results) -> pa.Table:
+    """A row for each trial and epoch, with a column for each loss term and validation score."""
+    trials = results.select(["curves"])
+    curves = dict(zip(trials["trial_id"].to_pylist(), trials["curves"].to_pylist(), strict=True))
+    parts = [pa.table({"trial_id": pa.array([], pa.string()), "epoch": pa.array([], pa.int64())})]
+    rows: list[dict[str, Any]] = []
+    for position, (trial_id, text) in enumerate(curves.items(), 1):
+        rows += [
+            {"trial_id": trial_id, **row, "epoch": int(row["epoch"])} for row in json.loads(text or "[]")
+        ]
+        if rows and (len(rows) > 20_000 or position == len(curves)):
+            parts.append(pa.Table.from_struct_array(pa.array(rows)))
+            rows = []
+    return pa.concat_tables(parts, promote_options="permissive")
