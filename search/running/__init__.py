@@ -1,0 +1,1 @@
+"""Running a study: the driver, its workers, and Ray Tune between them."""

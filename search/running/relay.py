@@ -1,0 +1,64 @@
+"""The driver's files, for workers on other nodes: they travel through Ray's object store."""
+
+from typing import Any
+
+import ray
+from filelock import FileLock
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from cluster.storage import Folder
+from search.features.cache import cache_root
+
+
+def _call(folder: Folder, method: str, *arguments: Any) -> Any:
+    try:
+        return getattr(folder, method)(*arguments)
+    except OSError as error:
+        return OSError(str(error))
+
+
+class Relay:
+    """A folder as the driver sees it. A bucket, or a folder of this very node, is reached directly."""
+
+    def __init__(self, folder: Folder, node: str) -> None:
+        self._folder = folder
+        self._node = node
+
+    @property
+    def is_direct(self) -> bool:
+        return not self._folder.is_local or ray.get_runtime_context().get_node_id() == self._node
+
+    def read(self, name: str) -> bytes | None:
+        return self._do("read", name)
+
+    def write(self, name: str, content: bytes) -> None:
+        self._do("write", name, content)
+
+    def list(self) -> dict[str, int]:
+        return self._do("list")
+
+    def _do(self, method: str, *arguments: Any) -> Any:
+        if self.is_direct:
+            return getattr(self._folder, method)(*arguments)
+        # A head node may have no CPUs to give.
+        task = ray.remote(_call).options(
+            num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(self._node, soft=False)
+        )
+        result = ray.get(task.remote(self._folder, method, *arguments))
+        if isinstance(result, OSError):
+            raise result
+        return result
+
+
+def copy_encoder(source: Relay, revision: str) -> str | None:
+    """This node's copy of an encoder that is a folder on the driver's. None on that node itself."""
+    if source.is_direct:
+        return None
+    path = cache_root() / "encoders" / revision
+    path.mkdir(parents=True, exist_ok=True)
+    copy = Folder(path)
+    with FileLock(path.with_suffix(".lock")):
+        for name, _ in source.list().items() - copy.list().items():
+            if not name.startswith("."):
+                copy.write(name, source.read(name) or b"")
+    return copy.location

@@ -1,0 +1,62 @@
+"""A Tune trial: one worker's shift, which runs a job of the study at each step."""
+
+import os
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import ray
+from ray import tune
+
+from cluster.storage import Folder
+from search.running.jobs import Job, Rules
+from search.running.local_ray import REAL_HOME
+from search.running.relay import Relay, copy_encoder
+
+REPORT = "report"
+
+_IDLE_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Briefing:
+    rules: Rules
+    folder: Folder
+    driver_node: str
+    encoders: dict[str, Folder]
+    """The encoders that are folders on the driver's node, by revision."""
+
+
+class Shift(tune.Trainable):
+    """The process lives on from job to job, and so do its imports, its encoder and its rows."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        if REAL_HOME in os.environ:  # For the user's model cache and credentials.
+            os.environ["HOME"] = os.environ[REAL_HOME]
+        from search.running.worker import Worker  # Here, so that the driver need not import torch.
+
+        briefing: Briefing = config["briefing"]
+
+        @lru_cache
+        def local_copy(revision: str) -> str | None:
+            return copy_encoder(Relay(briefing.encoders[revision], briefing.driver_node), revision)
+
+        self._job: Job | None = None
+        self._worker = Worker(
+            briefing.rules,
+            Relay(briefing.folder, briefing.driver_node),
+            fetch_rows=ray.get,
+            fetch_encoder=lambda encoder: local_copy(encoder.revision),
+            gpu_ids=",".join(map(str, ray.get_gpu_ids())) or None,
+            is_own_process=True,
+        )
+
+    def take(self, job: Job) -> None:
+        self._job = job
+
+    def step(self) -> dict[str, Any]:
+        job, self._job = self._job, None
+        if job is None:
+            time.sleep(_IDLE_SECONDS)
+        return {REPORT: job and self._worker.run(job)}
