@@ -11,7 +11,21 @@ from data_prep.errors import DataError
 from models.errors import ModelError
 from search.errors import StudyError
 
-COMMANDS = ("run", "plan", "status", "table", "report", "data", "init", "export", "predict", "pull")
+COMMANDS = (
+    "run",
+    "plan",
+    "status",
+    "table",
+    "report",
+    "history",
+    "data",
+    "init",
+    "studies",
+    "export",
+    "predict",
+    "rank",
+    "pull",
+)
 GROUPS = ("cluster", "cache")
 
 

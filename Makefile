@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# A folder that holds the Emotion data set in emotion/, for the benchmarks.
+DATA ?= $(or $(EPISWEEP_TEST_DATA),../shared/data)
+
+.PHONY: demo test test-cluster lint bench
+
+demo: .venv/installed
+	$(BIN)/episweep run demo --out out/demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+test-cluster: .venv/installed-dev
+	$(BIN)/pytest -m cluster
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks --data "$(DATA)"
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	touch .venv/installed $@

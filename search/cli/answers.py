@@ -1,0 +1,62 @@
+"""What `predict` and `rank` share: their arguments, and writing CSV as it comes."""
+
+import csv
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
+
+from search.errors import StudyError
+from search.spreadsheet import inert
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `export` wrote.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="Texts, in any format that `data` reads.")]
+Text = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="The text column, or several.")]
+Encoding = Annotated[str | None, typer.Option(help="The file's encoding, if it is not found.")]
+Separator = Annotated[str | None, typer.Option(help="The file's separator, if it is not found.")]
+Header = Annotated[
+    bool | None, typer.Option("--header/--no-header", help="Whether the first row is a header.")
+]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
+Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default a GPU, if there is one.")]
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python code in the model's folder.")]
+To = Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")]
+
+
+def write_csv(names: Sequence[str], batches: Iterable[Any], to: Path | None, source: Path) -> None:
+    """A file appears only once it is whole."""
+    if to is None:
+        try:
+            _write(sys.stdout, names, batches)
+        except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return
+    if to.exists() and to.samefile(source):
+        raise StudyError(f"--to names the input, {source}")
+    partial = to.with_name(f".{to.name}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            _write(file, names, batches)
+        partial.replace(to)
+    except OSError as error:
+        raise StudyError(f"cannot write {to}: {error.strerror}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _write(file: TextIO, names: Sequence[str], batches: Iterable[Any]) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(names)
+    for batch in batches:
+        for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            writer.writerow(map(_field, row))
+        file.flush()
+
+
+def _field(value: str | int | float) -> str | int:
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    return inert(value) if isinstance(value, str) else value

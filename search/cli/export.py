@@ -1,0 +1,31 @@
+"""`episweep export`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from search.cli.options import OutArgument
+
+
+def command(
+    out: OutArgument,
+    to: Annotated[Path, typer.Option(metavar="MODEL", help="The new folder.")],
+    dataset: Annotated[str | None, typer.Option(help="One of the study's data sets.")] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option("--where", "--cell", metavar="AXIS=VALUE", help="Choose among these cells only."),
+    ] = None,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="Train it again on all rows. It is then unscored.")
+    ] = False,
+    base: Annotated[Path | None, typer.Option(help="The study file's folder, if it has moved.")] = None,
+) -> None:
+    """Save the winner on validation rows as a self-contained folder."""
+    from search.comparison.values import parse_pairs
+    from search.serving import export
+
+    saved = export(out, to, dataset=dataset, where=parse_pairs(where or ()), refit=refit, base=base)
+    how = "refitted on all rows, unscored" if saved.test is None else f"trial {saved.trial_id}"
+    print(f"Saved {saved.cell} ({how}) in {saved.folder}", file=sys.stderr)

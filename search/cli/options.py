@@ -1,0 +1,21 @@
+"""Arguments and options that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+StudyArgument = Annotated[
+    str, typer.Argument(metavar="STUDY", help="A study file, or a shipped study's name.")
+]
+OutArgument = Annotated[str, typer.Argument(metavar="OUT", help="A study's output folder or URI.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the study, as in search.trials=20."),
+]
+Workers = Annotated[
+    int | None, typer.Option(help="Trials at a time. 0 runs them in this process, with no Ray.")
+]
+Threads = Annotated[int | None, typer.Option(help="CPU threads for each worker.")]
+GpusPerTrial = Annotated[
+    float | None, typer.Option(help="From 0 to 1. By default 1 if an encoder is trained, or else 0.25.")
+]

@@ -1,0 +1,42 @@
+"""Plain text that several commands print."""
+
+import json
+import textwrap
+from collections.abc import Sequence
+from dataclasses import asdict
+from enum import StrEnum
+from shutil import get_terminal_size
+from typing import Any
+
+
+class Format(StrEnum):
+    terminal = "terminal"
+    json = "json"
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(asdict(result), indent=2, ensure_ascii=False))
+
+
+def print_wrapped(line: str, indent: int = 0) -> None:
+    width = max(get_terminal_size().columns, 60)
+    margin = " " * indent
+    lines = textwrap.wrap(
+        line, width, initial_indent=margin, subsequent_indent=margin + "  ", break_long_words=False
+    )
+    print("\n".join(lines))
+
+
+def print_columns(rows: Sequence[Sequence[object]]) -> None:
+    """The first column is set left, and the others right."""
+    widths = [max(len(str(row[column])) for row in rows) for column in range(len(rows[0]))]
+    for first, *others in rows:
+        cells = (str(cell).rjust(width) for cell, width in zip(others, widths[1:], strict=True))
+        print("  ".join([str(first).ljust(widths[0]), *cells]).rstrip())
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:.{seconds < 10 * size:d}f} {unit}"
+    return f"{seconds:.0f} s"

@@ -1,0 +1,71 @@
+"""`episweep run`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from search.cli.options import GpusPerTrial, Overrides, StudyArgument, Threads, Workers
+from search.errors import StudyError
+
+
+def command(
+    study: StudyArgument,
+    out: Annotated[str | None, typer.Option(help="A folder, or an s3:// or gs:// URI.")] = None,
+    overrides: Overrides = None,
+    address: Annotated[
+        str | None, typer.Option(help="A Ray cluster: auto, HOST:PORT, or its dashboard's http:// address.")
+    ] = None,
+    workers: Workers = None,
+    threads: Threads = None,
+    gpus_per_trial: GpusPerTrial = None,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run failed trials again.")] = False,
+    wait: Annotated[
+        float | None, typer.Option(min=1, help="Seconds to wait for a worker. [default: 600]")
+    ] = None,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Run one trial without Ray, and store nothing.")
+    ] = False,
+) -> None:
+    """Run, resume or extend a study, and print its table."""
+    options: dict[str, Any] = {
+        "overrides": overrides or (),
+        "threads": threads,
+        "gpus_per_trial": gpus_per_trial,
+    }
+    if debug:
+        _debug(study, options)
+        return
+    if out is None:
+        raise StudyError("say where the results go, with --out")
+    options |= {"address": address, "workers": workers, "retry_failed": retry_failed}
+    if address and address.startswith(("http://", "https://")):
+        from search.remote import submit
+
+        raise typer.Exit(submit(study, out, follow=True, **options).exit_code or 0)
+
+    from search.running.driver import run
+
+    result = run(study, out, wait=wait, **options)
+    print(f"{result.trained:,} trials ran, {result.reused:,} were done before.", file=sys.stderr)
+    if result.table is not None:
+        result.table.print()
+    if result.failed:
+        print(
+            f"{result.failed:,} trials failed: `episweep status` says why, and --retry-failed reruns them.",
+            file=sys.stderr,
+        )
+    if result.stopped:
+        print(f"The run stopped: {result.stopped}. The same command carries on from here.", file=sys.stderr)
+    raise typer.Exit(result.exit_code)
+
+
+def _debug(study: str, options: dict[str, Any]) -> None:
+    import json
+
+    from search.running.alone import debug
+
+    trial, outcome = debug(study, **options)
+    found = {"trial_id": trial.id, "stage": trial.stage, "seed": trial.seed, "settings": trial.setup.values}
+    scores = {"validation": outcome.validation, "test": outcome.test, "curves": outcome.curves}
+    print(json.dumps(found | scores, indent=2))

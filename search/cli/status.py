@@ -1,0 +1,53 @@
+"""`episweep status`."""
+
+from typing import Annotated
+
+import typer
+
+from search.cli.options import OutArgument
+from search.cli.printing import Format, duration, print_columns, print_json
+
+_FAILURES_SHOWN = 10
+
+
+def command(
+    out: OutArgument,
+    tracebacks: Annotated[
+        bool, typer.Option("--tracebacks", help="Show every failure, with its traceback.")
+    ] = False,
+    format: Format = Format.terminal,
+) -> None:
+    """Show progress and failures, also while the study runs."""
+    from search.monitoring import status
+
+    found = status(out)
+    if format is Format.json:
+        print_json(found)
+        return
+    print(
+        f"{found.name}: {found.state}"
+        + (f" ({found.reason or found.driver})" if found.reason or found.driver else "")
+    )
+    print(
+        f"{found.ok + found.pruned + found.failed:,} of {found.trials:,} trials ended: {found.ok:,} ok, "
+        f"{found.pruned:,} pruned, {found.failed:,} failed, in {duration(found.seconds)} of trial time\n"
+    )
+    rows = [
+        (
+            cell.title,
+            f"{cell.tuned}/{cell.tuning_trials}",
+            f"{cell.final}/{cell.final_trials}",
+            cell.pruned,
+            cell.failed,
+        )
+        for cell in found.cells
+    ]
+    print_columns([("cell", "tuning", "final", "pruned", "failed"), *rows])
+    shown = found.failures if tracebacks else found.failures[:_FAILURES_SHOWN]
+    for failure in shown:
+        print(f"\n{len(failure.trial_ids)} failed: {failure.error}")
+        print(f"  in {'; '.join(failure.cells[:3])}{' and others' * (len(failure.cells) > 3)}")
+        if tracebacks and failure.traceback:
+            print(failure.traceback)
+    if len(shown) < len(found.failures):
+        print(f"\n{len(found.failures) - len(shown)} more causes: --tracebacks shows all")

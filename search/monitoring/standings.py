@@ -1,0 +1,96 @@
+"""`status`: how far a study has come, and what has failed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from search.planning.cells import title
+from search.store.lock import holder
+from search.store.results import Results
+
+
+@dataclass(frozen=True)
+class CellStatus:
+    title: str
+    tuned: int
+    tuning_trials: int
+    final: int
+    final_trials: int
+    pruned: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The trials that failed with one message."""
+
+    error: str
+    trial_ids: Sequence[str]
+    cells: Sequence[str]
+    traceback: str | None
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    state: str
+    """`running`, `done`, `stopped`, or `unattended`: its driver died, or this is a copy from mid-run."""
+    reason: str
+    driver: str | None
+    trials: int
+    ok: int
+    pruned: int
+    failed: int
+    seconds: float
+    """Summed over the trials."""
+    cells: Sequence[CellStatus]
+    failures: Sequence[Failure]
+
+
+def status(out: str | Path) -> Status:
+    results = Results(out)
+    manifest, driver = results.manifest, holder(results.folder)
+    trials = results.select(["seconds", "error", "traceback"])
+    counts = Counter(zip(*(trials[name].to_pylist() for name in ("cell", "stage", "status")), strict=True))
+    tuning_seeds = (manifest.study.get("search") or {}).get("seeds", 1)
+    cells = [
+        CellStatus(
+            title=title(cell.axes),
+            tuned=sum(counts[position, "tune", end] for end in ("ok", "pruned", "failed")),
+            tuning_trials=cell.tuning_trials * tuning_seeds * manifest.repeats,
+            final=counts[position, "final", "ok"] + counts[position, "final", "failed"],
+            final_trials=len(manifest.seeds) * manifest.repeats,
+            pruned=counts[position, "tune", "pruned"],
+            failed=counts[position, "tune", "failed"] + counts[position, "final", "failed"],
+        )
+        for position, cell in enumerate(manifest.cells)
+    ]
+    alike: dict[str, list[dict]] = {}
+    for row in trials.filter(pc.equal(trials["status"], "failed")).to_pylist():
+        alike.setdefault(row["error"], []).append(row)
+    failures = [
+        Failure(
+            error,
+            [row["trial_id"] for row in rows],
+            list(dict.fromkeys(cells[row["cell"]].title for row in rows)),
+            rows[0]["traceback"],
+        )
+        for error, rows in sorted(alike.items(), key=lambda item: -len(item[1]))
+    ]
+    ends = Counter(trials["status"].to_pylist())
+    return Status(
+        name=manifest.name,
+        state="unattended" if manifest.state == "running" and driver is None else manifest.state,
+        reason=manifest.reason,
+        driver=None if driver is None else str(driver),
+        trials=sum(cell.tuning_trials + cell.final_trials for cell in cells),
+        ok=ends["ok"],
+        pruned=ends["pruned"],
+        failed=ends["failed"],
+        seconds=pc.sum(trials["seconds"]).as_py() or 0.0,
+        cells=cells,
+        failures=failures,
+    )
