@@ -1,0 +1,211 @@
+"""The fast paths equal the transformers library's own forward pass."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import models
+from models.encoders.batch import Batch
+from models.encoders.loading import frozen_copy, load_pretrained, thaw
+from models.prompts.template import load_template
+from tests import tiny
+
+CPU = torch.device("cpu")
+TEXTS = [
+    "i am so happy",
+    "we feel very scared, the day was mad",
+    "",
+    "sweet heart!",
+    "a day of dread and rage",
+]
+WITH_HEAD = [family for family in tiny.FAMILIES if family != "sentence"]
+REAL = [
+    "FacebookAI/roberta-base",
+    "distilbert/distilbert-base-uncased",
+    pytest.param("google-bert/bert-base-uncased", marks=pytest.mark.long),
+    "albert/albert-base-v2",
+    pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.long),
+]
+
+
+def assert_scores_equal_the_library(name, device):
+    folder = models.resolve({"encoder": name}).encoder.locate()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    library = transformers.AutoModelForMaskedLM.from_pretrained(folder).eval()
+    words = (("joy",), ("card_arrival",), ("card_linking",), ("fear", "dread"))
+    labels = models.Labels(tiny.LABELS.names, words, ("a",), (("a",),), (0, 0, 0, 0))
+    rows = models.Rows(TEXTS, np.zeros(len(TEXTS), np.int64))
+    config = models.resolve(
+        {"encoder": name, "method": "zero_shot", "template": "It: {text}, it is {mask} ."}
+    )
+    ours = models.run_trial(config, models.Task(labels, rows, rows, rows), seed=0, device=device)
+
+    filled = [f"It: {text}, it is {tokenizer.mask_token} ." for text in TEXTS]
+    batch = tokenizer(filled, padding=True, return_tensors="pt", return_token_type_ids=False)
+    with torch.no_grad():
+        logits = library(**batch).logits[batch["input_ids"] == tokenizer.mask_token_id]
+
+    def score(word):
+        return logits[:, tokenizer(" " + word.replace("_", " "), add_special_tokens=False)["input_ids"]].mean(
+            1
+        )
+
+    expected = torch.stack([torch.stack([score(word) for word in own]).mean(0) for own in words], 1)
+    np.testing.assert_allclose(np.log(ours.predictions.probabilities), expected.log_softmax(1), atol=5e-4)
+    assert (ours.predictions.probabilities[:, 1] != ours.predictions.probabilities[:, 2]).all()
+
+
+@pytest.mark.parametrize("family", WITH_HEAD)
+def test_label_scores_equal_the_librarys_full_forward_pass(encoder, device, family):
+    assert_scores_equal_the_library(encoder(family), device)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", REAL)
+def test_pretrained_label_scores_equal_the_librarys(real_encoder, device, name):
+    assert_scores_equal_the_library(real_encoder(name), device)
+
+
+def assert_pooling_equals_the_library(name, pooling, device):
+    recipe = models.resolve({"encoder": name, "pooling": pooling}).recipes[0]
+    folder = recipe.encoder.locate()
+    batch = transformers.AutoTokenizer.from_pretrained(folder)(
+        TEXTS, padding=True, return_tensors="pt", return_token_type_ids=False
+    )
+    with torch.no_grad():
+        states = transformers.AutoModel.from_pretrained(folder).eval()(**batch).last_hidden_state
+    present = batch["attention_mask"][..., None]
+    expected = states[:, 0] if pooling == "first" else (states * present).sum(1) / present.sum(1)
+    np.testing.assert_allclose(models.encode(recipe, TEXTS, device), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("pooling", ["first", "mean"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_pooled_features_equal_the_librarys(encoder, device, family, pooling):
+    assert_pooling_equals_the_library(encoder(family), pooling, device)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    "name", ["all-MiniLM-L6-v2", pytest.param("all-mpnet-base-v2", marks=pytest.mark.long)]
+)
+def test_a_pretrained_sentence_encoder_pools_by_the_mean(real_encoder, device, name):
+    assert_pooling_equals_the_library(real_encoder(f"sentence-transformers/{name}"), "auto", device)
+
+
+@pytest.mark.parametrize("pooling", ["mask", "mean"])
+def test_gradients_of_the_packed_pass_equal_the_librarys(configure, encoder, pooling):
+    recipe = configure(pooling=pooling).recipes[0]
+    tokens = load_template(recipe).fill(TEXTS)
+    pretrained = load_pretrained(recipe.encoder, CPU)
+    network, batch = frozen_copy(pretrained.network), Batch(tokens, CPU)
+    thaw(network)
+    direction = torch.linspace(-1, 1, recipe.width)
+    (network(pretrained.words[batch.ids], batch) @ direction).sum().backward()
+
+    library = transformers.AutoModel.from_pretrained(encoder()).eval()
+    for text in tokens:
+        states = library(torch.tensor([text.ids])).last_hidden_state[0]
+        ((states[text.reads[0]] if text.reads else states.mean(0)) @ direction).backward()
+    for ours, theirs in zip(network.layers, library.encoder.layer, strict=True):
+        torch.testing.assert_close(
+            ours.query.weight.grad, theirs.attention.self.query.weight.grad, atol=1e-4, rtol=0
+        )
+        torch.testing.assert_close(
+            ours.shrink.weight.grad, theirs.output.dense.weight.grad, atol=1e-4, rtol=0
+        )
+
+
+def assert_company_does_not_matter(recipe, count):
+    generator = np.random.default_rng(0)
+    texts = [" ".join(generator.choice(tiny.FILLERS, generator.integers(0, 24))) for _ in range(count)]
+    together = models.encode(recipe, texts, "cpu")
+    for size in (1, count // 3):
+        some = generator.permutation(count)[:size]
+        assert np.array_equal(models.encode(recipe, [texts[row] for row in some], "cpu"), together[some])
+
+
+@pytest.mark.parametrize("pooling", ["mask", "mean"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_a_texts_features_are_the_same_bits_in_any_company(configure, family, pooling):
+    assert_company_does_not_matter(configure(family, pooling=pooling).recipes[0], 300)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    "name",
+    [
+        "FacebookAI/roberta-base",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.long),
+    ],
+)
+def test_pretrained_features_are_the_same_bits_in_any_company(real_encoder, name):
+    assert_company_does_not_matter(models.resolve({"encoder": real_encoder(name)}).recipes[0], 40)
+
+
+def test_no_texts_give_no_rows(configure):
+    assert models.encode(configure().recipes[0], [], "cpu").shape == (0, 32)
+
+
+def test_a_head_on_given_features_loads_neither_the_encoder_nor_transformers(encoder):
+    script = f"""
+import sys, numpy as np, models
+config = models.resolve({{"encoder": {encoder()!r}, "method": "tara", "epochs": 1}})
+assert "torch" not in sys.modules
+from tests.tiny import LABELS
+rows = models.Rows(["a"] * 4, np.arange(4), features={{config.recipes[0].key: np.eye(4, 32, dtype="f")}})
+models.run_trial(config, models.Task(LABELS, rows, rows, rows), seed=0, device="cpu")
+from models.encoders.loading import load_pretrained
+assert not load_pretrained.cache_info().misses and "transformers" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tiny.Path(tiny.__file__).parents[1])
+
+
+def test_sharded_weights_give_the_same_features(encoder, configure, tmp_path):
+    shutil.copytree(encoder(), tmp_path / "shards", ignore=shutil.ignore_patterns("*.safetensors"))
+    library = transformers.AutoModelForMaskedLM.from_pretrained(encoder())
+    library.save_pretrained(tmp_path / "shards", max_shard_size="40KB")
+    assert not (tmp_path / "shards" / "model.safetensors").exists()
+    sharded = models.resolve({"encoder": "shards"}, base=tmp_path).recipes[0]
+    assert np.array_equal(
+        models.encode(sharded, TEXTS, "cpu"), models.encode(configure().recipes[0], TEXTS, "cpu")
+    )
+
+
+def test_a_tokenizer_with_only_a_vocabulary_file_is_converted(encoder, configure, tmp_path):
+    folder = shutil.copytree(encoder("bert"), tmp_path / "old")
+    tokens = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
+    (folder / "vocab.txt").write_text("\n".join(sorted(tokens, key=tokens.get)))
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (folder / name).unlink()
+    old = models.resolve({"encoder": str(folder)}).recipes[0]
+    assert np.array_equal(
+        models.encode(old, TEXTS, "cpu"), models.encode(configure("bert").recipes[0], TEXTS, "cpu")
+    )
+
+
+def test_an_encoders_own_code_is_refused_until_it_is_trusted(encoder, tmp_path):
+    folder = shutil.copytree(encoder("bert"), tmp_path / "coded")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({**config, "auto_map": {"AutoModel": "own.Own"}}))
+    (folder / "own.py").write_text("raise SystemExit('this must not run')")
+    with pytest.raises(models.ModelError, match="trust_remote_code: true"):
+        models.resolve({"encoder": str(folder)})
+    trusted = models.resolve({"encoder": str(folder), "trust_remote_code": True})
+    assert not trusted.encoder.architecture.packed
+
+
+@pytest.mark.real
+def test_a_cached_hub_encoder_is_pinned_to_its_commit(real_encoder):
+    name = real_encoder("FacebookAI/roberta-base")
+    config = models.resolve({})
+    pinned = models.resolve({"encoder": f"{name}@{config.encoder.revision}"})
+    assert len(config.encoder.revision) == 40
+    assert (pinned.identity, pinned.encoder.name, pinned.encoder.folder) == (config.identity, name, None)

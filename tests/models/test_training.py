@@ -1,0 +1,247 @@
+"""The training loop: curves, stopping, resuming, memory and its fast paths."""
+
+import dataclasses
+import gc
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import models
+from models.encoders.loading import load_pretrained
+from models.methods.cloze import Cloze
+from models.training import live_reader, lower_states
+from models.training.classifier import Classifier
+from models.training.fitting import fit
+from models.training.optimizer import Optimizer, rate_share
+from tests import tiny
+
+CPU = torch.device("cpu")
+
+
+def test_curves_hold_each_kept_term_and_the_loss_is_their_weighted_sum(run):
+    outcome = run(method="tara_tml", epochs=3, without=["ratio"], orth_weight=0.5, metric_weight=2)
+    assert [point["epoch"] for point in outcome.curves] == [1, 2, 3]
+    terms = {"loss_classification": 1, "loss_orth": 0.5, "loss_metric": 2}
+    for point in outcome.curves:
+        assert set(point) == {"epoch", "loss", *terms, *(f"val_{name}" for name in models.SCORES)}
+        assert point["loss"] == pytest.approx(sum(point[name] * weight for name, weight in terms.items()))
+    assert outcome.validation["nll"] == outcome.curves[-1]["val_nll"]
+    assert (outcome.epochs_run, outcome.labels_used, outcome.h.shape) == (3, 48, (32, 32))
+
+
+def test_scoring_each_epoch_changes_nothing_but_the_curves(run):
+    scored, unscored = (
+        run(method="dropout", epochs=3, score_epochs=flag, device="cpu") for flag in (True, False)
+    )
+    assert (scored.test, scored.validation) == (unscored.test, unscored.validation)
+    assert ["val_nll" in point for point in unscored.curves] == [False, False, True]
+
+
+@pytest.mark.parametrize(("metric", "best"), [("nll", min), ("accuracy", max)])
+def test_the_best_epoch_is_chosen_on_validation_rows_in_the_metrics_direction(run, task, metric, best):
+    flipped = dataclasses.replace(task.validation, labels=(task.validation.labels + 1) % 4)
+    both = dataclasses.replace(task, validation=flipped, test=flipped)
+    outcome = run(method="mlp", lr=1e-2, epochs=6, select_epoch="best", select_metric=metric, task=both)
+    curve = [point[f"val_{metric}"] for point in outcome.curves]
+    assert outcome.validation[metric] == best(curve) != curve[-1]
+    assert outcome.test[metric] == pytest.approx(best(curve))
+
+
+def test_a_stopped_trial_is_pruned_and_not_tested(run):
+    seen = []
+    hooks = models.Hooks(should_stop=lambda epoch, scores: seen.append(scores) or epoch == 2)
+    outcome = run(method="mlp", epochs=5, score_epochs=False, hooks=hooks)
+    assert (outcome.pruned, outcome.epochs_run, outcome.test, outcome.predictions) == (True, 2, {}, None)
+    assert outcome.validation == seen[1]
+    assert set(seen[0]) == set(models.SCORES)
+
+
+def test_a_refit_needs_no_validation_or_test_rows(run, task):
+    alone = models.Task(task.labels, task.train, models.Rows([], np.empty(0, np.int64)))
+    for settings in ({}, {"method": "prompt", "train": "top", "epochs": 2, "select_epoch": "best"}):
+        outcome = run(task=alone, **settings)
+        assert (outcome.validation, outcome.test) == ({}, {})
+        assert outcome.weights()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "tara_tml", "ratio_form": "exact"},
+        {"method": "epinet", "select_epoch": "best", "select_metric": "nll", "lr": 0.3},
+        {"method": "prompt", "train": "all", "prompt": "p_tuning"},
+        {"method": "mlp", "train": "lora", "head_first": True, "head_epochs": 1, "precision": "fp16"},
+        {"method": "mlp", "acquire": "margin", "acquire_labels": 6, "acquire_rounds": 2},
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(run, settings):
+    saved = []
+    settings = {"epochs": 3, "batch_size": 24, "device": "cpu", **settings}
+    unbroken = run(hooks=models.Hooks(save_checkpoint=saved.append, checkpoint_seconds=0), **settings)
+    assert len(saved) == 2
+    for done, content in enumerate(saved, 1):
+        asked = []
+        hooks = models.Hooks(
+            lambda epoch, _, asked=asked: asked.append(epoch), lambda content=content: content
+        )
+        resumed = run(hooks=hooks, **settings)
+        assert asked == list(range(done + 1, 3))
+        assert (resumed.curves, resumed.validation, resumed.test) == (
+            unbroken.curves,
+            unbroken.validation,
+            unbroken.test,
+        )
+
+
+def test_a_quick_trial_saves_no_checkpoint(run):
+    saved = []
+    run(method="mlp", epochs=3, hooks=models.Hooks(save_checkpoint=saved.append))
+    assert not saved
+
+
+def test_a_diverged_trial_says_so_and_leaves_the_next_unharmed(run):
+    before = run(method="prompt", train="all", epochs=1, device="cpu").test
+    with pytest.raises(models.DivergedError, match="diverged"):
+        run(method="prompt", train="all", encoder_lr=1e30, epochs=2, device="cpu")
+    assert run(method="prompt", train="all", epochs=1, device="cpu").test == before
+
+
+@pytest.fixture
+def undropped(encoder, run):
+    """Runs a trial on an encoder without dropout, where the shape of a batch changes no random draw."""
+    settings = {"encoder": encoder(dropout=0.0), "method": "prompt", "train": "all", "encoder_lr": 1e-3}
+    return lambda **more: run(**{**settings, "epochs": 2, "batch_size": 20, **more}).predictions.probabilities
+
+
+def test_micro_batches_add_up_to_the_same_step(undropped):
+    whole = undropped(method="tara_tml")
+    np.testing.assert_allclose(undropped(method="tara_tml", micro_batch_size=7), whole, atol=1e-4)
+    assert np.abs(undropped(method="tara_tml", batch_size=7) - whole).max() > 1e-2
+
+
+def test_running_out_of_memory_halves_the_micro_batch_and_keeps_the_batch(undropped, monkeypatch):
+    roomy, forward, sizes = undropped(), live_reader.LiveReader.forward, []
+
+    def cramped(reader, batch, below=None):
+        sizes.append(len(batch.lengths))
+        # The second failure strikes after a part of the step has left its gradients.
+        if sizes[-1] > 10 or sizes == [20, 10, 10]:
+            raise torch.OutOfMemoryError
+        return forward(reader, batch, below)
+
+    monkeypatch.setattr(live_reader.LiveReader, "forward", cramped)
+    np.testing.assert_allclose(undropped(), roomy, atol=1e-4)
+    assert sizes[:7] == [20, 10, 10, 5, 5, 5, 5]
+
+
+def test_running_out_of_memory_on_one_row_is_a_failure(run, monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Cloze, "forward", full)
+    with pytest.raises(torch.OutOfMemoryError):
+        run(method="prompt")
+
+
+def test_cached_lower_layers_give_what_running_them_each_step_gives(run, monkeypatch):
+    settings = {
+        "method": "prompt",
+        "train": "top",
+        "top_layers": 1,
+        "encoder_lr": 1e-3,
+        "epochs": 2,
+        "device": "cpu",
+    }
+    lower_states._KEPT.clear()
+    cold = run(**settings).predictions.probabilities
+    assert lower_states._KEPT
+    assert np.array_equal(run(**settings).predictions.probabilities, cold)
+    monkeypatch.setattr(lower_states, "BUDGET", 0)
+    np.testing.assert_allclose(run(**settings).predictions.probabilities, cold, atol=1e-4)
+
+
+def test_the_lower_layers_cache_keeps_to_its_budget(run, monkeypatch):
+    monkeypatch.setattr(lower_states, "BUDGET", 100_000)
+    for seed in range(3):
+        run(method="prompt", train="top", top_layers=1, epochs=1, task=tiny.toy_task(seed=seed))
+        assert 0 < sum(states.nbytes for states in lower_states._KEPT.values()) <= 100_000
+
+
+def test_training_the_word_rows_in_use_equals_training_the_whole_table(undropped, monkeypatch):
+    few = undropped(without=["l2"])
+
+    def cover_all(rows, _):
+        rows.ids = torch.arange(len(rows._words), device=rows._words.device)
+        rows.vectors.data = rows._words.clone()
+
+    monkeypatch.setattr(live_reader.WordRows, "cover", cover_all)
+    np.testing.assert_allclose(undropped(without=["l2"]), few, atol=1e-4)
+
+
+def test_a_step_equals_plain_adamw_with_clipping_two_rates_and_no_decay_of_w_and_s(configure, task):
+    settings = {"lr": 0.1, "encoder_lr": 0.01, "weight_decay": 0.5, "max_grad_norm": 1e-6, "warmup": 0}
+    model = Classifier(
+        configure(method="tara", train="top", schedule="constant", **settings), task.labels, CPU
+    )
+    ours = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    plain = {name: p.detach().clone() for name, p in ours.items()}
+    groups = [
+        {
+            "params": [p],
+            "lr": 0.01 if name.startswith(("reader.", "head.verbalizer.")) else 0.1,
+            "weight_decay": 0.0 if name in ("head.w", "head.s") else 0.5,
+        }
+        for name, p in plain.items()
+    ]
+    optimizer, reference = Optimizer(model, 3, head_only=False), torch.optim.AdamW(groups)
+    for step in range(3):
+        for name, p in ours.items():
+            p.grad = torch.randn_like(p)
+            plain[name].grad = p.grad.clone()
+        torch.nn.utils.clip_grad_norm_(plain.values(), 1e-6)
+        reference.step()
+        optimizer.step(step)
+    torch.testing.assert_close({name: p.data for name, p in ours.items()}, plain)
+
+
+def test_the_rate_rises_and_then_follows_its_schedule():
+    def shares(schedule):
+        return [rate_share(step, 6, 0.3, schedule) for step in range(6)]
+
+    assert shares("linear") == [0.5, 1, 1, 0.75, 0.5, 0.25]
+    assert shares("constant") == [0.5, 1, 1, 1, 1, 1]
+    assert shares("cosine")[2:] == pytest.approx([math.cos(math.pi * k / 8) ** 2 for k in range(4)])
+    assert rate_share(0, 1, 1.0, "linear") == rate_share(0, 1, 0.0, "linear") == 1
+
+
+def test_a_head_fitted_first_starts_where_the_frozen_one_ends(run):
+    still = {"train": "all", "encoder_lr": 1e-12, "lr": 1e-12, "epochs": 1}
+    frozen = run(method="blend").predictions.probabilities
+    np.testing.assert_allclose(run(method="blend", **still).predictions.probabilities, frozen, atol=1e-3)
+
+
+def test_no_tensor_outlives_its_trial(run, configure):
+    def tensors_after(trials):
+        for seed in range(trials):
+            run(method="tara_tml", train="all", epochs=1, batch_size=48, seed=seed)
+        gc.collect()
+        return sum(type(thing) in (torch.Tensor, torch.nn.Parameter) for thing in gc.get_objects())
+
+    assert tensors_after(2) == tensors_after(4)
+    assert load_pretrained.cache_info().currsize <= 2
+
+
+def test_a_trial_leaves_the_callers_random_numbers_and_arithmetic_alone(configure, task):
+    state = torch.get_rng_state()
+    models.run_trial(configure(method="mlp", epochs=1), task, seed=0, device="cpu")
+    assert torch.equal(state, torch.get_rng_state())
+    assert torch.tensor(1e-30) * 1e-10 > 0
+
+
+def test_a_method_that_learns_refuses_to_start_without_rows(configure, task):
+    empty = dataclasses.replace(task, train=models.Rows([], np.empty(0, np.int64)))
+    with pytest.raises(models.ModelError, match="needs training rows"):
+        fit(configure(), empty, 0, CPU, models.Hooks())
+    assert models.run_trial(configure(method="zero_shot"), empty, seed=0, device="cpu").labels_used == 0
