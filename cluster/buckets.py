@@ -1,7 +1,7 @@
 """Opening a bucket by its URI, and telling what its errors mean."""
 
 import re
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
 from pyarrow import fs
 
@@ -30,23 +30,27 @@ _LASTING = {
 }
 
 
-def open_bucket(uri: str) -> tuple[fs.FileSystem, str]:
-    """The filesystem, and the root's path in it. Keys inside the URI are refused, so it is safe to print."""
+def check_uri(uri: str) -> None:
+    """Refuse a URI that names no bucket, or that holds keys: any other is safe to print."""
     scheme, rest = uri.split("://", 1)
-    options = dict(parse_qsl(rest.partition("?")[2], keep_blank_values=True))
     # A secret key may hold a slash, so a URL parser cannot be trusted to find it.
-    if re.match(r"[^/?]*:[^?]*@", rest) or any(map(_SECRET_OPTION.search, options)):
+    if re.match(r"[^/?]*:[^?]*@", rest) or any(map(_SECRET_OPTION.search, _options(uri))):
         raise StorageError(
             f"the {scheme}:// URI holds credentials, which would end up in logs; give them in the "
             "environment (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or GOOGLE_APPLICATION_CREDENTIALS)"
         )
     if scheme not in _DEFAULTS:
         raise StorageError(f"cannot open {scheme}:// locations; give a folder, or an s3:// or gs:// URI")
-    if not urlsplit(uri).hostname:
+    if not re.match(r"[^/?]", rest):
         raise StorageError(f"{uri} names no bucket")
+
+
+def open_bucket(uri: str) -> tuple[fs.FileSystem, str]:
+    """The filesystem, and the root's path in it."""
+    check_uri(uri)
     complete = uri
-    for name, value in _DEFAULTS[scheme].items():
-        if name not in options:
+    for name, value in _DEFAULTS[uri.partition(":")[0]].items():
+        if name not in _options(uri):
             complete += f"{'&' if '?' in complete else '?'}{name}={value}"
     try:
         filesystem, root = fs.FileSystem.from_uri(complete.replace(" ", "%20"))
@@ -58,3 +62,7 @@ def open_bucket(uri: str) -> tuple[fs.FileSystem, str]:
 def lasting_cause(error: Exception) -> str | None:
     """Why trying again is no use, or None for an error that may pass."""
     return next((cause for signs, cause in _LASTING.items() if re.search(signs, str(error))), None)
+
+
+def _options(uri: str) -> dict[str, str]:
+    return dict(parse_qsl(uri.partition("?")[2], keep_blank_values=True))

@@ -2,15 +2,24 @@
 
 import hashlib
 import os
+import posixpath
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from cluster.errors import ClusterError
 
+_ROOT = "episweep-files"
+"""Stands for this machine's `/` inside a bundle."""
 _SKIPPED = ("__pycache__",)
 _INCOMPRESSIBLE = (".safetensors", ".bin", ".parquet", ".gz", ".zip", ".xlsx")
+
+
+def original_path(path: str) -> str:
+    """Where a path inside an unpacked bundle lay on the machine that sent it. Other paths are unchanged."""
+    _, found, rest = f"{path}/".partition(f"/{_ROOT}/")
+    return f"/{rest.rstrip('/')}" if found else path
 
 
 class Bundle:
@@ -19,32 +28,38 @@ class Bundle:
     def __init__(self, base: Path) -> None:
         self._base = base.resolve()
         self._files: dict[str, Path | bytes] = {}
-        self.base = str(PurePosixPath("files", *self._base.parts[1:]))
+        self.base = str(PurePosixPath(_ROOT, *self._base.parts[1:]))
         """Where the base folder lies in the bundle."""
 
-    def add_path(self, typed: str) -> str:
-        """Add a file or folder. Return its path from `base`: as typed, wherever that still leads to it."""
-        source = self._base / Path(typed).expanduser()
+    def place(self, typed: str) -> str:
+        """The path by which a job finds this file from `base`: as typed, wherever that still leads to it."""
+        steps = Path(os.path.normpath(typed))
+        plain = steps == Path(typed) and not typed.startswith("~") and not steps.is_absolute()
+        if plain and steps.parts.count("..") < len(self._base.parts):
+            return typed
+        # The last link is not followed: a file's name tells its format, and its target's may not.
+        source = self._source(typed)
+        target = source.resolve() if source.is_dir() else source.parent.resolve() / source.name
+        return f"./{Path(os.path.relpath(target, self._base)).as_posix()}"
+
+    def add_path(self, typed: str, only: Iterable[Path] | None = None) -> str:
+        """Add a file, a folder, or `only` these files of the folder. Return its place."""
+        source, place = self._source(typed), self.place(typed)
         if not source.exists():
             raise ClusterError(f"there is no {typed} (looked for {source})")
-        steps = Path(os.path.normpath(typed))
-        climbs = steps.parts.count("..")
-        plain = steps == Path(typed) and not typed.startswith("~") and not steps.is_absolute()
-        if not plain or climbs >= len(self._base.parts):
-            place = Path(os.path.normpath(source))
-            # After a link, `..` leads elsewhere than the text suggests.
-            place = place if place.exists() and place.samefile(source) else source.resolve()
-            typed = "./" + Path(os.path.relpath(place, self._base)).as_posix()
-        self.add(os.path.normpath(f"{self.base}/{typed}").replace(os.sep, "/"), source)
-        return typed
-
-    def add(self, name: str, source: Path | bytes) -> None:
-        """Add content, a file or a folder, under a name from the bundle's root."""
-        if isinstance(source, Path) and source.is_dir():
-            for file in _walk(source):
-                self._files[f"{name}/{file.relative_to(source).as_posix()}"] = file
+        if source.is_dir():
+            for file in _walk(source) if only is None else only:
+                self.add(f"{place}/{file.relative_to(source).as_posix()}", file)
         else:
-            self._files[name] = source
+            self.add(place, source)
+        return place
+
+    def add(self, place: str, source: Path | bytes) -> None:
+        """Add one file, by its path from `base`."""
+        self._files[posixpath.normpath(f"{self.base}/{place}")] = source
+
+    def _source(self, typed: str) -> Path:
+        return self._base / Path(typed).expanduser()
 
     def write(self, folder: Path) -> Path:
         """A zip file in the folder, named after its content."""

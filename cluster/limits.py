@@ -6,6 +6,18 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 GRACE = 60
 """Seconds that a study gets to stop cleanly, before it is killed."""
+_SLACK = 120
+"""Seconds for noticing, and for machines to end."""
+
+
+class Scaling(BaseModel):
+    """The bounds that a launch file sets. The defaults stand for a cluster that has none."""
+
+    model_config = ConfigDict(frozen=True)
+
+    least_workers: int = 0
+    most_workers: int = 0
+    idle_seconds: float = 300
 
 
 class Limits(BaseModel):
@@ -30,13 +42,18 @@ class Limits(BaseModel):
         price = self.worker_price or 0.0
         return workers * price + (price if self.head_price is None else self.head_price)
 
+    def reserve(self, scaling: Scaling, workers: int = 0) -> float:
+        """The most that the nodes can cost between the word to stop and the last worker's end."""
+        seconds = GRACE + _SLACK + (0 if self.down else scaling.idle_seconds)
+        # The autoscaler may start every worker at the last moment.
+        return self.hourly(max(workers, scaling.most_workers)) * seconds / 3600
+
 
 class Meter:
     """Adds up node-hours at the stated prices, and says when the job must stop to stay within its limits."""
 
-    def __init__(self, limits: Limits, wind_down: float) -> None:
-        """`wind_down` is how many seconds workers may still be paid for after the meter says stop."""
-        self._limits, self._wind_down = limits, wind_down
+    def __init__(self, limits: Limits, scaling: Scaling) -> None:
+        self._limits, self._scaling = limits, scaling
         self._seconds = 0.0
         self._workers = 0
         self.spent = 0.0
@@ -49,7 +66,7 @@ class Meter:
         self._seconds, self._workers = seconds, workers
         if limits.seconds is not None and seconds >= limits.seconds:
             return "the deadline has come"
-        reserve = limits.hourly(workers) * self._wind_down / 3600
+        reserve = limits.reserve(self._scaling, workers)
         if limits.max_cost is not None and self.spent + reserve >= limits.max_cost:
             return (
                 f"the spending cap of {limits.max_cost:g} is reached: {self.spent:.2f} is spent, "

@@ -62,3 +62,8 @@ fi
     echo 'ulimit -n 65536 2>/dev/null || ulimit -n "$(ulimit -Hn)"'
 } >"$home/activate.sh.new"
 mv "$home/activate.sh.new" "$home/activate.sh"
+
+# `ray down`, `ray exec` and `ray attach` look for `ray` in a login shell. Other shells are left as they are.
+activate=$(printf %q "$home/activate.sh")
+hook="case \${BASH_EXECUTION_STRING-} in *'PYTHONWARNINGS=ignore && ('*) [ ! -f $activate ] || . $activate ;; esac"
+grep -qsxF "$hook" ~/.bashrc || printf '\n# Lets the commands of `ray up` find episweep.\n%s\n' "$hook" >>~/.bashrc

@@ -7,9 +7,11 @@ from urllib.parse import parse_qs, urlsplit
 from pydantic import BaseModel, ConfigDict
 
 from cluster import install
+from cluster.buckets import check_uri
 from cluster.errors import ClusterError
 from cluster.findings import Findings
 from cluster.head import Head
+from cluster.limits import Scaling
 from cluster.storage import is_uri
 
 LIBRARIES = ("ray", "torch", "transformers", "numpy", "pyarrow")
@@ -35,6 +37,7 @@ class Survey(BaseModel):
     nodes: list[Node]
     """The head is the first."""
     expected_workers: int
+    scaling: Scaling = Scaling()
     launched: bool
     """Whether `ray up` started it, so that the head can take it down."""
     rented: bool
@@ -85,6 +88,8 @@ def take_survey(
     head: Head, out: str | None = None, wait: float = 0, environment: Mapping[str, str] | None = None
 ) -> Survey:
     """With `wait`, first ask for a worker, and give the workers that many seconds to join."""
+    if out and is_uri(out):
+        check_uri(out)
     command = shlex.join(["python", "-P", "-m", "cluster.onhead.probe", str(wait), *([out] if out else [])])
     try:
         printed = head.jobs.output(f"exec {command}", wait + 300, environment)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 import re
 from collections.abc import Iterator
 from importlib import import_module
@@ -58,6 +59,8 @@ def _schema_faults(launch: LaunchFile) -> Iterator[str]:
     if launch.is_rented and "max_workers" not in launch.config:
         yield "max_workers must be given: it bounds what the cluster can cost"
         return
+    # It would remark on defaults of its own.
+    logging.getLogger(prepare_config.__module__).setLevel(logging.ERROR)
     try:
         validate_config(prepare_config(copy.deepcopy(launch.config)))
     except ValidationError as error:

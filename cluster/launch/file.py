@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from cluster.errors import ClusterError
+from cluster.limits import Scaling
 
 ON_HEAD = Path("~/ray_bootstrap_config.yaml")
-"""Where `ray up` leaves the completed launch file on the head."""
 
 _MODULES = {f"cluster.providers.{cloud}.Provider": cloud for cloud in ("aws", "gcp")}
 _SDKS = {"aws": "boto3", "gcp": "googleapiclient"}
@@ -41,6 +41,21 @@ class LaunchFile:
         if not isinstance(provider, dict) or "type" not in provider or "cluster_name" not in config:
             raise ClusterError(f"{path} is not a launch file: it needs `cluster_name` and `provider.type`")
         return cls(path, config)
+
+    @classmethod
+    def on_head(cls) -> "LaunchFile | None":
+        """The completed file that `ray up` leaves on the head. None where something else started Ray."""
+        return cls.read(ON_HEAD) if ON_HEAD.expanduser().is_file() else None
+
+    @property
+    def scaling(self) -> Scaling:
+        """Of a completed file."""
+        node_types = self.config["available_node_types"].values()
+        return Scaling(
+            least_workers=sum(node_type.get("min_workers", 0) for node_type in node_types),
+            most_workers=self.config["max_workers"],
+            idle_seconds=60 * self.config.get("idle_timeout_minutes", 5),
+        )
 
     @property
     def kind(self) -> str:

@@ -16,7 +16,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cluster import install
 from cluster.errors import ClusterError
-from cluster.launch.file import ON_HEAD, LaunchFile
+from cluster.launch.file import LaunchFile
+from cluster.limits import Scaling
 from cluster.storage import Folder, is_uri
 from cluster.survey import LIBRARIES, MARK, Node, Survey
 
@@ -56,9 +57,9 @@ def describe(out: str | None, has_gpus: bool) -> dict[str, Any]:
 
 
 def survey(wait: float, out: str | None) -> Survey:
-    launch = LaunchFile.read(ON_HEAD) if ON_HEAD.expanduser().is_file() else None
-    node_types = launch.config["available_node_types"].values() if launch else []
-    expected = sum(node_type.get("min_workers", 0) for node_type in node_types)
+    launch = LaunchFile.on_head()
+    scaling = launch.scaling if launch else Scaling()
+    expected = scaling.least_workers
     out = resolve(out) if out else None
     ray.init(address="auto", log_to_driver=False, logging_level="ERROR")
     if wait and (expected or not launch or launch.is_rented):
@@ -67,6 +68,7 @@ def survey(wait: float, out: str | None) -> Survey:
     return Survey(
         nodes=_ask_nodes(out),
         expected_workers=expected,
+        scaling=scaling,
         launched=launch is not None,
         rented=launch is None or launch.is_rented,
         out=out,

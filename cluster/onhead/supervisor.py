@@ -10,23 +10,22 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from cluster.launch.file import ON_HEAD, LaunchFile
-from cluster.limits import GRACE, Limits, Meter
+from cluster.limits import GRACE, Limits, Meter, Scaling
 
 POLL = 5.0
-_TAKEDOWN = 120
-"""Seconds allowed for ending the machines."""
 
 
 def supervise(command: Sequence[str], limits: Limits, job_id: str, log: tuple[str, str]) -> int:
     """Return the job's exit code. `log` is a folder and a name in it, to keep the log past a takedown."""
-    launch = LaunchFile.read(ON_HEAD) if ON_HEAD.expanduser().is_file() else None
-    idle = 60 * (launch.config.get("idle_timeout_minutes", 5) if launch else 5)
-    meter = Meter(limits, POLL + GRACE + (_TAKEDOWN if limits.down else idle))
+    launch = LaunchFile.on_head()
+    scaling = launch.scaling if launch else Scaling()
+    meter = Meter(limits, scaling)
+    count_workers = _worker_counter(launch, scaling.most_workers) if limits.worker_price else lambda: 0
     stopped_by_user = threading.Event()
     # Ray signals every process of a job that is stopped, so the command has had its own.
     signal.signal(signal.SIGTERM, lambda *_: stopped_by_user.set())
     try:
-        return run_within(command, meter, _worker_counter(launch) if limits.worker_price else lambda: 0)
+        return run_within(command, meter, count_workers)
     finally:
         if limits.worker_price:
             _say(f"the nodes cost about {meter.spent:.2f} during this job")
@@ -69,9 +68,8 @@ class _Watched:
             time.sleep(POLL)
 
 
-def _worker_counter(launch: LaunchFile | None) -> Callable[[], int]:
+def _worker_counter(launch: LaunchFile | None, most: int) -> Callable[[], int]:
     """A cloud charges for a node long before it joins Ray, so the cloud is asked where there is one."""
-    most = launch.config["max_workers"] if launch else 0
 
     def count() -> int:
         nonlocal most
@@ -79,7 +77,7 @@ def _worker_counter(launch: LaunchFile | None) -> Callable[[], int]:
             workers = len(launch.machines("worker")) if launch else _workers_in_ray()
         except Exception as error:  # Each cloud's client has errors of its own.
             _say(f"cannot count the workers, and assuming {most}: {error}")
-            return int(most)
+            return most
         most = max(most, workers)
         return workers
 

@@ -1,0 +1,159 @@
+"""Bringing results home from a bucket, a folder or a head node."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import DownloadColumn, Progress
+
+from cluster.bundle import original_path
+from cluster.fetching import HeadSource, Source, StoredSource, check_name
+from cluster.head import Head
+from cluster.storage import Folder, is_uri
+from search.errors import StudyError
+from search.remote import submissions
+from search.remote.merging import difference, merge
+from search.store import schema
+from search.store.derived import write_derived
+from search.store.lock import locked
+from search.store.manifest import Manifest
+from search.store.records import read_records
+from search.store.results import parse_manifest, read_manifest, write_manifest
+
+_LAUNCH_FILE = re.compile(r"(.+?\.ya?ml)(?::(.+))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Pulled:
+    out: str
+    files: int
+    """How many were new."""
+    size: int
+    """Their bytes."""
+    state: str
+    """The source's: `running`, `done` or `stopped`."""
+    merged: bool = False
+    """Whether the folder held trials of its own."""
+
+
+def pull(
+    source: str | Path | None,
+    to: str | Path,
+    *,
+    cluster: str | Path | None = None,
+    address: str | None = None,
+    tables: bool = False,
+    weights: bool = True,
+    progress: bool = True,
+) -> Pulled:
+    """Copy what is new in `source` into `to`. It is safe while the study runs, and after an interruption.
+
+    `source` is a URI, a folder, `LAUNCH.yaml:FOLDER` on that cluster's head, or `LAUNCH.yaml` for the study
+    submitted last. With `cluster` or `address` it is a folder on the head, or None for that study.
+    """
+    with _opened(source, cluster, address) as origin:
+        target = Folder(to)
+        if str(origin) == str(target):
+            raise StudyError(f"{to} is the source itself; pull into another folder")
+        # Read before any listing, so that the files listed cover all that it counts as ended.
+        content = origin.read(schema.MANIFEST)
+        if content is None:
+            raise StudyError(f"{origin} holds no study, or none yet: it has no {schema.MANIFEST}")
+        theirs = parse_manifest(content, f"{schema.MANIFEST} of {origin}")
+        theirs = theirs.model_copy(update={"base": original_path(theirs.base)})
+        records = origin.list(schema.RECORDS)
+        if tables:
+            if _own_study(target, theirs, records, origin):
+                raise StudyError(f"{target} holds trials of its own; pull without --tables to merge them")
+            return _pull_tables(origin, target, theirs, progress)
+        target.check_writable()
+        with locked(target):
+            target.clear_partial_files()
+            own = _own_study(target, theirs, records, origin)
+            held = target.list()
+            # A trial's files are written before its record, and are copied in that order too.
+            parts = [_beside_records(origin.list(), weights), records]
+            wanted = {name: size for part in parts for name, size in part.items() if name not in held}
+            files, size = _copy(origin, target, wanted, progress)
+            _finish(target, merge(own, theirs, _done(target)) if own else theirs)
+    return Pulled(str(target), files, size, theirs.state, merged=own is not None)
+
+
+@contextmanager
+def _opened(source: str | Path | None, cluster: str | Path | None, address: str | None) -> Iterator[Source]:
+    path = None if source is None else str(source)
+    named = _LAUNCH_FILE.fullmatch(path) if path and not is_uri(path) and not Path(path).is_dir() else None
+    if named and not (cluster or address):
+        cluster, path = named[1], named[2]
+    if path and (is_uri(path) or not (cluster or address)):
+        yield StoredSource(path)
+        return
+    with Head(cluster, address) as head:
+        path = path or submissions.find(head).out
+        yield StoredSource(path) if is_uri(path) else HeadSource(head, path)
+
+
+def _own_study(
+    target: Folder, theirs: Manifest, records: Mapping[str, int], origin: Source
+) -> Manifest | None:
+    """The target's study if it has trials that the source lacks. An older copy of the source has none."""
+    ours = read_manifest(target)
+    if ours is None or (ours.name == theirs.name and target.list(schema.RECORDS).keys() <= records.keys()):
+        return None
+    if reason := difference(ours, theirs):
+        raise StudyError(f"{target} holds another study than {origin}: {reason}. Pull into another folder")
+    return ours
+
+
+def _beside_records(listed: Mapping[str, int], weights: bool) -> dict[str, int]:
+    """Files at the top are the source's own state, or are derived again here; so are the tables."""
+    left = {schema.RECORDS, schema.CHECKPOINTS, schema.TABLES, *(() if weights else [schema.WEIGHTS])}
+    return {name: size for name, size in listed.items() if "/" in name and name.partition("/")[0] not in left}
+
+
+def _pull_tables(origin: Source, target: Folder, theirs: Manifest, progress: bool) -> Pulled:
+    listed = origin.list(schema.TABLES)
+    if not listed:
+        raise StudyError(
+            f"{origin} has no tables yet: a run writes them as it ends. "
+            "Pull without --tables to get tables of the trials so far"
+        )
+    if theirs.state == "running":
+        print("warning: the study is running, and these tables are from its last run", file=sys.stderr)
+    return Pulled(str(target), *_copy(origin, target, listed, progress), theirs.state)
+
+
+def _copy(origin: Source, target: Folder, wanted: Mapping[str, int], progress: bool) -> tuple[int, int]:
+    for name in wanted:
+        check_name(name, origin)
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), DownloadColumn())
+    files = size = 0
+    with Progress(
+        *columns, console=console, transient=True, disable=not (progress and console.is_terminal)
+    ) as bar:
+        task = bar.add_task("pulling", total=sum(wanted.values()))
+        for name, content in origin.read_many(wanted):
+            target.write(name, content)
+            files, size = files + 1, size + len(content)
+            bar.advance(task, len(content))
+    return files, size
+
+
+def _done(folder: Folder) -> set[str]:
+    records = read_records(folder, ["trial_id", "status"]).to_pydict()
+    return {
+        trial for trial, status in zip(records["trial_id"], records["status"], strict=True) if status == "ok"
+    }
+
+
+def _finish(target: Folder, manifest: Manifest) -> None:
+    from search.comparison import write_tables
+
+    write_manifest(target, manifest)
+    write_derived(target)
+    write_tables(target)

@@ -1,0 +1,82 @@
+"""A study and the files that it names, gathered into a bundle."""
+
+import io
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from cluster.bundle import Bundle
+from models.encoders.files import encoder_files
+from models.methods.lookup import find_source
+from search.study import Study
+
+_STUDY_FILE = "submitted-study.yaml"
+_NO_SETTINGS = ("name", "description", "paper", "data", "datasets", "seeds", "metric", "report")
+
+
+def stage(study: Study) -> tuple[Bundle, str]:
+    """The bundle, and the path of the study file in it."""
+    bundle = Bundle(study.base)
+    content = {
+        key: value if key in _NO_SETTINGS else _send_settings(value, None, bundle, study.base)
+        for key, value in study.raw.items()
+    }
+    content["name"] = study.name
+    for name, entry in study.datasets.items():
+        places = {field: bundle.add_path(typed) for field, typed in entry.spec.local_paths().items()}
+        if content.get("data") is not None:
+            content["data"] = {**content["data"], **places}
+            continue
+        described = {**content["datasets"][name], **places}
+        if "fixed" in described:
+            described["fixed"] = _send_settings(described["fixed"], None, bundle, study.base)
+        content["datasets"] = {**content["datasets"], name: described}
+    bundle.add(_STUDY_FILE, _as_yaml(content))
+    return bundle, f"{bundle.base}/{_STUDY_FILE}"
+
+
+def _send_settings(value: Any, setting: str | None, bundle: Bundle, base: Path) -> Any:
+    """The value, with each local encoder and user's method in it added to the bundle, and renamed to suit."""
+    if isinstance(value, Mapping):
+        return {
+            key: _send_settings(item, setting if key == "choices" else key, bundle, base)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_send_settings(item, setting, bundle, base) for item in value]
+    if (
+        isinstance(value, str)
+        and setting == "encoder"
+        and (folder := base / Path(value).expanduser()).is_dir()
+    ):
+        return bundle.add_path(value, encoder_files(folder))
+    if isinstance(value, str) and setting == "method":
+        return _send_method(value, bundle, base)
+    return value
+
+
+def _send_method(name: str, bundle: Bundle, base: Path) -> str:
+    """A package goes beside the study, where it is looked for first, even if it is installed here."""
+    source = find_source(name, base)
+    if source is None:
+        return name
+    target, files, folder = name.rpartition(":")[0], dict(source.files), "."
+    if target.endswith(".py"):
+        target = bundle.add_path(target)
+        folder = posixpath.dirname(target) or "."
+        del files[f"{source.module}.py"]
+    for file, text in files.items():
+        bundle.add(f"{folder}/{file}", text.encode())
+    return f"{target}:{source.attribute}"
+
+
+def _as_yaml(content: Mapping[str, Any]) -> bytes:
+    writer = YAML(typ="safe", pure=True)
+    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    writer.width = 1 << 20
+    text = io.BytesIO()
+    writer.dump(content, text)
+    return text.getvalue()

@@ -1,0 +1,181 @@
+"""Sending a study to a cluster through Ray's jobs API."""
+
+import re
+import shlex
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import chdir
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from cluster.errors import ClusterError
+from cluster.head import Head
+from cluster.limits import GRACE
+from cluster.survey import Survey, take_survey
+from search.errors import StudyError
+from search.planning.design import Design
+from search.remote import submissions
+from search.remote.request import Request, checked_request, passed_on, seconds_until
+from search.remote.staging import stage
+from search.remote.submissions import Submission
+from search.study import Study, load_study
+
+_CLOUD_WAIT = 1200.0
+"""Seconds for a cloud's first worker, which has to boot and install everything."""
+
+
+def submit(
+    study: str | Path | Mapping[str, Any],
+    out: str | Path,
+    *,
+    cluster: str | Path | None = None,
+    address: str | None = None,
+    overrides: Sequence[str] = (),
+    workers: int | None = None,
+    threads: int | None = None,
+    gpus_per_trial: float | None = None,
+    wait: float | None = None,
+    retry_failed: bool = False,
+    env: Sequence[str] = (),
+    deadline: str | float | datetime | None = None,
+    max_cost: float | None = None,
+    worker_price: float | None = None,
+    head_price: float | None = None,
+    down: bool = False,
+    discard_head_results: bool = False,
+    allow_other_version: bool = False,
+    follow: bool = False,
+) -> Submission:
+    """Start the study on the cluster of a launch file, or on the one whose dashboard is at `address`.
+
+    `out` is a URI or a folder on the head. The call returns once the job is accepted, or with `follow`
+    once it has ended.
+    """
+    source = None if isinstance(study, Mapping) else Path(study).expanduser()
+    prices = {"max_cost": max_cost, "worker_price": worker_price, "head_price": head_price}
+    request = checked_request(
+        study=source and str(source.absolute() if source.is_file() else source),
+        out=str(out),
+        overrides=overrides,
+        folder=str(Path.cwd()),
+        workers=workers,
+        threads=threads,
+        gpus_per_trial=gpus_per_trial,
+        wait=wait,
+        retry_failed=retry_failed,
+        env=env,
+        limits={"seconds": seconds_until(deadline), "down": down, **prices},
+    )
+    loaded = load_study(study, overrides)
+    with Head(cluster, address) as head:
+        started = _start(head, loaded, request, discard_head_results, allow_other_version)
+        return submissions.follow(head, started) if follow else started
+
+
+def resume(
+    job: str | None = None,
+    *,
+    cluster: str | Path | None = None,
+    address: str | None = None,
+    retry_failed: bool = False,
+    discard_head_results: bool = False,
+    allow_other_version: bool = False,
+    follow: bool = False,
+) -> Submission:
+    """Submit a job's study again, from its files as they are now. Its limits count afresh."""
+    with Head(cluster, address) as head:
+        earlier = submissions.find(head, job)
+        request = Request.model_validate_json(earlier.request).model_copy(
+            update={"retry_failed": retry_failed}
+        )
+        if request.study is None or not Path(request.folder).is_dir():
+            raise StudyError(
+                f"the study of {earlier.id} is not a file here; submit it with --out {earlier.out}"
+            )
+        with chdir(request.folder):
+            study = load_study(request.study, request.overrides)
+        started = _start(head, study, request, discard_head_results, allow_other_version)
+        return submissions.follow(head, started) if follow else started
+
+
+def _start(
+    head: Head, study: Study, request: Request, discard: bool, allow_other_version: bool
+) -> Submission:
+    environment = passed_on(request.env)
+    # A mistake in the data or the cells is cheaper to find here than on machines that are paid for.
+    Design.of(study, gpu=True)
+    bundle, study_file = stage(study)
+    survey = _preflight(head, request, discard, allow_other_version)
+    slug = re.sub("[^a-z0-9]+", "-", study.name.lower()).strip("-")[:30] or "study"
+    submission = Submission(
+        id=f"{slug}-{uuid.uuid4().hex[:6]}",
+        name=study.name,
+        out=str(survey.out),
+        outlives_cluster=survey.out_outlives_cluster,
+        request=request.model_dump_json(),
+        started=time.time(),
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        runtime_env, prologue = head.send(bundle.write(Path(folder)))
+    if request.wait is None and survey.launched and survey.rented:
+        request = request.model_copy(update={"wait": _CLOUD_WAIT})
+    arguments = [submission.id, request.limits.model_dump_json(), study_file, submission.out]
+    command = shlex.join(["python", "-P", "-m", "search.remote.job", *arguments, *request.run_options()])
+    head.jobs.submit(
+        submission.id,
+        f"{prologue}exec {command}",
+        {**runtime_env, "env_vars": {**environment, "RAY_JOB_STOP_WAIT_TIME_S": str(GRACE)}},
+        {submissions.METADATA_KEY: submission.model_dump_json()},
+    )
+    _note(f"Submitted {submission.id}. It runs on without this machine, and writes to {submission.out}.")
+    _note(f"  episweep cluster logs {submission.id} --follow {head.option}")
+    return submission
+
+
+def _preflight(head: Head, request: Request, discard: bool, allow_other_version: bool) -> Survey:
+    """Refuse what would fail, or lose results, before anything is trained."""
+    _note("Checking the nodes and the output...")
+    earlier = submissions.submissions(head)
+    survey = take_survey(head, request.out, environment=passed_on(request.env))
+    found = survey.findings()
+    if found.problems:
+        raise ClusterError("; ".join(found.problems))
+    if survey.other_version and not allow_other_version:
+        raise ClusterError(f"{survey.other_version}, or give --allow-other-version")
+    for other in earlier:
+        if other.is_active and other.out == survey.out:
+            raise StudyError(f"{other.id} is still writing to {other.out}; stop it, or choose another --out")
+    reserve = request.limits.reserve(survey.scaling)
+    if request.limits.max_cost is not None and request.limits.max_cost <= reserve:
+        raise ClusterError(f"--max-cost leaves nothing for trials: stopping the nodes can cost {reserve:.2f}")
+    if survey.rented and survey.scaling.least_workers and not request.limits.down:
+        found.warnings.append(f"{survey.scaling.least_workers} workers will stay up after the study")
+    if request.limits.down:
+        _check_takedown(survey, [] if discard else earlier)
+    elif survey.rented and (request.limits.seconds or request.limits.max_cost):
+        found.warnings.append("the head costs money after the study has ended, unless --down is given")
+    for warning in found.warnings:
+        _note(f"warning: {warning}")
+    return survey
+
+
+def _check_takedown(survey: Survey, earlier: Sequence[Submission]) -> None:
+    if not survey.launched:
+        raise ClusterError("--down needs a cluster that `ray up` started")
+    if not survey.out_outlives_cluster:
+        raise ClusterError(
+            f"--down would delete {survey.out} with the cluster; send --out to a bucket or a network disk"
+        )
+    if doomed := sorted({other.out for other in earlier if not other.outlives_cluster}):
+        raise ClusterError(
+            f"--down would delete earlier results with the head: {', '.join(doomed)}. "
+            "Pull them, and give --discard-head-results"
+        )
+
+
+def _note(message: str) -> None:
+    print(message, file=sys.stderr)

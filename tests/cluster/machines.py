@@ -1,0 +1,160 @@
+"""Machines for tests: each has its own processes, /tmp, home and name, on a network with no route out."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+import cluster
+
+HOME = "/tmp/home"
+ADDRESSES = {"laptop": "10.213.0.1", "head": "10.213.0.2", "worker": "10.213.0.3"}
+
+_PACKAGES = ("search", "models", "data_prep", "cluster")
+_SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+_UNSHARE = ["unshare", "--net", "--pid", "--uts", "--mount", "--fork", "--kill-child", "--mount-proc"]
+_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_OFFLINE": "1",
+    "OMP_NUM_THREADS": "1",
+    "LANG": "C.UTF-8",
+}
+# Each machine sees all of this one's cores and memory.
+_NODE_ENVIRONMENT = {
+    "RAY_OVERRIDE_RESOURCES": '{\\"CPU\\":1}',
+    "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 << 20),
+}
+
+
+def why_impossible():
+    """What this machine lacks for the test network, or None."""
+    if sys.platform != "linux" or os.geteuid() != 0:
+        return "namespaces need root on Linux"
+    tools = ("unshare", "nsenter", "ip", "ssh", "ssh-keygen", "sshd", "rsync")
+    if absent := [tool for tool in tools if not _which(tool)]:
+        return f"{', '.join(absent)} not found; install openssh-server, rsync and iproute2"
+    script = f"{_which('ip')} link add veth0 type veth peer name veth1 && {_which('ip')} link add bridge0 type bridge"
+    tried = subprocess.run([*_UNSHARE, "sh", "-c", script], capture_output=True, text=True)
+    return f"cannot make namespaces: {tried.stderr.strip()}" if tried.returncode else None
+
+
+def until(condition, what, seconds=240):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} seconds for {what}"
+        time.sleep(0.5)
+    return value
+
+
+class Machine:
+    """It lives until `switch_off`, or until this process ends. The project's source is hidden from it."""
+
+    def __init__(self, name, folder):
+        self.name, self.address, self.folder = name, ADDRESSES[name], folder
+        self.home = self.file(HOME)
+        self.home.mkdir(parents=True)
+        self.environment = {**_ENVIRONMENT, "HOME": HOME, "PATH": f"{sys.prefix}/bin:{_SYSTEM_PATH}"}
+        self._process = subprocess.Popen(
+            [*_UNSHARE, "bash", "-euc", self._boot_script()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={"PATH": _SYSTEM_PATH},
+        )
+        assert self._process.stdout.readline() == b"up\n", f"{name} did not boot"
+        self.pid = psutil.Process(self._process.pid).children()[0].pid
+
+    def file(self, path):
+        """Where a file under the machine's /tmp lies, seen from outside."""
+        return self.folder / "tmp" / Path(path).relative_to("/tmp")
+
+    def start(self, *command, cwd=HOME, env=(), **streams):
+        enter = [_which("nsenter"), f"--target={self.pid}", "--net", "--pid", "--uts", "--mount"]
+        return subprocess.Popen(
+            [*enter, "env", f"--chdir={cwd}", *map(str, command)],
+            env=self.environment | dict(env),
+            stdin=subprocess.DEVNULL,
+            text=True,
+            **streams,
+        )
+
+    def run(self, *command, status=0, **options):
+        """The finished command, which must have ended with this status (None for any)."""
+        process = self.start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+        try:
+            output, errors = process.communicate(timeout=400)
+        finally:
+            process.kill()
+        assert status in (None, process.returncode), f"{command}: {process.returncode}\n{output}\n{errors}"
+        return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+    def ip(self, *commands):
+        for command in commands:
+            enter = [_which("nsenter"), f"--target={self.pid}", "--net", _which("ip")]
+            subprocess.run([*enter, *command.split()], check=True)
+
+    def serve_ssh(self, public_key):
+        (self.home / "authorized_keys").write_text(public_key)
+        self.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "host_key")
+        variables = " ".join(f"{name}={value}" for name, value in (_ENVIRONMENT | _NODE_ENVIRONMENT).items())
+        (self.home / "sshd_config").write_text(
+            f"HostKey {HOME}/host_key\nAuthorizedKeysFile {HOME}/authorized_keys\nUsePAM no\nStrictModes no\n"
+            f"PermitRootLogin prohibit-password\nPasswordAuthentication no\nSetEnv {variables}\n"
+        )
+        self.run(_which("sshd"), "-f", f"{HOME}/sshd_config")
+
+    def switch_off(self):
+        """Every process dies at once, as in a power cut."""
+        self._process.kill()
+        self._process.communicate()
+
+    def _boot_script(self):
+        users = Path("/etc/passwd").read_text().splitlines()
+        files = {
+            "passwd": [f"root::0:0::{HOME}:/bin/bash", *(u for u in users if not u.startswith("root:"))],
+            "hosts": ["127.0.0.1 localhost", *(f"{address} {name}" for name, address in ADDRESSES.items())],
+            "nsswitch.conf": ["passwd: files", "group: files", "hosts: files"],
+            "profile": [],
+        }
+        steps = [["hostname", self.name], ["ip", "link", "set", "lo", "up"]]
+        for name, lines in files.items():
+            (self.folder / name).write_text("".join(f"{line}\n" for line in lines))
+            steps.append(["mount", "--bind", self.folder / name, f"/etc/{name}"])
+        source = Path(cluster.__file__).resolve().parents[1]
+        emptied = ["/dev/shm", "/run", *(source / package for package in _PACKAGES)]
+        steps += [["mount", "-t", "tmpfs", "tmpfs", folder] for folder in emptied]
+        steps.append(["mkdir", "/run/sshd"])
+        for needed in {sys.prefix, sys.base_prefix}:
+            if Path(needed).is_relative_to("/tmp"):
+                self.file(needed).mkdir(parents=True, exist_ok=True)
+                steps.append(["mount", "--rbind", needed, self.file(needed)])
+        steps.append(["mount", "--rbind", self.folder / "tmp", "/tmp"])
+        lines = [shlex.join(map(str, step)) for step in steps]
+        # As the first process, bash reaps the orphans while it waits for this process to close the pipe.
+        return "\n".join([*lines, "echo up", "cat >/dev/null", "exit"])
+
+
+def connect(laptop, *nodes):
+    """Join the machines by a bridge on the laptop, whose key then logs in to each node."""
+    laptop.ip(
+        "link add bridge0 type bridge", f"addr add {laptop.address}/24 dev bridge0", "link set bridge0 up"
+    )
+    laptop.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key")
+    for node in nodes:
+        laptop.ip(
+            f"link add to-{node.name} type veth peer name eth0 netns {node.pid}",
+            f"link set to-{node.name} master bridge0 up",
+        )
+        node.ip(f"addr add {node.address}/24 dev eth0", "link set eth0 up")
+        node.serve_ssh((laptop.home / "key.pub").read_text())
+
+
+def _which(tool):
+    return shutil.which(tool, path=f"{_SYSTEM_PATH}:{os.environ.get('PATH', '')}")

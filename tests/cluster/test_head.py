@@ -1,0 +1,74 @@
+import subprocess
+
+import pytest
+
+from cluster import fetching, head
+from cluster.errors import ClusterError
+from cluster.fetching import HeadSource
+from cluster.head import Head
+from tests.cluster.mock_aws import serving
+
+ODD_NAMES = ["-rf", "a b/c'd\"$(touch x)`e`;*", "new\nline", "back\\nslash", "žluť", "x" * 150, "1 ./2"]
+
+
+class ShellHere:
+    """A head that is a shell on this machine."""
+
+    def __init__(self, home):
+        self.home = home
+
+    def run(self, command):
+        return subprocess.check_output(
+            ["bash", "-c", command], env={"HOME": self.home, "PATH": "/usr/bin:/bin"}
+        )
+
+
+@pytest.mark.parametrize("form", ["{}", "~/{}", "HOME/{}"])
+def test_any_name_on_the_head_stays_text(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(fetching, "_BATCH_FILES", 3)
+    folder = "out; $(touch y) 'z'"
+    files = {name: name.encode() + bytes(range(256)) for name in ODD_NAMES}
+    for name, content in (files | {".half.partial": b""}).items():
+        (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / folder / name).write_bytes(content)
+    source = HeadSource(ShellHere(tmp_path), form.replace("HOME", str(tmp_path)).format(folder))
+    assert source.list() == {name: len(content) for name, content in files.items()}
+    assert dict(source.read_many({"vanished": 1, **source.list()})) == files
+
+
+def test_a_missing_folder_on_the_head_is_empty(tmp_path):
+    source = HeadSource(ShellHere(tmp_path), "absent")
+    assert (source.list(), source.read("manifest.json")) == ({}, None)
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [("401 No", "refused the token"), ("200 OK", "not Ray's"), ("500 No", "answered 500")],
+)
+def test_a_dashboards_refusal_is_explained(status, message, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "hunter2")
+    seen = []
+
+    def answer(request, respond):
+        seen.append(request["HTTP_AUTHORIZATION"])
+        respond(status, [])
+        return [b"<html>"]
+
+    with serving(answer) as endpoint, Head(address=f"http://{endpoint}") as reached:
+        with pytest.raises(ClusterError, match=message) as caught:
+            reached.jobs.all()
+        assert seen == ["Bearer hunter2"]
+        assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("address", ["auto", "head:6379", "ray://head:10001"])
+def test_an_address_that_is_no_dashboards_is_refused(address):
+    with pytest.raises(ClusterError, match="dashboard"):
+        Head(address=address)
+
+
+def test_too_large_a_bundle_is_refused_before_it_is_sent(tmp_path, monkeypatch):
+    monkeypatch.setattr(head, "LARGEST_UPLOAD", 1)
+    (tmp_path / "bundle.zip").write_bytes(b"12")
+    with serving(None) as endpoint, pytest.raises(ClusterError, match="the jobs API takes"):
+        Head(address=f"http://{endpoint}").send(tmp_path / "bundle.zip")
