@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from models.saved.predictor import Predictor, load_model
     from models.settings.config import Config, Cost
     from models.settings.declaration import Setting, when
-    from models.settings.resolution import check_setting, reads, resolve, setting_names
+    from models.settings.resolution import check_setting, reads, resolve, revise, setting_names
     from models.training.acquisition import ACQUISITIONS, acquisition_scores
     from models.training.trial import run_trial
     from models.types import Answers, Hooks, Labels, Outcome, Predictions, Rows, Task
@@ -34,7 +34,7 @@ _HOMES = {
     "saved.predictor": ("Predictor", "load_model"),
     "settings.config": ("Config", "Cost"),
     "settings.declaration": ("Setting", "when"),
-    "settings.resolution": ("check_setting", "reads", "resolve", "setting_names"),
+    "settings.resolution": ("check_setting", "reads", "resolve", "revise", "setting_names"),
     "training.acquisition": ("ACQUISITIONS", "acquisition_scores"),
     "training.trial": ("run_trial",),
     "types": ("Answers", "Hooks", "Labels", "Outcome", "Predictions", "Rows", "Task"),
@@ -44,7 +44,8 @@ __all__ = [
     "ACQUISITIONS", "METHODS", "METRICS", "SCORES", "Answers", "Config", "Context", "Cost", "DivergedError",
     "Encoder", "FeatureRecipe", "Head", "Hooks", "Labels", "Metric", "ModelError", "Outcome", "Output",
     "Predictions", "Predictor", "Rows", "Sample", "Setting", "Task", "acquisition_scores", "check_setting",
-    "encode", "fetch", "load_model", "reads", "resolve", "run_trial", "save_model", "setting_names", "when",
+    "encode", "fetch", "load_model", "reads", "resolve", "revise", "run_trial", "save_model",
+    "setting_names", "when",
 ]  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,15 @@ def resolve(raw: Mapping[str, Any], *, base: Path = _HERE, gpu: bool = False) ->
     config = Config(values, encoder, source)
     refuse_nonsense(config)
     return config
+
+
+def revise(config: Config, changes: Mapping[str, Any]) -> Config:
+    """The same encoder and method with some settings changed, and what is read settled again."""
+    kept = {name: config.values[name] for name in ("method", "encoder")}
+    now = Situation(config.method, config.encoder, kept)
+    revised = replace(config, values=_settle(now, {**config.values, **changes}, gpu=False, strict=True))
+    refuse_nonsense(revised)
+    return revised
 
 
 def _known(names: Iterable[str], base: Path) -> list[Method]:

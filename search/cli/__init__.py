@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -39,11 +38,9 @@ def build() -> typer.Typer:
     )
     app.callback()(lambda: None)
     for name in COMMANDS:
-        if find_spec(f"search.cli.{name}"):
-            app.command(name)(import_module(f"search.cli.{name}").command)
+        app.command(name)(import_module(f"search.cli.{name}").command)
     for name in GROUPS:
-        if find_spec(f"search.cli.{name}"):
-            app.add_typer(import_module(f"search.cli.{name}").app, name=name)
+        app.add_typer(import_module(f"search.cli.{name}").app, name=name)
     return app
 
 

@@ -60,9 +60,7 @@ def _print(plan: "Plan") -> None:
     if plan.trials > plan.done:
         cost = "" if plan.cost is None else f", costing about {plan.cost:,.2f}"
         print(f"About {duration(plan.seconds)} on this machine (workers: {plan.workers}).")
-        print(
-            f"On GPUs, roughly {plan.gpu_hours:.3g} GPU-hours{cost}, beside start-up and idle time."
-        )
+        print(f"On GPUs, roughly {plan.gpu_hours:.3g} GPU-hours{cost}, beside start-up and idle time.")
 
 
 def _same(settings: Mapping[str, Any], name: str, value: Any) -> bool:

@@ -121,7 +121,7 @@ class Dispatcher:
             if wanted := self.schedule.wanted.get(order.record.trial_id):
                 self.schedule.push(wanted)
         for record in report.records:
-            if wanted := self.schedule.wanted.get(record.trial_id):
+            if record.status != "failed" and (wanted := self.schedule.wanted.get(record.trial_id)):
                 self._seconds[wanted.slots[0].cell] = record.seconds
                 if record.status == "ok":
                     self._budget.observe(wanted.slots[0].cell, wanted.trial, record.seconds)

@@ -86,7 +86,7 @@ def lay_out(request: Request, nodes: Sequence[Node], trains_encoder: bool, may_g
         wanted = min(request.workers, sum(seats)) if may_grow else request.workers
         seats = [math.ceil(wanted * count / sum(seats)) for count in seats]
     elif request.gpus_per_trial is None or not gpus:
-        room = [int(min(node.memory // _WORKER_BYTES[trains_encoder], node.cpus)) for node in usable]
+        room = [int(min(node.memory / _WORKER_BYTES[trains_encoder], node.cpus)) for node in usable]
         floors = [node.gpus if gpus else 1 for node in usable]
         seats = [max(min(count, most), least) for count, most, least in zip(seats, room, floors, strict=True)]
 

@@ -149,7 +149,6 @@ def _on_all_rows(setup: Setup, source: RowSource) -> tuple[Setup, RowSource]:
     )
     # No rows are left to choose an epoch on or to acquire, and the scores of these few are thrown away.
     few = Split(everything.texts[:32], everything.labels[:32])
-    changed = {"select_epoch": "last", "acquire": "none"}
-    config = config.changed({name: value for name, value in changed.items() if name in config.values})
+    config = models.revise(config, {"select_epoch": "last", "acquire": "none"})
     setup = Setup.of(config, "all" if config.uses_labels else None, "full")
     return setup, RowSource(replace(dataset, train=everything, validation=few, test=None))

@@ -63,7 +63,7 @@ def rank(
     best: dict[str, tuple[int, str, float, str]] = {}
     seen = 0
     for batch, answers in _answered(predictor, batches):
-        scores = models.acquisition_scores(acquire, answers)
+        scores = models.acquisition_scores(answers, acquire)
         for row, (each, score, label) in enumerate(
             zip(batch, scores, answers.prediction, strict=True), seen + 1
         ):

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna import samplers
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -33,6 +34,16 @@ def distribution(dimension: Dimension) -> BaseDistribution:
 
 def as_choice(value: Any) -> Any:
     return value if isinstance(value, str | int | float) else spell(value)
+
+
+def _at_share(dimension: Dimension, share: float) -> Any:
+    """The value that lies this share of the way through the dimension, as Optuna spells it."""
+    if dimension.size is not None and not dimension.log:
+        return as_choice(dimension.values()[int(share * dimension.size)])
+    assert dimension.low is not None and dimension.high is not None
+    low, high = dimension.low, dimension.high
+    value = low * (high / low) ** share if dimension.log else low + share * (high - low)
+    return round(value) if dimension.is_integer else value
 
 
 def directions(metrics: Sequence[str]) -> list[str]:
@@ -70,6 +81,17 @@ class Sampler:
         self._study = optuna.create_study(
             directions=directions(metrics[: self._objectives]), sampler=samplers.RandomSampler()
         )
+
+    def open_with(self, seed: int) -> None:
+        """Make the first generation a Latin hypercube, if the sampler would begin by guessing at random."""
+        if self._search.sampler in ("tpe", "gp"):
+            count, columns = self._search.generation, {}
+            for name, dimension in self._space.dimensions.items():
+                generator = np.random.default_rng(stream(seed, name))
+                shares = (generator.permutation(count) + generator.random(count)) / count
+                columns[name] = [_at_share(dimension, float(share)) for share in shares]
+            for values in zip(*columns.values(), strict=True):
+                self._study.enqueue_trial(dict(zip(columns, values, strict=True)))
 
     def start_generation(self, generation: int) -> None:
         self._study.sampler = _sampler(

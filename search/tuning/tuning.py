@@ -100,6 +100,8 @@ class Tuning:
             from search.tuning.sampling import Sampler  # Optuna takes a while to import.
 
             self._sampler = Sampler(space, self._search, self._design.study.metrics, self._seed)
+            # All cells open on the same points, so that luck in the first draw does not set them apart.
+            self._sampler.open_with(stream("opening", self.repeat, self._search.seed))
         if not self.generation:
             self._sampler.start_generation(number // self._search.generation)
         for attempt in range(_ALL_TRIES):

@@ -1,0 +1,24 @@
+# episweep run methods --out out/methods
+description: Li et al., table 4, for GPUs. Methods by shots, with the encoder frozen and trained
+paper: 4
+datasets:                          # each with the prompt that the paper uses for it
+  emotion: {preset: emotion, clean: true, fixed: {prompt: p_tuning}}
+  wos: {preset: wos, clean: true, fixed: {prompt: p_tuning, max_length: 256}}
+  goemotions: {preset: goemotions, clean: true, fixed: {prompt: ptr}}
+fixed:
+  encoder: FacebookAI/roberta-base
+  batch_size: 8
+  select_epoch: best
+compare:
+  train: [head, all]               # the authors' code freezes the encoder for its baselines alone
+  method: [prompt, proxy_nca, context_calibration, tml, tara, tara_tml]
+  shots: [5, 10, 50, 100]
+tune:
+  encoder_lr: {low: 5e-6, high: 5e-5, log: true}
+  lr: {low: 1e-4, high: 3e-3, log: true}
+  epochs: [3, 5, 10]
+search: {sampler: tpe, trials: 12}
+seeds: 10
+metric: weighted_f1
+keep_models: false
+baseline: {method: prompt}

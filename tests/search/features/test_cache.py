@@ -1,0 +1,86 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import search
+from search.errors import StudyError
+from search.features import cache
+from search.features.bank import FeatureBank
+from search.planning.design import Design
+from search.study import load_study
+
+
+@pytest.fixture
+def trial(toy):
+    design = Design.of(load_study(toy.study()), gpu=False)
+    return design.trial(design.cells[0], design.cells[0].probes[0], "final", 0, 0)
+
+
+def fake(texts):
+    return np.array([[len(text), sum(text.encode())] for text in texts], np.float32)
+
+
+def test_four_runs_that_meet_a_cold_entry_compute_each_text_once(trial):
+    banks, computed = [FeatureBank() for _ in range(4)], []
+    while not all([bank.request(trial) for bank in banks]):
+        for bank, taken in [(bank, bank.take(7)) for bank in banks]:
+            if taken:
+                computed += taken[1]
+                bank.deliver(*taken, fake(taken[1]))
+    texts = [text for sample in trial.samples.values() for text in sample.texts()]
+    assert sorted(computed) == sorted(set(texts))
+    for bank in banks:
+        (gathered,) = bank.gather(trial.setup.config.recipes, texts).values()
+        np.testing.assert_array_equal(gathered, fake(texts))
+
+
+def test_a_writer_that_dies_leaves_nothing_to_read_and_no_claim(toy):
+    dying = (
+        "import os, numpy; from search.features.cache import *\n"
+        "entry = Entry('k', ''); entry.claim(); ones = numpy.ones((1, 2), 'f'); entry.add(text_keys(['a']), ones)\n"
+        "os.fsync = lambda file: os._exit(9); entry.add(text_keys(['b']), ones)"
+    )
+    assert subprocess.run([sys.executable, "-c", dying]).returncode == 9
+    entry = cache.Entry("k", "")
+    assert [key in entry for key in cache.text_keys(["a", "b"])] == [True, False]
+    assert entry.claim() and not list(cache.cache_root().rglob("*.partial"))
+
+
+def test_a_damaged_shard_is_computed_again(toy):
+    study = toy.study()
+    toy.run(study)
+    for shard in cache.cache_root().rglob("*.arrow"):
+        damaged = shard.read_bytes()[:100]
+        shard.unlink()
+        shard.write_bytes(damaged)
+    toy.run(study, toy.folder / "again")
+    assert toy.scores(toy.folder / "again") == toy.scores()
+
+
+def test_a_later_study_encodes_nothing_that_an_earlier_one_did(toy, monkeypatch):
+    toy.run(toy.study({"shots": 10}))
+    monkeypatch.setattr("models.encode", lambda *_: pytest.fail("encoded again"))
+    assert toy.run(toy.study({"method": "epinet", "shots": 5}), toy.folder / "later").exit_code == 0
+
+
+def test_the_least_recently_used_entries_go_when_the_cache_is_too_large(toy, monkeypatch):
+    for age, key in enumerate(["new", "old", "busy"]):
+        entry = cache.Entry(key, f"recipe {key}")
+        entry.add(cache.text_keys(["a"]), np.ones((1, 25_000), np.float32))
+        os.utime(next(cache.cache_root().glob(f"*/{key}")), (1000 - age, 1000 - age))
+    entry.claim()
+    monkeypatch.setenv("EPISWEEP_CACHE_LIMIT", "250 kB")
+    cache.trim_cache()
+    assert {each.key for each in search.cache_entries()} == {"new", "busy"}
+    assert "recipe new" in toy.command("cache").stdout
+    assert toy.command("cache", "clear", "ne").returncode == 0
+    assert [each.key for each in search.cache_entries()] == ["busy"]
+
+
+def test_a_limit_that_is_no_size_is_refused(monkeypatch):
+    monkeypatch.setenv("EPISWEEP_CACHE_LIMIT", "lots")
+    with pytest.raises(StudyError, match="EPISWEEP_CACHE_LIMIT"):
+        cache.cache_limit()

@@ -1,0 +1,41 @@
+import json
+
+import optuna
+import pytest
+
+import models
+import search
+from search.errors import StudyError
+
+
+def test_status_and_tables_work_while_the_study_runs(toy, monkeypatch):
+    seen, real = [], models.run_trial
+
+    def run_trial(*arguments, **options):
+        seen.append(search.status(toy.out))
+        search.table(toy.out).render()
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(models, "run_trial", run_trial)
+    toy.run(toy.study(seeds=3))
+    assert [(each.state, each.ok, each.trials) for each in seen[:2]] == [("running", 0, 3), ("running", 1, 3)]
+    printed = json.loads(toy.command("status", toy.out, "--format", "json").stdout)
+    assert (printed["state"], printed["ok"]) == ("done", 3)
+
+
+def test_the_history_opens_in_optuna_dashboard(toy):
+    from optuna_dashboard import wsgi
+    from werkzeug.test import Client
+
+    tune = {"lr": {"low": 0.001, "high": 0.1, "log": True}, "without": [[], ["l2"]], "act": ["well", "nan"]}
+    toy.run(toy.odd_study(compare={"shots": [2, 3]}, tune=tune, metric="nll", search={"trials": 6}))
+    file = search.history(toy.out, toy.folder / "a?b" / "history.db").rename(toy.folder / "history.db")
+    storage = optuna.storages.RDBStorage(f"sqlite:///{file}")
+    study = optuna.load_study(study_name="shots=3", storage=storage)
+    rows = [row for row in toy.trials(stage="tune") if row["shots"] == 3]
+    assert [trial.params["lr"] for trial in study.trials] == [row["lr"] for row in rows]
+    assert [trial.state.name == "FAIL" for trial in study.trials] == [row["act"] == "nan" for row in rows]
+    assert study.best_params["lr"] == toy.trials(stage="final")[-1]["lr"]
+    assert len(Client(wsgi(storage)).get("/api/studies/1").json["trials"]) == 6
+    with pytest.raises(StudyError, match="exists"):
+        search.history(toy.out, file)

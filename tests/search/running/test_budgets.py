@@ -1,0 +1,67 @@
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+import models
+import search
+
+RATES = {"lr": {"low": 1e-6, "high": 0.1, "log": True}}
+
+
+@pytest.fixture
+def ten_seconds_a_trial(monkeypatch):
+    """A clock that moves only when a trial runs."""
+    now, real = [0.0], models.run_trial
+
+    def run_trial(*arguments, **options):
+        now[0] += 10
+        return real(*arguments, **options)
+
+    clock = SimpleNamespace(monotonic=lambda: now[0], perf_counter=lambda: now[0], time=lambda: now[0])
+    for module in ("budget", "dispatcher", "driver", "worker"):
+        monkeypatch.setattr(f"search.running.{module}.time", clock)
+    monkeypatch.setattr(models, "run_trial", run_trial)
+    return now
+
+
+def test_under_a_deadline_time_is_kept_for_the_final_seeds(toy, ten_seconds_a_trial):
+    study = toy.study(compare={"shots": [2, 3]}, tune=RATES, seeds=5, search={"trials": 100, "time": "5m"})
+    result = toy.run(study)
+    counts = Counter((row["stage"], row["shots"]) for row in toy.trials())
+    assert result.exit_code == 0 and ten_seconds_a_trial[0] <= 300
+    assert counts["final", 2] == counts["final", 3] == 5
+    assert 5 <= counts["tune", 2] == counts["tune", 3] <= 10
+    assert "tuning was cut" in search.status(toy.out).reason
+
+
+def test_a_study_that_is_cut_off_still_has_a_whole_table(toy, ten_seconds_a_trial):
+    result = toy.run(toy.study(compare={"shots": [2, 3, 4]}, tune=RATES, seeds=20, search={"time": 90}))
+    assert "ran out" in result.stopped
+    assert [row["n"] for row in result.table.to_arrow().to_pylist()] == [2, 2, 2]
+
+
+def test_early_stopping_prunes_poor_tuning_trials_and_no_final_ones(toy):
+    def study(**search):
+        keys = {"tune": RATES, "metric": "nll", "search": {"trials": 12, "sampler": "random", **search}}
+        return toy.study({"epochs": 9}, **keys)
+
+    toy.run(study(early_stopping="asha"))
+    pruned = [row for row in toy.trials() if row["status"] == "pruned"]
+    assert len(pruned) >= 4 and {(row["stage"], row["epochs_run"]) for row in pruned} <= {
+        ("tune", 1),
+        ("tune", 3),
+    }
+    assert [row["epochs_run"] for row in toy.trials(stage="final")] == [9, 9]
+    assert toy.run(study(early_stopping="asha")).trained == 0
+    assert toy.run(study()).trained >= len(pruned)
+    assert {row["status"] for row in toy.trials()} == {"ok"}
+
+
+def test_a_weak_cell_is_not_pruned_for_being_behind_a_strong_one(toy):
+    search = {"trials": 2, "early_stopping": "asha"}
+    tune = {"batch_size": [4, 8]}
+    toy.run(
+        toy.study({"epochs": 9}, compare={"lr": [0.03, 0.02, 1e-7]}, tune=tune, metric="nll", search=search)
+    )
+    assert {row["status"] for row in toy.trials()} == {"ok"}

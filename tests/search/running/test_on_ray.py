@@ -1,0 +1,123 @@
+import os
+import re
+import shutil
+import subprocess
+from collections import Counter
+
+import psutil
+import pytest
+
+import search
+from search.errors import StudyError
+from search.running.local_ray import local_ray
+from tests.search.toy import EPISWEEP
+
+pytestmark = pytest.mark.ray
+
+TUNED = {"tune": {"lr": {"low": 0.001, "high": 0.1, "log": True}}, "search": {"trials": 6}}
+
+
+def test_a_local_run_keeps_to_itself_and_agrees_with_a_run_without_ray(toy, missing):
+    """From a folder whose files are named like our packages, in a namespace with no way out."""
+    if not shutil.which("strace") or subprocess.run(["unshare", "--net", "true"]).returncode:
+        missing("needs strace, and the right to make a network namespace")
+    study = toy.study(
+        compare={"method": ["tara_tml", "epinet"]}, variants={"a": {}, "b": {"train": "all"}}, **TUNED
+    )
+    elsewhere, home, trace = toy.folder / "elsewhere", toy.folder / "home", toy.folder / "trace"
+    for folder in (elsewhere, home):
+        folder.mkdir()
+    for name in ("models.py", "search.py"):
+        (elsewhere / name).write_text("raise SystemExit('the wrong module')")
+    traced = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-e",
+        "trace=connect,bind,sendto",
+        "-e",
+        "signal=none",
+        "-o",
+        trace,
+    ]
+    command = [
+        *traced,
+        EPISWEEP,
+        "run",
+        "../study.yaml",
+        "--out",
+        "../out",
+        "--workers",
+        "2",
+        "--threads",
+        "1",
+    ]
+    done = subprocess.run(
+        ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-", *command],
+        cwd=elsewhere,
+        env=os.environ | {"HOME": str(home), "TOY_RUN": str(toy.folder)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "tara_tml" in done.stdout and "trials" in done.stderr
+
+    addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text()))
+    assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert not [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("TOY_RUN")]
+    assert not list(home.iterdir())
+    assert len({row["pid"] for row in toy.trials()}) <= 2 < len(toy.trials())
+
+    shutil.rmtree(toy.folder / "cache")
+    toy.run(study, toy.folder / "alone", threads=1)
+    assert toy.scores() == toy.scores(toy.folder / "alone")
+    for file in (toy.out / "predictions").iterdir():
+        assert file.read_bytes() == (toy.folder / "alone" / "predictions" / file.name).read_bytes()
+
+
+class TestOnTwoLogicalGpus:
+    @pytest.fixture(scope="class", autouse=True)
+    @staticmethod
+    def ray():
+        with local_ray(cpus=2, gpus=2):
+            yield
+
+    def test_trials_at_four_tenths_of_a_gpu_run_four_at_a_time(self, toy):
+        # Every trial waits until four workers have begun one.
+        method = toy.folder / "odd.py"
+        wait = "while len({line.split()[1] for line in open(self.own.diary)}) < 4: time.sleep(0.05)"
+        method.write_text(
+            method.read_text().replace('self.note("start")', f'self.note("start")\n        {wait}')
+        )
+        toy.run(toy.odd_study(seeds=12), workers=None, gpus_per_trial=0.4)
+        workers = {(row["pid"], row["gpu_ids"]) for row in toy.trials()}
+        assert Counter(gpu for _, gpu in workers) == {"0": 2, "1": 2}
+
+    def test_a_lost_worker_is_retried_and_a_deadly_trial_fails_alone(self, toy, monkeypatch):
+        monkeypatch.setattr("search.running.dispatcher.MAX_LOSSES", 2)
+        variants = {"once": {"act": "die_once"}, "always": {"act": "die", "diary": "none"}}
+        result = toy.run(toy.odd_study(variants=variants, seeds=1), workers=2)
+        assert (result.failed, result.stopped) == (1, None)
+        assert [row["status"] for row in toy.trials()] == ["ok", "failed"]
+        assert toy.trials()[0]["gpu_ids"] in ("0", "1")
+        assert "its worker died 2 times" in search.status(toy.out).failures[0].error
+
+    def test_a_trial_stuck_in_native_code_times_out(self, toy):
+        toy.run(toy.odd_study({"act": "stick"}, seeds=1, search={"timeout": 1}), workers=1)
+        assert "timed out" in toy.trials()[0]["error"]
+
+    def test_more_workers_than_fit_are_refused(self, toy):
+        with pytest.raises(StudyError, match="2 fit"):
+            toy.run(toy.study(), workers=3, gpus_per_trial=1)
+
+    def test_workers_that_never_come_are_reported_in_time(self, toy):
+        import ray
+
+        taken = ray.util.placement_group([{"GPU": 2}])
+        ray.get(taken.ready())
+        try:
+            result = toy.run(toy.study(), workers=None, wait=2)
+        finally:
+            ray.util.remove_placement_group(taken)
+        assert "no worker joined within 2 s" in result.stopped
