@@ -7,9 +7,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 BATCH_ROWS = 16_384
+EMPTY_HASH = np.uint64(xxh3_64_intdigest(b""))
 
 
 def strings(values: Sequence[str]) -> pa.LargeStringArray:
@@ -39,6 +42,16 @@ def encode(values: pa.LargeStringArray) -> tuple[pa.LargeStringArray, NDArray[np
     if not len(values):
         return encoded.dictionary, np.zeros(0, np.int64)
     return encoded.dictionary, np.from_dlpack(encoded.indices).astype(np.int64)
+
+
+def hashes(values: pa.LargeStringArray, seed: int = 0, lower: bool = False) -> NDArray[np.uint64]:
+    """A 64-bit hash of each value, or of its lower case."""
+    result = np.empty(len(values), np.uint64)
+    for start in range(0, len(values), BATCH_ROWS):
+        piece = values.slice(start, BATCH_ROWS)
+        raw = (pc.utf8_lower(piece) if lower else piece).view(pa.large_binary()).to_pylist()
+        result[start : start + BATCH_ROWS] = [xxh3_64_intdigest(value, seed) for value in raw]
+    return result
 
 
 def pieces(values: pa.LargeStringArray) -> Iterator[list[str]]:

@@ -1,5 +1,8 @@
 """What in the rows would spoil a comparison."""
 
+import re
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -7,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_prep import arrays
-from data_prep.corpus import SPLIT_NAMES, Corpus, hash_texts
-from data_prep.names import fold, listed
+from data_prep.corpus import SPLIT_NAMES, Corpus
+from data_prep.names import listed
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Finding:
 
 
 def check_rows(corpus: Corpus) -> list[Finding]:
-    """Repeats, conflicts and empty texts within each split as it was given."""
+    """Repeats and conflicts within each split as it was given, odd classes and empty texts."""
     findings = []
     present = np.flatnonzero(np.bincount(corpus.given)).tolist()
     for split in present:
@@ -33,7 +36,14 @@ def check_rows(corpus: Corpus) -> list[Finding]:
         findings += _found(
             corpus, "conflicting", f"Texts{where} with differing labels", _distinct(corpus, conflict)
         )
-    if empty := int(np.count_nonzero(corpus.hashes == hash_texts([""]))):
+    counts = np.bincount(corpus.labels)
+    if rare := [corpus.tree.classes[label] for label in np.flatnonzero(counts < len(SPLIT_NAMES))]:
+        message = f"Classes of one or two rows, perhaps typos (see `rename` and `drop`): {listed(rare)}."
+        findings.append(Finding("rare_class", len(rare), message))
+    if alike := _look_alikes(corpus.tree.classes):
+        message = f"Classes that may be spellings of one another (see `rename`): {listed(alike)}."
+        findings.append(Finding("similar_classes", len(alike), message))
+    if empty := int(np.count_nonzero(corpus.hashes == arrays.EMPTY_HASH)):
         findings.append(
             Finding("empty", empty, f"Texts that `clean` left empty, and which were kept: {empty:,}.")
         )
@@ -46,14 +56,12 @@ def check_splits(corpus: Corpus, splits: NDArray[np.int64]) -> list[Finding]:
     rows = {
         name: own for split, name in enumerate(SPLIT_NAMES) if len(own := np.flatnonzero(splits == split))
     }
-    groups = None
-    if corpus.groups is not None:
-        groups = hash_texts(fold(group) for piece in arrays.pieces(corpus.groups) for group in piece)
+    groups = corpus.groups
     for one, other in combinations(rows, 2):
         shared = rows[other][_among(corpus.hashes[rows[other]], corpus.hashes[rows[one]])]
         findings += _found(corpus, "overlap", f"Texts in both {one} and {other}", _distinct(corpus, shared))
         if groups is not None:
-            both = np.setdiff1d(np.intersect1d(groups[rows[one]], groups[rows[other]]), hash_texts([""]))
+            both = np.setdiff1d(np.intersect1d(groups[rows[one]], groups[rows[other]]), arrays.EMPTY_HASH)
             if len(both):
                 message = f"Values of {corpus.spec.group!r} in both {one} and {other}: {len(both):,}."
                 findings.append(Finding("group_overlap", len(both), message))
@@ -64,6 +72,15 @@ def check_splits(corpus: Corpus, splits: NDArray[np.int64]) -> list[Finding]:
                 Finding("missing_class", len(missing), f"Classes missing from {name}: {listed(missing)}.")
             )
     return findings
+
+
+def _look_alikes(classes: Sequence[str]) -> list[str]:
+    """Classes that differ only in letters' width, marks between words, or a final stop or `.0`."""
+    spellings: dict[str, list[str]] = {}
+    for name in classes:
+        bare = re.sub(r"(?<=\w)[-_ ]+(?=\w)", " ", unicodedata.normalize("NFKC", name))
+        spellings.setdefault(re.sub(r"(\.0+|[.,;:!]+)$", "", bare), []).append(name)
+    return [name for names in spellings.values() if len(names) > 1 for name in names]
 
 
 def _among(values: NDArray[np.uint64], others: NDArray[np.uint64]) -> NDArray[np.bool_]:

@@ -33,6 +33,8 @@ def find_text(table: Table, typed: Sequence[str] | None, taken: Iterable[str] = 
         return tuple(named(table, name, "text") for name in typed)
     free = [name for name in table.columns if name not in taken]
     found = _usual(free, TEXT_COLUMNS)
+    # A usual name can mean something else, as `body` means "points" in Slovak.
+    found = [name for name in found if name == "text" or not _are_numbers(_sample(table.columns[name]))]
     if not found:
         free = [name for name in free if name not in _usual(free, LABEL_COLUMNS)]
         samples = {name: sample for name in free if (sample := _sample(table.columns[name]))}
@@ -103,7 +105,11 @@ def _sample(column: pa.LargeStringArray) -> list[str]:
 
 
 def _mean_words(cells: Sequence[str]) -> float:
-    return sum(len(cell.split()) for cell in cells) / len(cells)
+    return sum(not word.isdigit() for cell in cells for word in cell.split()) / len(cells)
+
+
+def _are_numbers(cells: Sequence[str]) -> bool:
+    return bool(cells) and all(re.fullmatch(r"[-+\d.,]+", cell) for cell in cells)
 
 
 def _are_ids(cells: Sequence[str]) -> bool:

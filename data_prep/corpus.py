@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
-from data_prep import arrays, columns, labels, presets, trees
+from data_prep import arrays, capping, columns, labels, presets, trees
 from data_prep.cleaning import clean, standardise
 from data_prep.errors import DataError
 from data_prep.formats.batch import Table
@@ -34,7 +34,8 @@ class Corpus:
     tree: trees.Tree
     given: NDArray[np.int64]
     """The split that each row came in. Rows that came in none count as TRAIN."""
-    groups: pa.LargeStringArray | None
+    groups: NDArray[np.uint64] | None
+    """A hash of each row's value in the `group` column."""
     rows_read: int
     columns: tuple[str, ...]
     text_columns: tuple[str, ...]
@@ -57,7 +58,7 @@ def read(spec: DataSpec, base: Path, notes: Notes) -> Corpus:
     first = parts[0][1]
     text_columns, label_column = _roles(first, spec)
     texts, cells, given = [], [], []
-    same_columns = True
+    sizes, same_columns = [], True
     extras: dict[str, list[pa.LargeStringArray]] = {"tree": [], "group": []}
     for split, table in parts:
         roles = _roles_as_in(first, (text_columns, label_column), table, spec)
@@ -67,6 +68,7 @@ def read(spec: DataSpec, base: Path, notes: Notes) -> Corpus:
             notes.add(f"{table.name} has no labels, so it is not used.")
             continue
         same_columns &= roles == (text_columns, label_column)
+        sizes.append((table.name, len(table)))
         texts.append(_texts(table, roles[0], spec, notes))
         cells.append(table.columns[roles[1]])
         given.append(_given(split, table, spec, notes))
@@ -78,22 +80,37 @@ def read(spec: DataSpec, base: Path, notes: Notes) -> Corpus:
     rows = np.flatnonzero(np.concatenate([filled for _, filled in texts]))
     del texts
     classes, positions = labels.classify(
-        arrays.take(arrays.join(cells), rows), label_column, spec, base, notes
+        arrays.take(arrays.join(cells), rows),
+        label_column,
+        lambda row: _place(rows[row], sizes),
+        spec,
+        base,
+        notes,
     )
     rows, positions = rows[positions != labels.LEFT_OUT], positions[positions != labels.LEFT_OUT]
     if not len(rows):
         raise DataError(f"no row of {first.name} has both a text and a label. {' '.join(notes)}")
-    coarse, groups = (arrays.take(arrays.join(found), rows) if found else None for found in extras.values())
+    coarse = arrays.take(arrays.join(extras["tree"]), rows) if extras["tree"] else None
     tree, positions = trees.build(classes, positions, coarse, spec, notes)
+    splits = np.concatenate(given)
+    if spec.limit is not None and len(rows) > spec.limit:
+        # The complement of the seed, so that these lots say nothing of those that make the splits.
+        lots = arrays.hashes(all_texts, 2**64 - 1 - spec.seed)[rows]
+        drawn = capping.sample(lots, positions * len(SPLIT_NAMES) + splits[rows], spec.limit)
+        notes.add(
+            f"Drew {spec.limit:,} of {len(rows):,} rows for `limit`: stratified, with seed {spec.seed}."
+        )
+        rows, positions = rows[drawn], positions[drawn]
+    groups = arrays.take(arrays.join(extras["group"]), rows) if extras["group"] else None
     kept = all_texts if len(rows) == len(all_texts) else arrays.take(all_texts, rows)
     return Corpus(
         spec=spec,
         texts=kept,
-        hashes=hash_texts(text for piece in arrays.pieces(kept) for text in piece),
+        hashes=arrays.hashes(kept),
         labels=positions,
         tree=tree,
-        given=np.concatenate(given)[rows],
-        groups=groups,
+        given=splits[rows],
+        groups=None if groups is None else arrays.hashes(pc.utf8_trim_whitespace(groups), lower=True),
         rows_read=len(all_texts),
         columns=tuple(first.columns),
         text_columns=text_columns,
@@ -102,8 +119,11 @@ def read(spec: DataSpec, base: Path, notes: Notes) -> Corpus:
     )
 
 
-def hash_texts(texts: Iterable[str], seed: int = 0) -> NDArray[np.uint64]:
-    return np.fromiter((xxh3_64_intdigest(text.encode(), seed) for text in texts), np.uint64)
+def _place(row: int, sizes: Sequence[tuple[str, int]]) -> str:
+    """Where a row stands, given the name and size of each table."""
+    starts = np.cumsum([0, *(size for _, size in sizes)])
+    table = int(np.searchsorted(starts, row, side="right")) - 1
+    return f"row {row - starts[table] + 1} of {sizes[table][0]}"
 
 
 def _roles(table: Table, spec: DataSpec) -> tuple[tuple[str, ...], str]:

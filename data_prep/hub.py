@@ -47,6 +47,10 @@ def _tables(name: str, spec: DataSpec, notes: Notes) -> dict[str, Table]:
     import datasets
 
     builder = datasets.load_dataset_builder(name, spec.config, revision=spec.revision)
+    if spec.config is None and len(builder.builder_configs) > 1:
+        notes.add(
+            f"Read {builder.config.name!r} of the configs {listed(builder.builder_configs)} (see `config`)."
+        )
     if builder.name == "csv" and builder.info.features is None:
         # `datasets` would guess the columns' types, and turn the labels 1.10 and NA into 1.1 and nothing.
         files = datasets.DownloadManager().download(

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,12 @@ from data_prep.spec import DataSpec
 
 LEFT_OUT = -1
 _LIST = re.compile(r"\[((?:\s*(?:'[^']*'|\"[^\"]*\"|-?\d+)\s*,?)*)\]")
-_MISSING_LOOKS = {"na", "n/a", "nan", "none", "null", "#n/a", "?", "-"}
+_SEVERAL = {
+    "drop": ("Rows with several labels, left out (see `several_labels`)", 0),
+    "first": ("Rows with several labels, given their first", 1),
+    "keep": ("Rows with several labels, whose combination is their class", None),
+}
+_MISSING_LOOKS = {"na", "n/a", "nan", "none", "null", "?", "-", "#n/a", "#div/0!", "#ref!", "#value!"}
 
 
 def key(name: str, spec: DataSpec) -> str:
@@ -37,13 +42,21 @@ def check_known(option: str, typed: Iterable[str], known: Iterable[str], spec: D
 
 
 def classify(
-    cells: pa.LargeStringArray, column: str, spec: DataSpec, base: Path, notes: Notes
+    cells: pa.LargeStringArray,
+    column: str,
+    place: Callable[[int], str],
+    spec: DataSpec,
+    base: Path,
+    notes: Notes,
 ) -> tuple[tuple[str, ...], NDArray[np.int64]]:
-    """The classes in order, and each row's position among them or LEFT_OUT."""
+    """The classes in order, and each row's position among them or LEFT_OUT. `place` locates a row."""
     distinct, codes = arrays.encode(cells)
     _check_not_free_text(distinct, len(cells), column)
     counts = np.bincount(codes, minlength=len(distinct)).tolist()
-    labels = _single(distinct.to_pylist(), counts, spec, notes)
+    labels, fates = _single(distinct.to_pylist(), spec)
+    for fate in dict.fromkeys(filter(None, fates)):
+        rows = np.flatnonzero(np.array([own == fate for own in fates])[codes])
+        notes.tally(fate, place(int(rows[0])), len(rows))
     if spec.names is not None:
         labels = _named(labels, spec, base)
     labels = _one_spelling(labels, counts, spec, notes)
@@ -79,27 +92,24 @@ def _check_not_free_text(distinct: pa.LargeStringArray, rows: int, column: str) 
         raise _too_many(column, count)
 
 
-def _single(cells: Sequence[str], counts: Sequence[int], spec: DataSpec, notes: Notes) -> list[str]:
-    """One label for each distinct cell, or an empty one where its rows are left out."""
+def _single(cells: Sequence[str], spec: DataSpec) -> tuple[list[str], list[str]]:
+    """For each distinct cell one label (empty where its rows are left out), and what to say of that."""
     mark = _list_mark(cells) if spec.several_labels != "keep" else None
-    labels = []
-    for cell, count in zip(cells, counts, strict=True):
+    labels, fates = [], []
+    for cell in cells:
         parts = cell.split(LIST_JOINER)
         if spec.several_labels != "keep" and (written := _LIST.fullmatch(cell.strip())):
             parts = [part.strip("'\"") for part in re.findall(r"'[^']*'|\"[^\"]*\"|-?\d+", written[1])]
         elif mark is not None and mark in cell:
             parts = cell.split(mark)
         parts = list(dict.fromkeys(filter(None, map(tidy, parts))))
-        if not parts:
-            notes.tally("Rows with no label, left out", count=count)
-        elif len(parts) > 1 and spec.several_labels == "drop":
-            notes.tally("Rows with several labels, left out (see `several_labels`)", count=count)
-            parts = []
-        elif len(parts) > 1 and spec.several_labels == "first":
-            notes.tally("Rows with several labels, given their first", count=count)
-            parts = parts[:1]
+        fate = "" if parts else "Rows with no label, left out"
+        if len(parts) > 1:
+            fate, most = _SEVERAL[spec.several_labels]
+            parts = parts[:most]
         labels.append(",".join(parts))
-    return labels
+        fates.append(fate)
+    return labels, fates
 
 
 def _list_mark(cells: Sequence[str]) -> str | None:

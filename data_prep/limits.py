@@ -6,6 +6,8 @@ DOCUMENT_BYTES = 2**30
 """Of a JSON document or a workbook after unpacking, which cannot be read piece by piece."""
 CELL_CHARACTERS = 10_000_000
 """Of one cell, and of one line of a text file."""
+ROWS = 50_000_000
+"""Of one file. In a text file, lines count."""
 COLUMNS = 10_000
 NESTING = 32
 CLASSES = 10_000

@@ -17,9 +17,8 @@ Part = tuple[str | None, Table]
 """A table, and the split that it was given as, if any."""
 
 _TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".feather", ".xlsx"}
-_PAPERWORK = re.compile(
-    r"[.~]|__|(readme|licen[cs]e|notice|thumbs\.db|desktop\.ini)\b|(dataset_\w+|state)\.json$", re.I
-)
+_HIDDEN = re.compile(r"\.|~\$|__MACOSX$|__pycache__$|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
+_PAPERWORK = re.compile(r"(README|LICEN[CS]E|NOTICE)(\.\w+)?|(?i:readme)\.\w+|dataset_\w+\.json")
 
 
 def read(spec: DataSpec, base: Path, notes: Notes) -> list[Part]:
@@ -56,13 +55,22 @@ def locate(typed: str, base: Path) -> list[Path]:
     )
 
 
-def _entries(folder: Path) -> list[Path]:
+def _visible(folder: Path) -> list[Path]:
     try:
-        return [
-            folder / name for name in in_order(e.name for e in folder.iterdir()) if not _PAPERWORK.match(name)
-        ]
+        names = in_order(entry.name for entry in folder.iterdir())
     except OSError as error:
         raise DataError(f"cannot read {folder}: {error.strerror}") from None
+    return [folder / name for name in names if not _HIDDEN.match(name)]
+
+
+def _entries(folder: Path) -> list[Path]:
+    """What may hold data. Where `datasets` saved a split, that is its shards and not its cache files."""
+    entries = _visible(folder)
+    if folder / "state.json" in entries and (
+        shards := [path for path in entries if path.match("data*.arrow")]
+    ):
+        return shards
+    return [path for path in entries if path.is_dir() or not _PAPERWORK.fullmatch(path.name)]
 
 
 def _split_of(path: Path) -> str | None:
@@ -146,7 +154,7 @@ def _folder_per_class(parent: Path, folders: list[Path], spec: DataSpec, notes: 
 def _documents(folder: Path, depth: int = 1) -> Iterator[Path]:
     if depth > limits.NESTING:
         raise DataError(f"{folder} is nested deeper than the limit of {limits.NESTING} levels")
-    for entry in _entries(folder):
+    for entry in _visible(folder):
         yield from _documents(entry, depth + 1) if entry.is_dir() else [entry]
 
 

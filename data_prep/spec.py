@@ -71,7 +71,9 @@ class DataSpec(BaseModel):
     words: dict[str, Names] = {}
     tree: dict[str, Names] | str | None = None
     tree_separator: str | None = Field(None, min_length=1)
+    level: Literal["fine", "coarse"] = "fine"
 
+    limit: int | None = Field(None, ge=1)
     split: tuple[float, ...] | None = None
     split_column: str | None = None
     folds: int | None = Field(None, ge=2, le=100)

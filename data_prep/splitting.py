@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_prep import arrays
-from data_prep.corpus import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus, hash_texts
+from data_prep.corpus import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
 from data_prep.errors import DataError
-from data_prep.names import fold
 from data_prep.notes import Notes
 
 DEFAULT_SHARES = (0.7, 0.15, 0.15)
@@ -84,15 +83,13 @@ def _folds(units: Units, count: int) -> list[NDArray[np.int64]]:
 
 
 def _units(corpus: Corpus) -> Units:
-    texts = (" ".join(text.casefold().split()) for piece in arrays.pieces(corpus.texts) for text in piece)
-    lots = hash_texts(texts, corpus.spec.seed)
+    lots = arrays.hashes(corpus.texts, corpus.spec.seed, lower=True)
     if corpus.groups is None:
         return Units(lots, corpus.labels)
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    groups = hash_texts(fold(group) for piece in arrays.pieces(corpus.groups) for group in piece)
-    groups = np.where(groups == hash_texts([""]), lots, groups)
+    groups = np.where(corpus.groups == arrays.EMPTY_HASH, lots, corpus.groups)
     nodes, ends = np.unique(np.concatenate([lots, groups]), return_inverse=True)
     links = coo_array((np.ones(len(lots), bool), ends.reshape(2, -1)), shape=(len(nodes), len(nodes)))
     count, component = connected_components(links, directed=False)

@@ -39,6 +39,10 @@ def build(
         if spec.tree_separator is not None:
             parents = _from_separator(classes, spec.tree_separator)
         pairs = [(name, parents.get(name, name)) for name in classes]
+    if spec.level == "coarse":
+        if spec.tree is None and spec.tree_separator is None:
+            raise DataError("`level` is coarse, but there is no tree; set `tree` or `tree_separator`")
+        pairs = [(parent, parent) for _, parent in pairs]
     parent_of = dict(pairs[position] for position in np.flatnonzero(np.bincount(labels)))
     names = in_order(parent_of)
     coarse_names = in_order(set(parent_of.values()))

@@ -18,7 +18,9 @@ from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
 # A text can open with a bracket too, as "[NAME] said" does.
-_JSON = re.compile(r'\s*(\{\s*("[^\n]*"\s*:|\}\s*$)|\[\s*(\{\s*["}]|\[\s*["\d\[]|"|\]\s*$|\[{8}))')
+_JSON = re.compile(
+    r'\s*((```|//).*\s+)?(\{\s*("[^\n]*"\s*:|\}\s*$)|\[\s*(\{\s*["}]|\[\s*["\d\[]|"|\]\s*$|\[{8}))'
+)
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, SyntaxError)
 
 

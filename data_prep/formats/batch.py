@@ -60,6 +60,11 @@ def check_width(columns: int) -> None:
         raise DataError(f"{columns:,} columns are more than the limit of {limits.COLUMNS:,}")
 
 
+def check_rows(rows: int) -> None:
+    if rows > limits.ROWS:
+        raise DataError(f"it has more than the limit of {limits.ROWS:,} rows or lines")
+
+
 def check_depth(depth: int) -> None:
     if depth > limits.NESTING:
         raise DataError(f"values are nested deeper than the limit of {limits.NESTING} levels")

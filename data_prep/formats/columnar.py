@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from data_prep import arrays, limits
 from data_prep.formats import streams
-from data_prep.formats.batch import LIST_JOINER, Batch, check_depth, column_names
+from data_prep.formats.batch import LIST_JOINER, Batch, check_depth, check_rows, column_names
 
 
 def read_parquet(path: Path) -> Iterator[Batch]:
     import pyarrow.parquet as pq
 
     with pq.ParquetFile(streams.seekable(path)) as file:
+        check_rows(file.metadata.num_rows)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         streams.check_size(sum(group.total_byte_size for group in groups), limits.FILE_BYTES)
         yield from convert(file.iter_batches(arrays.BATCH_ROWS), _class_names(file.schema_arrow))

@@ -9,6 +9,7 @@ from pathlib import Path
 from data_prep import limits
 from data_prep.errors import DataError
 from data_prep.formats import streams
+from data_prep.formats.batch import check_rows
 from data_prep.notes import Notes
 
 _MARKS = (
@@ -68,6 +69,7 @@ def _first_bad_line(path: Path, encoding: str) -> int | None:
             text = decoder.decode(block)
             line += text.count("\n")
             unbroken = 0 if "\n" in text else unbroken + len(block)
+            check_rows(line - 1)
             streams.check_size(unbroken, limits.DOCUMENT_BYTES)
         decoder.decode(b"", final=True)
     except UnicodeDecodeError as error:

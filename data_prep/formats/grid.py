@@ -45,10 +45,9 @@ def named_header(rows: Sequence[list[str]], spec: DataSpec) -> int | None:
     scores = []
     for position, row in enumerate(rows[:_TITLE_ROWS]):
         named = [column for column, cell in enumerate(row) if fold(cell) in known]
-        if len(named) == 1:
-            # One known word may well be a label, as "question" or "review" often is.
-            others = [cell for cell in row if fold(cell) not in known]
-            wordy = any(len(cell.split()) > 4 or _NUMBER.fullmatch(cell.strip()) for cell in others)
+        wordy = any(len(cell.split()) > 4 or _NUMBER.fullmatch(cell.strip()) for cell in row)
+        if len(named) == 1 or (named and wordy and position):
+            # A known word may well be a label, as "question" or "review" often is.
             below_data = any(_filled(above) >= _filled(row) for above in rows[:position])
             if wordy or below_data or (several and _filled(row) < 2) or _recurs(rows, position, named[0]):
                 named = []
@@ -75,8 +74,12 @@ def find_layout(rows: Sequence[list[str]], spec: DataSpec) -> Layout:
         headed = spec.header
     elif not headed and width > 1:
         headed = _opens_with_header(rows[at:])
+        if headed and spec.skip is None and _words_over_numbers(rows[at + 1 :]):
+            at += 1
     if not headed:
-        return Layout(column_names([""] * width), None, at)
+        # With no header to go by, a row of full width is data even if only one of its cells is filled.
+        titles = next((position for position, row in enumerate(rows[:at]) if len(row) >= width), at)
+        return Layout(column_names([""] * width), None, titles)
     header = rows[at]
     return Layout(column_names(header), [fold(cell) for cell in header], at)
 
@@ -92,25 +95,40 @@ def _recurs(rows: Sequence[list[str]], position: int, column: int) -> bool:
     return bool(value) and any(fold(row[column]) == value for row in below)
 
 
+def _cells_over_columns(rows: Sequence[list[str]]) -> list[tuple[str, list[str]]]:
+    """Each cell of the first row, with the filled cells below it, where there are some."""
+    pairs = (
+        (cell.strip(), [row[column].strip() for row in rows[1:] if column < len(row) and row[column].strip()])
+        for column, cell in enumerate(rows[0] if rows else ())
+    )
+    return [(cell, below) for cell, below in pairs if below]
+
+
+def _words_over_numbers(rows: Sequence[list[str]]) -> bool:
+    pairs = _cells_over_columns(rows)
+    short = all(len(cell.split()) <= 3 and not _NUMBER.fullmatch(cell) for cell, _ in pairs)
+    return short and any(
+        cell and len(below) > 2 and all(map(_NUMBER.fullmatch, below)) for cell, below in pairs
+    )
+
+
 def _opens_with_header(rows: Sequence[list[str]]) -> bool:
     """Judges a first row that holds no known name by how it differs from the rows below."""
-    first, below = rows[0], [row for row in rows[1:] if len(row) >= len(rows[0]) and _filled(row)]
-    if not below:
+    first, pairs = rows[0], _cells_over_columns(rows)
+    if not pairs or any(
+        _recurs(rows, 0, n) or _NUMBER.fullmatch(cell.strip()) for n, cell in enumerate(first)
+    ):
         return False
-    short_over_prose = word_over_numbers = False
-    for column, cell in enumerate(first):
-        values = [row[column].strip() for row in below if row[column].strip()]
-        if not values:
-            continue
-        if _recurs(rows, 0, column) or _NUMBER.fullmatch(cell.strip()):
-            return False
-        words = median(len(value.split()) for value in values)
-        short_over_prose |= len(cell.split()) <= 3 < words and not cell.rstrip().endswith((".", "!", "?"))
-        word_over_numbers |= bool(cell.strip()) and all(map(_NUMBER.fullmatch, values))
-    if short_over_prose or word_over_numbers:
+    if any(
+        len(cell.split()) <= 3 < median(len(value.split()) for value in below)
+        and not cell.endswith((".", "!", "?"))
+        for cell, below in pairs
+    ):
         return True
-    if any(len(cell.split()) > 3 for cell in first):
-        return False
+    # Words over numbers mark a header and a sentence marks data. With both or neither, the user must say.
+    over_numbers = any(cell and all(map(_NUMBER.fullmatch, below)) for cell, below in pairs)
+    if over_numbers != any(len(cell.split()) > 3 for cell in first):
+        return over_numbers
     raise DataError(f"the first row ({listed(first)}) may be a header or data; set `header` to true or false")
 
 
@@ -121,6 +139,8 @@ def read(
     if not sample:
         return
     layout = find_layout([cells for _, cells in sample], spec)
+    if layout.header is not None and spec.header is None and not header_names(spec) & set(layout.header):
+        notes.add(f"Taken for the header of {name} (see `header`): {listed(sample[layout.titles][1])}.")
     for number, cells in sample[: layout.titles]:
         if _filled(cells):
             title = listed([" ".join(cells).strip()])

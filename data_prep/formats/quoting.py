@@ -13,6 +13,9 @@ from data_prep.notes import Notes
 
 Line = tuple[int, str]
 
+_MOST_CELLS = 20
+"""With line breaks in them, in one row, while the table's width is not yet known."""
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -30,8 +33,13 @@ def rows(lines: Iterator[Line], dialect: Dialect, name: str, notes: Notes) -> It
 
     def continued(taken: list[Line]) -> Iterator[str]:
         yield taken[0][1] + "\n"
-        while following := (again.popleft() if again else next(lines, None)):
+        closed = 0
+        # Lines that each close one quote and open the next would be scanned to the end again and again.
+        while closed <= (dialect.width or _MOST_CELLS) and (
+            following := again.popleft() if again else next(lines, None)
+        ):
             taken.append(following)
+            closed += '"' in following[1].replace('""', "")
             yield following[1] + "\n"
 
     while line := (again.popleft() if again else next(lines, None)):
@@ -46,7 +54,7 @@ def rows(lines: Iterator[Line], dialect: Dialect, name: str, notes: Notes) -> It
             yield number, cells
             continue
         again.extendleft(reversed(taken[1:]))
-        notes.tally("Lines with stray quotes, which were kept as text", f"{name}:{number}")
+        notes.tally("Lines with stray or padded quotes, each read as one row", f"{name}:{number}")
         yield number, _loosely(text, dialect)
 
 
@@ -80,7 +88,8 @@ def _loosely(text: str, dialect: Dialect) -> list[str]:
     mark = re.escape(dialect.separator)
     readings = []
     # Quotes inside a quoted cell: escaped by backslashes, doubled, or bare.
-    for inside in (r'(?:[^"\\]|\\.)*+', r'(?:[^"]|"")*+', r".*"):
+    escaped, doubled = r'(?:[^"\\]|\\.)*+', r'(?:[^"]|"")*+'
+    for inside in (escaped if '\\"' in text else doubled, doubled, r".{0,20000}"):
         cell = re.compile(rf'(?:^|{mark})(?: *"({inside})" *(?={mark}|$)|([^{mark}]*))')
         found = cell.findall(f" {text}" if text.startswith(dialect.separator) else text)
         escape = '\\"' if "\\" in inside else '""'

@@ -65,9 +65,19 @@ def _parse(text: str, line: int) -> Any:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         place = f"line {line + error.lineno - 1}, column {error.colno}"
-        raise DataError(f"it is not valid JSON at {place}: {error.msg}") from None
+        raise DataError(f"it is not valid JSON at {place}: {_cause(error)}") from None
     except RecursionError:
         check_depth(limits.NESTING + 1)
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before = error.doc[max(error.pos - 200, 0) : error.pos].rstrip()
+    rest = error.doc[error.pos : error.pos + 50].split("\n")[0]
+    if rest.startswith(("```", "//", "/*", "#")):
+        return f"{listed([rest])} is a comment or a code fence; remove it"
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        return f"a comma stands before the closing {rest[0]}; remove it"
+    return error.msg
 
 
 def _unwrap(document: Any, spec: DataSpec) -> Iterable[Any]:

@@ -80,31 +80,49 @@ def _label_first(filled: Sequence[str]) -> str | None:
 
 def _find_separator(sample: Sequence[Line], path: Path, spec: DataSpec) -> str | None:
     """The separator that best makes a table, or None for a text a line."""
-    declared_table = bool({".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes})
-    scores = {}
-    for separator in SEPARATORS:
-        if not any(separator in text for _, text in sample):
-            continue
-        rows = _cells(sample, Dialect(separator, spec.quoting is not False))
+    tables = {
+        separator: rows
+        for separator in SEPARATORS
+        if any(separator in text for _, text in sample)
+        and (rows := _cells(sample, Dialect(separator, spec.quoting is not False)))
+    }
+    headers = {}
+    for separator, rows in tables.items():
         at = grid.named_header(rows, spec)
-        if at is not None and len(rows[at]) > 1:
-            scores[separator] = (2.0, 0.0)
-            continue
-        if at is not None and len(rows[at]) == 1 and not any(mark in rows[at][0] for mark in SEPARATORS):
-            return None
-        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-        divided = [row for row in rows if len(row) > 1]
-        if len(divided) < 0.6 * len(rows) or not divided:
-            continue
-        # Commas in prose divide lines too, but leave no column of recurring values.
-        variety = min(len({fold(row[end]) for row in divided}) for end in (0, 1, -1)) / len(divided)
-        spaced = sum(row[1].startswith(" ") for row in divided) > len(divided) / 2
-        regular = width > 1 and count >= 0.8 * len(rows)
-        if regular and (separator == "\t" or not spaced) and (declared_table or separator == "\t"):
-            scores[separator] = (round(count / len(rows), 1), -variety)
-        elif variety <= (0.5 if regular else 0.2) and len(divided) >= 0.8 * len(rows):
-            scores[separator] = (round(count / len(rows), 1) if regular else 0.0, -variety)
+        if at is not None and len(rows[at]) > 1 and (at == 0 or _usual_width(rows[at:])[0] == len(rows[at])):
+            headers[separator] = (at, -len(rows[at]))
+    if headers:
+        return min(headers, key=headers.__getitem__)
+    if _is_column_name(next(text for _, text in sample if text.strip()), spec):
+        return None
+    declared = bool({".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes})
+    scores = {mark: score for mark, rows in tables.items() if (score := _score(rows, mark, declared))}
     return max(scores, key=scores.__getitem__, default=None)
+
+
+def _is_column_name(text: str, spec: DataSpec) -> bool:
+    return fold(text.strip('"')) in grid.header_names(spec)
+
+
+def _usual_width(rows: Sequence[list[str]]) -> tuple[int, float]:
+    """The commonest number of cells, and the share of rows that have it."""
+    width, count = Counter(map(len, rows)).most_common(1)[0]
+    return width, count / len(rows)
+
+
+def _score(rows: Sequence[list[str]], separator: str, declared: bool) -> tuple[float, float] | None:
+    """How well rows without a known header make a table, or None if they make none."""
+    divided = [row for row in rows if len(row) > 1]
+    if len(divided) < 0.6 * len(rows):
+        return None
+    width, share = _usual_width(rows)
+    # Commas divide prose too, but a space follows them, and they leave no column of recurring values.
+    variety = min(len({fold(row[end]) for row in divided}) for end in (0, 1, -1)) / len(divided)
+    spaced = sum(row[1].startswith(" ") for row in divided) > len(divided) / 2
+    if width > 1 and share >= 0.8:
+        plain = separator == "\t" or (not spaced and (declared or (share == 1 and len(rows) > 1)))
+        return (round(share, 1), -variety) if plain or variety <= 0.5 else None
+    return (0.0, -variety) if variety <= 0.2 or (declared and not spaced) else None
 
 
 def _dialect(sample: Sequence[Line], separator: str, spec: DataSpec) -> Dialect:
@@ -112,7 +130,7 @@ def _dialect(sample: Sequence[Line], separator: str, spec: DataSpec) -> Dialect:
     if not rows:
         return Dialect(separator)
     at = grid.named_header(rows, spec)
-    width = Counter(map(len, rows)).most_common(1)[0][0] if at is None else len(rows[at])
+    width = _usual_width(rows)[0] if at is None else len(rows[at])
     dialect = Dialect(separator, spec.quoting is not False, width)
     if spec.quoting is not None:
         return dialect
@@ -156,7 +174,7 @@ def _one_column(
     lines: Iterator[Line], filled: Sequence[str], path: Path, spec: DataSpec, notes: Notes
 ) -> Iterator[Batch]:
     """A text a line, where a blank line is an empty text."""
-    headed = fold(filled[0].strip('"')) in grid.header_names(spec) if spec.header is None else spec.header
+    headed = _is_column_name(filled[0], spec) if spec.header is None else spec.header
     quoted = spec.quoting
     if quoted is None:
         quoted = headed or ".csv" in map(str.lower, path.suffixes)

@@ -10,7 +10,9 @@ from data_prep.presets import wos
 from data_prep.presets.catalogue import PRESETS, Preset
 from data_prep.spec import DataSpec
 
-__all__ = ["PRESETS", "read"]
+__all__ = ["DEMO_FILE", "PRESETS", "read"]
+
+DEMO_FILE = Path(__file__).with_name("demo.csv")
 
 
 def read(spec: DataSpec, base: Path, notes: Notes) -> tuple[DataSpec, list[sources.Part]]:
@@ -28,7 +30,7 @@ def _with_options(spec: DataSpec, preset: Preset, base: Path) -> DataSpec:
     options = dict(preset.options)
     local = spec.path or spec.file
     if not (local or spec.train or spec.hub):
-        options |= {"hub": preset.hub} if preset.hub else {"file": str(Path(__file__).with_name("demo.csv"))}
+        options |= {"hub": preset.hub} if preset.hub else {"file": str(DEMO_FILE)}
     if hub.is_repository(base / Path(local).expanduser()) if local else not spec.train:
         options["config"] = preset.config
     if spec.words and isinstance(words := options.get("words"), dict):

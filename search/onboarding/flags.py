@@ -39,11 +39,13 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "words": (list[str], "LABEL=A,B", "A class's label words. Repeatable."),
     "tree": (list[str], "COLUMN|COARSE=A,B", "Coarse classes from a column, or listed. Repeatable."),
     "tree_separator": (str, "TEXT", "What follows the coarse class in a label, as the colon in LOC:city."),
+    "level": (str, "fine|coarse", "With coarse, the tree's coarse classes are the classes."),
+    "limit": (int, "ROWS", "Use a seeded, stratified sample of at most this many rows."),
     "split": (str, "A,B,C", "The shares of train, validation and test."),
     "split_column": (str, "COLUMN", "A column that says train, validation or test."),
     "folds": (int, "K", "Make K folds."),
     "group": (str, "COLUMN", "Rows with the same value here stay in one split."),
-    "seed": (int, "N", "The seed of the splits."),
+    "seed": (int, "N", "The seed of the splits and of --limit."),
 }
 
 
