@@ -39,6 +39,7 @@ class Scored:
     probabilities: np.ndarray | None = None
     h: np.ndarray | None = None
     curves: list = field(default_factory=list)
+    train_labels: int = 20
 
 
 def grid(axes, unread=None):
@@ -154,7 +155,7 @@ def metrics_of(labels, probabilities):
         true, called = labels == label, predicted == label
         f1.append(2 * (true & called).sum() / (true.sum() + called.sum()))
         support.append(true.sum())
-    bins = [(low / 15 < confidence) & (confidence <= (low + 1) / 15) for low in range(15)]
+    bins = [(low / 15 <= confidence) & (confidence < (low + 1) / 15) for low in range(15)]
     nll = -np.log(probabilities[np.arange(len(labels)), labels]).mean()
     return {
         "accuracy": (predicted == labels).mean(),
@@ -199,7 +200,7 @@ def _filled(folder, record, answer, metrics):
         test=answer.test if final else {},
         curves=json.dumps(answer.curves),
         epochs_run=len(answer.curves),
-        train_labels=20,
+        train_labels=answer.train_labels,
         validation_labels=12,
         device="cpu",
         host="laptop",

@@ -13,40 +13,33 @@ Format = StrEnum("Format", "terminal md csv latex json parquet")
 View = StrEnum("View", "scores settings winners classes pareto")
 Interval = StrEnum("Interval", "auto seeds rows")
 
+Metrics = Annotated[
+    list[str] | None,
+    typer.Option("--metric", "--metrics", "-m", metavar="NAMES", help="Metrics to show, between commas."),
+]
+Where = Annotated[list[str] | None, typer.Option(metavar="AXIS=VALUES", help="Keep these, as in shots=5,10.")]
+Baseline = Annotated[list[str] | None, typer.Option(metavar="AXIS=VALUE", help="Replaces the study's own.")]
+Published = Annotated[bool, typer.Option("--published", help="Show the papers' figures too.")]
+
 
 def command(
     out: Annotated[list[str], typer.Argument(metavar="OUT...", help="Output folders or URIs.")],
     format: Annotated[
         Format | None, typer.Option("--format", "-f", help="By default terminal, or as --to ends.")
     ] = None,
-    metric: Annotated[
-        list[str] | None,
-        typer.Option("--metric", "--metrics", "-m", metavar="NAMES", help="Metrics to show, between commas."),
-    ] = None,
+    to: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to the screen.")] = None,
+    view: Annotated[View, typer.Option(help="Which table: settings are the tuned ones.")] = View.scores,
+    metric: Metrics = None,
     rows: Annotated[list[str] | None, typer.Option(metavar="AXES", help="Axes that lead the rows.")] = None,
     columns: Annotated[list[str] | None, typer.Option(metavar="AXES", help="Axes across the top.")] = None,
-    where: Annotated[
-        list[str] | None, typer.Option(metavar="AXIS=VALUES", help="Keep these cells, as in shots=5,10.")
-    ] = None,
-    baseline: Annotated[
-        list[str] | None,
-        typer.Option(metavar="AXIS=VALUE", help="Compare with this, not the study's baseline."),
-    ] = None,
+    where: Where = None,
+    baseline: Baseline = None,
     percent: Annotated[bool, typer.Option("--percent", help="Show differences as per cent change.")] = False,
-    view: Annotated[
-        View,
-        typer.Option(
-            help="Scores, tuned settings, winners on validation, per-class scores, or Pareto front."
-        ),
-    ] = View.scores,
     interval: Annotated[
         Interval, typer.Option(help="rows also counts the test set's sampling; auto where seeds barely vary.")
     ] = Interval.auto,
-    published: Annotated[bool, typer.Option("--published", help="Show the papers' figures too.")] = False,
+    published: Published = False,
     digits: Annotated[int | None, typer.Option(help="Decimals to show.")] = None,
-    to: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")
-    ] = None,
 ) -> None:
     """Compare the cells of one or several studies, with intervals."""
     from search.comparison.tables import SUFFIXES, table
@@ -82,11 +75,21 @@ def command(
         sys.stdout.buffer.write(comparison.to_bytes(chosen))
 
 
+class _NoPandas:
+    """An import hook under which pandas seems not to be installed."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def _keep_pandas_out() -> None:
     """pyarrow looks for pandas when it builds its first array, which takes longer than a whole table."""
     import pyarrow as pa
 
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]
+    hook = _NoPandas()
+    sys.meta_path.insert(0, hook)
+    try:
         pa.array([])
-        del sys.modules["pandas"]
+    finally:
+        sys.meta_path.remove(hook)

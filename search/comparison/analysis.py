@@ -12,7 +12,7 @@ from search.comparison.baseline import find_baselines
 from search.comparison.estimates import Estimate, Estimator, Interval, with_companions
 from search.comparison.selection import best_cells
 from search.comparison.sweep import Sweep
-from search.comparison.values import check_known
+from search.comparison.values import check_known, show
 from search.errors import StudyError
 
 
@@ -56,6 +56,21 @@ class Analysis:
         """By metric, then by cell."""
         estimator = Estimator(self.sweep, self.baselines.of, self.metrics, self.options.interval)
         return {metric: estimator.estimate(metric, self.shown) for metric in self.metrics}
+
+    @cached_property
+    def contrasts(self) -> dict[str, "Analysis"]:
+        """Each ablation against the whole loss, and each init against the first, all else being equal."""
+        found = {}
+        for axis in ("without", "init"):
+            values = self.sweep.axes.get(axis, [])
+            if len(values) > 1:
+                reference = {axis: show([] if [] in values else values[0])}
+                along = Analysis(
+                    self.sweep, replace(self.options, metrics=self.metrics[:1], baseline=reference)
+                )
+                if along.baselines.names != self.baselines.names:
+                    found[axis] = along
+        return found
 
     @cached_property
     def references(self) -> set[int]:

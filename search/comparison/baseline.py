@@ -73,8 +73,8 @@ class _Matcher:
         self.candidates: dict[tuple[str, ...], list[int]] = {}
         """By the axes that they read."""
         for position, cell in enumerate(self.cells):
-            if all(cell.value(n) is None or value in cell.stands_for(n) for n, value in baseline.items()):
-                reads = tuple(name for name in (*baseline, *self.others) if cell.value(name) is not None)
+            if all(cell.axes[n] is None or value in cell.stands_for(n) for n, value in baseline.items()):
+                reads = tuple(name for name in (*baseline, *self.others) if cell.axes[name] is not None)
                 self.candidates.setdefault(reads, []).append(position)
         self.index = cache(self._index)
 
@@ -82,7 +82,7 @@ class _Matcher:
         found = []
         for reads in self.candidates:
             named = sum(name in reads for name in self.baseline)
-            shared = tuple(n for n in self.others if n in reads and self.cells[position].value(n) is not None)
+            shared = tuple(n for n in self.others if n in reads and self.cells[position].axes[n] is not None)
             for axes in dict.fromkeys([shared, tuple(name for name in shared if name != "study")]):
                 index = self.index(reads, axes)
                 candidate = next((index[key] for key in self._keys(position, axes) if key in index), None)

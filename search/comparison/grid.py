@@ -1,6 +1,7 @@
 """A table as people read it, before it takes a format."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal
@@ -8,9 +9,12 @@ from typing import Literal
 from rich.cells import cell_len
 
 GAP = 2
+_CONTINUED = " (continued)"
 BEST, TIED, BETTER, WORSE, ROWS, UNFINISHED, FAILURES = "*", "~", "▲", "▼", "†", "‡", "!"
 
 Style = Literal["", "best", "better", "worse", "muted"]
+Role = Literal["", "group", "arm", "detail", "test", "further"]
+"""Tells a narrow terminal what it may do with a column: see formats/fitting.py."""
 
 
 def one_line(text: str) -> str:
@@ -41,8 +45,9 @@ class Column:
     numeric: bool = True
     above: str = ""
     """A heading that neighbouring columns share."""
-    expendable: Literal["", "spread", "whole"] = ""
-    """What a narrow terminal may leave out."""
+    role: Role = ""
+    brief: Sequence[str] = ()
+    """For an axis, each row's value in words that need no title."""
 
     @property
     def text_width(self) -> int:
@@ -65,6 +70,8 @@ class Grid:
     values: list[Column]
     breaks: frozenset[int] = frozenset()
     """Rows that start a new group."""
+    headings: Mapping[int, str] = field(default_factory=dict)
+    """By row, the names of groups that no column gives."""
 
     @property
     def columns(self) -> list[Column]:
@@ -92,17 +99,8 @@ class Grid:
     def fits(self, width: int) -> bool:
         return sum(self.widths) + GAP * (len(self.columns) - 1) <= width
 
-    def narrowed(self, width: int) -> "Grid":
-        """Without as few expendable parts as it takes to fit. Unchanged if losing all of them will not do."""
-        grid = self
-        for kind in ("spread", "whole"):
-            for column in reversed([column for column in self.values if column.expendable == kind]):
-                if grid.fits(width):
-                    return grid
-                bare = replace(column, entries=[entry.without_spread() for entry in column.entries])
-                kept = [old for old in grid.values if old is not column or kind == "spread"]
-                grid = replace(grid, values=[bare if old is column else old for old in kept])
-        return grid if grid.fits(width) else self
+    def continued(self, values: list[Column]) -> "Grid":
+        return replace(self, title=f"{self.title.removesuffix(_CONTINUED)}{_CONTINUED}", values=values)
 
     def split(self, width: int) -> list["Grid"]:
         """Grids that each fit, as far as columns under one heading can be parted."""
@@ -111,7 +109,7 @@ class Grid:
             columns = list(run)
             longer = replace(parts[-1], values=[*parts[-1].values, *columns])
             if parts[-1].values and not longer.fits(width):
-                parts.append(replace(self, title=f"{self.title} (continued)", values=columns))
+                parts.append(self.continued(columns))
             else:
                 parts[-1] = longer
         return parts

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from search.comparison.statistics import Floats
 
 ECE_BINS = 15
-_SMALLEST_PROBABILITY = 1e-12
+_SMALLEST_PROBABILITY = np.finfo(np.float32).tiny
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Answers:
 
 
 def confidence_bins(confidence: Floats) -> NDArray[np.int64]:
-    return np.asarray(np.clip(np.ceil(confidence * ECE_BINS) - 1, 0, ECE_BINS - 1), np.int64)
+    return np.asarray(np.minimum(confidence * ECE_BINS, ECE_BINS - 1), np.int64)
 
 
 def _mean(values: Floats) -> Floats:

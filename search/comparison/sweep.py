@@ -42,8 +42,8 @@ class Cell:
         return self.info.settings.get(name) if found is None else found
 
     def stands_for(self, name: str) -> list[Any]:
-        """Its value, and the others of that axis that would give the same cell."""
-        return [self.value(name), *self.info.also.get(name, ())]
+        """Its value of an axis, and the others that would give the same cell. None stands for them all."""
+        return [self.axes[name], *self.info.also.get(name, ())]
 
     @property
     def data(self) -> DatasetInfo:
@@ -170,6 +170,10 @@ def _merge(sources: Sequence[Results]) -> tuple[dict[str, list[Any]], list[Cell]
         start = len(cells)
         for position, info in enumerate(source.manifest.cells):
             known = {**info.settings, **info.axes, "study": study, "dataset": names[info.dataset]}
+            for name in LABEL_BUDGETS:
+                # A variant may fix its own shots, and still belongs with the cells that have as many.
+                if info.settings.get(name) in source.manifest.axes.get(name, ()):
+                    known[name] = info.settings[name]
             tuner = start + (position if info.tuned_by is None else info.tuned_by)
             cells.append(
                 Cell(source, info, known["dataset"], {name: known.get(name) for name in axes}, tuner)

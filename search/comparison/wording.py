@@ -7,6 +7,20 @@ from typing import Any
 from models import METRICS
 from search.comparison.values import NOT_READ, show
 
+_NAMED_BY_VALUE = {"dataset", "study", "variant", "method", "encoder", "init", "acquire"}
+_UNITS = {"shots": "shots", "acquire_labels": "acquired"}
+
+
+def brief(axis: str, value: Any) -> str:
+    """A value in a cell's short name, as in `tara eye -orth`. Empty when it goes without saying."""
+    if value is None:
+        return ""
+    if axis == "without":
+        return " ".join(f"-{term}" for term in value)
+    if axis in _UNITS:
+        return "all rows" if value == "all" else f"{value} {_UNITS[axis]}"
+    return show(value) if axis in _NAMED_BY_VALUE and value != "none" else f"{axis}={show(value)}"
+
 
 def decimals(values: Iterable[float]) -> int:
     """Enough for three or four significant figures in the largest value."""
@@ -42,8 +56,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(items: Sequence[str], most: int = 6) -> str:
-    """Such as `a, b and c`, or `a, b and 7 more`."""
+    """Such as `a, b and c`, or `a, b and 7 more`. Longer phrases are parted by semicolons."""
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
-    separator = "; " if any(", " in item for item in items) else ", "
-    return " and ".join(filter(None, [separator.join(items[:-1]), *items[-1:]]))
+    if any(", " in item or " at " in item or " on " in item for item in items):
+        return "; ".join(items)
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

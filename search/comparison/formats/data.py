@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from search.comparison.values import show
+from search.spreadsheet import inert
 
 Columns = dict[str, list[Any]]
 
@@ -45,8 +46,4 @@ def _array(values: list[Any]) -> pa.Array:
 
 
 def _field(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if value is None or type(value) in (int, float):
-        return value
-    text = show(value).replace("\r", " ")
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return value if value is None or type(value) in (int, float) else inert(show(value))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len
 
+from search.comparison.formats.fitting import fit
 from search.comparison.grid import GAP, Column, Grid, Page, one_line
 
 _STYLES = {"": "", "best": "bold", "better": "blue", "worse": "dark_orange3", "muted": "dim"}
@@ -15,7 +16,7 @@ Piece = tuple[str, str]
 
 def lines(page: Page, width: int) -> Iterator[list[Piece]]:
     for grid in page.grids:
-        for part in grid.narrowed(width).split(width):
+        for part in fit(grid, width):
             yield from ([(line, "bold")] for line in textwrap.wrap(one_line(part.title), width))
             yield []
             yield from _grid(part)
@@ -45,6 +46,8 @@ def _grid(grid: Grid) -> Iterator[list[Piece]]:
     for number, row in enumerate(zip(*bodies, strict=True)):
         if number in grid.breaks:
             yield []
+        if number in grid.headings:
+            yield [(one_line(grid.headings[number]), "underline")]
         yield [*((text + gap, style) for text, style in row[:-1]), (row[-1][0].rstrip(), row[-1][1])]
 
 

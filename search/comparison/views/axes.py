@@ -1,12 +1,14 @@
 """The axes of a set of cells, as the leading columns and the title of a table."""
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Any
 
 from search.comparison.formats.data import Columns
-from search.comparison.grid import Column, text_column
+from search.comparison.grid import Column, Entry
 from search.comparison.sweep import GROUP_AXES, Sweep
 from search.comparison.values import describe, show
+from search.comparison.wording import brief
 
 
 def varying(sweep: Sweep, cells: Sequence[int]) -> list[str]:
@@ -24,17 +26,23 @@ def in_order(sweep: Sweep, cells: Iterable[int], names: Sequence[str]) -> list[i
 
 
 def key_columns(sweep: Sweep, cells: Sequence[int], names: Sequence[str]) -> list[Column]:
-    return [text_column(name, [show(sweep.cells[cell].axes[name]) for cell in cells]) for name in names]
+    values = {name: [sweep.cells[cell].axes[name] for cell in cells] for name in names}
+    return [
+        Column(
+            name,
+            [Entry(show(value)) for value in values[name]],
+            numeric=False,
+            role="group" if name in GROUP_AXES else "arm",
+            brief=[brief(name, value) for value in values[name]],
+        )
+        for name in names
+    ]
 
 
-def breaks(keys: Sequence[Column], names: Sequence[str] = GROUP_AXES) -> frozenset[int]:
-    """Where the leading axes among `names` change, unless that would part most rows."""
-    leading = []
-    for column in keys:
-        if column.title not in names:
-            break
-        leading.append(column.entries)
-    rows = list(zip(*leading, strict=True))
+def breaks(keys: Sequence[Column]) -> frozenset[int]:
+    """Where the leading axes that form groups change, unless that would part most rows."""
+    leading = takewhile(lambda column: column.role == "group", keys)
+    rows = list(zip(*(column.entries for column in leading), strict=True))
     found = frozenset(row for row in range(1, len(rows)) if rows[row] != rows[row - 1])
     return found if 2 * len(found) < len(rows) else frozenset()
 

@@ -127,6 +127,8 @@ def _published(analysis: Analysis) -> Iterator[str]:
     sources = list(dict.fromkeys(f"table {figure.table} of {figure.source}" for figure in figures))
     if sources:
         yield f"Published: {listed(sources)}, on the authors' own data, encoder and recipe."
+        if any(figure.metric.startswith("singular") for figure in figures):
+            yield "The paper does not say how it scales singular values, so only their order compares."
     else:
         yield "No published figure matches these cells."
     for metric in analysis.metrics:

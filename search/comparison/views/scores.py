@@ -187,17 +187,17 @@ def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
         return Column(title, [entry(cell) for cell in cells], **options)
 
     values = [column("n", first.n)] if len({first.n(cell) for cell in cells}) > 1 else []
-    values += [column(first.title, first.score), column("sd", first.sd, expendable="whole")]
+    values += [column(first.title, first.score), column("sd", first.sd, role="detail")]
     values += [column(*field) for field in first.beside]
     if first.compared:
-        values += [column("vs baseline", first.diff), column("p", first.p)]
-        needed = column("n needed", first.needed, expendable="whole")
+        values += [column("vs baseline", first.diff), column("p", first.p, role="test")]
+        needed = column("n needed", first.needed, role="detail")
         values += [needed] if needed.text_width else []
     for other in entries[1:]:
-        values.append(column(other.title, other.score, expendable="spread"))
+        values.append(column(other.title, other.score, role="further"))
         values += [column(*field) for field in other.beside]
         if analysis.options.percent and other.compared:
-            values.append(column("vs baseline", other.diff, expendable="spread"))
+            values.append(column("vs baseline", other.diff, role="further"))
     keys = axes.key_columns(sweep, cells, names)
     return Grid(axes.title(sweep, cells, _subject(analysis)), keys, values, axes.breaks(keys))
 

@@ -1,0 +1,299 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import precision_recall_fscore_support
+
+from search.comparison import estimates, table, write_tables
+from search.errors import StudyError
+from search.store.results import Results
+from tests.synthetic import LR, Scored, build, classifier
+
+SCORES = np.random.default_rng(0).normal([[0.5], [0.7], [0.51], [0.69]], 0.02, (4, 6))
+METHODS = {"method": ["a", "b", "c", "d"]}
+
+
+def known(trial):
+    return SCORES[trial.cell, trial.seed]
+
+
+def rows_of(*args, **options):
+    return table(*args, **options).to_arrow().to_pylist()
+
+
+def prose(comparison):
+    return " ".join(comparison.render().split())
+
+
+def test_the_table_equals_scipys_paired_tests_with_holms_correction(tmp_path):
+    rows = rows_of(build(tmp_path, METHODS, known))
+    tests = [stats.ttest_rel(scores, SCORES[0]) for scores in SCORES[1:]]
+    ordered = sorted(test.pvalue for test in tests)
+    holm = dict(zip(ordered, np.maximum.accumulate(np.array(ordered) * [3, 2, 1]), strict=True))
+    for row, scores, test in zip(rows[1:], SCORES[1:], tests, strict=True):
+        assert (row["n"], row["mean"], row["sd"]) == pytest.approx((6, scores.mean(), scores.std(ddof=1)))
+        assert (row["ci_low"], row["ci_high"]) == pytest.approx(
+            stats.ttest_1samp(scores, 0).confidence_interval()
+        )
+        assert (row["diff_low"], row["diff_high"]) == pytest.approx(test.confidence_interval())
+        assert (row["p_raw"], row["p_value"]) == pytest.approx((test.pvalue, holm[test.pvalue]))
+        assert row["diff_percent"] == pytest.approx(100 * (scores.mean() / SCORES[0].mean() - 1))
+        assert row["prob_improvement"] == pytest.approx((scores > SCORES[0]).mean())
+    assert (rows[0]["diff"], rows[0]["p_value"]) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("metric", "verdicts", "close"),
+    [
+        ("accuracy", [None, "better", "unclear", "better"], "bd"),
+        ("nll", [None, "worse", "unclear", "worse"], "ac"),
+    ],
+)
+def test_verdicts_and_ranks_follow_the_metrics_direction(tmp_path, metric, verdicts, close):
+    rows = rows_of(build(tmp_path, METHODS, known, metrics=[metric]))
+    assert [row["verdict"] for row in rows] == verdicts
+    assert {row["method"] for row in rows if row["rank"]} == set(close)
+    assert sorted(row["rank"] for row in rows if row["rank"]) == ["best", "tied"]
+
+
+def test_cells_compete_only_at_equal_data_and_shots(tmp_path):
+    axes = {"dataset": ["x", "y"], "shots": [5, 10], "method": ["a", "b"]}
+    rows = rows_of(build(tmp_path, axes, lambda trial: trial.cell + SCORES[trial.cell % 2, trial.seed]))
+    assert [row["rank"] for row in rows] == [None, "best"] * 4
+
+
+def test_a_filter_cannot_change_a_p_value(tmp_path):
+    folder = build(tmp_path, METHODS, known)
+    assert rows_of(folder, where={"method": "b"})[0]["p_value"] == rows_of(folder)[1]["p_value"]
+
+
+def test_failed_pending_and_infinite_seeds_are_left_out_of_pairs_and_marked(tmp_path):
+    gaps = {(1, 0): "failed", (2, 1): "pending", (0, 5): float("inf")}
+    folder = build(tmp_path, METHODS, lambda trial: gaps.get((trial.cell, trial.seed), known(trial)))
+    rows = rows_of(folder)
+    assert [(row["n"], row["failed"]) for row in rows] == [(5, 0), (5, 1), (5, 0), (6, 0)]
+    assert rows[1]["p_raw"] == pytest.approx(stats.ttest_rel(SCORES[1, 1:5], SCORES[0, 1:5]).pvalue)
+    marks = [set(entry.marks) & set("‡!") for entry in table(folder).page.grids[0].values[1].entries]
+    assert marks[1:] == [{"‡", "!"}, {"‡"}, set()]
+
+
+def test_with_repeats_the_unit_is_the_repeats_mean(tmp_path):
+    scores = SCORES.reshape(4, 3, 2)
+    folder = build(tmp_path, METHODS, lambda t: scores[t.cell, t.repeat, t.seed], seeds=2, repeats=3)
+    row = rows_of(folder)[1]
+    assert (row["n"], row["runs"], row["sd"]) == pytest.approx((3, 6, scores[1].mean(axis=1).std(ddof=1)))
+    assert row["p_raw"] == pytest.approx(stats.ttest_rel(*scores[:2].mean(axis=2)).pvalue)
+    assert "over 3 repeats" in prose(table(folder))
+
+
+def test_one_seed_claims_nothing_and_says_why(tmp_path):
+    comparison = table(build(tmp_path, METHODS, known, seeds=1))
+    rows = comparison.to_arrow().to_pylist()
+    assert {row["verdict"] for row in rows} == {None, "unclear"}
+    assert all(row["rank"] and row["ci_low"] is None for row in rows)
+    assert "One seed is too few" in prose(comparison)
+
+
+def test_an_unclear_difference_comes_with_the_seeds_that_would_settle_it(tmp_path):
+    comparison = table(build(tmp_path, METHODS, known))
+    needed = comparison.to_arrow()["seeds_needed"].to_pylist()
+    assert [value is not None for value in needed] == [False, False, True, False]
+    assert f"Too few seeds to tell 1 cell from the baseline. About {needed[2]} would" in prose(comparison)
+
+
+def steady_study(path):
+    axes = {"method": ["zero_shot"], "encoder": ["small", "large"]}
+    return build(path, axes, classifier(lambda trial: 1 + 0.02 * trial.cell), rows=300)
+
+
+def test_scores_that_seeds_do_not_move_never_look_certain(tmp_path):
+    comparison = table(steady_study(tmp_path))
+    row = comparison.to_arrow().to_pylist()[1]
+    half = stats.norm.ppf(0.975) * np.sqrt(row["mean"] * (1 - row["mean"]) / 299)
+    assert row["ci_low"] == row["ci_high"]
+    assert row["rows_ci_high"] - row["mean"] == pytest.approx(half, rel=1e-4)
+    assert row["diff"] > 0
+    assert (row["p_value"], row["verdict"]) == (0, "unclear")
+    assert f"±{half:.3f} *†" in comparison.render()
+
+
+def test_without_predictions_such_scores_show_no_interval_and_claim_nothing(tmp_path):
+    folder = steady_study(tmp_path)
+    shutil.rmtree(tmp_path / "predictions")
+    assert "±0" not in table(folder).render()
+    assert rows_of(folder)[1]["verdict"] == "unclear"
+
+
+def test_a_large_study_reads_only_the_predictions_that_it_needs_unless_asked(tmp_path, monkeypatch):
+    monkeypatch.setattr(estimates, "SMALL_STUDY", 10)
+    score = classifier(lambda trial: 1 + trial.seed * (trial.axes["method"] != "zero_shot"))
+    folder = build(tmp_path, {"method": ["prompt", "zero_shot"]}, score, rows=300)
+    assert [row["rows_ci_low"] is None for row in rows_of(folder)] == [True, False]
+    assert [row["rows_ci_low"] is None for row in rows_of(folder, interval="rows")] == [False, False]
+
+
+@pytest.mark.parametrize("view", ["scores", "settings", "winners", "classes", "pareto"])
+@pytest.mark.parametrize("answer", ["pending", "failed"])
+@pytest.mark.filterwarnings("error")
+def test_a_study_with_no_results_still_gives_every_table(tmp_path, view, answer):
+    options = {"metrics": ["accuracy", "nll"], "space": LR, "trials": 2, "state": "running"}
+    comparison = table(build(tmp_path, METHODS, lambda trial: answer, **options), view=view)
+    assert "No " in comparison.render()
+    assert all(row.get("mean") is None for row in json.loads(comparison.render("json")))
+    assert all(comparison.to_bytes(format) for format in ("md", "latex", "csv", "parquet"))
+
+
+def test_a_plain_search_with_no_axes_is_one_row(tmp_path):
+    comparison = write_tables(build(tmp_path, {}, known))
+    assert f"{SCORES[0].mean():.3f}" in comparison.render()
+    assert "baseline" not in comparison.render()
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"data": {"scored_on": "validation"}}, "No test split in data"),
+        ({"state": "running"}, "still running"),
+        ({"state": "stopped", "reason": "the disk is full"}, "the disk is full"),
+        ({"reason": "tuning was cut short"}, "tuning was cut short"),
+        ({"space": LR, "trials": 1}, "They hold for the tuned settings and these test rows"),
+    ],
+)
+def test_the_table_says_what_its_figures_hold_for(tmp_path, fields, said):
+    assert said in prose(table(build(tmp_path, METHODS, lambda trial: 0.1 * trial.seed, **fields)))
+
+
+@pytest.mark.parametrize("view", ["scores", "winners", "pareto"])
+def test_joint_nll_never_stands_without_nll_and_accuracy(tmp_path, view):
+    folder = build(tmp_path, METHODS, classifier(lambda trial: 1), metrics=["joint_nll", "ece"], seeds=2)
+    for grid in table(folder, view=view).page.grids:
+        assert {"Joint NLL", "NLL", "Accuracy"} <= {column.title for column in grid.values}
+
+
+def test_axes_go_across_the_top_for_each_data_set(tmp_path):
+    axes = {"dataset": ["x", "y"], "method": ["zero_shot", "a"], "shots": [5, "all"]}
+    folder = build(tmp_path, axes, lambda trial: trial.cell, unread={"zero_shot": ["shots"]})
+    grids = table(folder, columns="shots", digits=0).page.grids
+    assert "dataset=y" in grids[2].title
+    assert [column.title for column in grids[2].columns] == ["method", "shots=5", "shots=all"]
+    assert [[entry.value for entry in row] for row in grids[2].rows] == [
+        ["zero_shot", "3", "3"],
+        ["a", "4", "5"],
+    ]
+    (both, _) = table(folder, rows="shots", columns="dataset,method", digits=0).page.grids
+    assert [entry.value for entry in both.rows[-1]] == ["all", "", "2", "", "5"]
+
+
+def test_per_cent_change_replaces_the_difference(tmp_path):
+    change = 100 * (SCORES[1].mean() / SCORES[0].mean() - 1)
+    assert f"{change:+.1f}%" in table(build(tmp_path, METHODS, known), percent=True).render()
+
+
+@pytest.mark.parametrize(
+    ("typed", "kept"),
+    [
+        ({"without": "none"}, [0]),
+        ({"without": "[]"}, [0]),
+        ({"without": "l2+orth"}, [2]),
+        ({"without": "[orth, l2]"}, [2]),
+        ({"without": "orth,[orth, l2]"}, [1, 2]),
+        ({"without": ["orth", "l2"]}, [2]),
+        ({"lr": "1e-4", "template": "a, b", "tied": "true"}, [0, 1, 2]),
+    ],
+)
+def test_filters_take_values_as_typed(tmp_path, typed, kept):
+    axes = {"without": [[], ["orth"], ["orth", "l2"]], "lr": [0.0001], "template": ["a, b"], "tied": [True]}
+    assert [row["mean"] for row in rows_of(build(tmp_path, axes, lambda t: t.cell), where=typed)] == kept
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metrics": "acuracy"}, "did you mean 'accuracy'"),
+        ({"columns": "methd"}, "did you mean 'method'"),
+        ({"rows": "method", "columns": "method"}, "twice"),
+        ({"where": {"method": "e"}}, "Choices: a, b, c, d"),
+        ({"where": {"method": ""}}, "unknown value"),
+        ({"interval": "wide"}, "unknown interval"),
+        ({"digits": -1}, "digits"),
+        ({"view": "pareto"}, "one objective"),
+    ],
+)
+def test_a_mistaken_option_is_named(tmp_path, options, message):
+    with pytest.raises(StudyError, match=message):
+        table(build(tmp_path, METHODS, known), **options).render()
+
+
+def test_several_folders_pair_on_the_seeds_that_they_share(tmp_path):
+    first = build(tmp_path / "1", {"method": ["a", "b"]}, known, name="old", fixed={"shots": 5})
+    second = build(
+        tmp_path / "2", {"shots": [5]}, lambda t: SCORES[2, t.seed], seeds=[4, 2, 3], fixed={"method": "c"}
+    )
+    row = rows_of([first, second])[2]
+    assert (row["study"], row["method"], row["shots"], row["n"]) == ("synthetic", "c", 5, 3)
+    assert row["p_raw"] == pytest.approx(stats.ttest_rel(SCORES[2, 2:5], SCORES[0, 2:5]).pvalue)
+
+
+def test_a_folder_prefers_its_own_baseline_unless_another_is_named(tmp_path):
+    folders = [build(tmp_path / name, {"method": ["a", "b"]}, known) for name in "xy"]
+    assert rows_of(folders)[3]["baseline"] == "study=y, method=a"
+    assert rows_of(folders, baseline={"study": "x"})[3]["baseline"] == "study=x, method=b"
+
+
+def test_folders_with_different_rows_are_never_paired(tmp_path):
+    folders = [build(tmp_path / name, {}, known, data={"fingerprint": name}) for name in "xy"]
+    assert [(row["dataset"], row["diff"]) for row in rows_of(folders)] == [("data", None), ("data (y)", None)]
+
+
+def test_tuned_settings_are_the_winners_with_edges_marked(tmp_path):
+    space = LR | {"epochs": {"choices": [5, 10, 20]}}
+
+    def score(trial):
+        return (trial.tuned["epochs"] == [20, 10][trial.cell]) - abs(np.log10(trial.tuned["lr"]) + 2.5) / 9
+
+    rows = rows_of(build(tmp_path, {"method": ["a", "b"]}, score, space=space, trials=40), view="settings")
+    assert [(row["tuned_epochs"], row["at_edge"]) for row in rows] == [(20, "epochs"), (10, None)]
+    assert all(1e-3 < row["tuned_lr"] < 1e-2 for row in rows)
+
+
+def test_per_class_scores_equal_scikit_learns(tmp_path):
+    folder = build(tmp_path, {}, classifier(lambda trial: 1), seeds=3)
+    stored = [Results(folder).predictions(slot.trial_id) for slot in Results(folder).manifest.slots]
+    expected = np.mean([precision_recall_fscore_support(p["label"], p["prediction"]) for p in stored], axis=0)
+    found = table(folder, view="classes").to_arrow()
+    np.testing.assert_allclose(found["mean"], expected[:3].T.ravel())
+    assert found["support"].to_pylist()[::3] == expected[3].tolist()
+
+
+def test_the_pareto_front_holds_exactly_the_trials_that_none_beats(tmp_path):
+    rng, tried = np.random.default_rng(0), []
+
+    def score(trial):
+        accuracy, nll = rng.random(2) + np.array([-1, 1]) * (trial.cell == 3)
+        if trial.stage == "tune":
+            tried.append((accuracy, nll))
+        return Scored({"accuracy": accuracy, "nll": nll})
+
+    folder = build(tmp_path, METHODS, score, metrics=["accuracy", "nll"], space=LR, trials=10)
+    expected = {(a, n) for a, n in tried if not any(b > a and m < n for b, m in tried)}
+    front = rows_of(folder, view="pareto")
+    assert {(row["val_accuracy"], row["val_nll"]) for row in front} == expected
+    assert {row["method"] for row in rows_of(folder) if row["pareto"]} == {row["method"] for row in front}
+    assert "Pareto front" in table(folder).render()
+
+
+def test_written_tables_follow_the_current_study_and_spare_other_files(tmp_path):
+    write_tables(build(tmp_path, {"method": ["a", "b"], "shots": [5, 10]}, known))
+    assert (tmp_path / "tables/by_shots.tex").exists()
+    (tmp_path / "tables/mine.csv").write_text("kept")
+    comparison = write_tables(build(tmp_path, METHODS, known))
+    names = {f"comparison.{suffix}" for suffix in ("csv", "json", "parquet", "md", "tex")}
+    assert {path.name for path in (tmp_path / "tables").iterdir()} == {"mine.csv", *names}
+    assert (tmp_path / "tables/comparison.csv").read_text() == comparison.render("csv")
+
+
+def test_a_moved_folder_gives_the_same_table(tmp_path):
+    before = table(steady_study(tmp_path / "here")).render("csv")
+    assert table((tmp_path / "here").rename(tmp_path / "there")).render("csv") == before
