@@ -1,0 +1,80 @@
+"""Learning curves of the final trials."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from models import METRICS
+from search.comparison.analysis import Analysis
+from search.comparison.statistics import summarise
+from search.comparison.sweep import Sweep
+from search.reporting import naming
+from search.reporting.charts.canvas import Chart, band, canvas, legend, looks, plain_log
+
+Curve = Sequence[Mapping[str, float | None]]
+"""An entry an epoch."""
+
+_BANDS = "Means over final trials, with 95% bands."
+
+
+def curves(analysis: Analysis) -> Iterator[Chart]:
+    sweep, objective = analysis.sweep, analysis.sweep.objectives[0]
+    stored = sweep.sources[0].select(["curves"])["curves"]
+    for group in naming.focus_groups(analysis):
+        runs = {
+            naming.arm(sweep, cell): [
+                json.loads(stored[row].as_py() or "[]") for row in sweep.final_rows(cell)
+            ]
+            for cell in sorted(group)
+        }
+        place = naming.place(sweep, group[0])
+        for key, name in (
+            (f"val_{objective}", f"{METRICS[objective].title} on validation"),
+            ("loss", "Loss"),
+        ):
+            lines = {arm: (found, key) for arm, found in runs.items()}
+            yield from _chart(sweep, naming.titled(f"{name} by epoch", place), name, lines)
+        terms = {arm: _terms(found) for arm, found in runs.items()}
+        richest = max(terms, key=lambda arm: len(terms[arm]))
+        if len(terms[richest]) > 1:
+            lines = {key.removeprefix("loss_"): (runs[richest], key) for key in terms[richest]}
+            yield from _chart(
+                sweep, naming.titled("Loss terms", ", ".join(filter(None, [richest, place]))), "Loss", lines
+            )
+
+
+def _terms(runs: Sequence[Curve]) -> list[str]:
+    return list(
+        dict.fromkeys(key for run in runs for epoch in run for key in epoch if key.startswith("loss_"))
+    )
+
+
+def _chart(
+    sweep: Sweep, title: str, name: str, lines: Mapping[str, tuple[Sequence[Curve], str]]
+) -> Iterator[Chart]:
+    figure, axes = canvas("epoch", name)
+    series, means = [], []
+    for label, style in looks(sweep, lines).items():
+        runs, key = lines[label]
+        values = np.full((max(map(len, runs)), len(runs)), np.nan)
+        for column, run in enumerate(runs):
+            values[: len(run), column] = np.array([epoch.get(key) for epoch in run], float)
+        values[~np.isfinite(values)] = np.nan
+        known = np.flatnonzero(~np.isnan(values).all(axis=1))
+        if len(known) > 1:
+            found = summarise(values[known])
+            marked = style | {"markevery": max(len(known) // 8, 1)}
+            series.append((band(axes, known + 1.0, found.mean, found.half, marked), label))
+            means += found.mean.tolist()
+    if not series:
+        return
+    positive = [mean for mean in means if mean > 0]
+    if name == "Loss" and positive and max(positive) > 50 * min(positive):
+        axes.set_yscale("log")
+        axes.set_ylim(max(min(positive), max(positive) / 1e7) / 2, 2 * max(positive))
+        plain_log(axes.yaxis)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    legend(figure, series)
+    yield Chart(title, _BANDS if len(series) > 1 else f"{series[0][1]}. {_BANDS}", figure)

@@ -1,0 +1,117 @@
+"""Pictures of `h`, the vectors that classes are scored from, after Li et al. (2023)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.decomposition import PCA
+from sklearn.manifold import TSNE
+
+from search.comparison.analysis import Analysis
+from search.comparison.selection import best_seed
+from search.comparison.statistics import Floats
+from search.comparison.sweep import Sweep
+from search.reporting import naming
+from search.reporting.charts.canvas import WIDTH, Chart, canvas, legend, look, plain_log, styled
+from search.reporting.charts.matrix import class_matrix
+from search.store.manifest import DatasetInfo
+
+_MOST_ROWS = 600
+_FEWEST_ROWS = 8
+_MOST_NAMED = 12
+_MOST_SINGULAR_VALUES = 100
+
+
+@dataclass(frozen=True)
+class Sample:
+    labels: NDArray[np.int64]
+    h: Floats
+
+
+def geometry(analysis: Analysis) -> Iterator[Chart]:
+    sweep, detailed = analysis.sweep, naming.focus_cells(analysis)
+    for group in naming.focus_groups(analysis):
+        for cell in detailed:
+            if sweep.cells[cell].dataset == sweep.cells[group[0]].dataset and (
+                sample := _sample(sweep, cell)
+            ):
+                yield from _pictures(sample, sweep.cells[cell].data, naming.full(sweep, cell))
+        yield from _spectrum(sweep, sorted(group))
+
+
+def label_similarity(sample: Sample, classes: int) -> Floats:
+    """Cosines between the classes' mean vectors, about the mean of all rows. NaN for an absent class."""
+    members = np.eye(classes)[sample.labels]
+    centres = members.T @ (sample.h - sample.h.mean(axis=0))
+    lengths = np.linalg.norm(centres, axis=1, keepdims=True)
+    directions = centres / np.where(lengths > 0, lengths, np.nan)
+    return np.asarray(directions @ directions.T)
+
+
+def _sample(sweep: Sweep, cell: int) -> Sample | None:
+    """The best seed's, or while the study runs whichever is there."""
+    rows = [best_seed(sweep, cell), *sweep.final_rows(cell)]
+    tables = (sweep.cells[cell].results.sample(sweep.trial_id(row)) for row in rows)
+    table = next((table for table in tables if table is not None and len(table)), None)
+    if table is None:
+        return None
+    h = table["h"].combine_chunks().flatten().to_numpy().reshape(len(table), -1).astype(float)
+    usable = np.flatnonzero(np.isfinite(h).all(axis=1))
+    kept = np.random.default_rng(0).permutation(usable)[:_MOST_ROWS]
+    enough = len(kept) >= _FEWEST_ROWS and h.shape[1] > 1
+    return Sample(table["label"].to_numpy()[kept], h[kept]) if enough else None
+
+
+def _pictures(sample: Sample, data: DatasetInfo, name: str) -> Iterator[Chart]:
+    spread = sample.h.std(axis=0).max()
+    if spread <= 1e-6 * np.abs(sample.h).max():
+        caption = "The features have collapsed: every test row has the same vector."
+        yield _scatter(np.zeros((len(sample.h), 2)), sample, data, f"PCA: {name}", caption)
+        return
+    pca = PCA(min(30, *sample.h.shape), random_state=0)
+    reduced = pca.fit_transform(sample.h)
+    caption = f"These two components hold {pca.explained_variance_ratio_[:2].sum():.0%} of the variance."
+    yield _scatter(reduced, sample, data, f"PCA: {name}", caption)
+    tsne = TSNE(perplexity=min(30, (len(reduced) - 1) / 3), max_iter=500, random_state=0)
+    caption = "Neighbours are kept; distances between clusters mean little."
+    yield _scatter(tsne.fit_transform(reduced / spread), sample, data, f"t-SNE: {name}", caption)
+    figure = class_matrix(label_similarity(sample, len(data.classes)), data, "RdBu", -1)
+    caption = "Cosines between the classes' mean vectors, after centring all rows."
+    yield Chart(f"Label similarity: {name}", caption, figure)
+
+
+def _scatter(points: Floats, sample: Sample, data: DatasetInfo, title: str, caption: str) -> Chart:
+    labels, names = sample.labels, data.classes
+    if len(names) > _MOST_NAMED and 1 < len(data.coarse_classes) < len(names):
+        labels, names = np.array(data.coarse_of)[labels], data.coarse_classes
+        caption += " Colours are the coarse classes."
+    figure, axes = canvas(height=0.85 * WIDTH)
+    series, size = [], 13 if len(labels) > 250 else 24
+    for label in np.unique(labels):
+        x, y = points[labels == label, :2].T
+        series.append((axes.scatter(x, y, size, alpha=0.85, linewidths=0, **look(label)), names[label]))
+    if len(series) <= _MOST_NAMED:
+        legend(figure, series)
+    axes.set(xticks=[], yticks=[])
+    return Chart(title, caption, figure)
+
+
+def _spectrum(sweep: Sweep, cells: Sequence[int]) -> Iterator[Chart]:
+    figure, axes = canvas("rank", "singular value / largest", height=0.85 * WIDTH)
+    series = []
+    for cell, arm, style in styled(sweep, cells):
+        sample = _sample(sweep, cell)
+        if sample and sample.h.any():
+            values = np.linalg.svd(sample.h, compute_uv=False)[:_MOST_SINGULAR_VALUES]
+            shares = np.maximum(values / values[0], 1e-6)
+            (line,) = axes.plot(
+                np.arange(len(values)) + 1, shares, markevery=max(len(values) // 10, 1), **style
+            )
+            series.append((line, arm))
+    if series:
+        axes.set_yscale("log")
+        plain_log(axes.yaxis)
+        legend(figure, series)
+        caption = "Of the uncentred vectors. A steep fall means that a few directions dominate."
+        yield Chart(naming.titled("Singular values", naming.place(sweep, cells[0])), caption, figure)

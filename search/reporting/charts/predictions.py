@@ -1,0 +1,66 @@
+"""Reliability diagrams and confusion matrices, from the stored predictions."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from search.comparison.analysis import Analysis
+from search.comparison.jackknife import ECE_BINS, Answers, confidence_bins
+from search.comparison.sampling import read_answers
+from search.comparison.statistics import Floats
+from search.reporting import naming
+from search.reporting.charts.canvas import GREY, WIDTH, Chart, canvas, legend, styled
+from search.reporting.charts.matrix import class_matrix
+
+_FEWEST_ROWS = 5
+
+
+def reliability(answers: Sequence[Answers]) -> tuple[Floats, Floats, Floats]:
+    """Mean confidence, accuracy and share of the rows, in each bin that holds enough rows a trial."""
+    confidence = np.concatenate([each.probabilities.max(axis=1) for each in answers])
+    right, bins = np.concatenate([each.right for each in answers]), confidence_bins(confidence)
+    rows = np.bincount(bins, minlength=ECE_BINS)
+    kept = rows >= _FEWEST_ROWS * len(answers)
+    mean_confidence, accuracy = (
+        np.bincount(bins, v, ECE_BINS)[kept] / rows[kept] for v in (confidence, right)
+    )
+    return mean_confidence, accuracy, rows[kept] / rows.sum()
+
+
+def predictions(analysis: Analysis) -> Iterator[Chart]:
+    sweep, detailed = analysis.sweep, naming.focus_cells(analysis)
+    for group in naming.focus_groups(analysis):
+        yield from _reliability(analysis, sorted(group))
+        for cell in detailed:
+            if sweep.cells[cell].dataset == sweep.cells[group[0]].dataset:
+                yield from _confusion(analysis, cell)
+
+
+def _reliability(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
+    sweep, series = analysis.sweep, []
+    figure, axes = canvas("confidence", "accuracy", height=0.85 * WIDTH)
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.9, linestyle="--")
+    for cell, arm, style in styled(sweep, cells):
+        answers = list(read_answers(sweep, cell, ["label", "prediction", "probabilities"]).values())
+        if answers:
+            confidence, accuracy, share = reliability(answers)
+            series.append((axes.plot(confidence, accuracy, markersize=3, **style)[0], arm))
+            axes.scatter(confidence, accuracy, 250 * share, **style)
+    legend(figure, series)
+    caption = (
+        "Below the diagonal a model is overconfident. Seeds are pooled; larger marks hold more rows, "
+        f"and bins of under {_FEWEST_ROWS} rows are left out."
+    )
+    if series:
+        yield Chart(naming.titled("Reliability", naming.place(sweep, cells[0])), caption, figure)
+
+
+def _confusion(analysis: Analysis, cell: int) -> Iterator[Chart]:
+    sweep, data = analysis.sweep, analysis.sweep.cells[cell].data
+    answers = read_answers(sweep, cell, ["label", "prediction"]).values()
+    if answers:
+        counts = np.sum([each.confusion(len(data.classes)) for each in answers], axis=0)
+        shares = counts / np.where(counts.any(axis=1), counts.sum(axis=1), np.nan)[:, None]
+        figure = class_matrix(shares, data, "Blues", 0, "predicted", "true")
+        caption = "The share of each true class that went to each prediction, over all final trials."
+        yield Chart(naming.titled("Confusion", naming.full(sweep, cell)), caption, figure)

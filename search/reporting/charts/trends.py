@@ -1,0 +1,117 @@
+"""Score against shots, index size or any other axis of numbers."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from models import METRICS
+from search.comparison.analysis import Analysis
+from search.comparison.sweep import GROUP_AXES, Sweep
+from search.comparison.values import show
+from search.reporting import naming
+from search.reporting.charts.canvas import COLOURS, Chart, band, canvas, legend, looks
+
+_AXIS_TITLES = {"shots": "shots per class", "index_size": "index size"}
+_MOST_LEVELS = 2
+
+Lines = dict[str, list[int]]
+"""The cells of each line, by its name."""
+
+
+def trends(analysis: Analysis, metrics: Sequence[str]) -> Iterator[Chart]:
+    sweep = analysis.sweep
+    scored = [cell for cell in analysis.shown if sweep.runs[cell]]
+    for axis in _numeric_axes(sweep):
+        fixed = [name for name in GROUP_AXES if name != axis]
+        panels: dict[str, list[int]] = {}
+        for cell in scored:
+            if sweep.cells[cell].axes[axis] is not None:
+                panels.setdefault(naming.named(sweep, cell, fixed), []).append(cell)
+        for place, cells in panels.items():
+            if len({show(sweep.cells[cell].axes[axis]) for cell in cells}) < 2:
+                continue
+            level = [cell for cell in scored if _is_level(sweep, cell, axis, fixed, cells[0])]
+            lines: Lines = {}
+            for cell in sorted([*cells, *_nearest(analysis, level, cells[0])]):
+                lines.setdefault(naming.arm(sweep, cell, [*fixed, axis]), []).append(cell)
+            for some, remark in in_charts(sweep, lines):
+                for metric in metrics:
+                    yield _trend(analysis, metric, axis, place, some, remark)
+
+
+def in_charts(sweep: Sweep, lines: Lines) -> Iterator[tuple[Lines, str]]:
+    """As many lines as there are colours, with a remark for the caption when some were left out."""
+    gains, kinds = naming.validation_gains(sweep), dict[str, list[str]]()
+    for name, cells in lines.items():
+        kinds.setdefault(naming.kind(sweep, cells[0]), []).append(name)
+    names, remark = list(lines), ""
+    if len(lines) > len(COLOURS) and 2 < len(kinds) < len(lines):
+        names = [
+            max(rivals, key=lambda name: (len(lines[name]), gains[lines[name]].mean()))
+            for rivals in kinds.values()
+        ]
+        remark = " Each method is shown with the settings that did best on validation rows."
+    for start in range(0, len(names), len(COLOURS)):
+        yield {name: lines[name] for name in names[start : start + len(COLOURS)]}, remark
+
+
+def reading(metric: str) -> str:
+    return f"{'Higher' if METRICS[metric].maximize else 'Lower'} is better. Bands are 95% intervals."
+
+
+def _nearest(analysis: Analysis, cells: Sequence[int], example: int) -> list[int]:
+    """Baselines first, and then the cells that share the most settings with the example."""
+    wanted = analysis.sweep.cells[example].info.settings
+
+    def distance(cell: int) -> tuple[bool, int]:
+        settings = analysis.sweep.cells[cell].info.settings
+        return cell not in analysis.references, sum(settings.get(name) != v for name, v in wanted.items())
+
+    return sorted(cells, key=distance)[:_MOST_LEVELS]
+
+
+def _numeric_axes(sweep: Sweep) -> list[str]:
+    others = [
+        name
+        for name, values in sweep.axes.items()
+        if name not in (*_AXIS_TITLES, *GROUP_AXES)
+        and len(values) > 2
+        and all(type(v) in (int, float) for v in values)
+    ]
+    return [name for name in _AXIS_TITLES if name in sweep.axes] + others
+
+
+def _is_level(sweep: Sweep, cell: int, axis: str, fixed: Sequence[str], example: int) -> bool:
+    """Whether it belongs in the example's panel, but does not read the axis."""
+    own, other = sweep.cells[cell].axes, sweep.cells[example].axes
+    return own[axis] is None and all(own.get(name) in (None, other.get(name)) for name in fixed)
+
+
+def _positions(values: Sequence[Any]) -> dict[str, float]:
+    """Logarithmic over a wide range. A word such as `all` goes one step past the last number."""
+    numbers = sorted(value for value in values if type(value) in (int, float))
+    wide = bool(numbers) and numbers[0] > 0 and numbers[-1] >= 8 * numbers[0]
+    found = {show(value): float(np.log(value) if wide else value) for value in numbers}
+    step = float(np.ptp(list(found.values()))) / (len(found) - 1) if len(found) > 1 else 1.0
+    for value in values:
+        found.setdefault(show(value), max(found.values(), default=0) + step)
+    return found
+
+
+def _trend(analysis: Analysis, metric: str, axis: str, place: str, lines: Lines, remark: str) -> Chart:
+    sweep, estimates, title = analysis.sweep, analysis.estimates[metric], METRICS[metric].title
+    against, positions = _AXIS_TITLES.get(axis, axis), _positions(sweep.axes[axis])
+    figure, axes = canvas(against, title)
+    series, dashed = [], False
+    for name, style in looks(sweep, lines).items():
+        points = [(positions.get(show(sweep.cells[c].axes[axis])), estimates[c].score) for c in lines[name]]
+        if points[0][0] is None:
+            dashed, style = True, {"color": style["color"], "linestyle": "--"}
+            points = [(end, points[0][1]) for end in (min(positions.values()), max(positions.values()))]
+        x, mean, half = np.array(sorted((x, score.mean, score.half) for x, score in points)).T
+        series.append((band(axes, x, mean, half, style), name))
+    axes.set_xticks(list(positions.values()), list(positions), rotation=90 if len(positions) > 9 else 0)
+    legend(figure, series)
+    caption = reading(metric) + (f" A dashed line does not read {axis}." if dashed else "") + remark
+    return Chart(naming.titled(f"{title} against {against}", place), caption, figure)

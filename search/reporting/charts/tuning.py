@@ -1,0 +1,157 @@
+"""The course of the tuning, what mattered in it, and the Pareto front."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from models import METRICS
+from search.comparison.analysis import Analysis
+from search.comparison.estimates import sign
+from search.comparison.tuning import chosen_values, tuned_values
+from search.comparison.wording import setting
+from search.reporting import naming
+from search.reporting.charts.canvas import COLOURS, Chart, canvas, legend, looks, plain_log, short, styled
+from search.reporting.importance import FEWEST_TRIALS, importance
+
+_MOST_SETTINGS = 4
+
+
+def tuning(analysis: Analysis) -> Iterator[Chart]:
+    sweep, points = analysis.sweep, analysis.points
+    tuned = {int(cell) for cell in points.cell[points.number >= 0]}
+    cells = [cell for cell in analysis.shown if sweep.cells[cell].tuner in tuned]
+    tuners = list(dict.fromkeys(sweep.cells[cell].tuner for cell in cells))
+    for members in naming.by_dataset(sweep, tuners):
+        largest = max(reversed(sweep.groups(members)), key=len)
+        group = sorted(naming.by_interest(analysis, largest)[: naming.MOST_LINES])
+        yield _history(analysis, group)
+        yield from _importance(analysis, members)
+        names = list(dict.fromkeys(name for cell in group for name in sweep.cells[cell].info.space))
+        for name in names[:_MOST_SETTINGS]:
+            yield from _slice(analysis, group, name)
+
+
+def fronts(analysis: Analysis) -> Iterator[Chart]:
+    sweep, points = analysis.sweep, analysis.points
+    for group in sweep.groups(analysis.shown):
+        front = [point for point in analysis.front if points.cell[point] in group]
+        for pair in combinations(sweep.objectives, 2) if front else ():
+            x, y = (points.scores[metric] for metric in pair)
+            figure, axes = canvas(*(f"{METRICS[metric].title} on validation" for metric in pair))
+            leading = list(dict.fromkeys([*points.cell[front].tolist(), *group]))[: len(COLOURS)]
+            series = []
+            for cell, arm, style in styled(sweep, leading):
+                own = points.cell == cell
+                if own.any():
+                    series.append((axes.scatter(x[own], y[own], 18, **style), arm))
+            rings = axes.scatter(
+                x[front], y[front], 110, facecolors="none", edgecolors="black", linewidths=0.9
+            )
+            legend(figure, [*series, (rings, "on the front")])
+            caption = "No other trial beats a ringed one on every objective at once."
+            yield Chart(naming.titled("Pareto front", naming.place(sweep, group[0])), caption, figure)
+
+
+def _first_repeat(analysis: Analysis, cell: int) -> NDArray[np.intp]:
+    points = analysis.points
+    own = points.cell == cell
+    return np.flatnonzero(own & (points.repeat == points.repeat[own].min()))
+
+
+def _history(analysis: Analysis, group: Sequence[int]) -> Chart:
+    sweep, points, metric = analysis.sweep, analysis.points, analysis.sweep.objectives[0]
+    figure, axes = canvas("tuning trial", f"{METRICS[metric].title} on validation")
+    series = []
+    for cell, arm, style in styled(sweep, group):
+        own = _first_repeat(analysis, cell)
+        number, scores = points.number[own] + 1, points.scores[metric][own]
+        best = sign(metric) * np.maximum.accumulate(sign(metric) * scores)
+        axes.step(number, best, where="post", color=style["color"])
+        series.append((axes.scatter(number, scores, 14, alpha=0.7, **style), arm))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    legend(figure, series)
+    caption = "Each point is a finished trial, and each line the best so far."
+    caption += " The first repeat is shown." if sweep.by_repeat[group].any() else ""
+    return Chart(naming.titled("Tuning history", naming.place(sweep, group[0])), caption, figure)
+
+
+def _importance(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
+    sweep, points = analysis.sweep, analysis.points
+    kinds: dict[str, list[int]] = {}
+    for cell in cells:
+        kinds.setdefault(naming.kind(sweep, cell), []).append(cell)
+    shares = {}
+    for kind, members in list(kinds.items())[: len(COLOURS)]:
+        own = np.flatnonzero(np.isin(points.cell, members))
+        if len(own) >= FEWEST_TRIALS:
+            tried = [tuned_values(sweep, points.cell[point], points.row[point]) for point in own]
+            searches = points.cell[own] * sweep.finals.shape[1] + points.repeat[own]
+            if any(tried):
+                shares[kind] = importance(tried, points.scores[sweep.objectives[0]][own], searches.tolist())
+    names = list(dict.fromkeys(name for found in shares.values() for name in found))
+    if not names:
+        return
+    figure, axes = canvas("share of the variance explained")
+    series = []
+    for place, (kind, style) in enumerate(looks(sweep, shares).items()):
+        rows = np.array([names.index(name) for name in shares[kind]]) + 0.7 * (
+            (place + 0.5) / len(shares) - 0.5
+        )
+        values = list(shares[kind].values())
+        axes.hlines(rows, 0, values, color=style["color"])
+        series.append((axes.scatter(values, rows, 28, clip_on=False, zorder=3, **style), kind))
+    axes.set_yticks(range(len(names)), [short(name) for name in names])
+    axes.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5))
+    axes.grid(False, axis="y")
+    legend(figure, series)
+    caption = (
+        "How much of a trial's rank in its cell each setting predicts, on held-out trials. A rough guide."
+    )
+    yield Chart(
+        naming.titled("Importance of settings", naming.named(sweep, cells[0], ["dataset"])), caption, figure
+    )
+
+
+def _slice(analysis: Analysis, group: Sequence[int], name: str) -> Iterator[Chart]:
+    sweep, points, metric = analysis.sweep, analysis.points, analysis.sweep.objectives[0]
+    spaces = [space for cell in group if (space := sweep.cells[cell].info.space.get(name))]
+    choices = list(
+        dict.fromkeys(setting(choice) for space in spaces for choice in space.get("choices") or ())
+    )
+    if choices and not all(space.get("choices") for space in spaces):
+        return
+    figure, axes = canvas(name, f"{METRICS[metric].title} on validation")
+    series = []
+    for place, (cell, arm, style) in enumerate(styled(sweep, group)):
+        tried = {
+            point: tuned_values(sweep, cell, points.row[point]) for point in _first_repeat(analysis, cell)
+        }
+        tried = {point: values for point, values in tried.items() if name in values}
+        if not tried:
+            continue
+        shift = 0.4 * ((place + 0.5) / len(group) - 0.5)
+        x = np.array(
+            [choices.index(setting(v[name])) + shift if choices else v[name] for v in tried.values()]
+        )
+        y = points.scores[metric][list(tried)]
+        series.append((axes.scatter(x, y, 16, alpha=0.8, **style), arm))
+        won = [values in chosen_values(sweep, cell).values() for values in tried.values()]
+        axes.scatter(x[won], y[won], 110, facecolors="none", edgecolors=style["color"])
+    if choices:
+        axes.set_xticks(
+            range(len(choices)), [short(choice, max(64 // len(choices), 6)) for choice in choices]
+        )
+        axes.set_xlim(-0.5, len(choices) - 0.5)
+    else:
+        for end in {space[end] for space in spaces for end in ("low", "high")}:
+            axes.axvline(end, color="#1F2937", linewidth=0.8, linestyle=":")
+        if all(space.get("log") for space in spaces):
+            axes.set_xscale("log")
+            plain_log(axes.xaxis)
+    legend(figure, series)
+    caption = "Rings mark the winners." + ("" if choices else " Dotted lines are the ends of the range.")
+    if series:
+        yield Chart(naming.titled(f"Tuning {name}", naming.place(sweep, group[0])), caption, figure)

@@ -1,0 +1,199 @@
+"""What the study found, in sentences. Each claim of a difference is a verdict of the table's."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from search.comparison import wording
+from search.comparison.analysis import Analysis
+from search.comparison.estimates import Measure
+from search.comparison.sweep import GROUP_AXES, LABEL_BUDGETS
+from search.comparison.tuning import at_edges
+from search.comparison.views import notes, settings
+from search.comparison.views.scores import Entries
+from search.comparison.wording import counted, in_sentence, listed
+from search.reporting import naming
+
+_MOST_SENTENCES = 6
+
+
+@dataclass(frozen=True)
+class Findings:
+    results: list[str]
+    cautions: list[str]
+
+
+def find(analysis: Analysis) -> Findings:
+    writer = _Writer(analysis, analysis.metrics[0])
+    results = [*writer.leaders(), *writer.against_baseline(), *writer.winners()]
+    for axis, along in analysis.contrasts.items():
+        results += _Writer(along, along.metrics[0]).along(axis)
+    for metric in analysis.metrics[1:]:
+        results += _Writer(analysis, metric).further()
+    cautions = [*notes.caveats(analysis), *notes.too_few(analysis), *_luck(analysis), *_noise(analysis)]
+    cautions += [*_gaps(analysis), *_edges(analysis)]
+    return Findings(results or ["No final trial has finished yet."], cautions)
+
+
+class _Writer:
+    def __init__(self, analysis: Analysis, metric: str) -> None:
+        self.analysis = analysis
+        self.sweep = analysis.sweep
+        self.metric = in_sentence(metric)
+        self.estimates = analysis.estimates[metric]
+        self.digits = Entries(analysis, metric).digits
+        self.scored = [cell for cell in analysis.shown if self.estimates[cell].score.n]
+        self.compared = [cell for cell in self.scored if self.estimates[cell].diff.n > 1]
+
+    def leaders(self) -> Iterator[str]:
+        groups = [group for group in self.sweep.groups(self.scored) if len(group) > 1]
+        if not groups and self.scored:
+            scores = [f"{self._score(c)} for {naming.full(self.sweep, c)}" for c in self.scored]
+            yield f"The {self.metric} is {listed(scores)}."
+        elif len(groups) <= _MOST_SENTENCES:
+            yield from map(self._leader, groups)
+        else:
+            best = [cell for cell in self.scored if self.estimates[cell].rank == "best"]
+            for cells in naming.by_dataset(self.sweep, best):
+                leaders = self._by_arm(cells, LABEL_BUDGETS)
+                where = naming.named(self.sweep, cells[0], ["dataset"])
+                alone = sum(self._alone(group) for group in groups if set(group) & set(cells))
+                yield (
+                    f"{f'On {where}, the' if where else 'The'} best mean {self.metric} belongs to "
+                    f"{listed(leaders)}. The leader can be told from all its rivals in {alone} of these "
+                    f"{counted(len(self.sweep.groups(cells)), 'case')}."
+                )
+
+    def against_baseline(self) -> Iterator[str]:
+        yield from self._differences(f"the baseline ({listed(self.analysis.baselines.names)})")
+        unclear = self._judged("unclear")
+        if 0 < len(unclear) < len(self.compared):
+            yield f"Cannot be told from the baseline: {listed(self._by_arm(unclear, GROUP_AXES), 4)}."
+
+    def along(self, axis: str) -> Iterator[str]:
+        (name,) = self.analysis.baselines.names
+        return self._differences("the whole loss" if name == f"{axis}=none" else name)
+
+    def further(self) -> Iterator[str]:
+        """Only gains are named, to keep the findings short."""
+        better, worse = self._judged("better"), self._judged("worse")
+        if better:
+            yield (
+                f"In {self.metric}, {len(better)} of {counted(len(self.compared), 'comparison')} with the "
+                f"baseline came out better, and {len(worse)} worse. Better: {listed(self._gains(better), 4)}."
+            )
+
+    def winners(self) -> Iterator[str]:
+        rivals = {cell for group in self.sweep.groups(self.scored) if len(group) > 1 for cell in group}
+        cells = [cell for cell in self.analysis.winners if cell in rivals]
+        if cells:
+            yield f"Choosing on validation rows alone picks {listed(self._by_arm(cells, GROUP_AXES))}."
+
+    def _judged(self, verdict: str) -> list[int]:
+        return [cell for cell in self.compared if self.estimates[cell].verdict == verdict]
+
+    def _differences(self, reference: str) -> Iterator[str]:
+        total = counted(len(self.compared), "comparison")
+        if self.compared and self._judged("unclear") == self.compared:
+            yield (
+                f"No difference from {reference} in {self.metric} is shown, in {total}. "
+                "That does not show that they are equal."
+            )
+        for verdict in ("better", "worse"):
+            if cells := self._judged(verdict):
+                gains = listed(self._gains(cells))
+                yield f"{verdict.capitalize()} than {reference} in {len(cells)} of {total}: {gains}."
+
+    def _leader(self, group: Sequence[int]) -> str:
+        best = next(cell for cell in group if self.estimates[cell].rank == "best")
+        tied = [naming.arm(self.sweep, cell) for cell in group if cell != best and self.estimates[cell].rank]
+        opening = f"{self._where([best], GROUP_AXES)}, the".removeprefix(",").strip()
+        text = f"{opening[0].upper()}{opening[1:]} best mean {self.metric} is {self._score(best)}"
+        text += f" ({naming.arm(self.sweep, best)})"
+        if not tied:
+            return f"{text}, ahead of {'its rival' if len(group) == 2 else 'every rival'}."
+        if len(tied) == len(group) - 1 > 1:
+            return f"{text}, but none of its {len(tied)} rivals can be told from it."
+        return f"{text}. Cannot be told from it: {listed(tied, 4)}."
+
+    def _alone(self, group: Sequence[int]) -> bool:
+        return sum(self.estimates[cell].rank is not None for cell in group) == 1
+
+    def _arms(self, cells: Sequence[int]) -> dict[str, list[int]]:
+        arms: dict[str, list[int]] = {}
+        for cell in cells:
+            arms.setdefault(naming.arm(self.sweep, cell), []).append(cell)
+        return arms
+
+    def _where(self, cells: Sequence[int], axes: Sequence[str]) -> str:
+        """Such as ` at 5 and 10 shots on emotion`. Empty when the study has one group."""
+        budgets, parts = [axis for axis in axes if axis != "dataset"], []
+        for members in naming.by_dataset(self.sweep, cells):
+            places = [found for cell in members if (found := naming.named(self.sweep, cell, budgets))]
+            if places and all(place.endswith(" shots") for place in places):
+                places = [*(place.removesuffix(" shots") for place in places[:-1]), places[-1]]
+            dataset = naming.named(self.sweep, members[0], ["dataset"] if "dataset" in axes else [])
+            parts.append((f" at {listed(places)}" if places else "") + (f" on {dataset}" if dataset else ""))
+        return " and".join(parts) if len(parts) < 3 else f" in {len(cells)} cases"
+
+    def _by_arm(self, cells: Sequence[int], axes: Sequence[str]) -> list[str]:
+        return [f"{arm}{self._where(found, axes)}" for arm, found in self._arms(cells).items()]
+
+    def _gains(self, cells: Sequence[int]) -> list[str]:
+        texts = []
+        for arm, found in self._arms(cells).items():
+            diffs = sorted((self.estimates[cell].diff for cell in found), key=lambda diff: abs(diff.mean))
+            ends = [wording.number(diff.mean, self.digits, True) for diff in (diffs[0], diffs[-1])]
+            size = " to ".join(ends) if len(diffs) > 1 else self._measure(diffs[0], signed=True)
+            texts.append(f"{arm}{self._where(found, GROUP_AXES)} ({size})")
+        return texts
+
+    def _score(self, cell: int) -> str:
+        return self._measure(self.estimates[cell].score)
+
+    def _measure(self, measure: Measure, signed: bool = False) -> str:
+        parts = [wording.number(measure.mean, self.digits, signed), wording.spread(measure.half, self.digits)]
+        return " ±".join(filter(None, parts))
+
+
+def _edges(analysis: Analysis) -> Iterator[str]:
+    sweep, chosen = analysis.sweep, settings.chosen(analysis)
+    tuned = Counter(name for _, _, values in chosen for name in values)
+    edges: dict[str, Counter[str]] = {}
+    for cell, _, values in chosen:
+        for name, end in at_edges(sweep, cell, values).items():
+            edges.setdefault(name, Counter())[end] += 1
+    for name, ends in edges.items():
+        where = " and ".join(f"the {end} edge of its range in {count}" for end, count in ends.items())
+        yield (
+            f"The winning value of {name} sits at {where} of {counted(tuned[name], 'tuning')}. "
+            "A wider range may do better."
+        )
+
+
+def _luck(analysis: Analysis) -> Iterator[str]:
+    if analysis.unit == "seed" and settings.chosen(analysis) and len(analysis.shown) > 1:
+        yield "Each cell was tuned once, so a gap may be the luck of its tuning; search.repeats counts that."
+
+
+def _noise(analysis: Analysis) -> Iterator[str]:
+    if "joint_nll" not in analysis.metrics:
+        return
+    estimates = analysis.estimates
+    paid = [
+        naming.full(analysis.sweep, cell)
+        for cell in analysis.shown
+        if estimates["joint_nll"][cell].verdict == "better"
+        and "worse" in (estimates["nll"][cell].verdict, estimates["accuracy"][cell].verdict)
+    ]
+    text = "Mere noise lowers the joint NLL, so read it beside NLL and accuracy."
+    yield text + (f" One of those is worse than the baseline's for {listed(paid, 4)}." if paid else "")
+
+
+def _gaps(analysis: Analysis) -> Iterator[str]:
+    failed = int(analysis.failed[analysis.shown].sum())
+    if failed:
+        yield f"{counted(failed, 'trial')} failed. Means leave failures out, which flatters unstable cells."
+    unfinished = [naming.full(analysis.sweep, cell) for cell in analysis.shown if analysis.unfinished[cell]]
+    if unfinished:
+        yield f"Unfinished: {listed(unfinished, 4)}."

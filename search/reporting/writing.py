@@ -1,0 +1,168 @@
+"""Putting the report together, and writing it with its figures."""
+
+import base64
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from cluster.storage import Folder
+from search.comparison import table
+from search.comparison.analysis import Analysis
+from search.comparison.grid import Page
+from search.comparison.views import scores, settings
+from search.reporting import facts
+from search.reporting.charts.canvas import STYLE, Chart
+from search.reporting.charts.curves import curves
+from search.reporting.charts.differences import differences
+from search.reporting.charts.geometry import geometry
+from search.reporting.charts.predictions import predictions
+from search.reporting.charts.spending import spending
+from search.reporting.charts.trends import trends
+from search.reporting.charts.tuning import fronts, tuning
+from search.reporting.findings import find
+
+PAGE = "report.html"
+FIGURES = "figures"
+_MOST_CHARTS = 21
+_MOST_ROWS = 300
+
+_Kind = Callable[[Analysis], Iterator[Chart]]
+
+
+@dataclass(frozen=True)
+class Report:
+    path: str
+    """Of the HTML file."""
+    figures: tuple[str, ...]
+    """The paths of the PDF and PNG files."""
+    findings: tuple[str, ...]
+    cautions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Picture:
+    name: str
+    title: str
+    caption: str
+    png: str
+    """In base 64."""
+
+
+@dataclass(frozen=True)
+class _Section:
+    title: str
+    pictures: list[_Picture] = field(default_factory=list)
+    pages: list[Page] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
+
+
+def report(
+    out: str | Path | Folder,
+    *,
+    to: str | Path | None = None,
+    metrics: str | Sequence[str] | None = None,
+    where: Mapping[str, Any] | None = None,
+    baseline: Mapping[str, Any] | None = None,
+    published: bool = False,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Report:
+    """Write `report.html` and `figures/` into the output folder, or into `to`. The study may be running.
+
+    `metrics`, `where`, `baseline` and `published` are those of `table`. `progress` is told each section.
+    """
+    analysis = table(out, metrics=metrics, where=where, baseline=baseline, published=published).analysis
+    sweep = analysis.sweep
+    folder = sweep.sources[0].folder if to is None else Folder(to)
+    folder.check_writable()
+    gallery = _Gallery(folder, analysis, progress)
+    compared = scores.page(analysis)
+    tuned = [settings.page(analysis)] if settings.chosen(analysis) else []
+    spent = [facts.cost(sweep), facts.labels_used(analysis)]
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        sections = [
+            gallery.section("Comparison", [*_trends(analysis.metrics[:1]), differences], [compared]),
+            gallery.section("Further metrics", _trends(analysis.metrics[1:])),
+            gallery.section("Learning curves", [curves]),
+            gallery.section("Tuning", [tuning], tuned),
+            gallery.section("Pareto front", [fronts]),
+            gallery.section("Calibration and errors", [predictions]),
+            gallery.section("Features", [geometry]),
+            _Section("Failures and cost", pages=[facts.failures(sweep), *spent]),
+        ]
+    findings = find(analysis)
+    html = _template().render(
+        manifest=sweep.manifests[0],
+        written=datetime.now(UTC),
+        cells=len(analysis.shown),
+        trials=len(set(sweep.column("trial_id")[~sweep.having(status="pending")])),
+        findings=findings,
+        sections=[s for s in sections if s.pictures or any(page.grids or page.notes for page in s.pages)],
+        provenance=facts.provenance(sweep),
+        study_file=facts.study_file(sweep),
+        most_rows=_MOST_ROWS,
+    )
+    gallery.remove_stale()
+    folder.write(PAGE, html.encode())
+    figures = tuple(f"{folder}/{name}" for picture in gallery.names for name in _files(picture))
+    return Report(f"{folder}/{PAGE}", figures, tuple(findings.results), tuple(findings.cautions))
+
+
+def _trends(metrics: Sequence[str]) -> list[_Kind]:
+    return [partial(spending, metrics=metrics), partial(trends, metrics=metrics)]
+
+
+class _Gallery:
+    """Saves each chart as it is drawn, so that only one is in memory."""
+
+    def __init__(self, folder: Folder, analysis: Analysis, progress: Callable[[str], None]) -> None:
+        self.folder = folder
+        self.analysis = analysis
+        self.progress = progress
+        self.names: list[str] = []
+
+    def section(self, title: str, kinds: Sequence[_Kind], pages: Sequence[Page] = ()) -> _Section:
+        self.progress(title)
+        pictures, cut_short = [], False
+        for draw in kinds:
+            charts = draw(self.analysis)
+            pictures += [self._save(chart) for chart in islice(charts, _MOST_CHARTS)]
+            cut_short |= next(charts, None) is not None
+        more = [f"Only {_MOST_CHARTS} charts of a kind are drawn: use --where to see the others."] * cut_short
+        return _Section(title, pictures, list(pages), more)
+
+    def remove_stale(self) -> None:
+        """Only files that the last report named, so that nothing of the user's is lost."""
+        earlier = re.findall(rb'<figure id="figure-([a-z0-9-]+)">', self.folder.read(PAGE) or b"")
+        for picture in {name.decode() for name in earlier}.difference(self.names):
+            for name in _files(picture):
+                self.folder.delete(name)
+
+    def _save(self, chart: Chart) -> _Picture:
+        stem = "-".join(re.findall("[a-z0-9]+", chart.title.lower()))[:80]
+        candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+        name = next(name for name in candidates if name not in self.names)
+        self.names.append(name)
+        png, pdf = chart.save()
+        for file, content in zip(_files(name), (png, pdf), strict=True):
+            self.folder.write(file, content)
+        return _Picture(name, chart.title, chart.caption, base64.b64encode(png).decode())
+
+
+def _files(picture: str) -> tuple[str, str]:
+    return f"{FIGURES}/{picture}.png", f"{FIGURES}/{picture}.pdf"
+
+
+def _template() -> Template:
+    loader = PackageLoader("search.reporting")
+    jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return jinja.get_template("report.html")

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.spatial.distance import cdist
+from sklearn.calibration import calibration_curve
+
+from search.comparison import table
+from search.comparison.jackknife import Answers
+from search.reporting.charts.canvas import looks
+from search.reporting.charts.differences import differences
+from search.reporting.charts.geometry import Sample, label_similarity
+from search.reporting.charts.predictions import reliability
+from search.reporting.charts.spending import spending
+from search.reporting.charts.trends import trends
+from search.reporting.importance import importance
+from tests.synthetic import Scored, build, prediction_table
+
+SCORES = np.random.default_rng(0).normal(0.5, 0.05, (24, 6))
+
+
+def analysis_of(path, axes, score=lambda trial: SCORES[trial.cell, trial.seed], **fields):
+    return table(build(path, axes, score, **fields)).analysis
+
+
+def legend_of(chart):
+    return [text.get_text().strip() for text in chart.figure.legends[0].get_texts()]
+
+
+def test_a_trend_draws_each_mean_in_its_interval_and_a_level_for_what_reads_no_shots(tmp_path):
+    axes = {"method": ["a", "zero_shot"], "shots": [5, 50, "all"]}
+    (chart,) = trends(analysis_of(tmp_path, axes, unread={"zero_shot": ["shots"]}), ["accuracy"])
+    plot = chart.figure.axes[0]
+    assert legend_of(chart) == ["a", "zero_shot"]
+    assert [tick.get_text() for tick in plot.get_xticklabels()] == ["5", "50", "all"]
+    assert plot.lines[0].get_ydata() == pytest.approx(SCORES[:3].mean(axis=1))
+    assert plot.lines[1].get_ydata() == pytest.approx([SCORES[3].mean()] * 2)
+    ends = np.ravel(stats.ttest_1samp(SCORES[:3], 0, axis=1).confidence_interval())
+    assert np.unique(plot.collections[0].get_paths()[0].vertices[:, 1]) == pytest.approx(np.sort(ends))
+
+
+def test_index_size_is_drawn_beside_the_baseline_and_not_every_other_method(tmp_path):
+    axes = {"method": [*"abcd", "epinet"], "index_size": [1, 10]}
+    unread = {name: ["index_size"] for name in "abcd"}
+    (chart,) = trends(analysis_of(tmp_path, axes, unread=unread, baseline={"method": "d"}), ["accuracy"])
+    assert legend_of(chart) == ["a", "d", "epinet"]
+
+
+def test_a_crowded_trend_keeps_each_methods_best_on_validation_rows_and_says_so(tmp_path):
+    def score(trial):
+        liked = trial.axes["init"] == "eye"
+        return Scored({"accuracy": SCORES[trial.cell, trial.seed] - liked}, {"accuracy": float(liked)})
+
+    axes = {"method": list("abc"), "init": ["gaussian", "eye", "xavier"], "shots": [5, 10]}
+    (chart,) = trends(analysis_of(tmp_path, axes, score), ["accuracy"])
+    assert legend_of(chart) == ["a eye", "b eye", "c eye"]
+    assert "best on validation rows" in chart.caption
+
+
+def test_active_learning_is_drawn_against_the_labels_really_spent(tmp_path):
+    def score(trial):
+        spent = 30 + min(trial.axes["acquire_labels"] or 0, 70)
+        return Scored({"accuracy": SCORES[trial.cell, trial.seed]}, train_labels=spent)
+
+    axes = {"acquire": ["none", "random", "bald"], "acquire_labels": [20, 100]}
+    (chart,) = spending(analysis_of(tmp_path, axes, score, unread={"none": ["acquire_labels"]}), ["accuracy"])
+    none, _, bald = chart.figure.axes[0].lines[-3:]
+    assert legend_of(chart) == ["acquire=none", "random", "bald"]
+    assert (list(none.get_xdata()), list(bald.get_xdata())) == ([30], [50, 100])
+    assert bald.get_ydata() == pytest.approx(SCORES[3:5].mean(axis=1))
+
+
+def test_a_study_that_acquires_nothing_has_no_such_chart(tmp_path):
+    assert not list(
+        spending(analysis_of(tmp_path, {"shots": [5, 10]}, fixed={"acquire": "none"}), ["accuracy"])
+    )
+
+
+def test_an_ablation_is_drawn_as_its_paired_interval_from_the_whole_loss(tmp_path):
+    axes = {"method": ["prompt", "tara"], "without": [[], ["orth"]]}
+    _, chart = differences(analysis_of(tmp_path, axes, unread={"prompt": ["without"]}))
+    plot = chart.figure.axes[0]
+    assert [tick.get_text() for tick in plot.get_yticklabels()] == ["tara -orth"]
+    expected = stats.ttest_rel(SCORES[2], SCORES[1]).confidence_interval()
+    assert plot.collections[0].get_segments()[0][:, 0] == pytest.approx(expected)
+
+
+def test_an_arm_keeps_its_look_and_no_two_in_a_chart_share_a_colour_or_only_differ_in_it(tmp_path):
+    sweep = analysis_of(tmp_path, {"method": list("abcdefghij")}).sweep
+    assert looks(sweep, "cj")["j"] == looks(sweep, "ej")["j"]
+    styles = looks(sweep, "abcij").values()
+    assert len({style["color"] for style in styles}) == 5
+    assert len({style["marker"] for style in styles}) > 2
+
+
+def test_reliability_equals_scikit_learns_calibration_curve():
+    rng = np.random.default_rng(0)
+    labels, probabilities = rng.integers(2, size=2000), rng.dirichlet([1, 1], 2000)
+    confidence, accuracy, _ = reliability([Answers(prediction_table(labels, probabilities))])
+    expected = calibration_curve(probabilities.argmax(axis=1) == labels, probabilities.max(axis=1), n_bins=15)
+    np.testing.assert_allclose([accuracy, confidence], expected, atol=1e-6)
+
+
+def test_label_similarity_is_the_cosine_of_centred_class_means_and_unknown_for_an_absent_class():
+    labels, h = np.arange(30) % 3, np.random.default_rng(0).normal(5, 1, (30, 4))
+    means = [h[labels == label].mean(axis=0) - h.mean(axis=0) for label in range(3)]
+    found = label_similarity(Sample(labels, h), 4)
+    np.testing.assert_allclose(found[:3, :3], 1 - cdist(means, means, "cosine"))
+    assert np.isnan(found[3]).all()
+
+
+def test_importance_finds_the_setting_that_matters_whatever_the_cells_levels():
+    rng = np.random.default_rng(0)
+    tried = [{"lr": rng.random(), "init": str(rng.integers(3))} for _ in range(90)]
+    searches = [0, 1] * 45
+    shares = importance(tried, np.array([each["lr"] for each in tried]) + 100 * np.array(searches), searches)
+    assert shares["lr"] > 0.7
+    assert shares["init"] < 0.1

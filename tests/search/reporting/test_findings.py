@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+from search.comparison import table
+from search.reporting.findings import find
+from tests.synthetic import LR, Scored, build
+
+NOISE = np.random.default_rng(0).normal(0, 0.01, (32, 6))
+NOISE -= NOISE.mean(axis=1, keepdims=True)
+
+
+def findings(path, axes, means, **fields):
+    folder = build(path, axes, lambda trial: means[trial.cell] + NOISE[trial.cell, trial.seed % 6], **fields)
+    return find(table(folder).analysis)
+
+
+@pytest.mark.parametrize(
+    ("metric", "best", "up", "down"), [("accuracy", "b", "Better", "Worse"), ("nll", "c", "Worse", "Better")]
+)
+def test_each_cell_is_told_with_its_verdict_in_the_metrics_direction(tmp_path, metric, best, up, down):
+    found = findings(tmp_path, {"method": list("abcd")}, [0.5, 0.7, 0.3, 0.502], metrics=[metric])
+    text = " ".join(found.results)
+    assert found.results[0].endswith(f"({best}), ahead of every rival.")
+    assert f"{up} than the baseline (method=a) in 1 of 3 comparisons: b (+0.200 ±" in text
+    assert f"{down} than the baseline (method=a) in 1 of 3 comparisons: c (-0.200 ±" in text
+    assert "Cannot be told from the baseline: d." in text
+
+
+def test_noise_is_called_neither_a_difference_nor_equality(tmp_path):
+    text = " ".join(findings(tmp_path, {"method": list("abc")}, [0.5, 0.503, 0.501]).results)
+    assert "none of its 2 rivals can be told from it" in text
+    assert "does not show that they are equal" in text
+    assert "etter than" not in text
+
+
+def test_one_seed_claims_no_lead(tmp_path):
+    found = findings(tmp_path, {"method": list("ab")}, [0.1, 0.9], seeds=1)
+    assert "Cannot be told from it: a." in found.results[0]
+    assert found.cautions[0].startswith("One seed is too few")
+
+
+def test_many_groups_are_summed_up_for_each_data_set(tmp_path):
+    axes = {"dataset": ["x", "y"], "shots": [5, 10, 50, 100], "method": list("ab")}
+    found = findings(tmp_path, axes, [0.3, 0.6] * 4 + [0.6, 0.3] * 4)
+    assert found.results[0].startswith(
+        "On x, the best mean accuracy belongs to b at 5, 10, 50 and 100 shots."
+    )
+    assert found.results[1].startswith("On y, the best mean accuracy belongs to a")
+
+
+def test_ablations_and_inits_are_judged_with_all_else_equal(tmp_path):
+    axes = {"method": ["prompt", "tara"], "init": ["eye", "xavier"], "without": [["orth"], []]}
+    found = findings(tmp_path, axes, [0.1, 0.5, 0.7, 0.5, 0.7], unread={"prompt": ["init", "without"]})
+    assert found.results[-2].startswith(
+        "Worse than the whole loss in 2 of 2 comparisons: tara eye -orth (-0.200"
+    )
+    assert found.results[-1].startswith("No difference from init=eye in accuracy is shown, in 2 comparisons.")
+
+
+def test_a_joint_nll_that_was_bought_with_nll_is_called_out(tmp_path):
+    def score(trial):
+        noise = NOISE[trial.cell, trial.seed]
+        return Scored(
+            {"accuracy": 0.5 + noise, "joint_nll": 5 - trial.cell + noise, "nll": 1 + trial.cell + noise}
+        )
+
+    found = find(table(build(tmp_path, {"method": ["mlp", "epinet"]}, score, report=["joint_nll"])).analysis)
+    assert "Better: epinet (-1.000" in found.results[-1]
+    assert found.cautions[-1].endswith("worse than the baseline's for epinet.")
+
+
+@pytest.mark.parametrize(("best_lr", "warned"), [(1.0, True), (0.003, False)])
+def test_a_winner_at_the_edge_of_its_range_gets_a_warning(tmp_path, best_lr, warned):
+    folder = build(tmp_path, {}, lambda trial: -abs(np.log(trial.tuned["lr"] / best_lr)), space=LR, trials=60)
+    assert any("lr sits at the high edge" in text for text in find(table(folder).analysis).cautions) == warned
+
+
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_the_luck_of_a_single_tuning_is_owned_up_to(tmp_path, repeats):
+    found = findings(tmp_path, {"method": list("ab")}, [0.4, 0.6], space=LR, trials=2, repeats=repeats)
+    assert any("tuned once" in text for text in found.cautions) == (repeats == 1)
