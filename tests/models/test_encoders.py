@@ -27,10 +27,11 @@ TEXTS = [
 WITH_HEAD = [family for family in tiny.FAMILIES if family != "sentence"]
 REAL = [
     "FacebookAI/roberta-base",
+    "distilbert/distilroberta-base",
     "distilbert/distilbert-base-uncased",
-    pytest.param("google-bert/bert-base-uncased", marks=pytest.mark.long),
+    "google-bert/bert-base-uncased",
     "albert/albert-base-v2",
-    pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.long),
+    "FacebookAI/xlm-roberta-base",
 ]
 
 
@@ -38,6 +39,9 @@ def assert_scores_equal_the_library(name, device):
     folder = models.resolve({"encoder": name}).encoder.locate()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     library = transformers.AutoModelForMaskedLM.from_pretrained(folder).eval()
+    if hasattr(library, "predictions"):
+        # ALBERT's file holds zeros under the second name of its trained bias, and the library takes those.
+        library.predictions.decoder.bias = library.predictions.bias
     words = (("joy",), ("card_arrival",), ("card_linking",), ("fear", "dread"))
     labels = models.Labels(tiny.LABELS.names, words, ("a",), (("a",),), (0, 0, 0, 0))
     rows = models.Rows(TEXTS, np.zeros(len(TEXTS), np.int64))
@@ -141,7 +145,7 @@ def test_a_texts_features_are_the_same_bits_in_any_company(configure, family, po
 @pytest.mark.parametrize(
     "name",
     [
-        "FacebookAI/roberta-base",
+        "distilbert/distilroberta-base",
         "sentence-transformers/all-MiniLM-L6-v2",
         pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.long),
     ],

@@ -1,0 +1,1 @@
+"""Measurements of episweep against its targets. `python -m benchmarks --help` lists them."""

@@ -1,0 +1,94 @@
+"""Active learning: which rows of the pool get a label."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import models
+from models.training.active import acquire
+from models.training.evaluation import answer
+from models.training.fitting import fit
+from tests import tiny
+
+CPU = torch.device("cpu")
+QUICK = {"method": "ensemble", "members": 4, "epochs": 3, "lr": 1e-2}
+
+
+@pytest.fixture(scope="module")
+def few():
+    """Two labels a class, and a pool whose texts are all different."""
+    task = tiny.toy_task(train=2)
+    assert len(set(task.pool.texts)) == len(task.pool.texts)
+    return task
+
+
+def acquired(config, task, seed=0):
+    """Positions in the pool, in the order of their choice."""
+    grown, start = acquire(config, task, seed, CPU).train, len(task.train.texts)
+    positions = [task.pool.texts.index(text) for text in grown.texts[start:]]
+    assert grown.texts[:start] == task.train.texts
+    assert np.array_equal(grown.labels, [*task.train.labels, *task.pool.labels[positions]])
+    return positions
+
+
+FORMULAS = {
+    "entropy": lambda p: stats.entropy(p.mean(0), axis=1),
+    "margin": lambda p: 1 - np.diff(np.sort(p.mean(0))[:, -2:])[:, 0],
+    "bald": lambda p: stats.entropy(p, p.mean(0), axis=2).mean(0),
+    "variance": lambda p: p.var(0).sum(1),
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_round_labels_the_rows_that_score_highest_by_the_formula(configure, few, name):
+    config = configure(**QUICK, acquire=name, acquire_labels=5, acquire_rounds=1)
+    model = fit(config, few, 0, CPU, models.Hooks()).model
+    x = model.reader.inputs(few.pool).read()
+    expected = FORMULAS[name](model.answer(x).logits.detach().double().softmax(2).numpy())
+    np.testing.assert_allclose(models.acquisition_scores(answer(model, x), name), expected, atol=1e-5)
+    assert acquired(config, few) == list(np.argsort(-expected)[:5])
+
+
+@pytest.mark.parametrize("name", models.ACQUISITIONS)
+def test_it_spends_exactly_its_budget_on_different_rows(configure, run, few, name):
+    settings = {**QUICK, "acquire": name, "acquire_labels": 7, "acquire_rounds": 3}
+    assert len(set(acquired(configure(**settings), few))) == 7
+    assert run(task=few, **settings).labels_used == 8 + 7
+
+
+def test_labels_that_are_not_acquired_are_never_read(configure, run, few):
+    settings = {**QUICK, "acquire": "bald", "acquire_labels": 6, "acquire_rounds": 3}
+    chosen = acquired(configure(**settings), few)
+    labels = (few.pool.labels + 1) % 4
+    labels[chosen] = few.pool.labels[chosen]
+    spoilt = dataclasses.replace(few, pool=dataclasses.replace(few.pool, labels=labels))
+    assert run(task=spoilt, device="cpu", **settings).test == run(task=few, device="cpu", **settings).test
+
+
+def test_random_rows_depend_on_the_seed_and_not_on_the_method(configure, few):
+    probe, mlp = (configure(method=method, acquire="random", acquire_labels=6) for method in ("probe", "mlp"))
+    assert acquired(probe, few) == acquired(mlp, few) != acquired(probe, few, seed=1)
+
+
+def test_a_small_pool_gives_all_that_it_has(run, few):
+    assert run(task=few, acquire="margin", acquire_labels=100, acquire_rounds=2).labels_used == 8 + 40
+
+
+def test_rows_are_acquired_while_the_encoder_learns(configure, few):
+    config = configure(**QUICK, train="top", acquire="bald", acquire_labels=4, acquire_rounds=2)
+    assert len(set(acquired(config, few))) == 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"method": "mlp", "acquire": "bald"}, "has only one"),
+        ({"acquire": "margin", "acquire_labels": 11, "pool_size": 10}, "pool_size is only 10"),
+    ],
+)
+def test_what_cannot_be_acquired_is_refused(configure, settings, reason):
+    with pytest.raises(models.ModelError, match=reason):
+        configure(**settings)

@@ -1,0 +1,102 @@
+"""A user's own method, starting from the example in the docs."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import models
+
+PAGE = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text(encoding="utf-8")
+BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
+NAME = "./head.py:Prototypes"
+
+
+@pytest.fixture
+def own(encoder, tmp_path):
+    """Writes the example, with one piece of it replaced, and resolves settings against it."""
+
+    def resolve(old="", new="", **settings):
+        assert old in BLOCKS["python"]
+        (tmp_path / "head.py").write_text(BLOCKS["python"].replace(old, new))
+        return models.resolve({"encoder": encoder(), "method": NAME, **settings}, base=tmp_path)
+
+    return resolve
+
+
+def test_the_example_in_the_docs_runs_as_written(encoder, tmp_path):
+    (tmp_path / "head.py").write_text(BLOCKS["python"])
+    (tmp_path / "study.yaml").write_text(BLOCKS["yaml"])
+    program, *arguments = BLOCKS["sh"].split()
+    command = [Path(sys.executable).with_name(program), *arguments, "--workers", "0"]
+    done = subprocess.run(
+        [*command, "--set", f"fixed.encoder={encoder()}"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Prototypes" in done.stdout
+    trials = pq.read_table(tmp_path / "out" / "trials.parquet").to_pylist()
+    final = [trial for trial in trials if trial["stage"] == "final"]
+    assert (len(trials), len(final)) == (2 * 4 + 3 * 3, 3 * 3)
+    assert len({trial["test_nll"] for trial in final}) == len(final)
+
+
+def test_it_learns_and_its_term_has_a_curve_that_without_drops(own, task, device):
+    kept, dropped = (
+        models.run_trial(own(without=without, epochs=30, batch_size=16), task, seed=0, device=device)
+        for without in ([], ["spread"])
+    )
+    assert kept.test["accuracy"] > 0.5
+    assert "loss_spread" in kept.curves[0]
+    assert "loss_spread" not in dropped.curves[0]
+    assert kept.test != dropped.test
+
+
+def test_editing_it_or_a_module_that_it_imports_changes_its_identity(own, tmp_path):
+    assert own().identity == own().identity != own("0.02", "0.005").identity
+    identities = []
+    for text in ("SCALE = 1", "SCALE = 22"):
+        (tmp_path / "neighbour.py").write_text(text)
+        identities.append(own("import torch\n", "import torch, neighbour\n").identity)
+    assert identities[0] != identities[1]
+
+
+def test_it_may_live_in_a_package(encoder, task, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "__init__.py").write_text("from .heads import Prototypes")
+    (tmp_path / "mine" / "heads.py").write_text(BLOCKS["python"])
+    config = models.resolve({"encoder": encoder(), "method": "mine:Prototypes", "epochs": 1}, base=tmp_path)
+    assert models.run_trial(config, task, seed=0, device="cpu").epochs_run == 1
+    assert "mine" not in sys.modules
+
+
+def test_its_saved_model_holds_the_source_and_runs_it_only_when_trusted(own, task, device, tmp_path):
+    config = own(epochs=2, train="top")
+    outcome = models.run_trial(config, task, seed=0, device=device)
+    (tmp_path / "head.py").unlink()
+    models.save_model(tmp_path / "model", config, task.labels, outcome.weights(), {})
+    with pytest.raises(models.ModelError, match="--trust-code"):
+        models.load_model(tmp_path / "model")
+    answers = models.load_model(tmp_path / "model", device, trust_code=True).predict(task.test.texts)
+    np.testing.assert_allclose(answers.probabilities, outcome.predictions.probabilities, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("(Head):", "(Head)", "head.py, line 8"),
+        ("import torch\n", "import no_such_library\n", "no_such_library"),
+        ("class Prototypes", "class Other", "no class 'Prototypes'"),
+        ("(Head):", "(nn.Module):", "subclass of models.Head"),
+        ('"temperature"', '"epochs"', "whose name is taken"),
+        ('{"lr"', '{"lrr"', "did you mean 'lr'"),
+        ('{"spread":', '{"spred":', "a scalar for its term 'spread'"),
+        ("Output(cosines", "Output(cosines.T", "must return models.Output"),
+    ],
+)
+def test_a_mistake_in_it_is_named(own, task, old, new, reason):
+    with pytest.raises(models.ModelError, match=re.escape(reason)):
+        models.run_trial(own(old, new), task, seed=0, device="cpu")
