@@ -25,6 +25,10 @@ class _FixedBlocks(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        if func is torch.matmul and args[0].ndim == args[1].ndim == 4:
+            # Attention, a text at a time: a batched product rounds by its size and alignment.
+            fresh = [[text.clone(memory_format=torch.contiguous_format) for text in side] for side in args]
+            return torch.stack([func(one, other) for one, other in zip(*fresh, strict=True)])
         if func is not functional.linear:
             return func(*args, **(kwargs or {}))
         states, *rest = args
@@ -54,13 +58,25 @@ class LibraryNetwork(nn.Module):
 
     def forward(self, words: Tensor, batch: Batch) -> Tensor:
         """Word vectors [tokens, size] to the vectors that are read, [texts, views, hidden size]."""
+        return batch.pool(self._states(words, batch, ())[0])
+
+    def with_layer_means(self, words: Tensor, batch: Batch) -> Tensor:
+        """As `forward`, then the mean of all tokens before the first layer and after the middle one."""
+        last, *inner = self._states(words, batch, (0, self._depth // 2))
+        return torch.cat([batch.pool(last), torch.stack([batch.mean(states) for states in inner], 1)], 1)
+
+    def _states(self, words: Tensor, batch: Batch, depths: Sequence[int]) -> list[Tensor]:
+        """All tokens' last states, then their states after each of these numbers of layers."""
+
+        def run(inputs: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+            output = self.model(inputs_embeds=inputs, attention_mask=mask, output_hidden_states=bool(depths))
+            return [output[0], *(output.hidden_states[depth] for depth in depths)]
+
         if not isinstance(batch, ExactBatch):
-            states = self.model(inputs_embeds=batch.pad(words), attention_mask=batch.present.long())[0]
-            return batch.pool(batch.pack(states))
-        runs = [words[tokens].unflatten(0, (count, -1)) for _, tokens, count in batch.runs()]
+            return [batch.pack(states) for states in run(batch.pad(words), batch.present.long())]
         with _FixedBlocks():
-            states = torch.cat([self.model(inputs_embeds=run)[0].flatten(0, 1) for run in runs])
-        return batch.pool(states)
+            runs = [run(words[tokens].unflatten(0, (count, -1))) for _, tokens, count in batch.runs()]
+        return [torch.cat([states.flatten(0, 1) for states in parts]) for parts in zip(*runs, strict=True)]
 
 
 def _load(encoder: Encoder) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from models.encoders.batch import Batch
@@ -82,22 +83,30 @@ class PackedNetwork(nn.Module):
         """Word vectors [tokens, size] to the vectors that are read, [texts, views, hidden size]."""
         return self.upper(self.lower(words, batch, 0), batch, 0)
 
+    def with_layer_means(self, words: Tensor, batch: Batch) -> Tensor:
+        """As `forward`, then the mean of all tokens before the first layer and after the middle one."""
+        first = self.lower(words, batch, 0)
+        middle = self._through(first, batch, range(self.depth // 2))
+        means = torch.stack([batch.mean(first), batch.mean(middle)], 1)
+        return torch.cat([self.upper(middle, batch, self.depth // 2), means], 1)
+
     def lower(self, words: Tensor, batch: Batch, depth: int) -> Tensor:
         """The states of all tokens after this many layers."""
         if self.segment is not None:
             words = words + self.segment
         states = self.dropout(self.norm(words + self.positions.index_select(0, batch.positions)))
-        states = batch.rowwise(self.projection, states)
-        for number in range(depth):
-            states = self._layer(number)(states, batch)
-        return states
+        return self._through(batch.rowwise(self.projection, states), batch, range(depth))
 
     def upper(self, states: Tensor, batch: Batch, depth: int) -> Tensor:
         """Goes on from the states after `depth` layers. The last layer computes only what is read."""
-        for number in range(depth, self.depth - 1):
-            states = self._layer(number)(states, batch)
+        states = self._through(states, batch, range(depth, self.depth - 1))
         states = self._layer(self.depth - 1)(states, batch, batch.reads)
         return batch.pool(states) if batch.reads is None else states.unflatten(0, (len(batch.lengths), -1))
+
+    def _through(self, states: Tensor, batch: Batch, layers: range) -> Tensor:
+        for number in layers:
+            states = self._layer(number)(states, batch)
+        return states
 
     def _layer(self, number: int) -> nn.Module:
         return self.layers[number % len(self.layers)]

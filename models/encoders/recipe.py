@@ -7,6 +7,8 @@ from pathlib import Path
 
 from models.encoders.description import Encoder
 
+LAYER_MEANS = 2
+
 _VERSION = 1
 """Raised whenever the same recipe would give other numbers."""
 
@@ -20,16 +22,24 @@ class FeatureRecipe:
     max_length: int
     pooling: str
     """`mask`, `first` or `mean`."""
+    layer_means: bool = False
+    """Two more vectors follow: the mean of all tokens before the first layer, and after the middle one."""
 
     @property
     def key(self) -> str:
         parts = [self.encoder.revision, self.template, self.max_length, self.pooling, _VERSION]
+        parts += ["layer means"] * self.layer_means
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+    @property
+    def reads(self) -> int:
+        """How many vectors the last layer gives."""
+        return self.template.count("{mask}") if self.pooling == "mask" else 1
 
     @property
     def views(self) -> int:
         """How many vectors a text gives."""
-        return self.template.count("{mask}") if self.pooling == "mask" else 1
+        return self.reads + LAYER_MEANS * self.layer_means
 
     @property
     def width(self) -> int:
@@ -38,7 +48,8 @@ class FeatureRecipe:
 
     def describe(self) -> str:
         read = {"mask": f'the mask of "{self.template}"', "first": "the first token", "mean": "mean pooling"}
-        return f"{self.encoder.name}, {read[self.pooling]}, up to {self.max_length} tokens"
+        means = " and layer means" * self.layer_means
+        return f"{self.encoder.name}, {read[self.pooling]}{means}, up to {self.max_length} tokens"
 
     def flops(self, tokens: float) -> float:
         """The work of encoding this many tokens."""

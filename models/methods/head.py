@@ -30,7 +30,7 @@ class Context:
     labels: Labels
     encoder: Encoder
     views: int
-    """The vectors that a text gives: one for each mask of each template."""
+    """The vectors that a text gives: one for each mask of each template, then any layer means."""
     terms: frozenset[str]
     """The loss terms that are not dropped."""
 

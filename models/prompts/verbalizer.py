@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from models.encoders.recipe import LAYER_MEANS
 from models.methods.head import Context, Sample
 from models.prompts import kpt
 from models.prompts.language_head import build_transform, word_vectors
@@ -45,6 +46,7 @@ class Verbalizer(nn.Module):
     def __init__(self, context: Context) -> None:
         super().__init__()
         self._settings, labels = context.settings, context.labels
+        self._masks = context.views - LAYER_MEANS * getattr(self._settings, "layer_means", False)
         self.transform = build_transform(context.encoder)
         self.fine = LabelWords(context, labels.words)
         self.coarse = LabelWords(context, labels.coarse_words) if self._settings.prompt == "ptr" else None
@@ -56,7 +58,7 @@ class Verbalizer(nn.Module):
 
     def prepare(self, sample: Sample) -> None:
         if self._settings.verbalizer == "kpt":
-            transformed = self.transform(sample.unlabelled)
+            transformed = self.transform(sample.unlabelled[:, : self._masks])
             self.fine.widen(self._at_fine_masks(transformed).flatten(0, 1))
             if self.coarse is not None:
                 self.coarse.widen(transformed[:, 0::2].flatten(0, 1))
@@ -65,7 +67,7 @@ class Verbalizer(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         """[rows, views, size] to [rows, classes]."""
-        transformed = self.transform(h)
+        transformed = self.transform(h[:, : self._masks])
         scores = self.fine(self._at_fine_masks(transformed))
         if self.coarse is not None:
             coarse = self.coarse(transformed[:, 0::2]).log_softmax(-1)

@@ -81,6 +81,15 @@ SHARED = (
         parse=_templates,
         when=Condition("a mask is read", lambda now: now.method.cloze or now.values["pooling"] == "mask"),
     ),
+    Setting(
+        "layer_means",
+        False,
+        "The head also reads the mean of all tokens before the first layer and after the middle one.",
+        when=Condition(
+            "the encoder is frozen, and the method is `blend` or not a cloze method",
+            lambda now: not now.trains_encoder and (now.method.fit == "exact" or not now.method.cloze),
+        ),
+    ),
     Setting("max_length", 128, "The most tokens in an input. The text is cut; the template never is.", low=3),
     Setting("prompt_length", 8, "Learned prompt vectors.", low=1, when=when("prompt", "soft", "p_tuning")),
     Setting(
@@ -224,6 +233,13 @@ SHARED = (
         when=when("select_epoch", "last"),
     ),
     Setting(
+        "class_frequencies",
+        "training",
+        "Predictions assume those of the training rows, or those estimated on unlabelled texts.",
+        choices=("training", "estimated"),
+        when=LEARNS,
+    ),
+    Setting(
         "joint_form",
         "dyadic",
         "Joint NLL draws all ten rows from a pair, or keeps both and draws eight.",
@@ -253,11 +269,12 @@ POOL_SIZE = Setting(
     "Rows of the training split that serve as unlabelled texts.",
     low=1,
     when=Condition(
-        "`acquire`, `kpt`, `prior_correction` or the exact `ratio` term needs them",
+        "`acquire`, `kpt`, `prior_correction`, `class_frequencies` or the exact `ratio` term needs them",
         lambda now: (
             ACQUIRES.holds(now)
             or now.values.get("verbalizer") == "kpt"
             or now.values.get("prior_correction", False)
+            or now.values.get("class_frequencies") == "estimated"
             or now.values.get("ratio_form") == "exact"
         ),
     ),

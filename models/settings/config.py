@@ -78,7 +78,10 @@ class Config:
                 t.replace("{mask}", "{mask} {mask}") if t.count("{mask}") == 1 else t for t in templates
             ]
         pooling = self.values.get("pooling", "mask")
-        return tuple(FeatureRecipe(self.encoder, t, self.values["max_length"], pooling) for t in templates)
+        *others, last = (
+            FeatureRecipe(self.encoder, t, self.values["max_length"], pooling) for t in templates
+        )
+        return *others, replace(last, layer_means=self.values.get("layer_means", False))
 
     @property
     def recipes(self) -> tuple[FeatureRecipe, ...]:

@@ -67,9 +67,9 @@ def _check_templates(config: Config) -> None:
     learned = config.values.get("prompt_length", 0)
     masks = 2 if config.values.get("prompt") == "ptr" else 1
     for recipe in config.inputs:
-        if recipe.views != masks:
+        if recipe.reads != masks:
             raise ModelError(
-                f"template {recipe.template!r} has {recipe.views} masks; "
+                f"template {recipe.template!r} has {recipe.reads} masks; "
                 "prompt: ptr takes one or two, and every other prompt takes one"
             )
         # A token covers at least a byte, so most settings pass without loading the tokenizer.

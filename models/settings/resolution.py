@@ -121,7 +121,7 @@ def _canonical(name: str, value: Any, now: Situation, gpu: bool) -> Any:
         return [term for term in value if term in now.terms]
     if name == "precision" and value == "auto":
         return "bf16" if gpu else "fp32"
-    if name == "micro_batch_size" and value >= now.values["batch_size"]:
+    if name == "micro_batch_size" and value >= now.values.get("batch_size", 0):
         return 0
     if name == "pooling" and value == "auto":
         if now.encoder and now.encoder.sentence_pooling:

@@ -18,6 +18,9 @@ from models.types import Labels, Task
 
 
 class Classifier(nn.Module):
+    shift: Tensor | None
+    """Added to the logits, to move them to estimated class frequencies."""
+
     def __init__(self, config: Config, labels: Labels, device: torch.device) -> None:
         super().__init__()
         self.config, self.device = config, device
@@ -31,6 +34,8 @@ class Classifier(nn.Module):
         )
         self.head = _head_class(config)(context)
         self.reader = (LiveReader if config.trains_encoder else Reader)(config, device)
+        shifts = config.values.get("class_frequencies") == "estimated"
+        self.register_buffer("shift", torch.zeros(context.classes) if shifts else None)
         self.to(device).eval()
 
     def answer(self, x: Tensor) -> Output:
@@ -42,7 +47,8 @@ class Classifier(nn.Module):
                 f"{type(self.head).__name__}.forward must return models.Output(logits, h), with logits "
                 f"of shape [rows, classes] or [indices, rows, classes]: here {len(x)} rows, {classes} classes"
             )
-        return Output(output.logits[None], output.h) if output.logits.ndim == 2 else output
+        logits = output.logits if self.shift is None else output.logits + self.shift
+        return Output(logits[None] if logits.ndim == 2 else logits, output.h)
 
     @torch.no_grad()
     def prepare(self, sample: "LazySample") -> None:
@@ -56,7 +62,8 @@ class Classifier(nn.Module):
         """Every tensor that the pretrained encoder does not already hold. These are not copies."""
         learned = {n: p for n, p in self.reader.named_parameters("reader") if p.requires_grad}
         row_ids = {n: b for n, b in self.reader.named_buffers("reader") if n.startswith("reader.rows.")}
-        return self.head.state_dict(prefix="head.", keep_vars=True) | learned | row_ids
+        shift = {} if self.shift is None else {"shift": self.shift}
+        return self.head.state_dict(prefix="head.", keep_vars=True) | learned | row_ids | shift
 
     def snapshot(self) -> dict[str, Tensor]:
         """A copy of `fitted` on the CPU."""

@@ -1,7 +1,7 @@
 """Fits one model: preparation, the head's first fit, then epochs with their scores and checkpoints."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import torch
@@ -13,7 +13,8 @@ from models.settings.config import Config
 from models.training import checkpoint
 from models.training.checkpoint import Progress
 from models.training.classifier import Classifier, LazySample
-from models.training.evaluation import evaluate
+from models.training.evaluation import answer, evaluate
+from models.training.frequencies import frequency_shift
 from models.training.readers import FrozenInputs, Inputs
 from models.training.stepper import Stepper
 from models.types import Hooks, Rows, Task
@@ -47,9 +48,15 @@ def fit(config: Config, task: Task, seed: int, device: torch.device, hooks: Hook
     if config.uses_labels and config.values.get("head_first", not config.epochs):
         _fit_head(model, sample.train, task.train, seed)
     validation = _Validation(model, task.validation)
-    if not config.epochs:
-        return Fit(model, validation.scores(), [])
-    return _run_epochs(model, sample.train_inputs, task.train, validation, seed, hooks)
+    if config.epochs:
+        fitted = _run_epochs(model, sample.train_inputs, task.train, validation, seed, hooks)
+    else:
+        fitted = Fit(model, validation.scores(), [])
+    if model.shift is None or fitted.pruned or not task.pool or not len(task.pool.labels):
+        return fitted
+    probabilities = answer(model, model.reader.inputs(task.pool).read()).probabilities
+    model.shift.copy_(frequency_shift(torch.from_numpy(probabilities), torch.tensor(task.train.labels)))
+    return replace(fitted, validation=validation.scores())
 
 
 def _fit_head(model: Classifier, x: torch.Tensor, rows: Rows, seed: int) -> None:

@@ -104,6 +104,10 @@ class Optimizer:
         rates = [rate for _, rate in self._rates]
         for part, state in zip(self._parts, states, strict=True):
             part.load_state_dict({"state": state, "param_groups": part.state_dict()["param_groups"]})
+        # Loading turns Riemannian Adam's count of steps into a float32 tensor, which rounds differently.
+        for key, value in numbers["entries"].items():
+            place, parameter, name = key.split(".")
+            self._parts[int(place)].state_dict()["state"][int(parameter)][name] = value
         # Loading replaces the groups.
         self._rates = list(
             zip((group for part in self._parts for group in part.param_groups), rates, strict=True)

@@ -38,7 +38,7 @@ def command(
         return
     if out is None:
         raise StudyError("say where the results go, with --out")
-    options |= {"address": address, "workers": workers, "retry_failed": retry_failed}
+    options |= {"address": address, "workers": workers, "retry_failed": retry_failed, "wait": wait}
     if address and address.startswith(("http://", "https://")):
         from search.remote import submit
 
@@ -46,7 +46,7 @@ def command(
 
     from search.running.driver import run
 
-    result = run(study, out, wait=wait, **options)
+    result = run(study, out, **options)
     print(f"{result.trained:,} trials ran, {result.reused:,} were done before.", file=sys.stderr)
     if result.table is not None:
         result.table.print()

@@ -117,6 +117,8 @@ def _cell(study: Study, axes: Mapping[str, Any], presets: Mapping[str, Mapping[s
     points = space.probes()
     live = {name: each for name, each in space.dimensions.items() if any(name in point for point in points)}
     setups = list({setup.key: setup for setup in map(space.setup, points)}.values())
+    # The setups stand for the choices of these two, whose paths differ from machine to machine.
+    ranges = {name: each.as_json() for name, each in live.items() if name not in ("encoder", "method")}
     read = {name for setup in setups for name in setup.values} - later.keys() - live.keys()
     return Cell(
         dataset=dataset,
@@ -124,7 +126,7 @@ def _cell(study: Study, axes: Mapping[str, Any], presets: Mapping[str, Mapping[s
         also={},
         space=replace(space, dimensions=live),
         probes=setups,
-        key=digest([setup.key for setup in setups], {name: each.as_json() for name, each in live.items()}),
+        key=digest([setup.key for setup in setups], ranges),
     )
 
 
