@@ -120,7 +120,7 @@ class Estimator:
             ),
             self._ranks(metric, score.seeds.mean, p_shown, shown),
         ]
-        columns = [score.measures(), diff.measures(), *(field.tolist() for field in fields)]
+        columns: list[list[Any]] = [score.measures(), diff.measures(), *(field.tolist() for field in fields)]
         return {cell: Estimate(*(column[cell] for column in columns)) for cell in shown}
 
     def _units(self, values: Floats, others: NDArray[np.int64] | None) -> Floats:

@@ -14,7 +14,7 @@ BEST, TIED, BETTER, WORSE, ROWS, UNFINISHED, FAILURES = "*", "~", "▲", "▼", 
 
 Style = Literal["", "best", "better", "worse", "muted"]
 Role = Literal["", "group", "arm", "detail", "test", "further"]
-"""Tells a narrow terminal what it may do with a column: see formats/fitting.py."""
+"""What may be done to a column when room is short: see formats/fitting.py."""
 
 
 def one_line(text: str) -> str:

@@ -89,7 +89,7 @@ _SOFT = (*_HARD, "probabilities")
 LEAVE_ONE_OUT = {
     "accuracy": LeaveOneOut(_HARD, lambda a: _mean(a.right)),
     "macro_f1": LeaveOneOut(
-        _HARD, lambda a: _class_average(a, lambda true, called: (true + called > 0) * 1.0)
+        _HARD, lambda a: _class_average(a, lambda true, called: np.asarray(true + called > 0, float))
     ),
     "weighted_f1": LeaveOneOut(_HARD, lambda a: _class_average(a, lambda true, _: true)),
     "nll": LeaveOneOut(_SOFT, lambda a: _mean(-np.log(np.maximum(a.of_label, _SMALLEST_PROBABILITY)))),

@@ -8,15 +8,15 @@ from models import METRICS
 from search.comparison.values import NOT_READ, show
 
 _NAMED_BY_VALUE = {"dataset", "study", "variant", "method", "encoder", "init", "acquire"}
-_UNITS = {"shots": "shots", "acquire_labels": "acquired"}
+_UNITS = {"shots": "shots", "acquire_labels": "acquired labels"}
 
 
 def brief(axis: str, value: Any) -> str:
-    """A value in a cell's short name, as in `tara eye -orth`. Empty when it goes without saying."""
+    """A value in a cell's short name, as in `tara eye −orth`. Empty when it goes without saying."""
     if value is None:
         return ""
     if axis == "without":
-        return " ".join(f"-{term}" for term in value)
+        return " ".join(f"−{term}" for term in value)
     if axis in _UNITS:
         return "all rows" if value == "all" else f"{value} {_UNITS[axis]}"
     return show(value) if axis in _NAMED_BY_VALUE and value != "none" else f"{axis}={show(value)}"
@@ -42,7 +42,8 @@ def p_text(p: float) -> str:
 
 
 def setting(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else show(value)
+    """A float has three significant figures, and an exponent only when it is very small or large."""
+    return f"{float(f'{value:.3g}'):g}" if isinstance(value, float) else show(value)
 
 
 def in_sentence(metric: str) -> str:

@@ -130,8 +130,8 @@ class _Writer:
         budgets, parts = [axis for axis in axes if axis != "dataset"], []
         for members in naming.by_dataset(self.sweep, cells):
             places = [found for cell in members if (found := naming.named(self.sweep, cell, budgets))]
-            if places and all(place.endswith(" shots") for place in places):
-                places = [*(place.removesuffix(" shots") for place in places[:-1]), places[-1]]
+            if len({place.partition(" ")[2] for place in places}) == 1:
+                places = [*(place.partition(" ")[0] for place in places[:-1]), places[-1]]
             dataset = naming.named(self.sweep, members[0], ["dataset"] if "dataset" in axes else [])
             parts.append((f" at {listed(places)}" if places else "") + (f" on {dataset}" if dataset else ""))
         return " and".join(parts) if len(parts) < 3 else f" in {len(cells)} cases"

@@ -22,7 +22,7 @@ def named(sweep: Sweep, cell: int, axes: Iterable[str], between: str = ", ") -> 
 
 
 def arm(sweep: Sweep, cell: int, without: Collection[str] = GROUP_AXES) -> str:
-    """What tells a cell from the others of its group, such as `tara eye -orth`."""
+    """What tells a cell from the others of its group, such as `tara eye −orth`."""
     return ", ".join(filter(None, _parts(sweep, cell, without))) or sweep.name
 
 

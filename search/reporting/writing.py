@@ -4,7 +4,7 @@ import base64
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count, islice
@@ -17,6 +17,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from cluster.storage import Folder
 from search.comparison import table
 from search.comparison.analysis import Analysis
+from search.comparison.formats.fitting import tidied
 from search.comparison.grid import Page
 from search.comparison.views import scores, settings
 from search.reporting import facts
@@ -34,6 +35,7 @@ PAGE = "report.html"
 FIGURES = "figures"
 _MOST_CHARTS = 21
 _MOST_ROWS = 300
+_TABLE_WIDTH = 125
 
 _Kind = Callable[[Analysis], Iterator[Chart]]
 
@@ -85,6 +87,7 @@ def report(
     folder.check_writable()
     gallery = _Gallery(folder, analysis, progress)
     compared = scores.page(analysis)
+    compared = replace(compared, grids=[tidied(grid, _TABLE_WIDTH) for grid in compared.grids])
     tuned = [settings.page(analysis)] if settings.chosen(analysis) else []
     spent = [facts.cost(sweep), facts.labels_used(analysis)]
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""Making a grid fit a terminal, by giving up the least useful things first."""
+"""Making a grid fit a terminal or a page, by giving up the least useful things first."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,18 +10,29 @@ from search.comparison.values import NOT_READ
 Step = Callable[[Grid], Grid]
 
 
+def tidied(grid: Grid, width: int) -> Grid:
+    """Narrower if it has to be, with every interval and test kept."""
+    return _until_it_fits(grid, width, [_fold_arms, partial(_drop, "detail")])
+
+
 def fit(grid: Grid, width: int) -> list[Grid]:
     """One grid if that can be had. Or else the leading metric's, and then that of the further metrics."""
-    tidy = _until_it_fits(grid, width, [_fold_arms, partial(_drop, "detail"), _lift_groups])
+    tidy = _until_it_fits(tidied(grid, width), width, [_lift_groups])
     further = [column for column in tidy.values if column.role == "further"]
     shrink = [*(partial(_drop_spread, column) for column in reversed(further)), partial(_drop, "test")]
     whole = _until_it_fits(tidy, width, shrink)
     if whole.fits(width):
         return [whole]
-    start = next((at for at, column in enumerate(tidy.values) if column.role == "further"), None)
-    parts = [replace(tidy, values=tidy.values[:start])]
-    parts += [tidy.continued(tidy.values[start:])] if start else []
-    return [piece for part in parts for piece in _until_it_fits(part, width, shrink).split(width)]
+    parts = (_until_it_fits(part, width, shrink) for part in parted(tidy, width))
+    return [piece for part in parts for piece in part.split(width)]
+
+
+def parted(grid: Grid, width: int) -> list[Grid]:
+    """A grid that is too wide gives its further metrics a grid of their own."""
+    start = next((at for at, column in enumerate(grid.values) if column.role == "further"), 0)
+    if grid.fits(width) or not start:
+        return [grid]
+    return [replace(grid, values=grid.values[:start]), grid.continued(grid.values[start:])]
 
 
 def _until_it_fits(grid: Grid, width: int, steps: Sequence[Step]) -> Grid:

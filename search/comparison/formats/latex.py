@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from search.comparison.formats.fitting import parted, tidied
 from search.comparison.grid import BEST, BETTER, ROWS, TIED, UNFINISHED, WORSE, Entry, Grid, Page, one_line
 
 _CHARACTERS_ON_A_PAGE = 100
@@ -24,7 +25,7 @@ _ESCAPES = str.maketrans(
     | {character: f"${symbol}$" for character, symbol in _SYMBOLS.items()}
     # At the start of a row, [ and * would be read as options of the line break before it.
     | {character: f"{{{character}}}" for character in "[]*`"}
-    | {"–": "--"}
+    | {"–": "--", "−": "$-$"}
 )
 _MARKS = {**_SYMBOLS, BEST: "*", TIED: r"\sim", ROWS: r"\dagger", UNFINISHED: r"\ddagger"}
 
@@ -35,9 +36,9 @@ def escape(text: str) -> str:
 
 
 def render(page: Page) -> str:
-    grids = [
-        part for grid in page.grids for wide in grid.split(_CHARACTERS_ON_A_PAGE) for part in _pages(wide)
-    ]
+    width = _CHARACTERS_ON_A_PAGE
+    parts = [part for grid in page.grids for part in parted(tidied(grid, width), width)]
+    grids = [short for part in parts for narrow in part.split(width) for short in _pages(narrow)]
     tables = [_table(grid, page.notes if grid is grids[-1] else []) for grid in grids]
     return "\n".join(["% Needs \\usepackage{booktabs}", *tables])
 

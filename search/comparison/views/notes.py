@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from math import isnan
 from statistics import median_high
 
-from search.comparison import grid, published
+from search.comparison import grid
 from search.comparison.analysis import Analysis
 from search.comparison.grid import Grid
 from search.comparison.statistics import MOST_SEEDS
 from search.comparison.sweep import GROUP_AXES
-from search.comparison.wording import counted, in_sentence, listed
+from search.comparison.wording import counted, listed
 
 
 def notes(analysis: Analysis, grids: Sequence[Grid]) -> list[str]:
@@ -130,11 +130,4 @@ def _published(analysis: Analysis) -> Iterator[str]:
         if any(figure.metric.startswith("singular") for figure in figures):
             yield "The paper does not say how it scales singular values, so only their order compares."
     else:
-        yield "No published figure matches these cells."
-    for metric in analysis.metrics:
-        best = [
-            f"{figure.value} on {figure.data} at {figure.shots} shots ({figure.arm}, {figure.source})"
-            for figure in published.best_figures(analysis.sweep, analysis.shown, metric)
-        ]
-        if best:
-            yield f"Best published {in_sentence(metric)}: {listed(best, most=12)}."
+        yield "No published figure is for one of these cells' own method."

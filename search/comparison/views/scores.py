@@ -14,7 +14,7 @@ from search.comparison.grid import Column, Entry, Grid, Page
 from search.comparison.published import CHANGE
 from search.comparison.sweep import LABEL_BUDGETS
 from search.comparison.values import NOT_READ, describe, show
-from search.comparison.views import axes, notes, pareto
+from search.comparison.views import axes, best_published, notes, pareto
 
 LONGEST_LIST = 30
 """With more cells than this and one metric, shots go across the top unasked."""
@@ -78,6 +78,10 @@ class Entries:
         estimate = self.estimates[cell]
         return Entry("" if estimate.verdict is None else wording.p_text(estimate.p_shown))
 
+    def chance(self, cell: int) -> Entry:
+        share = self.estimates[cell].prob_improvement
+        return Entry("" if isnan(share) else wording.number(share, 2))
+
     def needed(self, cell: int) -> Entry:
         needed = self.estimates[cell].seeds_needed
         return Entry("" if isnan(needed) else f"{needed:.0f}", style="muted")
@@ -94,9 +98,8 @@ class Entries:
     def compared(self) -> bool:
         return any(estimate.verdict for estimate in self.estimates.values())
 
-    @property
-    def beside(self) -> list[Field]:
-        return [("published", self.published)] if self.figures else []
+    def beside(self, cells: Sequence[int]) -> list[Field]:
+        return [("published", self.published)] if self.figures.keys() & set(cells) else []
 
 
 def page(analysis: Analysis) -> Page:
@@ -105,7 +108,7 @@ def page(analysis: Analysis) -> Page:
     grids = _pivots(analysis, entries, across) if across else [_listing(analysis, entries)]
     told = notes.notes(analysis, grids)
     front = pareto.page(analysis) if len(analysis.sweep.objectives) > 1 else Page([])
-    return Page(grids + front.grids, told + front.notes)
+    return Page(grids + best_published.grids(analysis) + front.grids, told + front.notes)
 
 
 def columns(analysis: Analysis) -> Columns:
@@ -188,14 +191,15 @@ def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
 
     values = [column("n", first.n)] if len({first.n(cell) for cell in cells}) > 1 else []
     values += [column(first.title, first.score), column("sd", first.sd, role="detail")]
-    values += [column(*field) for field in first.beside]
+    values += [column(*field) for field in first.beside(cells)]
     if first.compared:
         values += [column("vs baseline", first.diff), column("p", first.p, role="test")]
+        values.append(column("P(better)", first.chance, role="detail"))
         needed = column("n needed", first.needed, role="detail")
         values += [needed] if needed.text_width else []
     for other in entries[1:]:
         values.append(column(other.title, other.score, role="further"))
-        values += [column(*field) for field in other.beside]
+        values += [column(*field) for field in other.beside(cells)]
         if analysis.options.percent and other.compared:
             values.append(column("vs baseline", other.diff, role="further"))
     keys = axes.key_columns(sweep, cells, names)
@@ -209,9 +213,9 @@ def _pivots(analysis: Analysis, entries: Sequence[Entries], across: Sequence[str
     for cell in analysis.shown:
         placed = "dataset" in (*options.rows, *across)
         sections.setdefault("" if placed else sweep.cells[cell].dataset, []).append(cell)
-    scores = [field for each in entries for field in [(each.title, each.score), *each.beside]]
     grids = []
     for cells in sections.values():
+        scores = [field for each in entries for field in [(each.title, each.score), *each.beside(cells)]]
         places = {cell: {name: sweep.cells[cell].axes[name] for name in across} for cell in cells}
         grids.append(_pivot(analysis, places, scores, _subject(analysis)))
         if entries[0].compared:

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
+from numpy.typing import NDArray
 
 from search.comparison.grid import one_line
 from search.comparison.statistics import Floats
@@ -23,6 +25,8 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 GREY = "#6B7280"
 WIDTH, HEIGHT, DPI = 4.8, 3.3, 190
+_LEGEND_ROOM = 70
+"""In characters."""
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A user's label may hold dollar signs.
@@ -100,7 +104,7 @@ def legend(figure: Figure, series: Sequence[tuple[Artist, str]]) -> None:
         return
     # The space keeps matplotlib from hiding a name that starts with an underscore.
     names = [f" {short(name, 60)}" for _, name in series]
-    columns = max(min(len(names), 74 // (max(map(len, names)) + 5)), 1)
+    columns = max((n for n in range(2, len(names) + 1) if _legend_width(names, n) <= _LEGEND_ROOM), default=1)
     figure.set_figheight(figure.get_figheight() + 0.18 * ((len(names) - 1) // columns))
     handles = [handle for handle, _ in series]
     figure.legend(
@@ -108,7 +112,11 @@ def legend(figure: Figure, series: Sequence[tuple[Artist, str]]) -> None:
     )
 
 
-def band(axes: Axes, x: Floats, mean: Floats, half: Floats, style: dict[str, Any]) -> Artist:
+def _legend_width(names: Sequence[str], columns: int) -> int:
+    return sum(int(lengths.max()) + 5 for lengths in np.array_split([len(name) for name in names], columns))
+
+
+def band(axes: Axes, x: NDArray[Any], mean: Floats, half: Floats, style: dict[str, Any]) -> Artist:
     """A line in its interval. A lone point gets a bar, since a band would have no width."""
     if len(x) == 1:
         axes.errorbar(x, mean, half, color=style["color"], capsize=3)

@@ -66,7 +66,7 @@ def _chart(
         if len(known) > 1:
             found = summarise(values[known])
             marked = style | {"markevery": max(len(known) // 8, 1)}
-            series.append((band(axes, known + 1.0, found.mean, found.half, marked), label))
+            series.append((band(axes, known + 1, found.mean, found.half, marked), label))
             means += found.mean.tolist()
     if not series:
         return

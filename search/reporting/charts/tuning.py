@@ -40,7 +40,8 @@ def fronts(analysis: Analysis) -> Iterator[Chart]:
         front = [point for point in analysis.front if points.cell[point] in group]
         for pair in combinations(sweep.objectives, 2) if front else ():
             x, y = (points.scores[metric] for metric in pair)
-            figure, axes = canvas(*(f"{METRICS[metric].title} on validation" for metric in pair))
+            x_title, y_title = (f"{METRICS[metric].title} on validation" for metric in pair)
+            figure, axes = canvas(x_title, y_title)
             leading = list(dict.fromkeys([*points.cell[front].tolist(), *group]))[: len(COLOURS)]
             series = []
             for cell, arm, style in styled(sweep, leading):
@@ -71,7 +72,7 @@ def _history(analysis: Analysis, group: Sequence[int]) -> Chart:
         best = sign(metric) * np.maximum.accumulate(sign(metric) * scores)
         axes.step(number, best, where="post", color=style["color"])
         series.append((axes.scatter(number, scores, 14, alpha=0.7, **style), arm))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     legend(figure, series)
     caption = "Each point is a finished trial, and each line the best so far."
     caption += " The first repeat is shown." if sweep.by_repeat[group].any() else ""

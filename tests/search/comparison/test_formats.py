@@ -118,9 +118,17 @@ def test_a_study_over_many_axes_stays_compact_on_a_terminal(tmp_path, width, blo
     assert max(map(cell_len, text.splitlines())) <= width
     for once_a_block in ("\n20 shots\n", "higher is better"):
         assert text.count(once_a_block) == blocks
-    assert text.count("tara_tml orthogonal -orth -ratio") == text.count("epinet index_size=30") == 2 * blocks
+    assert text.count("tara_tml orthogonal −orth −ratio") == text.count("epinet index_size=30") == 2 * blocks
     assert re.search("Joint NLL +NLL +Accuracy", text)
     assert re.search("Weighted F1 +vs baseline", text)
+
+
+@pytest.mark.parametrize(("value", "shown"), [(3000.0, "3000"), (0.00123456, "0.00123"), (2e-5, "2e-05")])
+def test_a_tuned_number_is_spelt_as_a_person_would(tmp_path, value, shown):
+    folder = build(
+        tmp_path, {}, lambda trial: 0.5, space={"penalty": {"choices": [value]}}, trials=1, seeds=1
+    )
+    assert table(folder, view="settings").render().split()[-1] == shown
 
 
 def test_latex_compiles_with_booktabs_alone_and_prints_the_names(hostile, tmp_path, missing):

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from search.comparison import table
@@ -43,8 +45,7 @@ def test_a_published_change_stands_beside_the_change(tmp_path):
 
 def test_other_authors_best_figure_is_quoted_with_credit(tmp_path):
     text = published(tmp_path, {}, {"method": "blend", "shots": 8}, "emotion", metric="accuracy").render("md")
-    assert "0.601 on emotion at 8 shots" in text
-    assert "Tunstall et al. 2022" in text
+    assert re.search(r"emotion \| 8 \| 0.601 \| .* \| Tunstall et al. 2022", text)
 
 
 def test_other_data_has_no_published_figure(tmp_path):

@@ -79,7 +79,7 @@ def test_an_ablation_is_drawn_as_its_paired_interval_from_the_whole_loss(tmp_pat
     axes = {"method": ["prompt", "tara"], "without": [[], ["orth"]]}
     _, chart = differences(analysis_of(tmp_path, axes, unread={"prompt": ["without"]}))
     plot = chart.figure.axes[0]
-    assert [tick.get_text() for tick in plot.get_yticklabels()] == ["tara -orth"]
+    assert [tick.get_text() for tick in plot.get_yticklabels()] == ["tara −orth"]
     expected = stats.ttest_rel(SCORES[2], SCORES[1]).confidence_interval()
     assert plot.collections[0].get_segments()[0][:, 0] == pytest.approx(expected)
 

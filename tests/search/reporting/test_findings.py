@@ -52,7 +52,7 @@ def test_ablations_and_inits_are_judged_with_all_else_equal(tmp_path):
     axes = {"method": ["prompt", "tara"], "init": ["eye", "xavier"], "without": [["orth"], []]}
     found = findings(tmp_path, axes, [0.1, 0.5, 0.7, 0.5, 0.7], unread={"prompt": ["init", "without"]})
     assert found.results[-2].startswith(
-        "Worse than the whole loss in 2 of 2 comparisons: tara eye -orth (-0.200"
+        "Worse than the whole loss in 2 of 2 comparisons: tara eye −orth (-0.200"
     )
     assert found.results[-1].startswith("No difference from init=eye in accuracy is shown, in 2 comparisons.")
 
