@@ -1,0 +1,93 @@
+"""Time and peak memory of `episweep table`, by the number of trials.
+
+    python -m benchmarks.tables [--trials 10000 100000]
+
+Each table is made by the command in a fresh process, so its figures include Python's start and the imports.
+A cell has 14 tuning trials and 6 final ones, with learning curves. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from multiprocessing import get_context
+from pathlib import Path
+
+TARGETS = {10_000: (3, 1000), 100_000: (20, 1000)}
+"""The most seconds and megabytes, by trials."""
+OPTIONS = ("", "--format csv", "--columns shots --format latex")
+TUNING_TRIALS, SEEDS, EPOCHS, TEST_ROWS = 14, 6, 10, 2000
+SHOTS, METHODS = [5, 10, 20, 50, 100], ["prompt", "tml", "tara", "tara_tml", "probe"]
+
+TABLE = """
+import sys
+from search.cli import main
+try:
+    main()
+finally:
+    assert not {"torch", "ray"} & set(sys.modules), "the table imported torch or Ray"
+"""
+
+
+def write(path: Path, trials: int) -> int:
+    """An output folder of about this many trials. Returns their number."""
+    import numpy as np
+
+    from models import SCORES
+    from tests.synthetic import LR, Scored, Trial, build
+
+    rng = np.random.default_rng(0)
+
+    def score(trial: Trial) -> Scored:
+        values = rng.normal(0.5 + trial.cell % len(METHODS) / 50, 0.02, len(SCORES) + EPOCHS).tolist()
+        curves = [{"epoch": epoch, "loss": values[-epoch]} for epoch in range(1, EPOCHS + 1)]
+        return Scored(dict(zip(SCORES, values, strict=False)), curves=curves)
+
+    each = len(SHOTS) * len(METHODS) * (TUNING_TRIALS + SEEDS)
+    variants = [f"v{number}" for number in range(max(trials // each, 1))]
+    fixed = {f"setting_{number}": number / 7 for number in range(25)}
+    design = {"space": LR, "trials": TUNING_TRIALS, "seeds": SEEDS, "rows": TEST_ROWS, "fixed": fixed}
+    axes = {"variant": variants, "shots": SHOTS, "method": METHODS}
+    build(path, axes, score, index=True, baseline={"method": "prompt"}, **design)
+    return len(variants) * each
+
+
+def measure(path: Path, options: str) -> tuple[float, float, float]:
+    """Seconds on the clock, seconds of CPU, and peak memory in MB."""
+    command = [sys.executable, "-c", TABLE, "table", str(path), *options.split()]
+    start = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit(f"episweep table {options} failed")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--trials", type=int, nargs="+", default=list(TARGETS))
+    print("| trials | options | time (s) | CPU (s) | peak memory (MB) | target |")
+    print("| ---: | --- | ---: | ---: | ---: | --- |")
+    missed = False
+    for wanted in parser.parse_args().trials:
+        with tempfile.TemporaryDirectory() as folder:
+            # A child starts from its parent's peak memory, so this process must stay small.
+            with get_context("spawn").Pool(1) as pool:
+                trials = pool.apply(write, (Path(folder), wanted))
+            for options in OPTIONS:
+                seconds, cpu, memory = measure(Path(folder), options)
+                verdict = ""
+                if trials in TARGETS:
+                    most_seconds, most_memory = TARGETS[trials]
+                    met = seconds < most_seconds and memory < most_memory
+                    verdict = f"{most_seconds} s, {most_memory:,} MB: {'met' if met else 'missed'}"
+                    missed |= not met
+                figures = f"{seconds:.1f} | {cpu:.1f} | {memory:.0f}"
+                print(f"| {trials:,} | {options or 'none'} | {figures} | {verdict} |", flush=True)
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()
