@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from io import TextIOWrapper
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -42,8 +43,10 @@ def make_rows(count: int) -> Rows:
 
 
 def write_separated(path: Path, rows: Rows, separator: str = ",", encoding: str = "utf-8") -> None:
-    opener = partial(gzip.open, compresslevel=1) if path.suffix == ".gz" else open
-    with opener(path, "wt", encoding=encoding, newline="") as file:
+    with (
+        gzip.open(path, "wb", compresslevel=1) if path.suffix == ".gz" else path.open("wb") as stream,
+        TextIOWrapper(stream, encoding, newline="") as file,
+    ):
         writer = csv.writer(file, delimiter=separator)
         writer.writerow(["text", "label"])
         writer.writerows(rows)

@@ -42,6 +42,8 @@ def find_text(table: Table, typed: Sequence[str] | None, taken: Iterable[str] = 
         wordy = [name for name, cells in samples.items() if _mean_words(cells) >= 3]
         lettered = [name for name in varied if not _are_ids(samples[name])]
         found = [name for name in wordy if name in varied] or wordy or lettered or list(samples) or free
+        if len(table.columns) > 1:
+            found = [name for name in found if not _are_numbers(samples.get(name, ()))]
     return (_only(found, table, "text"),)
 
 

@@ -34,7 +34,7 @@ def read(name: str, spec: DataSpec, notes: Notes) -> list[tuple[str | None, Tabl
             "and `path` names a local copy)"
         ) from None
     if len(tables) == 1:
-        return [(None, *tables.values())]
+        return [(None, table) for table in tables.values()]
     if "train" not in map(SPLITS.get, map(fold, tables)):
         notes.add(f"{name} has no training split, so its splits {listed(tables)} were pooled.")
         return [(None, table) for table in tables.values()]

@@ -18,7 +18,7 @@ from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
 LEFT_OUT = -1
-_LIST = re.compile(r"\[((?:\s*(?:'[^']*'|\"[^\"]*\"|-?\d+)\s*,?)*)\]")
+_LIST = re.compile(r"\[((?:\s*(?:'[^']*'|\"[^\"]*\"|-?\d+)\s*,?)*+)\]")
 _SEVERAL = {
     "drop": ("Rows with several labels, left out (see `several_labels`)", 0),
     "first": ("Rows with several labels, given their first", 1),

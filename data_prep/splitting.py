@@ -141,7 +141,8 @@ def _place_large(
     pairs, counts = np.unique(unit[large] * len(targets) + labels[large], return_counts=True)
     order = np.argsort(-sizes[pairs // len(targets)], kind="stable")
     owners, classes = np.divmod(pairs[order], len(targets))
-    wanted, held = targets.tolist(), np.zeros(targets.shape).tolist()
+    wanted = targets.tolist()
+    held = [[0] * len(own) for own in wanted]
     part_of = np.full(len(sizes), -1, np.int64)
     entries = zip(owners.tolist(), classes.tolist(), counts[order].tolist(), strict=True)
     for owner, own in groupby(entries, key=lambda entry: entry[0]):

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import median
 
 from data_prep import arrays
 from data_prep.errors import DataError
-from data_prep.formats.batch import Batch, column_names
+from data_prep.formats.batch import Batch, check_width, column_names
 from data_prep.names import LABEL_COLUMNS, TEXT_COLUMNS, fold, listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
@@ -19,7 +19,7 @@ Row = tuple[int, list[str]]
 
 SAMPLE_ROWS = 1000
 _TITLE_ROWS = 30
-_RULE = re.compile(r"[\s:+|]*[-=_]{3,}[-=_\s:+|]*")
+_RULE = re.compile(r"[-=_\s:+|]+")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
@@ -49,7 +49,7 @@ def named_header(rows: Sequence[list[str]], spec: DataSpec) -> int | None:
         if len(named) == 1 or (named and wordy and position):
             # A known word may well be a label, as "question" or "review" often is.
             below_data = any(_filled(above) >= _filled(row) for above in rows[:position])
-            if wordy or below_data or (several and _filled(row) < 2) or _recurs(rows, position, named[0]):
+            if wordy or below_data or (several and _filled(row) < 2) or _recurs(rows[position:], named[:1]):
                 named = []
         scores.append(min(len(named), 2))
     return scores.index(max(scores)) if any(scores) else None
@@ -59,6 +59,7 @@ def find_layout(rows: Sequence[list[str]], spec: DataSpec) -> Layout:
     at = named_header(rows, spec) if spec.header is not False else None
     widths = Counter(len(row) for row in rows if _filled(row))
     width = max(widths, key=lambda count: (widths[count], count), default=1)
+    check_width(width)
     headed = at is not None
     if spec.skip is not None:
         headed = at == 0
@@ -88,11 +89,11 @@ def _filled(row: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def _recurs(rows: Sequence[list[str]], position: int, column: int) -> bool:
-    """Whether a cell's value stands lower in its column too, other than in a repeat of the whole row."""
-    value = fold(rows[position][column])
-    below = (row for row in rows[position + 1 :] if len(row) > column and row != rows[position])
-    return bool(value) and any(fold(row[column]) == value for row in below)
+def _recurs(rows: Sequence[list[str]], columns: Iterable[int]) -> bool:
+    """Whether one of these cells of the first row stands lower in its column too, in a row that differs."""
+    below = [row for row in rows[1:] if row != rows[0]]
+    values = [(column, value) for column in columns if (value := fold(rows[0][column]))]
+    return any(len(row) > column and fold(row[column]) == value for column, value in values for row in below)
 
 
 def _cells_over_columns(rows: Sequence[list[str]]) -> list[tuple[str, list[str]]]:
@@ -115,8 +116,10 @@ def _words_over_numbers(rows: Sequence[list[str]]) -> bool:
 def _opens_with_header(rows: Sequence[list[str]]) -> bool:
     """Judges a first row that holds no known name by how it differs from the rows below."""
     first, pairs = rows[0], _cells_over_columns(rows)
-    if not pairs or any(
-        _recurs(rows, 0, n) or _NUMBER.fullmatch(cell.strip()) for n, cell in enumerate(first)
+    if (
+        not pairs
+        or any(_NUMBER.fullmatch(cell.strip()) for cell in first)
+        or _recurs(rows, range(len(first)))
     ):
         return False
     if any(

@@ -15,6 +15,8 @@ Line = tuple[int, str]
 
 _MOST_CELLS = 20
 """With line breaks in them, in one row, while the table's width is not yet known."""
+_MOST_BARE_QUOTES = 1000
+"""In one line. The search for a cell's end starts anew at each."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,15 @@ def rows(lines: Iterator[Line], dialect: Dialect, name: str, notes: Notes) -> It
             continue
         taken = [line]
         cells = _strictly(continued(taken), dialect, number)
+        if cells is None and _unpadded(taken[-1][1], dialect) != taken[-1][1]:
+            again.extendleft(reversed(taken[1:]))
+            taken = [line]
+            cells = _strictly((_unpadded(part, dialect) for part in continued(taken)), dialect, number)
         if cells is not None and (len(taken) == 1 or _is_one_row(taken, cells, dialect)):
             yield number, cells
             continue
         again.extendleft(reversed(taken[1:]))
-        notes.tally("Lines with stray or padded quotes, each read as one row", f"{name}:{number}")
+        notes.tally("Lines with stray quotes, each read as one row", f"{name}:{number}")
         yield number, _loosely(text, dialect)
 
 
@@ -68,6 +74,11 @@ def _strictly(lines: Iterator[str], dialect: Dialect, number: int) -> list[str] 
                 f"{limits.CELL_CHARACTERS:,} characters; if its quote is a stray one, set `quoting` to false"
             ) from None
         return None
+
+
+def _unpadded(text: str, dialect: Dialect) -> str:
+    """Without the spaces after closing quotes, which `csv` refuses."""
+    return re.sub(rf'("")|(") ++(?={re.escape(dialect.separator)}|$)', r"\1\2", text)
 
 
 def _is_one_row(taken: list[Line], cells: list[str], dialect: Dialect) -> bool:
@@ -89,7 +100,8 @@ def _loosely(text: str, dialect: Dialect) -> list[str]:
     readings = []
     # Quotes inside a quoted cell: escaped by backslashes, doubled, or bare.
     escaped, doubled = r'(?:[^"\\]|\\.)*+', r'(?:[^"]|"")*+'
-    for inside in (escaped if '\\"' in text else doubled, doubled, r".{0,20000}"):
+    anything = r".{0,20000}" if text.count('"') <= _MOST_BARE_QUOTES else doubled
+    for inside in (escaped if '\\"' in text else doubled, doubled, anything):
         cell = re.compile(rf'(?:^|{mark})(?: *"({inside})" *(?={mark}|$)|([^{mark}]*))')
         found = cell.findall(f" {text}" if text.startswith(dialect.separator) else text)
         escape = '\\"' if "\\" in inside else '""'

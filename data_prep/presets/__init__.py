@@ -54,4 +54,4 @@ def _unset(spec: DataSpec, option: str) -> DataSpec:
 def _filled(spec: DataSpec, options: dict[str, object]) -> DataSpec:
     """Options that the study left out are filled in, and still count as not typed by the user."""
     typed = {name: getattr(spec, name) for name in spec.model_fields_set if getattr(spec, name) is not None}
-    return DataSpec.model_construct(spec.model_fields_set, **(dict(spec) | options | typed))  # type: ignore[arg-type]
+    return DataSpec.model_construct(spec.model_fields_set, **(dict(spec) | options | typed))

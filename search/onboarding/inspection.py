@@ -45,7 +45,7 @@ def _of_study(path: Path, dataset: str | None, options: dict[str, Any]) -> tuple
     study = load_study(path)
     if dataset is None and len(study.datasets) == 1:
         dataset = next(iter(study.datasets))
-    if dataset not in study.datasets:
+    if dataset is None or dataset not in study.datasets:
         raise DataError(f"set `dataset` to one of the data sets of {path}: {', '.join(study.datasets)}")
     # A path among the options is the caller's, so it is not relative to the study.
     paths = {name: Path(options[name]).expanduser().absolute() for name in PATH_FIELDS if options.get(name)}

@@ -133,6 +133,25 @@ def test_line_breaks_in_quotes_survive_as_plain_line_feeds(write):
     assert read(write('text,label\r\n"Hi, you\r\n\r\nbye",a\r\nx,b\r\n'))[0] == ("Hi, you\n\nbye", "a")
 
 
+def test_padding_after_quotes_does_not_cut_a_text_at_its_line_break(write):
+    assert read(write('text , label\n"one\n""two""" , a\nx , b\n')) == [('one\n"two"', "a"), ("x", "b")]
+
+
+def test_ids_do_not_stand_in_for_a_missing_text_column(write):
+    with pytest.raises(DataError, match=r"no column .* looks like the text"):
+        read(write([("id", "label"), *((n, "ab"[n % 2]) for n in range(8))]))
+
+
+def test_too_many_columns_are_refused_before_the_header_is_judged(write):
+    with pytest.raises(DataError, match="20,000 columns are more than the limit"):
+        read(write([[f"c{n}" for n in range(20_000)]] * 3))
+
+
+def test_a_label_that_only_opens_like_a_list_stays_as_typed(write):
+    rows = [("some text", "[" + "1" * 60 + "z]"), *ROWS]
+    assert read(write([HEADER, *rows])) == rows
+
+
 def test_an_unquoted_separator_names_its_line_and_the_option(write):
     path = write("text,label\nfine,a\nwell, well, well,b\nalso fine,a\n")
     with pytest.raises(DataError, match=r"line 3 has 4 cells .* `surplus`"):
