@@ -1,0 +1,1 @@
+"""The scripts that a careful user would write without episweep."""

@@ -1,0 +1,148 @@
+"""The work that every side of every comparison is given: the same rows, settings and threads."""
+
+import csv
+import json
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import data_prep
+import models
+from benchmarks.baselines.job import Job
+from benchmarks.processes import Ran, run_python
+from search.planning.rows import RowSource
+from search.store.results import Results
+
+WORKERS = 2
+"""Each with one thread, wherever there are workers."""
+SPLITS = ("train", "validation", "test")
+
+_SHARED = {
+    "method": "prompt",
+    "template": "{text} It's {mask}.",
+    "lm_head": "all",
+    "schedule": "linear",
+    "warmup": 0.1,
+    "max_grad_norm": 1.0,
+    "select_epoch": "last",
+    "score_epochs": False,
+}
+FROZEN = _SHARED | {"train": "head", "epochs": 10, "batch_size": 16}
+FINE_TUNED = _SHARED | {"train": "all", "epochs": 3, "batch_size": 8, "encoder_lr": 2e-5, "weight_decay": 0.0}
+SPACE = {
+    "lr": {"low": 1e-5, "high": 1e-2, "log": True},
+    "weight_decay": {"low": 1e-3, "high": 1e-1, "log": True},
+}
+"""Neither changes what a trial costs, so a sample of trials can be timed and scaled."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    shots: int = 10
+    validation: int = 120
+    test: int = 300
+    trials: int = 200
+    trial_seconds: float = 1.0
+    """Of the trials that are set against a process pool."""
+    tiny_trials: tuple[int, int] = (1000, 10_000)
+
+
+QUICK = Sizes(shots=3, validation=12, test=18, trials=12, trial_seconds=0.1, tiny_trials=(20, 60))
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study that has run."""
+
+    ran: Ran
+    planned_seconds: float
+    trials: list[dict[str, Any]]
+    arguments: list[object]
+    """Python's, to run it again."""
+
+
+class Bench:
+    def __init__(self, data: Path, encoder: str, quick: bool, scratch: Path) -> None:
+        self.sizes, self.scratch = QUICK if quick else Sizes(), scratch
+        self.encoder = str(Path(encoder).absolute()) if Path(encoder).is_dir() else encoder
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.gpus_per_trial = 1 / WORKERS if self.device == "cuda" else 0
+        self.cache = scratch / "cache"
+        self.environment = {"EPISWEEP_CACHE": str(self.cache)}
+        self._data = data
+
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        """A sample of Emotion, as a CSV file for each split."""
+        [emotion] = data_prep.load(data_prep.DataSpec(preset="emotion", path=str(self._data / "emotion")))
+        files = {name: str(self.scratch / f"{name}.csv") for name in SPLITS}
+        for name, file in files.items():
+            split = getattr(emotion, name)
+            if name == "train":
+                rows = data_prep.sample_shots(split.labels, self.sizes.shots, 0)
+            else:
+                rows, _ = data_prep.sample_validation(split.labels, total=getattr(self.sizes, name))
+            classes = [emotion.classes[label] for label in split.labels[rows]]
+            with Path(file).open("w", newline="", encoding="utf-8") as stream:
+                pairs = zip(split.texts.take(rows).to_pylist(), classes, strict=True)
+                csv.writer(stream).writerows([("text", "label"), *pairs])
+        return files
+
+    @cached_property
+    def task(self) -> models.Task:
+        """Those files, as a study reads them."""
+        [data] = data_prep.load(data_prep.DataSpec(**self._files))
+        splits = (getattr(data, name) for name in SPLITS)
+        return models.Task(
+            RowSource(data).labels, *(models.Rows(s.texts.to_pylist(), s.labels) for s in splits)
+        )
+
+    @cached_property
+    def frozen_task(self) -> models.Task:
+        """The task with the features that `FROZEN` reads."""
+        [recipe] = self.config(FROZEN).recipes
+
+        def encoded(rows: models.Rows) -> models.Rows:
+            return replace(rows, features={recipe.key: models.encode(recipe, rows.texts, self.device)})
+
+        return replace(self.task, **{name: encoded(getattr(self.task, name)) for name in SPLITS})
+
+    @property
+    def rows(self) -> str:
+        return ", ".join(f"{len(getattr(self.task, name).labels)} {name}" for name in SPLITS) + " rows"
+
+    def config(self, settings: Mapping[str, Any]) -> models.Config:
+        return models.resolve({**settings, "encoder": self.encoder}, gpu=self.device == "cuda")
+
+    def job(self, settings: Mapping[str, Any]) -> Job:
+        return Job(
+            encoder=str(self.config(settings).encoder.locate()),
+            words=list(self.task.labels.names),
+            texts={name: list(getattr(self.task, name).texts) for name in SPLITS},
+            labels={name: getattr(self.task, name).labels.tolist() for name in SPLITS},
+            settings=dict(settings),
+            scratch=str(self.scratch),
+        )
+
+    def study(self, settings: Mapping[str, Any], *, watch: bool = False, **keys: Any) -> Study:
+        """Plans and runs a new study with the command line. `keys` are those of a study file."""
+        models.fetch(self.config(settings).encoder)
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        file, out = folder / "study.yaml", folder / "out"
+        file.write_text(
+            json.dumps({"data": self._files, "fixed": {**settings, "encoder": self.encoder}, **keys})
+        )
+        layout = ["--workers", WORKERS, "--threads", 1, "--gpus-per-trial", self.gpus_per_trial]
+        planned = run_python(["-m", "search", "plan", file, *layout, "--format", "json"], self.environment)
+        arguments = ["-m", "search", "run", file, "--out", out, *layout]
+        ran = run_python(arguments, self.environment, watch=watch)
+        return Study(ran, json.loads(planned.stdout)["seconds"], Results(out).trials.to_pylist(), arguments)
+
+    def warm_cache(self) -> None:
+        if not self.cache.exists():
+            self.study(FROZEN, seeds=1)

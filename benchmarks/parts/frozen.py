@@ -1,0 +1,103 @@
+"""A frozen-encoder study: from a cold cache, with its features cached, and run again once finished."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import nn
+
+from benchmarks.baselines.head import PRECOMPUTED
+from benchmarks.bench import FROZEN, SPACE, SPLITS, WORKERS, Bench, Study
+from benchmarks.figures import Figure, estimate, side_by_side, speed_up
+from benchmarks.processes import run_python
+from models.prompts.language_head import build_transform, word_vectors
+
+SEEDS = 4
+
+
+def measure(bench: Bench) -> Iterator[Figure]:
+    shutil.rmtree(bench.cache, ignore_errors=True)
+    keys: dict[str, Any] = {"tune": SPACE, "search": {"trials": bench.sizes.trials}, "seeds": SEEDS}
+    cold, cached = bench.study(FROZEN, **keys), bench.study(FROZEN, **keys)
+    yield from _against_the_trainer(bench, cold)
+    yield from _against_precomputed_features(bench, cached)
+    yield _run_again(bench, cached)
+
+
+def _against_the_trainer(bench: Bench, study: Study) -> Iterator[Figure]:
+    seconds, trials = _run_script(bench, "trainer", study, WORKERS, WORKERS)
+    for final, wanted in ((False, bench.sizes.trials), (True, SEEDS)):
+        each = fmean(trial["seconds"] for trial in trials if trial["final"] == final)
+        seconds += (wanted - WORKERS) * each / WORKERS
+    what = "Frozen study, cold cache"
+    how = (
+        f"{bench.sizes.trials} tuning and {SEEDS} final trials of {FROZEN['epochs']} epochs; {bench.rows}. "
+        f"The script's time is scaled up from {WORKERS} trials of each kind."
+    )
+    yield speed_up(f"{what}, against Tune + Optuna + Trainer", study.ran.seconds, seconds, 50, how)
+    yield _scores(what, study, trials)
+    yield estimate(what, study.planned_seconds, study.ran.seconds)
+
+
+def _against_precomputed_features(bench: Bench, study: Study) -> Iterator[Figure]:
+    _precompute(bench)
+    seconds, trials = _run_script(bench, "head", study, bench.sizes.trials, SEEDS)
+    what, how = "Frozen study, features cached", "The same study. Both run in full, start-up included."
+    yield speed_up(
+        f"{what}, against Tune + Optuna on precomputed features", study.ran.seconds, seconds, 2, how
+    )
+    yield _scores(what, study, trials)
+    yield estimate(what, study.planned_seconds, study.ran.seconds)
+
+
+def _run_again(bench: Bench, study: Study) -> Figure:
+    seconds = run_python(study.arguments, bench.environment).seconds
+    imports = run_python(["-X", "importtime", *study.arguments], bench.environment).stderr
+    with_ray = re.search(r"\| +ray$", imports, re.MULTILINE) is not None
+    measured = f"{seconds:.1f} s, {'with' if with_ray else 'no'} Ray"
+    met = seconds < 5 and not with_ray
+    return Figure("A finished study run again", measured, "under 5 s, no Ray", met, "The same study.")
+
+
+def _run_script(
+    bench: Bench, script: str, study: Study, trials: int, seeds: int
+) -> tuple[float, list[dict[str, Any]]]:
+    """Its final trials take the study's winning settings, so that scores differ by the seed alone."""
+    winner = json.loads(_finals(study)[0]["settings"])
+    plan = {
+        "space": SPACE,
+        "trials": trials,
+        "tested": {name: winner[name] for name in SPACE},
+        "seeds": seeds,
+    }
+    job_file, search_file = bench.scratch / "job.json", bench.scratch / "search.json"
+    bench.job(FROZEN).write(job_file)
+    search_file.write_text(json.dumps(plan | {"workers": WORKERS, "gpus_per_trial": bench.gpus_per_trial}))
+    ran = run_python(["-m", "benchmarks.baselines.tune", script, job_file, search_file], {})
+    return ran.seconds, json.loads(ran.stdout.splitlines()[-1])
+
+
+def _precompute(bench: Bench) -> None:
+    config = bench.config(FROZEN)
+    vectors, biases = word_vectors(config.encoder, bench.task.labels.names)
+    decoder = nn.Linear(vectors.shape[1], len(vectors))
+    decoder.load_state_dict({"weight": vectors, "bias": biases})
+    key = config.recipes[0].key
+    features = {name: torch.tensor(getattr(bench.frozen_task, name).features[key]) for name in SPLITS}
+    torch.save(
+        (nn.Sequential(build_transform(config.encoder), decoder), features), bench.scratch / PRECOMPUTED
+    )
+
+
+def _finals(study: Study) -> list[dict[str, Any]]:
+    return [trial for trial in study.trials if trial["stage"] == "final"]
+
+
+def _scores(what: str, study: Study, trials: list[dict[str, Any]]) -> Figure:
+    ours = [dict(trial["test"])["weighted_f1"] for trial in _finals(study)]
+    theirs = [trial["test"] for trial in trials if trial["final"]]
+    return side_by_side(what, ours, theirs, "On test rows, both at episweep's winning settings.")
