@@ -121,12 +121,15 @@ class Jobs:
         """Run a short shell command on the head, return what it printed, and leave no job behind."""
         mark = uuid.uuid4().hex
         job_id = f"episweep-errand-{mark[:12]}"
-        self.submit(job_id, f"echo {mark}; {command}", {"env_vars": dict(environment or {})}, {})
+        entrypoint = f"echo {mark}; {command}"
+        self.submit(job_id, entrypoint, {"env_vars": dict(environment or {})}, {})
         job = self.wait(job_id, seconds)
         if job.is_active:
             self.stop(job_id)
             raise ClusterError(f"the head did not answer within {seconds:g} seconds")
-        printed = self.logs(job_id).rpartition(f"{mark}\n")[2]
+        # Ray writes this line once the command has started, so it may land in the middle of the output.
+        log = self.logs(job_id).replace(f"Running entrypoint for job {job_id}: {entrypoint}\n", "")
+        printed = log.rpartition(f"{mark}\n")[2]
         self._request("DELETE", f"jobs/{job_id}")
         if job.state != "succeeded":
             raise ClusterError(f"on the head: {printed.strip()[-2000:] or job.message}")

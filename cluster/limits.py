@@ -23,11 +23,11 @@ class Scaling(BaseModel):
 class Limits(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    seconds: float | None = Field(None, gt=0)
-    max_cost: float | None = Field(None, gt=0)
-    worker_price: float | None = Field(None, gt=0)
+    seconds: float | None = Field(default=None, gt=0)
+    max_cost: float | None = Field(default=None, gt=0)
+    worker_price: float | None = Field(default=None, gt=0)
     """For an hour of one worker node."""
-    head_price: float | None = Field(None, ge=0)
+    head_price: float | None = Field(default=None, ge=0)
     """With none, the head counts as a worker, which errs on the safe side."""
     down: bool = False
 

@@ -85,7 +85,7 @@ def _worker_counter(launch: LaunchFile | None, most: int) -> Callable[[], int]:
 
 
 def _workers_in_ray() -> int:
-    from ray._raylet import GcsClient
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
     nodes = GcsClient(address=os.environ["RAY_ADDRESS"]).get_all_node_info(timeout=30).values()
     return sum(node.state == node.ALIVE and not node.is_head_node for node in nodes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from search.errors import StudyError
-from search.hashing import canonical
+from search.hashing import canonical, digest
 from search.store.manifest import CellInfo, Manifest, Slot
 
 
@@ -24,7 +24,9 @@ class _Run:
         """A cluster may know an encoder's folder or a method's file by another path."""
         if name == "encoder" and isinstance(value, str):
             return self.manifest.versions.get(value, value)
-        return value.rpartition("/")[2] if name == "method" and isinstance(value, str) else value
+        if name == "method" and isinstance(value, str) and value in self.manifest.sources:
+            return f"{value.rpartition('/')[2]}@{digest(self.manifest.sources[value])[:12]}"
+        return value
 
     def meanings(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: self.meaning(name, value) for name, value in values.items()}
@@ -63,6 +65,8 @@ def merge(local: Manifest, pulled: Manifest, done: Set[str]) -> Manifest:
         "cells": [merger.cell(key, axes) for key in keys],
         "datasets": local.datasets | pulled.datasets,
         "versions": local.versions | pulled.versions,
+        "folder_encoders": sorted({*local.folder_encoders, *pulled.folder_encoders}),
+        "sources": local.sources | pulled.sources,
         "report": list(dict.fromkeys([*local.report, *pulled.report])),
         "seeds": seeds,
         "repeats": repeats,
@@ -89,7 +93,26 @@ def difference(local: Manifest, pulled: Manifest) -> str | None:
     for name in sorted(shared):
         if local.datasets[name].fingerprint != pulled.datasets[name].fingerprint:
             return f"its data set {name!r} has other rows"
-    return _setting_difference(_Run(local), _Run(pulled)) or _budget_difference(_Run(local), _Run(pulled))
+    runs = _Run(local), _Run(pulled)
+    return _edited_part(*runs) or _setting_difference(*runs) or _budget_difference(*runs)
+
+
+def _edited_part(local: _Run, pulled: _Run) -> str | None:
+    """One name for two things would be two rows of a table that nobody could tell apart."""
+    for name in ("encoder", "method"):
+        here, there = (
+            {
+                values[name]
+                for cell in run.manifest.cells
+                for values in (cell.settings, cell.axes)
+                if values.get(name)
+            }
+            for run in (local, pulled)
+        )
+        for value in sorted(here & there):
+            if local.meaning(name, value) != pulled.meaning(name, value):
+                return f"its {name} {value} is another version than the pulled study's"
+    return None
 
 
 def _setting_difference(local: _Run, pulled: _Run) -> str | None:

@@ -1,11 +1,13 @@
 """Machines for tests: each has its own processes, /tmp, home and name, on a network with no route out."""
 
+import json
 import os
 import shlex
 import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -13,7 +15,9 @@ import psutil
 import cluster
 
 HOME = "/tmp/home"
-ADDRESSES = {"laptop": "10.213.0.1", "head": "10.213.0.2", "worker": "10.213.0.3"}
+ADDRESSES = {
+    name: f"10.213.0.{number}" for number, name in enumerate(("laptop", "head", "worker", "head2", "gpu"), 1)
+}
 
 _PACKAGES = ("search", "models", "data_prep", "cluster")
 _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -26,11 +30,6 @@ _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "LANG": "C.UTF-8",
 }
-# Each machine sees all of this one's cores and memory.
-_NODE_ENVIRONMENT = {
-    "RAY_OVERRIDE_RESOURCES": '{\\"CPU\\":1}',
-    "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 << 20),
-}
 
 
 def why_impossible():
@@ -40,7 +39,8 @@ def why_impossible():
     tools = ("unshare", "nsenter", "ip", "ssh", "ssh-keygen", "sshd", "rsync")
     if absent := [tool for tool in tools if not _which(tool)]:
         return f"{', '.join(absent)} not found; install openssh-server, rsync and iproute2"
-    script = f"{_which('ip')} link add veth0 type veth peer name veth1 && {_which('ip')} link add bridge0 type bridge"
+    ip = _which("ip")
+    script = f"{ip} link add veth0 type veth peer name veth1 && {ip} link add bridge0 type bridge"
     tried = subprocess.run([*_UNSHARE, "sh", "-c", script], capture_output=True, text=True)
     return f"cannot make namespaces: {tried.stderr.strip()}" if tried.returncode else None
 
@@ -75,23 +75,29 @@ class Machine:
         """Where a file under the machine's /tmp lies, seen from outside."""
         return self.folder / "tmp" / Path(path).relative_to("/tmp")
 
-    def start(self, *command, cwd=HOME, env=(), **streams):
+    @contextmanager
+    def running(self, *command, env=(), **streams):
+        """A command started in the home folder. What is left of it is killed afterwards."""
         enter = [_which("nsenter"), f"--target={self.pid}", "--net", "--pid", "--uts", "--mount"]
-        return subprocess.Popen(
-            [*enter, "env", f"--chdir={cwd}", *map(str, command)],
+        with subprocess.Popen(
+            [*enter, "env", f"--chdir={HOME}", *map(str, command)],
             env=self.environment | dict(env),
             stdin=subprocess.DEVNULL,
             text=True,
             **streams,
-        )
+        ) as process:
+            try:
+                yield process
+            finally:
+                # The command is a child of nsenter, which passes no signal on.
+                with suppress(psutil.NoSuchProcess):
+                    for child in psutil.Process(process.pid).children() if process.poll() is None else ():
+                        child.kill()
 
-    def run(self, *command, status=0, **options):
+    def run(self, *command, status=0, env=()):
         """The finished command, which must have ended with this status (None for any)."""
-        process = self.start(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
-        try:
+        with self.running(*command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             output, errors = process.communicate(timeout=400)
-        finally:
-            process.kill()
         assert status in (None, process.returncode), f"{command}: {process.returncode}\n{output}\n{errors}"
         return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
@@ -100,10 +106,15 @@ class Machine:
             enter = [_which("nsenter"), f"--target={self.pid}", "--net", _which("ip")]
             subprocess.run([*enter, *command.split()], check=True)
 
-    def serve_ssh(self, public_key):
-        (self.home / "authorized_keys").write_text(public_key)
+    def serve_ssh(self, laptop, **resources):
+        """Let the laptop's key log in. Ray gets these resources, and not all of the real machine's."""
+        shutil.copy(laptop.home / "key.pub", self.home / "authorized_keys")
         self.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "host_key")
-        variables = " ".join(f"{name}={value}" for name, value in (_ENVIRONMENT | _NODE_ENVIRONMENT).items())
+        environment = _ENVIRONMENT | {
+            "RAY_OVERRIDE_RESOURCES": json.dumps(resources),
+            "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 << 20),
+        }
+        variables = " ".join(shlex.quote(f"{name}={value}") for name, value in environment.items())
         (self.home / "sshd_config").write_text(
             f"HostKey {HOME}/host_key\nAuthorizedKeysFile {HOME}/authorized_keys\nUsePAM no\nStrictModes no\n"
             f"PermitRootLogin prohibit-password\nPasswordAuthentication no\nSetEnv {variables}\n"
@@ -142,7 +153,7 @@ class Machine:
 
 
 def connect(laptop, *nodes):
-    """Join the machines by a bridge on the laptop, whose key then logs in to each node."""
+    """Join the machines by a bridge on the laptop, and make the laptop's key."""
     laptop.ip(
         "link add bridge0 type bridge", f"addr add {laptop.address}/24 dev bridge0", "link set bridge0 up"
     )
@@ -153,7 +164,6 @@ def connect(laptop, *nodes):
             f"link set to-{node.name} master bridge0 up",
         )
         node.ip(f"addr add {node.address}/24 dev eth0", "link set eth0 up")
-        node.serve_ssh((laptop.home / "key.pub").read_text())
 
 
 def _which(tool):

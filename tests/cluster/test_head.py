@@ -1,3 +1,4 @@
+import json
 import subprocess
 
 import pytest
@@ -59,6 +60,24 @@ def test_a_dashboards_refusal_is_explained(status, message, monkeypatch):
             reached.jobs.all()
         assert seen == ["Bearer hunter2"]
         assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("position", range(3))
+def test_rays_own_line_is_no_part_of_a_commands_output(position, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "for-this-test")
+    job = {"status": "SUCCEEDED"}
+
+    def answer(request, respond):
+        if request["REQUEST_METHOD"] == "POST":
+            job.update(json.loads(request["wsgi.input"].read(int(request["CONTENT_LENGTH"]))))
+            lines = subprocess.check_output(job["entrypoint"], shell=True, text=True).splitlines(True)
+            lines.insert(position, "Running entrypoint for job {submission_id}: {entrypoint}\n".format(**job))
+            job["logs"] = "".join(lines)
+        respond("200 OK", [])
+        return [json.dumps(job).encode()]
+
+    with serving(answer) as endpoint, Head(address=f"http://{endpoint}") as reached:
+        assert reached.run("seq 40").split() == [b"%d" % number for number in range(1, 41)]
 
 
 @pytest.mark.parametrize("address", ["auto", "head:6379", "ray://head:10001"])

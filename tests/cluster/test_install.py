@@ -33,7 +33,7 @@ def test_pip_installs_the_wheel_and_a_wheel_install_packs_the_same_files(tmp_pat
     site = tmp_path / "site"
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-compile"]
     subprocess.run([*pip, "--target", site, wheel], check=True, capture_output=True)
-    code = "from cluster import install; from pathlib import Path; print(install.__file__); install.pack(Path('again'))"
+    code = "import pathlib, cluster.install as i; print(i.__file__); i.pack(pathlib.Path('again'))"
     environment = {**os.environ, "PYTHONPATH": str(site)}
     used = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment, text=True)
     assert used.startswith(str(site))

@@ -26,13 +26,15 @@ def printed(*arguments):
 
 
 @pytest.mark.ray
-def test_a_study_whose_head_is_lost_goes_on_from_the_bucket_alone(aws, study, tmp_path):
+def test_a_study_whose_head_is_lost_goes_on_from_the_bucket_alone(aws, study, tmp_path, monkeypatch):
     uri, gate = aws.uri(f"{aws.new_bucket()}/out"), tmp_path / "gate"
     gate.mkdir()
     for number in range(3):
         (gate / f"ticket{number}").touch()
     first = {**os.environ, "GATE": str(gate), "EPISWEEP_CACHE": str(tmp_path / "first cache")}
-    with subprocess.Popen(episweep("run", study, "--out", uri, "--workers", 0), env=first) as driver:
+    with subprocess.Popen(
+        episweep("run", study, "--out", uri, "--workers=0", "--threads=1"), env=first
+    ) as driver:
         try:
             until(lambda: driver.poll() is not None or (gate / "waiting").exists(), "the fourth trial")
         finally:
@@ -42,11 +44,12 @@ def test_a_study_whose_head_is_lost_goes_on_from_the_bucket_alone(aws, study, tm
     assert lock.holder(Folder(uri)) is None
 
     second = {**os.environ, "EPISWEEP_CACHE": str(tmp_path / "second cache")}
-    subprocess.run(episweep("run", study, "--out", uri, "--workers", 1), env=second, check=True)
+    subprocess.run(episweep("run", study, "--out", uri, "--workers=1", "--threads=1"), env=second, check=True)
     trained = read_records(Folder(uri))["trial_id"].to_pylist()
     assert len(trained) == len(set(trained)) == 8
 
-    search.run(study, tmp_path / "local", workers=0, progress=False)
+    monkeypatch.setenv("EPISWEEP_CACHE", str(tmp_path / "local cache"))
+    search.run(study, tmp_path / "local", workers=0, threads=1, progress=False)
     assert slots(uri) == slots(tmp_path / "local")
     table = printed("table", uri, "--format", "csv")
     assert table == printed("table", tmp_path / "local", "--format", "csv")

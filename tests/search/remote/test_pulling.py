@@ -163,7 +163,7 @@ def test_an_edited_method_of_the_same_name_is_another_study(run, study):
     home = run("home", "seeds=[0, 1]", "tune=null")
     method = study.parents[1] / "heads/mine.py"
     method.write_text(method.read_text().replace("context.classes)", "context.classes, bias=False)"))
-    with pytest.raises(StudyError, match="holds another study"):
+    with pytest.raises(StudyError, match=r"holds another study.*mine.py:Mine is another version"):
         search.pull(run("source", "seeds=[1, 2]", "tune=null"), home)
 
 

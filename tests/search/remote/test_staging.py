@@ -46,7 +46,7 @@ def test_the_order_of_axes_and_labels_that_look_like_numbers_survive(study, tmp_
         ["compare.method=[probe, ROOT/heads/mine.py:Mine]", "baseline.method=ROOT/heads/mine.py:Mine"],
         ["compare.method=null", "variants={a: {method: ROOT/heads/mine.py:Mine, encoder: ROOT/tiny}}"],
         ["tune.encoder={choices: [ROOT/tiny]}", "tune.method=[probe, ROOT/heads/mine.py:Mine]"],
-        ["data=null", "datasets.method={file: ROOT/data/my moods.csv, fixed: {encoder: ROOT/tiny}}"],
+        ["data=null", "datasets.encoder={file: ROOT/data/my moods.csv, fixed: {encoder: ROOT/tiny}}"],
     ],
 )
 def test_a_path_of_any_kind_in_any_place_is_sent(study, tmp_path, overrides, monkeypatch):
