@@ -4,7 +4,7 @@ import json
 import timeit
 from collections.abc import Iterator
 from dataclasses import replace
-from statistics import fmean
+from statistics import median
 
 import torch
 
@@ -36,8 +36,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
     slower = pace(ours) / pace(theirs) - 1
     what = f"{len(ours)} trials of about {bench.sizes.trial_seconds:g} s"
     how = (
-        f"One ends every {pace(ours):.3f} s against {pace(theirs):.3f} s, and takes "
-        f"{fmean(trial['seconds'] for trial in ours):.2f} s. The two sides' NLLs differ by at most {gap:.1g}."
+        f"One ends every {pace(ours):.3f} s against {pace(theirs):.3f} s, and the median takes "
+        f"{median(trial['seconds'] for trial in ours):.2f} s. Their NLLs differ by at most {gap:.1g}."
     )
     title = f"{what}, after start-up, against a process pool"
     yield Figure(title, f"{slower:+.1%} time", "at most +10%", slower <= 0.1, how)

@@ -13,7 +13,7 @@ INTRODUCTION = """\
 
 Any setting can stand under `fixed`, `compare` or `tune`. One that a trial does not read makes no extra
 cell and does not change the trial's id. `episweep plan` shows what each cell reads, and
-[methods.md](methods.md) explains the methods.
+[methods.md](methods.md) explains the methods. [study-file.md](study-file.md) says more of the rows.
 
 ## Rows
 

@@ -95,6 +95,7 @@ SHARED_CASES = {
     "without": ({"method": "tara_tml"}, [[], ["orth"], ["ratio"], ["l2"], ["metric"]]),
     "pooling": ({"method": "mlp"}, ["mask", "first", "mean"]),
     "template": ({}, ["{text} {mask}", "{mask} {text}", ["{text} {mask}", "{mask} {text}"]]),
+    "layer_means": ({"method": "probe"}, [False, True]),
     "max_length": ({}, [9, 64]),
     "prompt_length": ({"prompt": "soft"}, [1, 2]),
     "verbalizer": ({}, ["names", "kpt"]),
@@ -120,6 +121,7 @@ SHARED_CASES = {
         {"method": "mlp", "lr": 0.01, "epochs": 30, "select_epoch": "best"},
         ["accuracy", "nll"],
     ),
+    "class_frequencies": ({}, ["training", "estimated"]),
     "joint_form": ({"method": "epinet"}, ["dyadic", "both_rows"]),
     "acquire": (
         {"method": "epinet", "acquire_labels": 12, "acquire_rounds": 1},
@@ -205,6 +207,25 @@ def test_saving_and_loading_keeps_its_predictions(configure, task, device, tmp_p
 def test_each_prompt_and_kpt_combine_with_each_cloze_head(configure, task, device, tmp_path, method, prompt):
     settings = {**QUICK, "epochs": 1, "batch_size": 24, "template": ["{text} it {mask}", "{mask} {text}"]}
     config = configure(method=method, prompt=prompt, verbalizer="kpt", prior_correction=True, **settings)
+    assert_survives_saving(config, task, device, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {
+            "method": "blend",
+            "prompt": "ptr",
+            "verbalizer": "kpt",
+            "template": ["{text} {mask}", "{mask} {text}"],
+        },
+        {"method": "probe", "family": "sentence"},
+        {"method": "epinet", "family": "mpnet"},
+        {"method": "mlp", "train": "top"},
+    ],
+)
+def test_layer_means_and_estimated_frequencies_survive_saving(configure, task, device, tmp_path, settings):
+    config = configure(layer_means=True, class_frequencies="estimated", **settings, **QUICK)
     assert_survives_saving(config, task, device, tmp_path)
 
 

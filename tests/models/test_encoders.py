@@ -103,6 +103,22 @@ def test_a_pretrained_sentence_encoder_pools_by_the_mean(real_encoder, device, n
     assert_pooling_equals_the_library(real_encoder(f"sentence-transformers/{name}"), "auto", device)
 
 
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_layer_means_follow_the_plain_features_and_equal_the_librarys_hidden_states(encoder, device, family):
+    settings = {"encoder": encoder(family, layers=4), "pooling": "first"}
+    plain, wide = (
+        models.encode(models.resolve({**settings, "layer_means": flag}).recipes[0], TEXTS, device)
+        for flag in (False, True)
+    )
+    assert np.array_equal(wide[:, :32], plain)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(settings["encoder"])
+    library = transformers.AutoModel.from_pretrained(settings["encoder"]).eval()
+    for text, features in zip(TEXTS, wide, strict=True):
+        with torch.no_grad():
+            states = library(torch.tensor([tokenizer.encode(text)]), output_hidden_states=True).hidden_states
+        np.testing.assert_allclose(features[32:], torch.cat([states[0], states[2]], 2).mean(1)[0], atol=1e-4)
+
+
 @pytest.mark.parametrize("pooling", ["mask", "mean"])
 def test_gradients_of_the_packed_pass_equal_the_librarys(configure, encoder, pooling):
     recipe = configure(pooling=pooling).recipes[0]
@@ -138,7 +154,20 @@ def assert_company_does_not_matter(recipe, count):
 @pytest.mark.parametrize("pooling", ["mask", "mean"])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_a_texts_features_are_the_same_bits_in_any_company(configure, family, pooling):
-    assert_company_does_not_matter(configure(family, pooling=pooling).recipes[0], 300)
+    assert_company_does_not_matter(configure(family, pooling=pooling, layer_means=True).recipes[0], 300)
+
+
+@pytest.mark.parametrize("family", ["roberta", "mpnet"])
+def test_features_are_the_same_bits_on_any_number_of_threads(configure, family):
+    recipe, (texts, _) = configure(family, layer_means=True).recipes[0], tiny.toy_rows(120)
+    alone = models.encode(recipe, texts, "cpu")
+    torch.set_num_threads(3)
+    try:
+        assert np.array_equal(models.encode(recipe, texts, "cpu"), alone)
+        assert np.array_equal(models.encode(recipe, texts[:7], "cpu"), alone[:7])
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(1)
 
 
 @pytest.mark.real

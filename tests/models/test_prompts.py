@@ -120,7 +120,8 @@ def test_context_calibration_starts_with_no_preference_on_content_free_inputs(ru
 
 def test_kpt_drops_rare_and_irrelevant_words_and_keeps_each_first_word():
     first, second = torch.tensor([3.0, 0, 3, 0]), torch.tensor([0.0, 3, 0, 3])
-    # Class 0: its name, a synonym, a word of the other class, a rare synonym. Class 1: a rare name, 3 synonyms.
+    # Class 0: its name, a synonym, a word of the other class, a rare synonym.
+    # Class 1: a rare name, 3 synonyms.
     logits = torch.stack([first, first, second, first - 20, second - 20, second, second, second], 1)
     shares, log_prior = kpt.refine(logits.log_softmax(1), [4, 4])
     assert shares.tolist() == [[0.5, 0.5, 0, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0.25, 0.25, 0.25, 0.25]]
