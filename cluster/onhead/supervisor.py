@@ -1,5 +1,6 @@
 """Running a job's command within its limits, whether or not the laptop is still there."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -70,6 +71,8 @@ class _Watched:
 
 def _worker_counter(launch: LaunchFile | None, most: int) -> Callable[[], int]:
     """A cloud charges for a node long before it joins Ray, so the cloud is asked where there is one."""
+    # A provider would otherwise remark on each question, in the study's log.
+    logging.getLogger("ray.autoscaler").setLevel(logging.WARNING)
 
     def count() -> int:
         nonlocal most
