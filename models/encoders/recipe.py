@@ -46,6 +46,11 @@ class FeatureRecipe:
         """The length of a text's row of features: its vectors, side by side."""
         return self.views * self.encoder.hidden_size
 
+    @property
+    def widest(self) -> "FeatureRecipe":
+        """The recipe that takes the same pass and gives the most. This one's features open its rows."""
+        return replace(self, layer_means=True) if self.encoder.architecture.packed else self
+
     def describe(self) -> str:
         read = {"mask": f'the mask of "{self.template}"', "first": "the first token", "mean": "mean pooling"}
         means = " and layer means" * self.layer_means

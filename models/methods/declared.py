@@ -1,8 +1,9 @@
 """The built-in methods and the settings that each reads. Imports without torch."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from models.settings.declaration import Condition, Method, Setting, keeps
+from models.settings.declaration import Condition, Method, Setting, keeps, when
 
 _STANDARDIZE = Setting(
     "standardize",
@@ -42,7 +43,8 @@ _CALIBRATION = (
     Setting("directions", 128, "K: the rows of W and of S.", low=1),
     Setting("decoder", "linear", "D: linear, or with a hidden layer of K.", choices=("linear", "mlp")),
     Setting("init", "gaussian", "How W and S start.", choices=("gaussian", "xavier", "eye", "orthogonal")),
-    _STANDARDIZE,
+    # The other forms overfit far sooner on standardised features; `paper` hardly learns without them.
+    replace(_STANDARDIZE, default=False, unless=((when("tara_form", "paper"), True),)),
 )
 _RATIO_FORM = Setting(
     "ratio_form",
@@ -69,7 +71,7 @@ _METRIC = (
     Setting(
         "metric_scale",
         1.0,
-        "`h` is multiplied by this over the square root of its size before distances are taken.",
+        "Before distances are taken, `h` is centred, and scaled so that the pretrained vectors have this norm.",
         low=0,
         exclusive=True,
         when=keeps("metric"),

@@ -36,6 +36,8 @@ class Tara(Cloze):
     """Serves `tara`, `tml`, `tara_tml` and `proxy_nca`, which differ only in their loss terms."""
 
     anchor_of: Tensor
+    origin: Tensor
+    spread: Tensor
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -56,8 +58,16 @@ class Tara(Cloze):
         if "metric" in context.terms:
             self.anchors, anchor_of = build_anchors(context)
             self.register_buffer("anchor_of", anchor_of)
+            self.register_buffer("origin", torch.zeros(size))
+            self.register_buffer("spread", torch.ones(()))
 
     def prepare(self, sample: Sample) -> None:
+        if "metric" in self.context.terms:
+            # What all rows share would put them in one spot of the ball, as far from every anchor.
+            start = self(sample.train).h
+            self.origin = start.mean(0)
+            spread = self.verbalizer.summary(sample.train).var(0, correction=0).sum().sqrt()
+            self.spread = torch.where(spread > 1e-6, spread, 1.0)
         if "ratio" in self.context.terms and self.context.settings.ratio_form == "exact":
             self._unlabelled = self.standardizer(sample.unlabelled)
             self._labelled_share = len(sample.train) / (len(sample.train) + len(sample.unlabelled))
@@ -75,7 +85,7 @@ class Tara(Cloze):
         if "ratio" in terms:
             found["ratio"] = self._exact_ratio(x) if settings.ratio_form == "exact" else losses.ratio(self.s)
         if "metric" in terms:
-            scaled = output.h * (settings.metric_scale / math.sqrt(self.context.size))
+            scaled = (output.h - self.origin) * (settings.metric_scale / self.spread)
             found["metric"] = losses.metric(self.anchors(scaled), self.anchor_of[labels])
         return found
 

@@ -40,7 +40,9 @@ class Optimizer:
         if on_manifold:
             from geoopt.optim import RiemannianAdam
 
-            self._parts.append(RiemannianAdam(on_manifold, lr=self._values["lr"]))
+            # Its rate is the length of a point's whole step, where Adam's is that of each coordinate's.
+            rates = [{"params": [p], "lr": self._values["lr"] * math.sqrt(p.shape[-1])} for p in on_manifold]
+            self._parts.append(RiemannianAdam(rates))
         self._rates = [(group, group["lr"]) for part in self._parts for group in part.param_groups]
         self._scaler = torch.GradScaler(
             model.device.type, init_scale=1024.0, enabled=self._values.get("precision") == "fp16"

@@ -40,6 +40,7 @@ class _Account:
 class FeatureBank:
     def __init__(self) -> None:
         self._accounts: dict[str, _Account] = {}
+        self._of_recipe: dict[models.FeatureRecipe, _Account] = {}
         self.encoded = 0
 
     @property
@@ -95,16 +96,20 @@ class FeatureBank:
         self, recipes: Sequence[models.FeatureRecipe], texts: Sequence[str]
     ) -> dict[str, NDArray[np.float32]]:
         keys = text_keys(texts) if recipes else []
-        return {recipe.key: self._account(recipe).entry.gather(keys) for recipe in recipes if keys}
+        return {r.key: self._account(r).entry.gather(keys, r.width) for r in recipes if keys}
 
     def close(self) -> None:
         for account in self._accounts.values():
             account.entry.release()
 
     def _account(self, recipe: models.FeatureRecipe) -> _Account:
-        if recipe.key not in self._accounts:
-            self._accounts[recipe.key] = _Account(recipe, Entry(recipe.key, recipe.describe()))
-        return self._accounts[recipe.key]
+        """Layer means cost nothing to compute, so they are kept, and asking for them encodes nothing anew."""
+        if recipe not in self._of_recipe:
+            widest = recipe.widest
+            if widest.key not in self._accounts:
+                self._accounts[widest.key] = _Account(widest, Entry(widest.key, widest.describe()))
+            self._of_recipe[recipe] = self._accounts[widest.key]
+        return self._of_recipe[recipe]
 
     @staticmethod
     def _release_if_idle(account: _Account) -> None:

@@ -60,8 +60,10 @@ class Entry:
     def __contains__(self, key: bytes) -> bool:
         return key in self._places
 
-    def gather(self, keys: Sequence[bytes]) -> NDArray[np.float32]:
-        return np.stack([self._shards[shard][row] for shard, row in map(self._places.__getitem__, keys)])
+    def gather(self, keys: Sequence[bytes], width: int) -> NDArray[np.float32]:
+        """The first `width` features of each of these texts."""
+        places = map(self._places.__getitem__, keys)
+        return np.stack([self._shards[shard][row, :width] for shard, row in places])
 
     def claim(self) -> bool:
         """Try to become the one process that computes for this entry. A dead holder's claim lapses."""

@@ -25,8 +25,8 @@ FIRST_TRIALS = 5
 
 _JOB_SECONDS = 0.5
 """Quick trials go several to a job, so that messages and files cost little beside them."""
-_TEXTS_PER_JOB = {False: 256, True: 4096}
-"""Without and with a GPU."""
+_TEXTS_PER_THREAD = 256
+_TEXTS_PER_GPU = 4096
 
 
 class Dispatcher:
@@ -50,6 +50,7 @@ class Dispatcher:
         self._blocks = Blocks(self.bank, share)
         self._budget = Budget(schedule, rules.gpus, started)
         self._on_tick = on_tick
+        self._texts_per_job = _TEXTS_PER_GPU if rules.gpus else _TEXTS_PER_THREAD * rules.threads
         self._waiting: list[Wanted] = []
         """For their features."""
         self._seconds: dict[int, float] = {}
@@ -67,7 +68,7 @@ class Dispatcher:
     @property
     def backlog(self) -> int:
         """About how many more workers could be given a job now."""
-        return self.schedule.queued + -(-self.bank.backlog // _TEXTS_PER_JOB[bool(self.rules.gpus)])
+        return self.schedule.queued + -(-self.bank.backlog // self._texts_per_job)
 
     def stop(self, reason: str) -> None:
         self.stopped = self.stopped or reason
@@ -88,7 +89,7 @@ class Dispatcher:
         """None when there is nothing to do until some running job ends."""
         if self.is_over:
             return None
-        texts_per_job = _TEXTS_PER_JOB[bool(self.rules.gpus)]
+        texts_per_job = self._texts_per_job
         if self.bank.backlog >= texts_per_job and (job := self._encoding(texts_per_job)):
             return job
         orders: list[Order] = []

@@ -1,0 +1,61 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from search.study import load_study
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("text", [*blocks("README.md", "yaml"), *blocks("docs/study-file.md", "yaml")])
+def test_each_study_is_valid(text):
+    study = YAML(typ="safe").load(text)
+    assert load_study(study if "datasets" in study else {"data": {"preset": "demo"}} | study).seeds
+
+
+@pytest.mark.real
+@pytest.mark.ray
+def test_a_new_user_can_follow_the_commands_and_calls(tmp_path, real_encoder):
+    real_encoder("FacebookAI/roberta-base")
+    shutil.copyfile(ROOT / "data_prep/presets/demo.csv", tmp_path / "messages.csv")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+    def follow(page):
+        for shell, language in ((["bash", "-ec"], "sh"), ([sys.executable, "-c"], "python")):
+            if script := "".join(blocks(page, language)):
+                environment = os.environ | {"PATH": path}
+                done = subprocess.run([*shell, script], cwd=tmp_path, env=environment, capture_output=True)
+                assert done.returncode == 0, done.stderr.decode()
+
+    follow("docs/first-study.md")
+    assert len((tmp_path / "labelled.csv").read_text().splitlines()) == 1 + 480
+    shutil.rmtree(tmp_path / "model")
+    for page in ("export", "result-format", "running"):
+        follow(f"docs/{page}.md")
+    assert (tmp_path / "refit" / "model.json").exists()
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        found = page.parent / target if target else page
+        assert found.exists(), target
+        assert not anchor or anchor in anchors(found), f"{target}#{anchor}"
