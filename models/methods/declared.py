@@ -71,7 +71,7 @@ _METRIC = (
     Setting(
         "metric_scale",
         1.0,
-        "Before distances are taken, `h` is centred, and scaled so that the pretrained vectors have this norm.",
+        "For distances, `h` is centred, and scaled so that the pretrained vectors have this norm.",
         low=0,
         exclusive=True,
         when=keeps("metric"),

@@ -9,6 +9,7 @@ TRAIN = "head"
 METHODS = ("zero_shot", "probe", "blend")
 BASELINE = "probe"
 TEMPLATE = "{text} This is about {mask}."
+PENALTIES = (10, 100, 1000)
 SEEDS = 6
 METRIC = "weighted_f1"
 

@@ -95,14 +95,15 @@ def _experiment(spec: DataSpec, summary: Summary) -> Iterator[str]:
     yield _line(f"  train: {recipe.TRAIN}", "head keeps the encoder frozen; top, lora and all train it")
     if spec.preset is None or "template" not in PRESETS[spec.preset].settings:
         yield _line(f"  template: {_yaml(recipe.TEMPLATE)}", "reword it so that your label words fit")
+    yield _line("  layer_means: true", "heads also read means over the text, from lower layers")
+    yield _line("  # class_frequencies: estimated", "helps uneven classes, from about 50 shots up")
     yield ""
     yield _line("compare:", "the table's axes; each combination is a cell")
     yield f"  method: [{', '.join(recipe.METHODS)}]"
     yield _line(f"  shots: [{', '.join(map(str, recipe.shots(summary)))}]", "training rows a class")
     yield ""
-    yield _line("# tune:", "tuned in each cell, on validation rows only")
-    yield "#   weight_decay: {low: 1e-4, high: 1, log: true}"
-    yield "# search: {sampler: tpe, trials: 12}"
+    yield _line("tune:", "tuned in each cell, on validation rows only")
+    yield _line(f"  penalty: {list(recipe.PENALTIES)}", "or a range: {low: 1.0, high: 1e4, log: true}")
     yield ""
     yield _line(f"seeds: {recipe.SEEDS}", "each cell is run and tested on these, paired")
     yield _line(f"metric: {recipe.METRIC}", "or accuracy, macro_f1, nll, brier, ece")

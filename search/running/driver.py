@@ -150,8 +150,9 @@ def _complete(
         models.fetch(encoder)
     ledger.refresh()
     gpus = f" and {layout.gpus:g} GPU" if layout.gpus else ""
+    remaining = schedule.remaining().total()
     display.say(
-        f"{design.study.name}: {schedule.remaining().total():,} trials to run in {len(design.cells):,} cells; "
+        f"{design.study.name}: {remaining:,} trials to run in {len(design.cells):,} cells; "
         f"workers: {layout.workers}, threads each: {layout.threads}{gpus}"
     )
     dispatcher = Dispatcher(

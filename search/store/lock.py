@@ -84,7 +84,7 @@ def locked(folder: Folder) -> Iterator[None]:
             raise refusal()
         renew()
         if not folder.is_local:
-            # Buckets let the last writer win: of two drivers that start together, one finds the other's lease.
+            # In a bucket the last writer wins: of two that start together, one finds the other's lease.
             time.sleep(0.5)
             if (found := holder(folder)) and found.token != token:
                 raise refusal()

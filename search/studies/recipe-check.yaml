@@ -13,7 +13,6 @@ datasets:
 fixed:
   encoder: FacebookAI/roberta-base
   train: head
-  validation: 154
 variants:                          # each adds one thing to the one above
   probe: {method: probe}
   blend: {method: blend}
@@ -21,6 +20,8 @@ variants:                          # each adds one thing to the one above
   frequencies: {method: blend, layer_means: true, class_frequencies: estimated}
 compare:
   shots: [5, 10]
+tune:
+  penalty: [10, 100, 1000]
 seeds: 6
 metric: weighted_f1
 baseline: {variant: probe}

@@ -127,7 +127,7 @@ class SettingChecker:
         if not isinstance(value, Mapping | list | tuple):
             raise self._document.error(
                 keys,
-                "expected a list of choices, or a range such as {low: 1, high: 4}; one value goes under fixed",
+                "expected a list of choices, or a range like {low: 1, high: 4}; one value goes under fixed",
             )
         fields = dict(value) if isinstance(value, Mapping) else {"choices": value}
         typed = validated(Dimension, fields, self._document, keys)

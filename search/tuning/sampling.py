@@ -20,6 +20,11 @@ from search.study.spec import SearchSpec
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
+_MOST_REMEMBERED = 300
+"""An ask costs TPE time in step with its history, and GP far more. Past this many trials, all are forgotten
+but the best and the latest."""
+_BEST, _LATEST = 25, 175
+
 
 def distribution(dimension: Dimension) -> BaseDistribution:
     """Choices are given by their spelling, since Optuna takes no lists."""
@@ -77,6 +82,7 @@ class Sampler:
         self._space = space
         self._search = search
         self._seed = seed
+        self._asked = 0
         self._objectives = len(metrics) if search.sampler == "nsga2" else 1
         self._study = optuna.create_study(
             directions=directions(metrics[: self._objectives]), sampler=samplers.RandomSampler()
@@ -94,16 +100,28 @@ class Sampler:
                 self._study.enqueue_trial(dict(zip(columns, values, strict=True)))
 
     def start_generation(self, generation: int) -> None:
+        if self._search.sampler in ("tpe", "gp", "random"):
+            self._forget()
         self._study.sampler = _sampler(
             self._search, stream(self._seed, generation) % 2**32, self._seed % 2**32
         )
+
+    def _forget(self) -> None:
+        trials = self._study.get_trials(deepcopy=False)
+        if len(trials) <= _MOST_REMEMBERED:
+            return
+        sign = -1 if self._study.direction == optuna.study.StudyDirection.MAXIMIZE else 1
+        earlier = (trial for trial in trials[:-_LATEST] if trial.state == TrialState.COMPLETE)
+        best = sorted(earlier, key=lambda trial: sign * trial.values[0])[:_BEST]
+        self._study = optuna.create_study(direction=self._study.direction, sampler=self._study.sampler)
+        self._study.add_trials([*best, *trials[-_LATEST:]])
 
     def ask(self, at_random: bool = False) -> tuple[optuna.Trial, Point]:
         """`at_random` gets past a sampler that keeps proposing points which were already tried."""
         sampler = self._study.sampler
         if at_random:
-            tried = len(self._study.get_trials(deepcopy=False))
-            self._study.sampler = samplers.RandomSampler(stream(self._seed, "random", tried) % 2**32)
+            self._study.sampler = samplers.RandomSampler(stream(self._seed, "random", self._asked) % 2**32)
+        self._asked += 1
         trial = self._study.ask()
         point = self._space.draw(lambda name, dimension: _suggest(trial, name, dimension))
         self._study.sampler = sampler

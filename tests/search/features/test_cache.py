@@ -25,7 +25,7 @@ def fake(texts):
 
 def test_four_runs_that_meet_a_cold_entry_compute_each_text_once(trial):
     banks, computed = [FeatureBank() for _ in range(4)], []
-    while not all([bank.request(trial) for bank in banks]):
+    while sum(bank.request(trial) for bank in banks) < len(banks):
         for bank, taken in [(bank, bank.take(7)) for bank in banks]:
             if taken:
                 computed += taken[1]
@@ -40,7 +40,8 @@ def test_four_runs_that_meet_a_cold_entry_compute_each_text_once(trial):
 def test_a_writer_that_dies_leaves_nothing_to_read_and_no_claim(toy):
     dying = (
         "import os, numpy; from search.features.cache import *\n"
-        "entry = Entry('k', ''); entry.claim(); ones = numpy.ones((1, 2), 'f'); entry.add(text_keys(['a']), ones)\n"
+        "entry = Entry('k', ''); entry.claim(); ones = numpy.ones((1, 2), 'f')\n"
+        "entry.add(text_keys(['a']), ones)\n"
         "os.fsync = lambda file: os._exit(9); entry.add(text_keys(['b']), ones)"
     )
     assert subprocess.run([sys.executable, "-c", dying]).returncode == 9

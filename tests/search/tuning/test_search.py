@@ -2,6 +2,7 @@
 
 import math
 import random
+import statistics
 
 import pytest
 
@@ -59,8 +60,20 @@ def test_a_larger_budget_carries_on_from_the_smaller(toy, sampler):
 def test_a_sampler_learns_from_what_it_is_told(toy, sampler):
     _, ran = play(toy.study(tune=RATES, search={"sampler": sampler, "trials": 24 if sampler == "gp" else 48}))
     scores = [bowl(values)[0] for values in tuned(ran)]
-    # A point at random scores about -2.1 on average.
-    assert sum(scores[-12:]) / 12 > -0.9 and max(scores) > -0.1
+    # The median of points at random is about -1.8. A sampler keeps exploring, so its mean says little.
+    assert statistics.median(scores[len(scores) // 2 :]) > -0.8 and max(scores) > -0.1
+
+
+def test_a_long_search_forgets_all_but_its_best_and_latest_trials(toy, monkeypatch):
+    for name, value in {"_MOST_REMEMBERED": 24, "_BEST": 4, "_LATEST": 12}.items():
+        monkeypatch.setattr(f"search.tuning.sampling.{name}", value)
+    study = toy.study(tune=RATES, search={"trials": 80})
+    broken, first = play(study, stop_after=70)
+    known = broken.tunings[0, 0]._sampler._study
+    assert len(known.trials) <= 24 + 4
+    assert known.best_value == max(bowl(values)[0] for values in tuned(first)[:68])
+    resumed, _ = play(study, ended=broken.ended)
+    assert list(resumed.slots()) == list(play(study)[0].slots())
 
 
 def test_all_cells_open_on_the_same_spread_of_points(toy):

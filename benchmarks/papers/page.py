@@ -1,0 +1,108 @@
+"""Fills the tables of docs/results.md from the kept results.
+
+A comment such as `<!-- table {study: inits-cpu, rows: [init], columns: [dataset]} -->` asks for a table, which
+runs up to the next blank line. Its keys are the fields of `Request`.
+"""
+
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import yaml
+
+from benchmarks.papers.runs import KEPT
+
+PAGE = KEPT.with_suffix(".md")
+
+Row = Mapping[str, str]
+_REQUEST = re.compile(r"^(<!-- table (\{.*\}) -->\n)(?:\|.*\n)*", re.MULTILINE)
+_MARKS = {"better": " ▲", "worse": " ▼"}
+
+
+@dataclass(frozen=True)
+class Request:
+    study: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    where: Mapping[str, object] = field(default_factory=dict)
+    show: Sequence[str] = ("mean",)
+    """Names of the functions below. Each gets a column for every value of `columns`."""
+    digits: int = 3
+
+
+def read(study: str) -> list[Row]:
+    with (KEPT / f"{study}.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def _half(row: Row, low: str, high: str) -> float:
+    return (float(row[high]) - float(row[low])) / 2
+
+
+def _mean(row: Row, digits: int) -> str:
+    """Over seeds; or, where they do not vary, over the test rows."""
+    over_seeds = bool(row["sd"]) and float(row["sd"]) > 0
+    half = _half(row, "ci_low", "ci_high") if over_seeds else _half(row, "rows_ci_low", "rows_ci_high")
+    return f"{float(row['mean']):.{digits}f} ±{half:.{digits}f}{'' if over_seeds else '†'}"
+
+
+def _score(row: Row, digits: int) -> str:
+    return _mean(row, digits) + _MARKS.get(row["verdict"], "")
+
+
+def _difference(row: Row, digits: int) -> str:
+    if not row["diff"]:
+        return "baseline"
+    half = _half(row, "diff_low", "diff_high")
+    return f"{float(row['diff']):+.{digits}f} ±{half:.{digits}f}{_MARKS.get(row['verdict'], '')}"
+
+
+def _percent(row: Row, _: int) -> str:
+    return (
+        f"{float(row['diff_percent']):+.1f}%{_MARKS.get(row['verdict'], '')}" if row["diff"] else "baseline"
+    )
+
+
+_SHOWN = {
+    "mean": _score,
+    "difference": _difference,
+    "change": _percent,
+    "published": lambda row, _: row["published"] or "–",
+    "validation": lambda row, digits: f"{float(row['val_mean']):.{digits}f}",
+}
+
+
+def table(request: Request) -> str:
+    wanted = {
+        axis: [str(v) for v in (own if isinstance(own, list) else [own])]
+        for axis, own in request.where.items()
+    }
+    cells: dict[tuple[str, ...], dict[tuple[str, ...], Row]] = {}
+    for row in read(request.study):
+        if all(row[axis] in values for axis, values in wanted.items()):
+            across = cells.setdefault(tuple(row[axis] for axis in request.rows), {})
+            place = tuple(row[axis] for axis in request.columns)
+            if across.setdefault(place, row) is not row:
+                raise ValueError(f"{request} puts two results in one place")
+    places = list(dict.fromkeys(place for across in cells.values() for place in across))
+    columns = [(place, name) for place in places for name in request.show]
+    lines = [[*request.rows, *(_title(request, place, name) for place, name in columns)]]
+    lines.append(["---"] * len(request.rows) + ["---:"] * len(columns))
+    for names, across in cells.items():
+        entries = [_SHOWN[name](across[at], request.digits) if at in across else "–" for at, name in columns]
+        lines.append([*(name or "–" for name in names), *entries])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _title(request: Request, place: Sequence[str], name: str) -> str:
+    if name != request.show[0]:
+        return name
+    pairs = zip(request.columns, place, strict=True)
+    return ", ".join(
+        f"{value} {axis.rpartition('_')[2]}" if value.isdigit() else value for axis, value in pairs
+    )
+
+
+def filled(text: str) -> str:
+    return _REQUEST.sub(lambda found: found[1] + table(Request(**yaml.safe_load(found[2]))), text)
