@@ -1,7 +1,7 @@
 """Fills the tables of docs/results.md from the kept results.
 
-A comment such as `<!-- table {study: inits-cpu, rows: [init], columns: [dataset]} -->` asks for a table, which
-runs up to the next blank line. Its keys are the fields of `Request`.
+A comment such as `<!-- table {study: inits-cpu, rows: [init], columns: [dataset]} -->` asks for a table,
+which runs up to the next blank line. Its keys are the fields of `Request`.
 """
 
 import csv

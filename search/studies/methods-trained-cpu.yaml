@@ -5,7 +5,7 @@ data: {preset: emotion, clean: true}
 fixed:
   encoder: distilbert/distilroberta-base
   train: all
-  epochs: 4
+  epochs: 3
   batch_size: 8
   score_epochs: false
 compare:

@@ -15,6 +15,6 @@ compare:
   prompt: [manual, soft, p_tuning, ptr]
 tune:
   lr: [1e-4, 1e-3, 1e-2]
-seeds: 4
+seeds: 3
 metric: weighted_f1
 baseline: {prompt: manual}

@@ -63,7 +63,7 @@ def load_study(
     if isinstance(study, Study):
         if not overrides:
             return study
-        study, base = {"name": study.name, **study.raw}, study.base
+        return load_study({"name": study.name, **study.raw}, overrides, study.base)
     document, name, folder = _open(study)
     base = base or folder
     for override in overrides:

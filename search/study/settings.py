@@ -33,10 +33,8 @@ def validated(model: type[Model], value: Any, document: Document, keys: Keys) ->
             message = problem["msg"].removeprefix("Value error, ")
         else:
             expected = problem["msg"].replace("Input should be", "expected").replace("valid ", "")
-            expected = (
-                expected.replace("dictionary", "mapping").replace("tuple", "list").split(" or instance")
-            )
-            message = f"{expected[0]}, not {problem['input']!r:.80}"
+            expected = expected.replace("dictionary", "mapping").replace("tuple", "list")
+            message = f"{expected.partition(' or instance')[0]}, not {problem['input']!r:.80}"
         raise document.error((*keys, *at), message) from None
 
 

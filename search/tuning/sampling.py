@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import optuna
@@ -51,7 +51,7 @@ def _at_share(dimension: Dimension, share: float) -> Any:
     return round(value) if dimension.is_integer else value
 
 
-def directions(metrics: Sequence[str]) -> list[str]:
+def directions(metrics: Sequence[str]) -> list[Literal["minimize", "maximize"]]:
     return ["maximize" if models.METRICS[metric].maximize else "minimize" for metric in metrics]
 
 
