@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from models.encoders.recipe import FeatureRecipe
     from models.methods.declared import METHODS
     from models.methods.head import Context, Head, Output, Sample
+    from models.pinning import as_first_read
     from models.saved.folder import save_model
     from models.saved.predictor import Predictor, load_model
     from models.settings.config import Config, Cost
@@ -30,6 +31,7 @@ _HOMES = {
     "encoders.recipe": ("FeatureRecipe",),
     "methods.declared": ("METHODS",),
     "methods.head": ("Context", "Head", "Output", "Sample"),
+    "pinning": ("as_first_read",),
     "saved.folder": ("save_model",),
     "saved.predictor": ("Predictor", "load_model"),
     "settings.config": ("Config", "Cost"),
@@ -41,11 +43,43 @@ _HOMES = {
 }
 
 __all__ = [
-    "ACQUISITIONS", "METHODS", "METRICS", "SCORES", "Answers", "Config", "Context", "Cost", "DivergedError",
-    "Encoder", "FeatureRecipe", "Head", "Hooks", "Labels", "Metric", "ModelError", "Outcome", "Output",
-    "Predictions", "Predictor", "Rows", "Sample", "Setting", "Task", "acquisition_scores", "check_setting",
-    "encode", "fetch", "load_model", "reads", "resolve", "revise", "run_trial", "save_model",
-    "setting_names", "when",
+    "ACQUISITIONS",
+    "METHODS",
+    "METRICS",
+    "SCORES",
+    "Answers",
+    "Config",
+    "Context",
+    "Cost",
+    "DivergedError",
+    "Encoder",
+    "FeatureRecipe",
+    "Head",
+    "Hooks",
+    "Labels",
+    "Metric",
+    "ModelError",
+    "Outcome",
+    "Output",
+    "Predictions",
+    "Predictor",
+    "Rows",
+    "Sample",
+    "Setting",
+    "Task",
+    "acquisition_scores",
+    "as_first_read",
+    "check_setting",
+    "encode",
+    "fetch",
+    "load_model",
+    "reads",
+    "resolve",
+    "revise",
+    "run_trial",
+    "save_model",
+    "setting_names",
+    "when",
 ]  # fmt: skip
 
 

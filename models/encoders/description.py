@@ -8,6 +8,7 @@ from pathlib import Path
 from models.encoders import files
 from models.encoders.layouts import Architecture, language_head, read_architecture
 from models.errors import ModelError
+from models.pinning import pinned
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ def fetch(encoder: Encoder) -> None:
     encoder.locate()
 
 
+@pinned
 def describe(name: str, base: Path) -> Encoder:
     """The encoder that a folder, a hub name or `name@revision` stands for."""
     folder = base / Path(name).expanduser()
@@ -87,9 +89,9 @@ def _describe_folder(name: str, folder: Path, stamp: frozenset[object]) -> Encod
 
 
 @lru_cache(maxsize=64)
-def _describe_hub(pinned: str) -> Encoder | str:
+def _describe_hub(typed: str) -> Encoder | str:
     """The encoder, or why there is none: a refusal is cached too, so that the hub is asked once."""
-    name, _, revision = pinned.partition("@")
+    name, _, revision = typed.partition("@")
     try:
         folder = files.cached_snapshot(name, revision or None)
         if folder is None or not files.has_all_weights(folder):

@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from models.errors import ModelError
+from models.pinning import pinned
 
 _ENTRY = "episweep_user_method"
 """The module name of a method in a lone file, whose own name may be taken or not be an identifier."""
@@ -41,6 +42,7 @@ class Source:
 _READ: dict[tuple[str, Path], tuple[Source, dict[Path, tuple[int, int] | None]]] = {}
 
 
+@pinned
 def read_source(name: str, base: Path) -> Source:
     """The source that `FILE.py:Class` or `module:Class` names. Read again only if a file has changed."""
     known = _READ.get((name, base))

@@ -112,7 +112,10 @@ class RowSource:
         return _sample(split, lambda: data_prep.sample_validation(split.labels, per_class, total, own_seed))
 
     def _pool(self, size: int, shots: int | str | None, seed: int) -> Sample:
-        """Training rows that are not among the shots, unless the shots are all of them."""
+        """Training rows that are not among the shots, unless the shots are all of them.
+
+        With no shots it is a plain sample, whose classes are as frequent as in the split.
+        """
 
         def draw() -> Drawn:
             taken = self.train(shots, seed).draw()[0]

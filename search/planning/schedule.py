@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -31,9 +31,11 @@ class Wanted:
 class Schedule:
     """Resuming is replaying: a trial that has ended is answered from `ended` at once."""
 
-    def __init__(self, design: Design, ended: dict[str, Ended]) -> None:
+    def __init__(self, design: Design, ended: dict[str, Ended], retried: Collection[str] = ()) -> None:
         self.design = design
         self.ended = ended
+        self.retried = retried
+        """Trials that have failed before."""
         self.wanted: dict[str, Wanted] = {}
         self.best: dict[int, tuple[float, int, str]] = {}
         """For each cell, its best final trial on validation: merit, minus its place, and id."""
@@ -45,6 +47,8 @@ class Schedule:
         self._followers: dict[int, list[int]] = {}
         self.tunings: dict[tuple[int, int], Tuning] = {}
         self._unanswered: Counter[tuple[int, int]] = Counter()
+        self._settled: set[tuple[int, int]] = set()
+        """The tunings that are over, and whose final trials have been asked for."""
 
         for position, cell in enumerate(design.cells):
             if cell.space.dimensions:
@@ -57,6 +61,11 @@ class Schedule:
                     self._advance(self.tunings[position, repeat])
                 elif cell.tuned_by is None:
                     self._add_finals(position, repeat, {}, -1)
+
+    @property
+    def is_done(self) -> bool:
+        """Nothing is wanted for a moment while Optuna is asked, too, and an interrupt may come just then."""
+        return not self.wanted and len(self._settled) == len(self.tunings)
 
     def pop(self) -> Wanted | None:
         """The most urgent trial that nobody has taken."""
@@ -105,11 +114,14 @@ class Schedule:
                     self._advance(tuning)
         return budget
 
-    def cutoffs(self, wanted: Wanted) -> dict[int, float]:
-        """The merit that the trial must have at each rung, judged by its own cell's ended trials."""
+    def cutoffs(self, wanted: Wanted) -> dict[int, float] | None:
+        """The merit that the trial must have at each rung, judged by its own cell's ended trials.
+
+        None for a trial that early stopping neither judges nor judges others by.
+        """
         rule, slot = self.design.study.search.early_stopping, wanted.slots[0]
         if rule is None or slot.stage == "final":
-            return {}
+            return None
         rivals = (ids[slot.seed] for ids in self.tunings[slot.cell, slot.repeat].trial_ids)
         curves = (self.ended[rival].curve for rival in rivals if rival in self.ended)
         return cutoffs(rule, curves, wanted.trial.setup.config.epochs)
@@ -157,6 +169,7 @@ class Schedule:
                 if tuning.winner is not None:
                     for position in self._followers[tuning.position]:
                         self._add_finals(position, tuning.repeat, tuning.winner.point, tuning.winner.number)
+                self._settled.add(key)
                 return
             for candidate in tuning.generation:
                 for trial in candidate.trials:

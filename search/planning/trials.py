@@ -76,7 +76,8 @@ def make_trial(setup: Setup, source: RowSource, stage: Stage, repeat: int, seed:
     if stage == "final":
         samples["test"] = source.test
     if setup.config.pool_size:
-        samples["pool"] = source.pool(setup.config.pool_size, setup.shots, rows_seed)
+        acquires = setup.config.values.get("acquire", "none") != "none"
+        samples["pool"] = source.pool(setup.config.pool_size, setup.shots if acquires else None, rows_seed)
     rows = {part: sample.digest for part, sample in samples.items()}
     trial_id = digest(setup.key, source.labels_digest, rows, stage, repeat, seed)
     return Trial(trial_id, stage, repeat, seed, setup, source, samples)

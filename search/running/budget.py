@@ -46,10 +46,10 @@ class Budget:
         left, design = self.seconds_left, self._schedule.design
         if left < _LEAST_RESERVE * (left + time.monotonic() - self._started):
             return True
-        needed = 0.0
+        needed, usual = 0.0, [fmean(paces) for paces in self._paces.values() if paces]
         for (position, stage), count in self._schedule.remaining().items():
             cell = design.cells[position]
-            paces = self._paces[position if cell.tuned_by is None else cell.tuned_by]
+            paces = self._paces[position if cell.tuned_by is None else cell.tuned_by] or usual
             if stage == "final" and paces:
                 final = design.trial(cell, cell.probes[-1], "final", 0, design.study.seeds[0])
                 needed += count * fmean(paces) * TYPICAL_CORE.trial_seconds(final)

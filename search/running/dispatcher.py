@@ -17,6 +17,7 @@ from search.running.jobs import Encode, Job, Order, Report, Rules, Train
 from search.running.ledger import Ledger
 from search.running.limits import HARD_LIMIT_GRACE
 from search.store.records import Record
+from search.tuning.standing import stopping_key
 
 MAX_LOSSES = 3
 """A trial fails once it has lost this many workers in one run."""
@@ -90,7 +91,8 @@ class Dispatcher:
         if self.is_over:
             return None
         texts_per_job = self._texts_per_job
-        if self.bank.backlog >= texts_per_job and (job := self._encoding(texts_per_job)):
+        # Trials that wait for features had their turn before any that is still queued.
+        if self.bank.backlog and (job := self._encoding(texts_per_job)):
             return job
         orders: list[Order] = []
         seconds, most = 0.0, 1 + self.schedule.queued // (2 * max(self.workers, 1))
@@ -173,16 +175,20 @@ class Dispatcher:
     def _order(self, wanted: Wanted) -> Order:
         trial = wanted.trial
         self.schedule.start(wanted)
-        if len(self._first) < FIRST_TRIALS:
+        if len(self._first) < FIRST_TRIALS and trial.id not in self.schedule.retried:
             self._first[trial.id] = None
         settings = json.dumps(trial.setup.values)
+        cutoffs = self.schedule.cutoffs(wanted)
+        stopping = None if cutoffs is None else stopping_key(self.schedule.design.study)
         return Order(
-            record=Record(trial.id, trial.stage, "failed", trial.seed, trial.repeat, settings),
+            record=Record(
+                trial.id, trial.stage, "failed", trial.seed, trial.repeat, settings, stopping=stopping
+            ),
             config=trial.setup.config,
             labels=trial.source.labels,
             blocks=self._blocks.of(trial),
             seed=trial.model_seed,
-            cutoffs=self.schedule.cutoffs(wanted),
+            cutoffs=cutoffs,
             merit_to_keep=self.schedule.merit_to_keep(wanted),
             may_resume=trial.id in self.ledger.checkpoints,
         )

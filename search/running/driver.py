@@ -70,9 +70,9 @@ def run(
     if address and workers == 0:
         raise StudyError("--workers 0 runs without Ray, so it cannot go with --address")
     cache_limit()
-    design = Design.of(load_study(study, overrides), gpu=False)
     display = Display(progress)
-    with ExitStack() as stack:
+    with models.as_first_read(), ExitStack() as stack:
+        design = Design.of(load_study(study, overrides), gpu=False)
         venue = choose_venue(request, address, wait, stack)
         design = design.on(venue.uses_gpus)
         layout = venue.layout(design.trains_encoder)
@@ -83,12 +83,14 @@ def run(
         for warning in design.warnings:
             display.say(f"note: {warning}")
 
-        ended = read_ended(folder, design.study, retry_failed)
+        ended = read_ended(folder, design.study)
+        retried = {trial_id for trial_id, each in ended.items() if retry_failed and each.status == "failed"}
+        ended = {trial_id: each for trial_id, each in ended.items() if trial_id not in retried}
         manifest = _finished_manifest(design, read_manifest(folder), ended)
         trained, stopped, table = 0, None, None
         try:
             if manifest is None:
-                schedule = Schedule(design, ended)
+                schedule = Schedule(design, ended, retried)
                 ledger = Ledger(folder, schedule)
                 stopped, remark = _complete(schedule, ledger, folder, venue, layout, display, started)
                 trained = ledger.counts.total()
@@ -143,7 +145,7 @@ def _complete(
     started: float,
 ) -> tuple[str | None, str]:
     """Run what the schedule wants. Gives why it stopped early, if so, and a remark on its budget."""
-    if not schedule.wanted:
+    if schedule.is_done:
         return None, ""
     design = schedule.design
     for encoder in {setup.config.encoder for setup in design.setups}:
@@ -167,7 +169,7 @@ def _complete(
         dispatcher.stop(f"cannot write: {error}")
     with suppress(OSError):
         trim_cache()
-    return dispatcher.stopped if schedule.wanted else None, dispatcher.remark
+    return None if schedule.is_done else dispatcher.stopped, dispatcher.remark
 
 
 def _interrupt() -> None:

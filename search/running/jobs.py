@@ -31,7 +31,7 @@ class Order:
     blocks: Mapping[str, Block]
     """By the fields of `models.Task`."""
     seed: int
-    cutoffs: Mapping[int, float]
+    cutoffs: Mapping[int, float] | None
     """For some epochs, the best merit so far that the trial needs in order to go on."""
     merit_to_keep: float
     """With at least this merit on validation rows, its weights and a sample of its `h` are kept."""
@@ -76,3 +76,5 @@ class Report:
     features: NDArray[np.float32] | None = None
     trouble: str | None = None
     """A fault that is no trial's own, such as a full disk. It stops the run."""
+    is_last: bool = False
+    """The worker can do no more, and must be replaced."""

@@ -1,5 +1,6 @@
 """Writes down what has happened: records, the manifest, and the clearing of files that are outlived."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -59,9 +60,11 @@ class Ledger:
             self._is_stale = False
 
     def close(self, state: Literal["done", "stopped"], reason: str) -> Manifest:
-        finals = {slot.trial_id for slot in self._schedule.slots() if slot.stage == "final"}
-        losers = (finals & self._schedule.ended.keys()) - {best[2] for best in self._schedule.best.values()}
-        for trial_id in losers & (self._ids_in(schema.WEIGHTS) | self._ids_in(schema.SAMPLES)):
+        finals = [slot for slot in self._schedule.slots() if slot.stage == "final"]
+        kept, best = self._ids_in(schema.WEIGHTS) | self._ids_in(schema.SAMPLES), self._schedule.best
+        # After a change of metric a cell's best seed may have no model, and then the old one stays.
+        losers = {slot.trial_id for slot in finals if slot.cell in best and best[slot.cell][2] in kept}
+        for trial_id in (losers & kept & self._schedule.ended.keys()) - {each[2] for each in best.values()}:
             self._drop_model(trial_id)
         if state == "done":
             for trial_id in self._ids_in(schema.CHECKPOINTS):
@@ -80,7 +83,9 @@ class Ledger:
         return manifest
 
     def _ids_in(self, folder: str) -> set[str]:
-        return {PurePosixPath(name).stem for name in self._folder.list(folder)}
+        """Files with other names are the user's own."""
+        stems = (PurePosixPath(name).stem for name in self._folder.list(folder))
+        return {stem for stem in stems if re.fullmatch("[0-9a-f]{24}", stem)}
 
     def _drop_model(self, trial_id: str) -> None:
         self._folder.delete(schema.weights_file(trial_id))

@@ -90,6 +90,11 @@ def lay_out(request: Request, nodes: Sequence[Node], trains_encoder: bool, may_g
         floors = [node.gpus if gpus else 1 for node in usable]
         seats = [max(min(count, most), least) for count, most, least in zip(seats, room, floors, strict=True)]
 
+    if gpus and request.gpus_per_trial is None:
+        # Ray fills one GPU before the next, so fewer workers than fit must each ask for more.
+        sharing = max(math.ceil(count / node.gpus) for node, count in zip(usable, seats, strict=True))
+        gpus = math.floor(100 / sharing) / 100
+
     cores_each = min(node.cpus / count for node, count in zip(usable, seats, strict=True))
     threads = request.threads or max(int(cores_each), 1)
     workers = min(sum(seats), request.workers or sum(seats))

@@ -59,4 +59,6 @@ class Shift(tune.Trainable):
         job, self._job = self._job, None
         if job is None:
             time.sleep(_IDLE_SECONDS)
-        return {REPORT: job and self._worker.run(job)}
+            return {REPORT: None}
+        report = self._worker.run(job)
+        return {REPORT: report, "done": report.is_last}

@@ -7,7 +7,8 @@ waits behind a slow worker or a node that is still starting.
 import logging
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -100,6 +101,14 @@ class _Foreman:
         if self._failed_starts >= _MAX_FAILED_STARTS:
             self.dispatcher.stop(f"workers cannot start: {cause}")
 
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Tune would turn a full disk into an error of its own, with a traceback."""
+        try:
+            yield
+        except OSError as error:
+            self.dispatcher.stop(f"cannot write: {error}")
+
     def watch(self) -> None:
         workers = sum(seat.is_started for seat in self.seats.values())
         if workers:
@@ -136,7 +145,8 @@ def _tune_parts(foreman: _Foreman) -> tuple[Searcher, tune.Stopper, tune.Callbac
             return foreman.is_spare(trial_id)
 
         def stop_all(self) -> bool:
-            foreman.watch()
+            with foreman.writing():
+                foreman.watch()
             return foreman.dispatcher.is_over
 
         def __reduce__(self) -> Any:
@@ -144,15 +154,18 @@ def _tune_parts(foreman: _Foreman) -> tuple[Searcher, tune.Stopper, tune.Callbac
 
     class Courier(tune.Callback):
         def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-            foreman.hand_over(trial)
+            with foreman.writing():
+                foreman.hand_over(trial)
 
         def on_trial_result(
             self, iteration: int, trials: list[Any], trial: Any, result: Any, **info: Any
         ) -> None:
-            foreman.collect(trial, result)
+            with foreman.writing():
+                foreman.collect(trial, result)
 
         def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-            foreman.bury(trial)
+            with foreman.writing():
+                foreman.bury(trial)
 
         def __reduce__(self) -> Any:
             return tune.Callback, ()

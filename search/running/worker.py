@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import socket
 import time
 import traceback
@@ -74,16 +75,36 @@ class Worker:
     def run(self, job: Job) -> Report:
         report, start = Report(), time.monotonic()
         try:
+            self._check_device()
             if isinstance(job, Encode):
                 report.features = self._encode(job)
                 return report
             for order in job.orders:
                 report.records.append(self._attempt(order, report))
-                if time.monotonic() - start > REPORT_EVERY:
+                report.is_last = report.records[-1].status == "failed" and self._has_lost_its_gpu()
+                if report.is_last or time.monotonic() - start > REPORT_EVERY:
                     break
         except _Trouble as trouble:
             report.trouble = str(trouble)
         return report
+
+    def _check_device(self) -> None:
+        if self._rules.gpus and self._device == "cpu" and shutil.which("nvidia-smi"):
+            raise _Trouble(
+                f"torch {torch.__version__} cannot use the GPUs of {socket.gethostname()}: install a build "
+                "that suits their driver, or run on CPUs with --gpus-per-trial 0"
+            )
+
+    def _has_lost_its_gpu(self) -> bool:
+        """After some errors, such as a failed assertion in a kernel, CUDA refuses all else in the process."""
+        try:
+            if self._device == "cuda":
+                torch.cuda.synchronize()
+        except RuntimeError as error:
+            if not self._is_own_process:
+                raise _Trouble(f"a trial left the GPU unusable: {_describe(error)}") from error
+            return True
+        return False
 
     def _encode(self, job: Encode) -> Any:
         torch.set_num_threads(self._rules.threads)
@@ -130,7 +151,7 @@ class Worker:
         def should_stop(epochs: int, scores: Mapping[str, float]) -> bool:
             nonlocal best
             best = max(best, merit(metric, scores[metric])) if metric in scores else math.inf
-            return best < order.cutoffs.get(epochs, -math.inf)
+            return best < (order.cutoffs or {}).get(epochs, -math.inf)
 
         def save(content: bytes) -> None:
             report.checkpointed.add(order.record.trial_id)
@@ -143,7 +164,7 @@ class Worker:
                 raise _Trouble(f"cannot read {name}: {error}") from error
 
         return Hooks(
-            should_stop=should_stop if order.cutoffs else None,
+            should_stop=None if order.cutoffs is None else should_stop,
             load_checkpoint=load if order.may_resume else None,
             save_checkpoint=save,
             checkpoint_seconds=self._rules.checkpoint_every,

@@ -36,7 +36,7 @@ class Exported:
     trial_id: str
     """The trial whose model, or whose settings for a refit, it holds."""
     test: Mapping[str, float] | None
-    """That trial's scores; None for a refit, which is unscored."""
+    """Its scores; None for a refit, which is unscored."""
 
 
 def export(
@@ -61,15 +61,20 @@ def export(
     row = results.trials.slice(pc.index(results.trials["trial_id"], trial_id).as_py(), 1).to_pylist()[0]
     cell = manifest.cells[position]
     info, paths = manifest.datasets[cell.dataset], Path(base or manifest.base)
-    settings = json.loads(row["settings"])
+    # The record may be from before the study renamed its encoder or method.
+    names = {name: cell.settings[name] for name in ("encoder", "method") if name in cell.settings}
+    settings = json.loads(row["settings"]) | names
     config = _config(settings, manifest, paths)
 
     weights = None if refit else results.folder.read(schema.weights_file(trial_id))
+    validation, test = dict(row["validation"]), dict(row["test"])
     if weights is None:
         setup = Setup.of(config, settings.get("shots"), settings["validation"])
-        config, weights = _train_again(setup, _rows(manifest, cell.dataset, row["repeat"], paths), row, refit)
+        config, outcome = _train_again(setup, _rows(manifest, cell.dataset, row["repeat"], paths), row, refit)
+        # On other hardware, or any GPU, it need not come out as recorded.
+        weights, validation, test = outcome.weights(), dict(outcome.validation), dict(outcome.test)
 
-    scores = {} if refit else {"validation": dict(row["validation"]), info.scored_on: dict(row["test"])}
+    scores = {} if refit else {"validation": validation, info.scored_on: test}
     about = {"study": manifest.name, "data": cell.dataset, "cell": title(cell.axes), "trial_id": trial_id}
     about_all: dict[str, Any] = {**about, "seed": row["seed"], "scored": not refit, "scores": scores}
     try:
@@ -80,7 +85,7 @@ def export(
             built.replace(target)
     except OSError as error:
         raise StudyError(f"cannot write {target}: {error}") from error
-    return Exported(target, title(cell.axes), trial_id, None if refit else dict(row["test"]))
+    return Exported(target, title(cell.axes), trial_id, None if refit else test)
 
 
 def _labels(info: DatasetInfo) -> models.Labels:
@@ -96,6 +101,8 @@ def _labels(info: DatasetInfo) -> models.Labels:
 def _config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> models.Config:
     """The trial's own settings, encoder revision and method source, whatever has changed since."""
     name = settings["encoder"]
+    if name not in manifest.versions or settings["method"] not in {*models.METHODS, *manifest.sources}:
+        raise StudyError(f"the winner ran as {settings['method']} on {name}: give them those names again")
     revision, is_folder = manifest.versions[name], name in manifest.folder_encoders
     try:
         encoder = describe(name if is_folder else f"{name.partition('@')[0]}@{revision}", base)
@@ -124,7 +131,7 @@ def _rows(manifest: Manifest, name: str, repeat: int, base: Path) -> RowSource:
 
 def _train_again(
     setup: Setup, source: RowSource, row: Mapping[str, Any], refit: bool
-) -> tuple[models.Config, bytes]:
+) -> tuple[models.Config, "models.Outcome"]:
     """The trial once more, when its weights were not kept; or its settings on all the rows."""
     from search.running.alone import run_alone
     from search.running.worker import device_for
@@ -138,7 +145,7 @@ def _train_again(
         )
     machine = this_machine()
     threads = int(machine.cpus) if refit else row["threads"]
-    return setup.config, run_alone(trial, device_for(machine.gpus), threads).weights()
+    return setup.config, run_alone(trial, device_for(machine.gpus), threads)
 
 
 def _on_all_rows(setup: Setup, source: RowSource) -> tuple[Setup, RowSource]:

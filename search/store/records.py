@@ -43,6 +43,7 @@ class Record:
     gpus: float = 0.0
     gpu_ids: str | None = None
     threads: int | None = None
+    stopping: str | None = None
 
 
 def write_records(folder: Folder, records: Sequence[Record]) -> None:

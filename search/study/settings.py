@@ -59,7 +59,11 @@ def _keys_at(model: Any, location: Keys) -> list[str]:
 
 def _methods_named(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
     below_names = keys[2:] if keys[:1] in (("datasets",), ("variants",)) else keys
-    if isinstance(value, str) and "method" in below_names[-3:] and not {"baseline", "data", "when"} & {*keys}:
+    if (
+        isinstance(value, str)
+        and "method" in below_names[-3:]
+        and not {"baseline", "data", "when"} & {*below_names}
+    ):
         yield keys, value
     elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, StrictFloat, StrictInt, model_validator
 
-from search.study.spec import Strict
+from search.study.spec import MAX_TRIALS, Strict
 
 Number = StrictInt | StrictFloat
 
@@ -34,6 +34,8 @@ class Dimension(Strict):
             raise ValueError("a log range must be above zero")
         elif self.step is not None and (self.log or not 0 < self.step <= self.high - self.low):
             raise ValueError("step must be positive and fit the range, and cannot go with log")
+        elif not self.is_integer and (self.size or 0) > MAX_TRIALS:
+            raise ValueError(f"this step makes over {MAX_TRIALS:,} values; leave it out")
         return self
 
     @property

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 import models
 from cluster.storage import Folder
+from search.hashing import digest
 from search.store.records import Record, read_records, standing
 from search.study import Study
 
@@ -18,7 +19,7 @@ class Ended(NamedTuple):
     scores: tuple[float, ...]
     """On validation rows, for each of the study's metrics. Empty when the trial failed."""
     curve: tuple[float, ...]
-    """The merit after each epoch. Kept only for early stopping."""
+    """The merit after each epoch. Kept only for early stopping, and only if every epoch was scored."""
     epochs: int
     seconds: float
 
@@ -30,7 +31,16 @@ def merit(metric: str, score: float) -> float:
 
 def _curve(curves: str | None, metric: str) -> tuple[float, ...]:
     epochs: Sequence[Mapping[str, float]] = json.loads(curves or "[]")
-    return tuple(merit(metric, epoch[f"val_{metric}"]) for epoch in epochs if f"val_{metric}" in epoch)
+    scores = [epoch[f"val_{metric}"] for epoch in epochs if f"val_{metric}" in epoch]
+    return tuple(merit(metric, score) for score in scores) if len(scores) == len(epochs) else ()
+
+
+def stopping_key(study: Study) -> str:
+    """A hash of what decides which trials early stopping prunes."""
+    rule = study.search.early_stopping
+    spaces = [space for space in (study.tune, *(each.tune for each in study.variants.values())) if space]
+    ranges = [{name: dimension.as_json() for name, dimension in space.items()} for space in spaces]
+    return digest(rule and rule.model_dump(), study.metrics[0], ranges)
 
 
 def ended_from(record: Record, study: Study) -> Ended:
@@ -39,13 +49,12 @@ def ended_from(record: Record, study: Study) -> Ended:
     return Ended(record.status, scores, curve, record.epochs_run, record.seconds)
 
 
-def read_ended(folder: Folder, study: Study, retry_failed: bool) -> dict[str, Ended]:
-    """The trials that need not run, by id. A pruned one must run again once early stopping is off."""
+def read_ended(folder: Folder, study: Study) -> dict[str, Ended]:
+    """The trials that need not run, by id. A pruned one counts only under the rule that pruned it."""
     stopping = study.search.early_stopping is not None
-    columns = ["trial_id", "status", "ended", "validation", "epochs_run", "seconds"]
+    columns = ["trial_id", "status", "ended", "validation", "epochs_run", "seconds", "stopping"]
     records = standing(read_records(folder, columns + ["curves"] * stopping))
-    settled = ["ok"] + ["pruned"] * stopping + ["failed"] * (not retry_failed)
-    records = records.filter(pc.is_in(records["status"], pa.array(settled)))
+    records = records.filter((pc.field("status") != "pruned") | (pc.field("stopping") == stopping_key(study)))
     scores = [
         pc.map_lookup(records["validation"], pa.scalar(name), "first").to_pylist() for name in study.metrics
     ]

@@ -62,3 +62,13 @@ def test_each_fold_is_a_repeat_with_its_own_test_rows(toy):
     tests = [design.trial(cell, cell.probes[0], "final", repeat, 0).samples["test"] for repeat in range(3)]
     assert design.repeats == len({sample.digest for sample in tests}) == 3
     assert np.sum([sample.size for sample in tests]) == 120
+
+
+def test_the_pool_is_a_plain_sample_unless_labels_are_acquired_from_it(toy):
+    def pool_size(**settings):
+        design = Design.of(load_study(toy.study({"shots": 25, **settings})), gpu=False)
+        [cell] = design.cells
+        return design.trial(cell, cell.probes[0], "final", 0, 0).samples["pool"].size
+
+    assert pool_size(class_frequencies="estimated") == 4 * 30
+    assert pool_size(acquire="margin") == 4 * (30 - 25)

@@ -1,6 +1,7 @@
 from collections import Counter
 from types import SimpleNamespace
 
+import pyarrow.parquet as pq
 import pytest
 
 import models
@@ -65,3 +66,24 @@ def test_a_weak_cell_is_not_pruned_for_being_behind_a_strong_one(toy):
         toy.study({"epochs": 9}, compare={"lr": [0.03, 0.02, 1e-7]}, tune=tune, metric="nll", search=search)
     )
     assert {row["status"] for row in toy.trials()} == {"ok"}
+
+
+def test_frozen_cells_do_not_wait_behind_those_that_train_the_encoder(toy, ten_seconds_a_trial):
+    result = toy.run(
+        toy.study({"epochs": 1}, compare={"train": ["head", "top"]}, seeds=9, search={"time": 40})
+    )
+    assert [row["n"] for row in result.table.to_arrow().to_pylist()] == [2, 2]
+
+
+def test_early_stopping_scores_every_epoch_and_reruns_what_another_rule_pruned(toy):
+    def study(grace):
+        search = {"trials": 8, "sampler": "random", "early_stopping": {"grace": grace}}
+        return toy.study({"epochs": 9, "score_epochs": False}, tune=RATES, metric="nll", search=search)
+
+    toy.run(study(1))
+    curves = pq.read_table(toy.out / "curves.parquet").to_pylist()
+    tuning = {row["trial_id"] for row in toy.trials(stage="tune")}
+    assert all(row["val_nll"] for row in curves if row["trial_id"] in tuning)
+    assert 1 in {row["epochs_run"] for row in toy.trials()}
+    toy.run(study(3))
+    assert min(row["epochs_run"] for row in toy.trials()) == 3

@@ -56,3 +56,18 @@ def test_a_gpu_where_there_is_none_is_refused_at_once(toy, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(StudyError, match="no GPU is visible"):
         toy.run(toy.study(), workers=None, gpus_per_trial=0.5)
+
+
+def test_a_retry_reaches_every_failure_even_if_the_first_five_fail_again(toy):
+    study = toy.odd_study(compare={"act": ["well", "crash"]}, seeds=7)
+    assert toy.run(study).failed == 7
+    retried = toy.run(study, retry_failed=True)
+    assert (retried.trained, retried.stopped) == (7, None)
+
+
+def test_gpus_that_torch_cannot_use_stop_the_run_and_fail_no_trial(toy, monkeypatch):
+    monkeypatch.setattr("search.running.resources._visible_gpus", lambda: 1)
+    monkeypatch.setattr("search.running.worker.shutil.which", lambda name: name)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    result = toy.run(toy.study())
+    assert "cannot use the GPUs" in result.stopped and result.failed == 0

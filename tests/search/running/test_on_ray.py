@@ -107,6 +107,21 @@ class TestOnTwoLogicalGpus:
         toy.run(toy.odd_study({"act": "stick"}, seeds=1, search={"timeout": 1}), workers=1)
         assert "timed out" in toy.trials()[0]["error"]
 
+    def test_a_worker_whose_gpu_is_spoilt_is_replaced(self, toy):
+        method = toy.folder / "odd.py"
+        spoil = "import search.running.worker as w; w.Worker._has_lost_its_gpu = lambda self: True; raise"
+        method.write_text(method.read_text().replace("raise RuntimeError", f"{spoil} RuntimeError"))
+        toy.run(toy.odd_study(compare={"act": ["crash", "well"]}, seeds=1), workers=1)
+        spoilt, fresh = toy.trials()
+        assert (spoilt["status"], fresh["status"]) == ("failed", "ok") and spoilt["pid"] != fresh["pid"]
+
+    def test_a_full_disk_stops_the_run_with_its_cause(self, toy, monkeypatch):
+        def full(*arguments):
+            raise OSError(28, "No space left on device")
+
+        monkeypatch.setattr("search.running.ledger.write_records", full)
+        assert "No space left" in toy.run(toy.study(), workers=1).stopped
+
     def test_more_workers_than_fit_are_refused(self, toy):
         with pytest.raises(StudyError, match="2 fit"):
             toy.run(toy.study(), workers=3, gpus_per_trial=1)

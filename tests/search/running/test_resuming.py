@@ -132,3 +132,47 @@ def test_with_no_test_split_it_scores_on_validation_rows_and_says_so(toy):
     )
     assert all(row["test_nll"] == row["val_nll"] for row in toy.trials())
     assert "validation rows" in " ".join(result.table.render().split())
+
+
+def test_an_interrupt_while_optuna_is_asked_does_not_end_the_study(toy, monkeypatch):
+    from search.tuning.sampling import Sampler
+
+    study, start = toy.study(**TUNED), Sampler.start_generation
+
+    def interrupted(sampler, generation):
+        if generation:
+            raise KeyboardInterrupt
+        start(sampler, generation)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Sampler, "start_generation", interrupted)
+        assert toy.run(study).stopped == "it was interrupted"
+    assert toy.run(study).trained == 2 + 2
+
+
+def test_editing_a_users_method_during_a_run_does_not_reach_it(toy, monkeypatch):
+    study, method, real = toy.odd_study(**TUNED), toy.folder / "odd.py", models.run_trial
+    original = method.read_text()
+
+    def run_trial(*arguments, **options):
+        method.write_text("half an edit (")
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(models, "run_trial", run_trial)
+    assert toy.run(study).exit_code == 0
+    method.write_text(original)
+    assert toy.run(toy.odd_study(seeds=3, **TUNED)).trained == 1
+
+
+def test_the_users_own_files_in_the_output_are_left_alone(toy):
+    own = toy.out / "checkpoints" / "mine.safetensors"
+    own.parent.mkdir(parents=True)
+    own.write_bytes(b"precious")
+    toy.run(toy.study())
+    assert own.read_bytes() == b"precious"
+
+
+def test_a_change_of_metric_never_leaves_a_cell_without_a_model(toy):
+    for metric in ("nll", "ece", "accuracy"):
+        toy.run(toy.study(seeds=8, metric=metric))
+        assert len(list((toy.out / "weights").iterdir())) == 1

@@ -102,3 +102,11 @@ def test_predict_reads_only_as_far_as_it_is_asked(toy):
     assert "epistemic" not in first.column_names and len(list(texts)) > 99_000
     with pytest.raises(StudyError, match="needs an epistemic model"):
         search.rank(toy.folder / "model", ["glad"], acquire="bald")
+
+
+def test_the_winner_exports_after_its_encoder_and_method_were_renamed(toy):
+    toy.run(toy.odd_study())
+    shutil.copytree(toy.encoder, toy.folder / "copy")
+    (toy.folder / "odd.py").rename(toy.folder / "even.py")
+    assert toy.run(toy.odd_study({"encoder": "./copy", "method": "./even.py:Odd"})).trained == 0
+    assert search.export(toy.out, toy.folder / "model").test
