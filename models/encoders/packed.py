@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from models.encoders.batch import Batch
 from models.encoders.description import Encoder
+from models.encoders.dropout import Dropout
 from models.encoders.layouts import LAYOUTS, Architecture, Layout
 from models.encoders.weights import Weights, load_weights
 
@@ -29,12 +30,12 @@ class Layer(nn.Module):
         self.key = weights.linear(prefix + layout.key)
         self.value = weights.linear(prefix + layout.value)
         self.mix = weights.linear(prefix + layout.mix)
-        self.mix_dropout = nn.Dropout(architecture.dropout if layout.drops_after_attention else 0.0)
+        self.mix_dropout = Dropout(architecture.dropout if layout.drops_after_attention else 0.0)
         self.mix_norm = weights.norm(prefix + layout.mix_norm)
         self.expand = weights.linear(prefix + layout.expand)
         self.activation = activation(architecture.activation)
         self.shrink = weights.linear(prefix + layout.shrink)
-        self.shrink_dropout = nn.Dropout(architecture.dropout if layout.drops_after_feed_forward else 0.0)
+        self.shrink_dropout = Dropout(architecture.dropout if layout.drops_after_feed_forward else 0.0)
         self.shrink_norm = weights.norm(prefix + layout.shrink_norm)
 
     def forward(self, states: Tensor, batch: Batch, reads: Tensor | None = None) -> Tensor:
@@ -71,7 +72,7 @@ class PackedNetwork(nn.Module):
         segments = "embeddings.token_type_embeddings.weight"
         self.segment = nn.Parameter(weights.read(segments, [0])) if segments in weights else None
         self.norm = weights.norm("embeddings.LayerNorm")
-        self.dropout = nn.Dropout(architecture.dropout)
+        self.dropout = Dropout(architecture.dropout)
         self.projection = weights.linear(layout.projection) if layout.projection else nn.Identity()
         self.depth = architecture.layers
         distinct = 1 if layout.shared else self.depth

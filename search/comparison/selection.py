@@ -26,7 +26,9 @@ def winner(
     names = list(dict.fromkeys(sweep.cells[cell].dataset for cell in cells))
     if len(names) > 1:
         raise StudyError(f"the study has several data sets; name one of {', '.join(names)}")
-    found = best_cells(sweep, [cells])
+    # A mean over far fewer seeds than its rivals' would too often win by luck.
+    seeds = {cell: len(sweep.final_rows(cell)) for cell in cells}
+    found = best_cells(sweep, [[cell for cell in cells if 2 * seeds[cell] >= max(seeds.values())]])
     if not found:
         wanted = describe({"dataset": dataset, **where})
         raise StudyError(f"{results.folder} has no finished final trial" + (wanted and f" with {wanted}"))

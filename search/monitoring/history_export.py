@@ -67,12 +67,8 @@ def _trial(rows: Sequence[Row], space: Mapping[str, Dimension], metrics: Sequenc
     settings = json.loads(first["settings"])
     params, shapes = {}, {}
     for name, dimension in space.items():
-        # A record holds what the method read, which for `without` may be less than the choice.
-        if (
-            name in settings
-            and dimension.applies(settings)
-            and settings[name] in (dimension.choices or [settings[name]])
-        ):
+        # A record holds what the method read, which need not be what was drawn: `without` may be shorter.
+        if name in settings and dimension.applies(settings) and dimension.holds(settings[name]):
             params[name], shapes[name] = as_choice(settings[name]), distribution(dimension)
     state = (
         TrialState.FAIL

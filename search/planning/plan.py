@@ -67,7 +67,7 @@ def plan(
     request, machine = Request(1 if workers == 0 else workers, threads, gpus_per_trial), this_machine()
     design = Design.of(load_study(study, overrides), request.uses_gpus([machine]))
     layout = lay_out(request, [machine], design.trains_encoder, may_grow=not machine.gpus and design.gpu)
-    ended = {} if out is None else read_ended(Folder(out), design.study)
+    ended = {} if out is None else read_ended(Folder(out), design)
     schedule = Schedule(design, ended)
     done = Counter(slot.cell for slot in schedule.slots() if slot.trial_id in ended)
     left = +schedule.remaining()

@@ -178,8 +178,8 @@ class Dispatcher:
         if len(self._first) < FIRST_TRIALS and trial.id not in self.schedule.retried:
             self._first[trial.id] = None
         settings = json.dumps(trial.setup.values)
-        cutoffs = self.schedule.cutoffs(wanted)
-        stopping = None if cutoffs is None else stopping_key(self.schedule.design.study)
+        cutoffs, design = self.schedule.cutoffs(wanted), self.schedule.design
+        stopping = None if cutoffs is None else stopping_key(design.study, design.cells[wanted.slots[0].cell])
         return Order(
             record=Record(
                 trial.id, trial.stage, "failed", trial.seed, trial.repeat, settings, stopping=stopping

@@ -83,7 +83,7 @@ def run(
         for warning in design.warnings:
             display.say(f"note: {warning}")
 
-        ended = read_ended(folder, design.study)
+        ended = read_ended(folder, design)
         retried = {trial_id for trial_id, each in ended.items() if retry_failed and each.status == "failed"}
         ended = {trial_id: each for trial_id, each in ended.items() if trial_id not in retried}
         manifest = _finished_manifest(design, read_manifest(folder), ended)

@@ -88,7 +88,8 @@ def lay_out(request: Request, nodes: Sequence[Node], trains_encoder: bool, may_g
     elif request.gpus_per_trial is None or not gpus:
         room = [int(min(node.memory / _WORKER_BYTES[trains_encoder], node.cpus)) for node in usable]
         floors = [node.gpus if gpus else 1 for node in usable]
-        seats = [max(min(count, most), least) for count, most, least in zip(seats, room, floors, strict=True)]
+        triples = zip(seats, room, floors, strict=True)
+        seats = [max(min(count, most) // least, 1) * least for count, most, least in triples]
 
     if gpus and request.gpus_per_trial is None:
         # Ray fills one GPU before the next, so fewer workers than fit must each ask for more.

@@ -49,7 +49,7 @@ RECORD = pa.schema(
         ("gpus", pa.float64()),  # the share of a GPU that it was given
         ("gpu_ids", pa.string()),
         ("threads", pa.int64()),
-        ("stopping", pa.string()),  # a hash of the rule, metric and spaces that early stopping judged it by
+        ("stopping", pa.string()),  # a hash of the rule, metric and cell that early stopping judged it by
     ]
 )
 

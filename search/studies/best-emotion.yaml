@@ -14,9 +14,9 @@ fixed:
   encoder: FacebookAI/roberta-base
   train: head
   template: ["{text}. I feel {mask}.", "\"{text}\" The writer feels {mask}."]
-  method: blend
-  layer_means: true
-  class_frequencies: estimated
+variants:
+  no labels: {method: zero_shot, prior_correction: true, validation: 60}
+  blend: {method: blend, layer_means: true, class_frequencies: estimated}
 compare:
   shots: [5, 8, 10]
 tune:
@@ -26,3 +26,4 @@ search: {seeds: 3}
 seeds: 6
 metric: weighted_f1
 report: [accuracy]
+baseline: {variant: no labels}

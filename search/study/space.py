@@ -1,6 +1,7 @@
 """The range or the choices of one tuned setting."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 from pydantic import Field, StrictFloat, StrictInt, model_validator
@@ -8,6 +9,11 @@ from pydantic import Field, StrictFloat, StrictInt, model_validator
 from search.study.spec import MAX_TRIALS, Strict
 
 Number = StrictInt | StrictFloat
+
+
+@lru_cache(maxsize=16)
+def _steps(low: float, step: float, count: int) -> Sequence[float]:
+    return tuple(float(f"{low + index * step:.12g}") for index in range(count))
 
 
 class Dimension(Strict):
@@ -65,7 +71,10 @@ class Dimension(Strict):
         if self.is_integer:
             stride = int(self.step or 1)
             return range(int(self.low), int(self.low) + self.size * stride, stride)
-        return [float(f"{self.low + index * (self.step or 1):.12g}") for index in range(self.size)]
+        return _steps(self.low, self.step or 1, self.size)
+
+    def holds(self, value: Any) -> bool:
+        return self.low <= value <= self.high if self.size is None else value in self.values()
 
     def applies(self, settings: Mapping[str, Any]) -> bool:
         """Whether `when` holds. A checked dimension has a list of values for each of its conditions."""

@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 import models
 from cluster.storage import Folder
 from search.hashing import digest
+from search.planning.cells import Cell
+from search.planning.design import Design
 from search.store.records import Record, read_records, standing
 from search.study import Study
 
@@ -35,12 +37,10 @@ def _curve(curves: str | None, metric: str) -> tuple[float, ...]:
     return tuple(merit(metric, score) for score in scores) if len(scores) == len(epochs) else ()
 
 
-def stopping_key(study: Study) -> str:
-    """A hash of what decides which trials early stopping prunes."""
+def stopping_key(study: Study, cell: Cell) -> str:
+    """A hash of what decides which of the cell's trials early stopping prunes."""
     rule = study.search.early_stopping
-    spaces = [space for space in (study.tune, *(each.tune for each in study.variants.values())) if space]
-    ranges = [{name: dimension.as_json() for name, dimension in space.items()} for space in spaces]
-    return digest(rule and rule.model_dump(), study.metrics[0], ranges)
+    return digest(rule and rule.model_dump(), study.metrics[0], cell.key)
 
 
 def ended_from(record: Record, study: Study) -> Ended:
@@ -49,12 +49,14 @@ def ended_from(record: Record, study: Study) -> Ended:
     return Ended(record.status, scores, curve, record.epochs_run, record.seconds)
 
 
-def read_ended(folder: Folder, study: Study) -> dict[str, Ended]:
+def read_ended(folder: Folder, design: Design) -> dict[str, Ended]:
     """The trials that need not run, by id. A pruned one counts only under the rule that pruned it."""
+    study = design.study
     stopping = study.search.early_stopping is not None
     columns = ["trial_id", "status", "ended", "validation", "epochs_run", "seconds", "stopping"]
     records = standing(read_records(folder, columns + ["curves"] * stopping))
-    records = records.filter((pc.field("status") != "pruned") | (pc.field("stopping") == stopping_key(study)))
+    current = pc.field("stopping").isin([stopping_key(study, cell) for cell in design.cells])
+    records = records.filter((pc.field("status") != "pruned") | current)
     scores = [
         pc.map_lookup(records["validation"], pa.scalar(name), "first").to_pylist() for name in study.metrics
     ]

@@ -43,3 +43,10 @@ def test_a_failed_cell_never_wins(tmp_path):
     assert winner(results)[0] == 1
     with pytest.raises(StudyError, match="no finished final trial with method=a"):
         winner(results, where={"method": "a"})
+
+
+def test_a_cell_with_under_half_the_seeds_of_another_does_not_win(tmp_path):
+    def score(trial):
+        return 0.5 if trial.cell else "failed" if trial.seed else 0.9
+
+    assert winner(Results(build(tmp_path, {"method": ["a", "b"]}, score, seeds=3)))[0] == 1

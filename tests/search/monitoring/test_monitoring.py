@@ -39,3 +39,11 @@ def test_the_history_opens_in_optuna_dashboard(toy):
     assert len(Client(wsgi(storage)).get("/api/studies/1").json["trials"]) == 6
     with pytest.raises(StudyError, match="exists"):
         search.history(toy.out, file)
+
+
+def test_the_history_leaves_out_a_value_that_the_trial_read_as_another(toy):
+    tune = {"micro_batch_size": {"low": 3, "high": 4}}
+    toy.run(toy.study({"train": "top", "batch_size": 4, "epochs": 1}, tune=tune, seeds=1))
+    storage = f"sqlite:///{search.history(toy.out, toy.folder / 'history.db')}"
+    trials = optuna.load_study(study_name=None, storage=storage).trials
+    assert sorted(len(trial.params) for trial in trials) == [0, 1]

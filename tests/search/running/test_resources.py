@@ -18,6 +18,7 @@ from search.running.resources import Layout, Node, Request, lay_out
         (Request(), [Node(32, 4)], True, Layout(4, 8, 8, 1)),
         (Request(), [Node(32, 4)], False, Layout(16, 2, 2, 0.25)),
         (Request(), [Node(2, 4)], False, Layout(4, 1, 0.5, 1)),
+        (Request(), [Node(4, 3)], False, Layout(3, 1, 1, 1)),
         (Request(), [Node(4, 2)], False, Layout(4, 1, 1, 0.5)),
         (Request(workers=2), [Node(8, 2)], False, Layout(2, 4, 4, 1)),
         (Request(gpus_per_trial=0.4), [Node(8, 2)], False, Layout(4, 2, 2, 0.4)),
