@@ -25,7 +25,7 @@ from search.running.resources import this_machine
 PARTS = ("frozen", "finetuning", "flops", "overhead", "scaling", "memory")
 # These print tables of their own. Each has its arguments for a whole run and for a quick one.
 PROGRAMS = {
-    "loading": (["--rows", "100000"], ["--rows", "1000", "--formats", "csv"]),
+    "loading": ([], ["--rows", "1000", "--formats", "csv"]),
     "tables": ([], ["--trials", "200"]),
 }
 

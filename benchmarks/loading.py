@@ -9,17 +9,15 @@ import argparse
 import csv
 import gzip
 import json
-import os
 import random
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from io import TextIOWrapper
 from multiprocessing import get_context
 from pathlib import Path
+
+from benchmarks.processes import usage_of
 
 Rows = Iterator[tuple[str, str]]
 
@@ -94,17 +92,6 @@ def write(form: str, path: Path, count: int) -> None:
     WRITERS[form](path, make_rows(count))
 
 
-def measure(path: Path, count: int) -> tuple[float, float, float]:
-    """Seconds on the clock, seconds of CPU, and peak memory in MB."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-c", LOAD, str(path), str(count)])
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"loading {path.name} failed")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e6
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
@@ -119,7 +106,7 @@ def main() -> None:
                 # A child starts from its parent's peak memory, so this process must stay small.
                 with get_context("spawn").Pool(1) as pool:
                     pool.apply(write, (form, path, count))
-                seconds, cpu, memory = measure(path, count)
+                seconds, cpu, memory = usage_of(LOAD, path, count)
                 size = path.stat().st_size / 1e6
             print(
                 f"| {form} | {count:,} | {size:.0f} | {seconds:.1f} | {cpu:.1f} | {memory:.0f} |", flush=True

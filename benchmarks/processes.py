@@ -46,6 +46,16 @@ def run_python(arguments: Sequence[object], environment: Mapping[str, str], *, w
     return ran
 
 
+def usage_of(script: str, *arguments: object) -> tuple[float, float, float]:
+    """Of a script that starts no other process: seconds on the clock, seconds of CPU, and peak MB."""
+    command, start = [sys.executable, "-c", script, *map(str, arguments)], time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit(f"the run on {' '.join(command[3:])} failed")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e6
+
+
 def tree_bytes(pid: int) -> int:
     """Summed PSS, which counts a shared page once. Where there is no PSS, summed RSS."""
     total, root = 0, psutil.Process(pid)

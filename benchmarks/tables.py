@@ -7,13 +7,12 @@ A cell has 14 tuning trials and 6 final ones, with learning curves. It exits wit
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from multiprocessing import get_context
 from pathlib import Path
+
+from benchmarks.processes import usage_of
 
 TARGETS = {10_000: (3, 1000), 100_000: (20, 1000)}
 """The most seconds and megabytes, by trials."""
@@ -54,17 +53,6 @@ def write(path: Path, trials: int) -> int:
     return len(variants) * each
 
 
-def measure(path: Path, options: str) -> tuple[float, float, float]:
-    """Seconds on the clock, seconds of CPU, and peak memory in MB."""
-    command = [sys.executable, "-c", TABLE, "table", str(path), *options.split()]
-    start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        sys.exit(f"episweep table {options} failed")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e6
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, nargs="+", default=list(TARGETS))
@@ -77,7 +65,7 @@ def main() -> None:
             with get_context("spawn").Pool(1) as pool:
                 trials = pool.apply(write, (Path(folder), wanted))
             for options in OPTIONS:
-                seconds, cpu, memory = measure(Path(folder), options)
+                seconds, cpu, memory = usage_of(TABLE, "table", folder, *options.split())
                 verdict = ""
                 if trials in TARGETS:
                     most_seconds, most_memory = TARGETS[trials]
