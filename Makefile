@@ -13,7 +13,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest
 
 test-cluster: .venv/installed-dev
-	$(BIN)/pytest -m cluster
+	$(BIN)/pytest -m cluster tests/search/remote
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from search.study import load_study
+from tests import tiny
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,10 +27,10 @@ def test_each_study_is_valid(text):
     assert load_study(study if "datasets" in study else {"data": {"preset": "demo"}} | study).seeds
 
 
-@pytest.mark.real
 @pytest.mark.ray
-def test_a_new_user_can_follow_the_commands_and_calls(tmp_path, real_encoder):
-    real_encoder("FacebookAI/roberta-base")
+def test_a_new_user_can_follow_the_commands_and_calls(tmp_path):
+    # A folder of this name stands in for the hub's model.
+    tiny.build_encoder(tmp_path / "FacebookAI" / "roberta-base")
     shutil.copyfile(ROOT / "data_prep/presets/demo.csv", tmp_path / "messages.csv")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 

@@ -191,6 +191,7 @@ _DECLARED = (
             _PRIOR_SCALE,
             *_INDICES,
         ),
+        defaults={"prior_scale": 2.0},
         epistemic=True,
     ),
     Method(

@@ -19,9 +19,11 @@ class IndexedNetwork(nn.Module):
         self._projected = settings.epinet_form == "projected"
         self._sizes = [context.width, settings.index_size]
         self.hidden = glorot(sum(self._sizes), settings.hidden_size)
-        self.output = glorot(
-            settings.hidden_size, context.classes * (settings.index_size if self._projected else 1)
-        )
+        columns = settings.index_size if self._projected else 1
+        self.output = glorot(settings.hidden_size, context.classes * columns)
+        # Each column gets the Glorot scale of μ's own last layer, or a larger index would shrink the prior.
+        fans = settings.hidden_size + context.classes
+        self.output.weight.data *= math.sqrt((settings.hidden_size + context.classes * columns) / fans)
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         """x: [rows, width] and z: [indices, index size] give [indices, rows, classes]."""

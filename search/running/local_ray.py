@@ -21,7 +21,7 @@ _QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
-# Ray keeps the first token that it sees for the life of the process.
+# One for the life of the process: parts of Ray keep the first token that they see.
 _TOKEN = secrets.token_hex(32)
 
 
@@ -65,7 +65,11 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
         stack.enter_context(environment(for_driver))
         import ray
         from ray._private import ray_constants
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+        # The process may have met a cluster's token before this, and may again after.
+        AuthenticationTokenLoader.instance().reset_cache()
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False  # In case Ray was imported before the variable was set.
         stack.callback(ray.shutdown)

@@ -7,6 +7,7 @@ fixed:
   train: head
   shots: all
   epochs: 5
+  prior_scale: 1
   score_epochs: false
 compare:
   method: [mlp, epinet]

@@ -14,6 +14,7 @@ fixed:
   epochs: 5
   batch_size: 16
   max_length: 256
+  prior_scale: 1
   joint_form: both_rows
 compare:
   method: [mlp, epinet]

@@ -65,7 +65,8 @@ def test_a_local_run_keeps_to_itself_and_agrees_with_a_run_without_ray(toy, miss
 
     addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text()))
     assert addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert not [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("TOY_RUN")]
+    marks = [(process.info["environ"] or {}).get("TOY_RUN") for process in psutil.process_iter(["environ"])]
+    assert str(toy.folder) not in marks
     assert not list(home.iterdir())
     assert len({row["pid"] for row in toy.trials()}) <= 2 < len(toy.trials())
 
