@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import yaml
 
 from benchmarks.papers.runs import KEPT
@@ -27,7 +28,7 @@ class Request:
     columns: Sequence[str]
     where: Mapping[str, object] = field(default_factory=dict)
     show: Sequence[str] = ("mean",)
-    """Names of the functions below. Each gets a column for every value of `columns`."""
+    """Keys of `_SHOWN`, or `labels saved`. Each gets a column for every value of `columns`."""
     digits: int = 3
 
 
@@ -64,6 +65,22 @@ def _percent(row: Row, _: int) -> str:
     )
 
 
+def _labels_saved(row: Row, rows: Sequence[Row]) -> str:
+    """How many more labels the baseline needs for this score, read off its mean curve, with an interval."""
+    curve = [each for each in rows if not each["diff"]]
+    scores, labels = ([float(each[name]) for each in curve] for name in ("mean", "acquire_labels"))
+    spent = float(row["acquire_labels"])
+    start = np.interp(spent, labels, scores)
+    needed = np.interp(
+        [start + float(row[name]) for name in ("diff", "diff_low", "diff_high")], scores, labels
+    )
+    saved, low, high = (
+        f"{'≥' if count == labels[-1] else '≤' if count == labels[0] else ''}{count - spent:+.0f}"
+        for count in needed
+    )
+    return f"{saved} ({low} to {high})"
+
+
 _SHOWN = {
     "mean": _score,
     "difference": _difference,
@@ -79,7 +96,9 @@ def table(request: Request) -> str:
         for axis, own in request.where.items()
     }
     cells: dict[tuple[str, ...], dict[tuple[str, ...], Row]] = {}
-    for row in read(request.study):
+    rows = read(request.study)
+    shown = _SHOWN | {"labels saved": lambda row, _: _labels_saved(row, rows) if row["diff"] else "baseline"}
+    for row in rows:
         if all(row[axis] in values for axis, values in wanted.items()):
             across = cells.setdefault(tuple(row[axis] for axis in request.rows), {})
             place = tuple(row[axis] for axis in request.columns)
@@ -90,7 +109,7 @@ def table(request: Request) -> str:
     lines = [[*request.rows, *(_title(request, place, name) for place, name in columns)]]
     lines.append(["---"] * len(request.rows) + ["---:"] * len(columns))
     for names, across in cells.items():
-        entries = [_SHOWN[name](across[at], request.digits) if at in across else "–" for at, name in columns]
+        entries = [shown[name](across[at], request.digits) if at in across else "–" for at, name in columns]
         lines.append([*(name or "–" for name in names), *entries])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 

@@ -23,6 +23,7 @@ from cluster.survey import LIBRARIES, MARK, Node, Survey
 
 _NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.gcsfuse", "fuse.glusterfs")
 _ANSWER_TIME = 120
+_NOTICE_TIME = 60
 
 
 def resolve(out: str) -> str:
@@ -80,6 +81,16 @@ def _alive() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
+def _has_left(node_id: str) -> bool:
+    """Ray takes a while to miss a worker that was lost, as spot workers are. That is no fault."""
+    deadline = time.monotonic() + _NOTICE_TIME
+    while any(node["NodeID"] == node_id for node in _alive()):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(1)
+    return True
+
+
 def _wait_for_workers(count: int, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     request_resources(num_cpus=1)
@@ -111,6 +122,8 @@ def _ask_nodes(out: str | None) -> list[Node]:
             try:
                 answer = ray.get(asked[node["NodeID"]], timeout=max(deadline - time.monotonic(), 1))
             except ray.exceptions.RayError as error:
+                if _has_left(node["NodeID"]):
+                    continue
                 said = str(error).strip().rpartition("\n")[2]
                 answer = {"host": node["NodeManagerHostname"], "problems": [f"it does not answer: {said}"]}
         found.append(
