@@ -43,7 +43,9 @@ def _half(row: Row, low: str, high: str) -> float:
 
 def _mean(row: Row, digits: int) -> str:
     """Over seeds; or, where they do not vary, over the test rows."""
-    over_seeds = bool(row["sd"]) and float(row["sd"]) > 0
+    over_seeds = bool(row["ci_low"]) and row["ci_low"] != row["ci_high"]
+    if not over_seeds and not row["rows_ci_low"]:
+        return f"{float(row['mean']):.{digits}f}"
     half = _half(row, "ci_low", "ci_high") if over_seeds else _half(row, "rows_ci_low", "rows_ci_high")
     return f"{float(row['mean']):.{digits}f} ±{half:.{digits}f}{'' if over_seeds else '†'}"
 
