@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # A folder that holds the Emotion data set in emotion/, for the benchmarks.
-DATA ?= $(or $(EPISWEEP_TEST_DATA),data)
+DATA ?= $(or $(EPISWEEP_TEST_DATA),../shared/data)
 
 .PHONY: demo test test-cluster lint bench
 

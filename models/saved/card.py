@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from models.settings.config import Config
@@ -10,7 +10,7 @@ from models.types import Labels
 
 
 def model_card(config: Config, labels: Labels, about: Mapping[str, Any]) -> str:
-    """`about` may hold anything; `scores` (names to numbers) and `scored` (false for a refit) are known."""
+    """`about` may hold anything; `scores` (by name, or by split and name) and `scored` (false for a refit) are known."""
     lines = [
         "# A text classifier trained with episweep",
         "",
@@ -23,13 +23,19 @@ def model_card(config: Config, labels: Labels, about: Mapping[str, Any]) -> str:
         *_table("Origin", ((key, value) for key, value in about.items() if key not in ("scores", "scored"))),
     ]
     if about.get("scored", True) and about.get("scores"):
-        rounded = ((k, round(v, 4) if isinstance(v, float) else v) for k, v in about["scores"].items())
-        lines += _table("Scores", rounded)
+        lines += _table("Scores", _flat(about["scores"]))
         lines += ["", "These are one seed's scores, on the study's own rows. Other texts may score lower."]
     else:
         reason = "" if about.get("scored", True) else ": it was refitted on all rows, and none was held out"
         lines += ["", "## Scores", "", f"This model is unscored{reason}."]
     return "\n".join([*lines, *_table("Settings", config.values.items()), ""])
+
+
+def _flat(scores: Mapping[str, Any], split: str = "") -> Iterator[tuple[str, float]]:
+    for name, score in scores.items():
+        yield from (
+            _flat(score, f"{name} ") if isinstance(score, Mapping) else [(split + name, round(score, 4))]
+        )
 
 
 def _table(title: str, rows: Iterable[tuple[str, Any]]) -> list[str]:

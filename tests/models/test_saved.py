@@ -120,6 +120,11 @@ def test_a_device_that_is_not_there_is_refused(folder, device):
         models.load_model(folder, device)
 
 
+def test_the_card_has_a_row_for_each_split_and_metric(configure, task):
+    card = model_card(configure(), task.labels, {"scores": {"test": {"nll": 0.123456}}})
+    assert "| `test nll` | `0.1235` |" in card
+
+
 def test_the_card_gives_scores_unless_the_model_is_a_refit(trained):
     config, labels, _ = trained
     assert "0.1235" in model_card(config, labels, ABOUT)
