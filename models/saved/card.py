@@ -10,7 +10,7 @@ from models.types import Labels
 
 
 def model_card(config: Config, labels: Labels, about: Mapping[str, Any]) -> str:
-    """`about` may hold anything; `scores` (by name, or by split and name) and `scored` (false for a refit) are known."""
+    """`about` may hold anything. `scores` (perhaps by split) and `scored` (false for a refit) are known."""
     lines = [
         "# A text classifier trained with episweep",
         "",
