@@ -3,14 +3,17 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
+@cache
 def keep_freed_memory() -> None:
     """Lets glibc keep up to 1.5 GiB that was freed, for the life of the process.
 
@@ -33,6 +36,16 @@ def fast_arithmetic() -> Iterator[None]:
             yield
     finally:
         torch.set_flush_denormal(flushing)
+
+
+@cache
+def _numpy_blas() -> ThreadpoolController:
+    return ThreadpoolController().select(internal_api="openblas")
+
+
+def one_numpy_thread() -> AbstractContextManager[object]:
+    """NumPy's products stand in for those of a torch that has one thread."""
+    return _numpy_blas().limit(limits=1)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from models.encoders.description import Encoder
 from models.encoders.files import tensor_names, weight_files
+from models.encoders.linear import Linear
 from models.errors import ModelError
 
 
@@ -43,7 +44,7 @@ class Weights:
             return torch.cat([table[row : row + 1] for row in rows]).float()
 
     def linear(self, name: str) -> nn.Linear:
-        layer = nn.Linear(1, 1)
+        layer = Linear(1, 1)
         self._fill(layer, name)
         layer.out_features, layer.in_features = layer.weight.shape
         return layer

@@ -1,5 +1,7 @@
 """Multinomial logistic regression, fitted to its optimum."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -7,6 +9,12 @@ from torch.nn import functional
 _BIAS_PENALTY = 1e-2
 """Too small to matter, except that a class with no rows gets a finite bias."""
 _MOST_ITERATIONS = 500
+
+
+class _Lbfgs(torch.optim.LBFGS):
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """torch's own imports its compiler, which takes a worker over a second."""
+        self.param_groups.append(self.defaults | param_group)
 
 
 def fit_logistic(x: Tensor, labels: Tensor, offset: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
@@ -30,7 +38,7 @@ def fit_logistic(x: Tensor, labels: Tensor, offset: Tensor, penalty: float) -> t
         theta.grad = torch.addmm(penalties * theta, inputs.T, log_p.exp() - targets, alpha=1 / rows)
         return functional.nll_loss(log_p.double(), labels) + (penalties * theta.square()).double().sum() / 2
 
-    torch.optim.LBFGS(
+    _Lbfgs(
         [theta],
         max_iter=_MOST_ITERATIONS,
         history_size=10,

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 def classification(logits: Tensor, labels: Tensor) -> Tensor:
     """Cross-entropy, averaged over indices and rows. logits: [indices, rows, classes]; labels: [rows]."""
-    return functional.cross_entropy(logits.flatten(0, 1), labels.repeat(len(logits)))
+    return functional.cross_entropy(logits.flatten(0, 1), labels.expand(len(logits), -1).flatten())
 
 
 class _Orth(torch.autograd.Function):

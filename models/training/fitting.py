@@ -56,7 +56,7 @@ def fit(config: Config, task: Task, seed: int, device: torch.device, hooks: Hook
         return fitted
     probabilities = answer(model, model.reader.inputs(task.pool).read()).probabilities
     model.shift.copy_(frequency_shift(torch.from_numpy(probabilities), torch.tensor(task.train.labels)))
-    return replace(fitted, validation=validation.scores())
+    return replace(fitted, validation=validation.scores(reread=config.values.get("select_epoch") == "best"))
 
 
 def _fit_head(model: Classifier, x: torch.Tensor, rows: Rows, seed: int) -> None:
@@ -74,11 +74,15 @@ class _Validation:
     def __init__(self, model: Classifier, rows: Rows) -> None:
         self._model, self._rows = model, rows
         self._inputs = model.reader.inputs(rows)
+        self._features: torch.Tensor | None = None
 
-    def scores(self, *, rough: bool = False) -> dict[str, float]:
+    def scores(self, *, rough: bool = False, reread: bool = True) -> dict[str, float]:
+        """Without `reread`, the reader must be as it was for the last scores."""
         if not len(self._rows.labels):
             return {}
-        return evaluate(self._model, self._inputs.read(), self._rows, rough=rough).scores
+        if reread or self._features is None:
+            self._features = self._inputs.read()
+        return evaluate(self._model, self._features, self._rows, rough=rough).scores
 
 
 def _run_epochs(

@@ -15,7 +15,6 @@ from models.encoders.loading import frozen_copy, load_pretrained, thaw
 from models.encoders.packed import PackedNetwork
 from models.prompts.learned import LEARNED_PROMPTS
 from models.prompts.template import Tokens, load_template
-from models.runtime import keep_freed_memory
 from models.settings.config import Config
 from models.training.lower_states import lower_states
 from models.training.readers import Inputs, Reader
@@ -49,8 +48,6 @@ class WordRows(nn.Module):
 class LiveReader(Reader):
     def __init__(self, config: Config, device: torch.device) -> None:
         super().__init__(config, device)
-        if device.type == "cpu":
-            keep_freed_memory()
         values = config.values
         pretrained = load_pretrained(config.encoder, device)
         self._words = pretrained.words

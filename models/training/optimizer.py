@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from models.prompts.verbalizer import Verbalizer
+from models.training.adamw import AdamW
 from models.training.classifier import Classifier
 
 # The share of the full rate, given the share of the steps after the warm-up that are done.
@@ -26,6 +27,14 @@ def rate_share(step: int, steps: int, warmup: float, schedule: str) -> float:
     return _SCHEDULES[schedule]((step - rising) / (steps - rising))
 
 
+def _clip(gradients: list[Tensor], most: float) -> None:
+    """As `clip_grad_norm_`. On a CPU, reading the norm costs nothing, and may save a pass over them all."""
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    share = most / (norm + 1e-6)
+    if not share.is_cpu or share < 1:
+        torch._foreach_mul_(gradients, share.clamp(max=1))
+
+
 class Optimizer:
     """Updates the whole model, or with `head_only` its head, over a known number of steps."""
 
@@ -36,7 +45,7 @@ class Optimizer:
         self._parts: list[torch.optim.Optimizer] = []
         groups = self._groups(model, head_only)
         if groups:
-            self._parts.append(torch.optim.AdamW(groups, fused=True))
+            self._parts.append(AdamW(groups))
         if on_manifold:
             from geoopt.optim import RiemannianAdam
 
@@ -79,7 +88,7 @@ class Optimizer:
         if self._values["max_grad_norm"]:
             for part in self._parts:
                 self._scaler.unscale_(part)
-            nn.utils.clip_grad_norm_(self._parameters, self._values["max_grad_norm"])
+            _clip([p.grad for p in self._parameters if p.grad is not None], self._values["max_grad_norm"])
         for part in self._parts:
             self._scaler.step(part)
         self._scaler.update()

@@ -1,6 +1,7 @@
 """Epochs of gradient steps."""
 
 import math
+from functools import reduce
 
 import numpy as np
 import torch
@@ -60,7 +61,7 @@ class Stepper:
                 parts = [
                     rows[start : start + self.micro_batch] for start in range(0, len(rows), self.micro_batch)
                 ]
-                return torch.stack([self._backward(part, len(part) / len(rows)) for part in parts]).sum(0)
+                return reduce(torch.add, (self._backward(part, len(part) / len(rows)) for part in parts))
             except torch.OutOfMemoryError:
                 if min(self.micro_batch, len(rows)) == 1:
                     raise
@@ -80,9 +81,11 @@ class Stepper:
                 raise ModelError(
                     f"{type(model.head).__name__}.losses must give a scalar for its term {term!r}"
                 )
-        terms = (
-            torch.stack([classification(output.logits, labels), *(own[t].float() for t in self._terms)])
-            * share
-        )
-        self.optimizer.backward(terms @ self._weights)
+        loss = terms = classification(output.logits, labels)
+        if self._terms:
+            terms = torch.stack([loss, *(own[term].float() for term in self._terms)])
+            loss = terms @ self._weights
+        if share < 1:
+            loss, terms = loss * share, terms * share
+        self.optimizer.backward(loss)
         return terms.detach()

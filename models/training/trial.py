@@ -4,7 +4,7 @@ import safetensors.torch
 import torch
 
 from models.metrics.geometry import geometry
-from models.runtime import fast_arithmetic, own_randomness
+from models.runtime import fast_arithmetic, keep_freed_memory, one_numpy_thread, own_randomness
 from models.settings.config import Config
 from models.training.active import acquire
 from models.training.evaluation import evaluate, require_finite
@@ -22,7 +22,9 @@ def run_trial(
     Raises DivergedError if a loss or a score is not finite. A pruned trial is not tested.
     """
     where = torch.device(device)
-    with fast_arithmetic(), own_randomness(where), torch.enable_grad():
+    if where.type == "cpu":
+        keep_freed_memory()
+    with fast_arithmetic(), one_numpy_thread(), own_randomness(where), torch.enable_grad():
         task = acquire(config, task, seed, where)
         fitted = fit(config, task, seed, where, hooks)
         model, tested, scores = fitted.model, None, {}

@@ -1,6 +1,8 @@
-"""Training against torch's own dropout and the transformers Trainer."""
+"""Training against torch's own layers and optimiser, and the transformers Trainer."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,9 @@ import transformers
 import models
 from benchmarks.baselines import trainer
 from benchmarks.baselines.job import Job
+from models.encoders import linear
 from models.encoders.dropout import Dropout
+from models.training.adamw import AdamW
 from tests import tiny
 
 
@@ -26,6 +30,77 @@ def test_dropout_drops_each_element_apart_at_its_rate_and_keeps_the_mean(rate):
     torch.testing.assert_close(dropped.T.corrcoef(), torch.eye(4), atol=0.015, rtol=0)
     assert torch.equal(torch.autograd.grad(output.sum(), ones)[0], output)
     assert torch.equal(Dropout(rate).eval()(ones), ones)
+
+
+@pytest.fixture
+def quick_products(monkeypatch):
+    """On any make of CPU, and for products of any size."""
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    monkeypatch.setattr(linear, "IS_QUICKER", True)
+    monkeypatch.setattr(linear, "_FEWEST_MULTIPLICATIONS", 1)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("bias", "learns"), [(True, True), (False, True), (True, False)])
+@pytest.mark.parametrize("shape", [(37,), (5, 3)])
+def test_the_quick_linear_layer_gives_torchs_values_and_gradients(
+    quick_products, threads, bias, learns, shape
+):
+    torch.set_num_threads(threads)
+    torch.manual_seed(0)
+    layer = linear.Linear(24, 40, bias=bias).requires_grad_(learns)
+    wide = torch.randn(*shape, 48, requires_grad=True)
+    inputs = [wide, *(layer.parameters() if learns else ())]
+    ours = layer(wide[..., ::2])
+    plain = torch.nn.functional.linear(wide[..., ::2], layer.weight, layer.bias)
+    assert "QuickProduct" in ours.grad_fn.name()
+    torch.testing.assert_close(ours, plain)
+    for loss in (torch.sum, lambda output: output.sin().sum()):
+        torch.testing.assert_close(
+            *(torch.autograd.grad(loss(output), inputs, retain_graph=True) for output in (ours, plain))
+        )
+
+
+def test_the_quick_linear_layer_leaves_other_precisions_and_empty_batches_to_torch(quick_products):
+    layer = linear.Linear(4, 6)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer(torch.ones(3, 4)).dtype == torch.bfloat16
+    assert layer(torch.ones(0, 4)).shape == (0, 6)
+
+
+def test_adamw_equals_torchs_under_loss_scaling_and_skips_a_step_that_overflows():
+    def weights(optimizer_of):
+        torch.manual_seed(0)
+        used, unused = torch.randn(2, 5).unbind()
+        optimizer = optimizer_of([{"params": [used.requires_grad_(), unused.requires_grad_()], "lr": 0.1}])
+        scaler = torch.GradScaler("cpu", init_scale=1024.0)
+        for factor in (1e-8, float("inf"), 3e-8, 1.0):
+            used.grad = None
+            scaler.scale(factor * used.sin().sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        return used, unused
+
+    torch.testing.assert_close(weights(AdamW), weights(torch.optim.AdamW))
+
+
+def test_heads_train_without_importing_torchs_compiler(tmp_path):
+    program = f"""
+import sys, numpy, models
+rows = models.Rows(["good", "bad"], numpy.arange(2))
+names, words = ("a", "b"), (("a",), ("b",))
+task = models.Task(models.Labels(names, words, names, words, (0, 1)), rows, rows)
+for method in ("probe", "mlp"):
+    config = models.resolve({{"method": method, "encoder": {tiny.build_encoder(tmp_path)!r}}})
+    assert models.run_trial(config, task, seed=0).validation["accuracy"] == 1
+print("torch._dynamo" in sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "False\n", done.stderr
 
 
 def test_without_dropout_fine_tuning_gives_what_the_trainer_gives(tmp_path, task, monkeypatch):

@@ -180,8 +180,9 @@ def test_training_the_word_rows_in_use_equals_training_the_whole_table(undropped
     np.testing.assert_allclose(undropped(without=["l2"]), few, atol=1e-4)
 
 
-def test_a_step_equals_plain_adamw_with_clipping_two_rates_and_no_decay_of_w_and_s(configure, task):
-    settings = {"lr": 0.1, "encoder_lr": 0.01, "weight_decay": 0.5, "max_grad_norm": 1e-6, "warmup": 0}
+@pytest.mark.parametrize("norm", [1e-6, 1e6])
+def test_a_step_equals_plain_adamw_with_clipping_two_rates_and_no_decay_of_w_and_s(configure, task, norm):
+    settings = {"lr": 0.1, "encoder_lr": 0.01, "weight_decay": 0.5, "max_grad_norm": norm, "warmup": 0}
     model = Classifier(
         configure(method="tara", train="top", schedule="constant", **settings), task.labels, CPU
     )
@@ -198,9 +199,9 @@ def test_a_step_equals_plain_adamw_with_clipping_two_rates_and_no_decay_of_w_and
     optimizer, reference = Optimizer(model, 3, head_only=False), torch.optim.AdamW(groups)
     for step in range(3):
         for name, p in ours.items():
-            p.grad = torch.randn_like(p)
+            p.grad = 10**step * torch.randn_like(p)
             plain[name].grad = p.grad.clone()
-        torch.nn.utils.clip_grad_norm_(plain.values(), 1e-6)
+        torch.nn.utils.clip_grad_norm_(plain.values(), norm)
         reference.step()
         optimizer.step(step)
     torch.testing.assert_close({name: p.data for name, p in ours.items()}, plain)
