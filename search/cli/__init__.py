@@ -1,5 +1,7 @@
 """The `episweep` command. Each subcommand's file imports what it needs only when it runs."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -9,6 +11,7 @@ from cluster.errors import ClusterError
 from data_prep.errors import DataError
 from models.errors import ModelError
 from search.errors import StudyError
+from search.garbage import collect_rarely
 
 COMMANDS = (
     "run",
@@ -46,6 +49,8 @@ def build() -> typer.Typer:
 
 def main() -> None:
     """Exit with 0 when done, 1 when trials failed or the run stopped, and 2 for a mistake in the input."""
+    collect_rarely()
+    atexit.register(gc.freeze)  # Spares the exiting interpreter a last search of the heap.
     try:
         build()(prog_name="episweep")
     except (StudyError, DataError, ModelError, ClusterError) as error:

@@ -11,7 +11,7 @@ import models
 from search.planning.rows import count_tokens
 from search.planning.trials import Trial
 
-START_SECONDS = 12.0
+START_SECONDS = 7.0
 """Ray's start, and the workers' imports."""
 
 _EFFICIENCY = 0.7

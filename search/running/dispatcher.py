@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from models.types import Rows
@@ -59,6 +60,8 @@ class Dispatcher:
         self._first: dict[str, str | None] = {}
         self._encodings_lost: Counter[str] = Counter()
         self._next_check = 0.0
+        design = schedule.design
+        self._stopping_key = cache(lambda cell: stopping_key(design.study, design.cells[cell]))
         if self._budget.is_limited:
             self._request_test_features()
 
@@ -95,7 +98,7 @@ class Dispatcher:
         if self.bank.backlog and (job := self._encoding(texts_per_job)):
             return job
         orders: list[Order] = []
-        seconds, most = 0.0, 1 + self.schedule.queued // (2 * max(self.workers, 1))
+        seconds, most = 0.0, -(-len(self.schedule.wanted) // max(self.workers, 1))
         while seconds < _JOB_SECONDS and len(orders) < most and (wanted := self.schedule.pop()):
             if not self.bank.request(wanted.trial):
                 self._waiting.append(wanted)
@@ -178,8 +181,8 @@ class Dispatcher:
         if len(self._first) < FIRST_TRIALS and trial.id not in self.schedule.retried:
             self._first[trial.id] = None
         settings = json.dumps(trial.setup.values)
-        cutoffs, design = self.schedule.cutoffs(wanted), self.schedule.design
-        stopping = None if cutoffs is None else stopping_key(design.study, design.cells[wanted.slots[0].cell])
+        cutoffs = self.schedule.cutoffs(wanted)
+        stopping = None if cutoffs is None else self._stopping_key(wanted.slots[0].cell)
         return Order(
             record=Record(
                 trial.id, trial.stage, "failed", trial.seed, trial.repeat, settings, stopping=stopping

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from pathlib import Path
 
 from search.errors import StudyError
@@ -40,8 +40,11 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
-    """The GPUs are logical: Ray places trials on them whether or not they exist."""
+def local_ray(cpus: int, gpus: int = 0, *, lean: bool = True) -> Iterator[None]:
+    """The GPUs are logical: Ray places trials on them whether or not they exist.
+
+    Without `lean`, Ray starts all that a plain `ray.init()` would, but for the dashboard.
+    """
     # Short, because the paths of Ray's sockets may have no more than 107 bytes.
     parent = tempfile.gettempdir()
     folder = Path(tempfile.mkdtemp(prefix="es", dir=parent if len(parent) < 24 else "/tmp"))
@@ -67,6 +70,8 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
         from ray._private import ray_constants
         from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+        from search.running.lean_ray import SYSTEM_CONFIG, lean_start
+
         # The process may have met a cluster's token before this, and may again after.
         AuthenticationTokenLoader.instance().reset_cache()
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
@@ -74,7 +79,7 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = False  # In case Ray was imported before the variable was set.
         stack.callback(ray.shutdown)
         # Ray puts the driver's folder first on its workers' path, where a user's `models.py` would win.
-        with environment(for_children), chdir(folder):
+        with environment(for_children), chdir(folder), lean_start() if lean else nullcontext():
             ray.init(
                 "local",
                 num_cpus=cpus,
@@ -84,6 +89,7 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 job_config=ray.job_config.JobConfig(_py_driver_sys_path=[str(Path(__file__).parents[2])]),
                 _temp_dir=str(folder),
+                _system_config=dict(SYSTEM_CONFIG) if lean else None,
             )
         yield
 

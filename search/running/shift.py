@@ -16,7 +16,8 @@ from search.running.relay import Relay, copy_encoder
 
 REPORT = "report"
 
-_IDLE_SECONDS = 0.05
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.004, 0.05
+"""Seconds before an idle shift asks again. Most waits are short ones, for the end of a generation."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Shift(tune.Trainable):
             return copy_encoder(Relay(briefing.encoders[revision], briefing.driver_node), revision)
 
         self._job: Job | None = None
+        self._pause = _FIRST_PAUSE
         self._worker = Worker(
             briefing.rules,
             Relay(briefing.folder, briefing.driver_node),
@@ -58,7 +60,9 @@ class Shift(tune.Trainable):
     def step(self) -> dict[str, Any]:
         job, self._job = self._job, None
         if job is None:
-            time.sleep(_IDLE_SECONDS)
+            time.sleep(self._pause)
+            self._pause = min(1.5 * self._pause, _LONGEST_PAUSE)
             return {REPORT: None}
+        self._pause = _FIRST_PAUSE
         report = self._worker.run(job)
         return {REPORT: report, "done": report.is_last}
