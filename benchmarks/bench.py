@@ -39,6 +39,8 @@ SPACE = {
     "weight_decay": {"low": 1e-3, "high": 1e-1, "log": True},
 }
 """Neither changes what a trial costs, so a sample of trials can be timed and scaled."""
+PROBE = {"method": "probe", "template": _SHARED["template"]}
+PROBE_SPACE = {"penalty": {"low": 1.0, "high": 1e4, "log": True}}
 
 
 @dataclass(frozen=True)

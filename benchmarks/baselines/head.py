@@ -8,30 +8,31 @@ from typing import Any
 
 import torch
 from sklearn.metrics import f1_score
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional
 
 from benchmarks.baselines.job import Job
 
-PRECOMPUTED = "precomputed.pt"
-"""In the job's scratch folder: the pretrained head, and each split's vectors at the mask."""
+PRETRAINED_HEAD = "head.pt"
+"""In the job's scratch folder."""
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @cache
-def precomputed(scratch: str) -> tuple[nn.Module, dict[str, Tensor]]:
-    return torch.load(Path(scratch, PRECOMPUTED), map_location=_DEVICE, weights_only=False)
+def pretrained_head(scratch: str) -> nn.Module:
+    return torch.load(Path(scratch, PRETRAINED_HEAD), map_location=_DEVICE, weights_only=False)
 
 
 def prepare(job: Job) -> None:
-    precomputed(job.scratch)
+    pretrained_head(job.scratch)
+    job.features()
 
 
 def run_trial(job: Job, settings: dict[str, Any], seed: int, splits: list[str]) -> dict[str, float]:
     """Trains, and gives the weighted F1 on each of these splits."""
     torch.manual_seed(seed)
-    pretrained, features = precomputed(job.scratch)
-    head, x = copy.deepcopy(pretrained), features["train"]
+    features = {split: torch.from_numpy(own).to(_DEVICE) for split, own in job.features().items()}
+    head, x = copy.deepcopy(pretrained_head(job.scratch)), features["train"]
     labels = torch.tensor(job.labels["train"], device=_DEVICE)
     optimizer = torch.optim.AdamW(
         head.parameters(), settings["lr"], weight_decay=settings["weight_decay"], fused=True

@@ -2,8 +2,13 @@
 
 import json
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+
+FEATURES = "features.npz"
 
 
 @dataclass(frozen=True)
@@ -20,9 +25,18 @@ class Job:
     scratch: str
     """Where the script may write, and where precomputed features lie."""
 
+    def features(self) -> dict[str, np.ndarray]:
+        """Each split's precomputed vectors at the mask, read once in a process."""
+        return _read_features(self.scratch)
+
     def write(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self)))
 
     @classmethod
     def read(cls, path: str | Path) -> "Job":
         return cls(**json.loads(Path(path).read_text()))
+
+
+@cache
+def _read_features(scratch: str) -> dict[str, np.ndarray]:
+    return dict(np.load(Path(scratch, FEATURES)))

@@ -1,6 +1,6 @@
 """Ray Tune + OptunaSearch with reused actors: tunes, then tests some settings on fresh seeds.
 
-    python -m benchmarks.baselines.tune trainer|head JOB.json SEARCH.json
+    python -m benchmarks.baselines.tune trainer|head|probe JOB.json SEARCH.json
 
 It prints each trial's seconds and scores as JSON.
 """
@@ -18,9 +18,7 @@ from search.running.local_ray import local_ray
 
 
 def trial(config: dict[str, Any], script: str, job: Job) -> dict[str, Any]:
-    import torch
-
-    torch.set_num_threads(1)
+    # Ray holds the libraries to one thread, as the trial has one CPU.
     module = import_module(f"benchmarks.baselines.{script}")
     module.prepare(job)
     start = time.perf_counter()
@@ -63,7 +61,7 @@ def search(script: str, job: Job, plan: dict[str, Any]) -> list[dict[str, Any]]:
 def main(script: str, job_file: str, search_file: str) -> None:
     plan = json.loads(Path(search_file).read_text())
     os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"
-    with local_ray(plan["workers"], int(plan["gpus_per_trial"] > 0)):
+    with local_ray(plan["workers"], int(plan["gpus_per_trial"] > 0), lean=False):
         trials = search(script, Job.read(job_file), plan)
     print(json.dumps([{key: each.get(key) for key in ("final", "seconds", "test")} for each in trials]))
 

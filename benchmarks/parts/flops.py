@@ -1,13 +1,15 @@
 """Useful FLOPs a second, as a share of this machine's matrix-product rate. Needs no Ray."""
 
 import timeit
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 
 import torch
 
 import models
 from benchmarks.bench import FINE_TUNED, FROZEN, SPLITS, Bench
 from benchmarks.figures import Figure
+from models.encoders.linear import Linear
 from models.prompts.template import load_template
 
 _SIDE = {"cpu": 2048, "cuda": 8192}
@@ -17,23 +19,26 @@ def measure(bench: Bench) -> Iterator[Figure]:
     [recipe], device = bench.config(FROZEN).recipes, bench.device
     texts = [text for name in SPLITS for text in getattr(bench.task, name).texts]
     models.encode(recipe, texts[:1], device)
-    seconds = timeit.timeit(lambda: models.encode(recipe, texts, device), number=1)
-    rate, how = useful_flops(recipe, texts) / seconds, f"{len(texts) / seconds:,.1f} texts a second."
-    yield _share("Encoding", rate, matrix_rate(device, torch.float32), 0.8, how)
+    yield _share(
+        "Encoding",
+        lambda: models.encode(recipe, texts, device),
+        len(texts),
+        useful_flops(recipe, texts),
+        bench,
+    )
 
     def train(epochs: int, rows: models.Rows) -> None:
         task = models.Task(bench.task.labels, rows, models.Rows([], rows.labels[:0]))
         models.run_trial(bench.config(FINE_TUNED | {"epochs": epochs}), task, seed=0, device=device)
 
-    rows, epochs = bench.task.train, FINE_TUNED["epochs"]
+    rows, epochs, threads = bench.task.train, FINE_TUNED["epochs"], torch.get_num_threads()
     train(1, models.Rows(rows.texts[:1], rows.labels[:1]))
-    seconds = timeit.timeit(lambda: train(epochs, rows), number=1)
-    rate = 3 * epochs * useful_flops(recipe, rows.texts) / seconds
-    how = (
-        f"{epochs * len(rows.texts) / seconds:,.1f} texts a second, in batches of {FINE_TUNED['batch_size']}."
-    )
-    dtype = torch.bfloat16 if device == "cuda" else torch.float32
-    yield _share("Fine-tuning", rate, matrix_rate(device, dtype), 0.6, how)
+    flops = 3 * epochs * useful_flops(recipe, rows.texts)
+    # A study's workers have one thread each, wherever there is the memory for so many.
+    for own in sorted({1, threads}) if device == "cpu" else [threads]:
+        torch.set_num_threads(own)
+        what = f"Fine-tuning in batches of {FINE_TUNED['batch_size']}, threads: {own}"
+        yield _share(what, lambda: train(epochs, rows), epochs * len(rows.texts), flops, bench, trains=True)
 
 
 def useful_flops(recipe: models.FeatureRecipe, texts: Sequence[str]) -> float:
@@ -44,16 +49,33 @@ def useful_flops(recipe: models.FeatureRecipe, texts: Sequence[str]) -> float:
     return encoder.flops(tokens, encoder.layers - 1) + keys_and_values + encoder.flops(len(texts), 1)
 
 
-def matrix_rate(device: str, dtype: torch.dtype) -> float:
-    """FLOPs a second in the best of several large products."""
+def matrix_rates(device: str, dtype: torch.dtype) -> tuple[float, float]:
+    """FLOPs a second in the best of several large products: torch's own, and the quickest library's."""
     side = _SIDE[device]
     matrix = torch.randn(side, side, device=device, dtype=dtype)
-    # Reading a number waits for the device.
-    return 2 * side**3 / min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=8))
+    layer = Linear(side, side, bias=False, device=device, dtype=dtype).requires_grad_(False)
+
+    def rate(product: Callable[[], torch.Tensor]) -> float:
+        # Reading a number waits for the device.
+        return 2 * side**3 / min(timeit.repeat(lambda: product()[0, 0].item(), number=1, repeat=5))
+
+    plain = rate(lambda: matrix @ matrix)
+    return plain, max(plain, rate(lambda: layer(matrix)))
 
 
-def _share(what: str, rate: float, best: float, target: float, how: str) -> Figure:
-    rates = f"{rate / 1e9:,.1f} of {best / 1e9:,.1f} GFLOP/s; {how}"
+def _share(
+    what: str, work: Callable[[], object], texts: int, flops: float, bench: Bench, *, trains: bool = False
+) -> Figure:
+    """The machine's rate is measured before and after the work, since a shared machine's speed drifts."""
+    dtype = torch.bfloat16 if trains and bench.device == "cuda" else torch.float32
+    before = matrix_rates(bench.device, dtype)
+    seconds = timeit.timeit(work, number=1)
+    plain, best = map(fmean, zip(before, matrix_rates(bench.device, dtype), strict=True))
+    rate, target = flops / seconds, 0.6 if trains else 0.8
+    how = (
+        f"{rate / 1e9:,.1f} of torch's {plain / 1e9:,.1f} GFLOP/s, and {rate / best:.0%} of the quickest "
+        f"library's {best / 1e9:,.1f}; {texts / seconds:,.1f} texts a second."
+    )
     return Figure(
-        f"{what}: useful FLOPs", f"{rate / best:.0%}", f"{target:.0%}", rate / best >= target, rates
+        f"{what}: useful FLOPs", f"{rate / plain:.0%}", f"{target:.0%}", rate / plain >= target, how
     )

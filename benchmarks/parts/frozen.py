@@ -4,14 +4,17 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.baselines.head import PRECOMPUTED
-from benchmarks.bench import FROZEN, SPACE, SPLITS, WORKERS, Bench, Study
+from benchmarks.baselines.head import PRETRAINED_HEAD
+from benchmarks.baselines.job import FEATURES
+from benchmarks.bench import FROZEN, PROBE, PROBE_SPACE, SPACE, SPLITS, WORKERS, Bench, Study
 from benchmarks.figures import Figure, estimate, side_by_side, speed_up
 from benchmarks.processes import run_python
 from models.prompts.language_head import build_transform, word_vectors
@@ -19,17 +22,34 @@ from models.prompts.language_head import build_transform, word_vectors
 SEEDS = 4
 
 
+@dataclass(frozen=True)
+class Work:
+    name: str
+    settings: dict[str, Any]
+    space: dict[str, Any]
+    script: str
+    """The baseline that does the same on precomputed features."""
+
+    def run(self, bench: Bench) -> Study:
+        return bench.study(self.settings, tune=self.space, search={"trials": bench.sizes.trials}, seeds=SEEDS)
+
+
+_PROMPT = Work("the masked-language head", FROZEN, SPACE, "head")
+_PROBE = Work("a probe", PROBE, PROBE_SPACE, "probe")
+
+
 def measure(bench: Bench) -> Iterator[Figure]:
     shutil.rmtree(bench.cache, ignore_errors=True)
-    keys: dict[str, Any] = {"tune": SPACE, "search": {"trials": bench.sizes.trials}, "seeds": SEEDS}
-    cold, cached = bench.study(FROZEN, **keys), bench.study(FROZEN, **keys)
+    cold = _PROMPT.run(bench)
     yield from _against_the_trainer(bench, cold)
-    yield from _against_precomputed_features(bench, cached)
-    yield _run_again(bench, cached)
+    yield _run_again(bench, cold)
+    _precompute(bench)
+    for work in (_PROMPT, _PROBE):
+        yield from _against_precomputed_features(bench, work)
 
 
 def _against_the_trainer(bench: Bench, study: Study) -> Iterator[Figure]:
-    seconds, trials = _run_script(bench, "trainer", study, WORKERS, WORKERS)
+    seconds, trials = _run_script(bench, "trainer", _PROMPT, study, WORKERS, WORKERS)
     for final, wanted in ((False, bench.sizes.trials), (True, SEEDS)):
         each = fmean(trial["seconds"] for trial in trials if trial["final"] == final)
         seconds += (wanted - WORKERS) * each / WORKERS
@@ -43,10 +63,11 @@ def _against_the_trainer(bench: Bench, study: Study) -> Iterator[Figure]:
     yield estimate(what, study.planned_seconds, study.ran.seconds)
 
 
-def _against_precomputed_features(bench: Bench, study: Study) -> Iterator[Figure]:
-    _precompute(bench)
-    seconds, trials = _run_script(bench, "head", study, bench.sizes.trials, SEEDS)
-    what, how = "Frozen study, features cached", "The same study. Both run in full, start-up included."
+def _against_precomputed_features(bench: Bench, work: Work) -> Iterator[Figure]:
+    study = work.run(bench)
+    seconds, trials = _run_script(bench, work.script, work, study, bench.sizes.trials, SEEDS)
+    what = f"Frozen study of {work.name}, features cached"
+    how = "As many trials on the same rows. Both run in full, start-up included."
     yield speed_up(
         f"{what}, against Tune + Optuna on precomputed features", study.ran.seconds, seconds, 2, how
     )
@@ -64,18 +85,18 @@ def _run_again(bench: Bench, study: Study) -> Figure:
 
 
 def _run_script(
-    bench: Bench, script: str, study: Study, trials: int, seeds: int
+    bench: Bench, script: str, work: Work, study: Study, trials: int, seeds: int
 ) -> tuple[float, list[dict[str, Any]]]:
     """Its final trials take the study's winning settings, so that scores differ by the seed alone."""
     winner = json.loads(_finals(study)[0]["settings"])
     plan = {
-        "space": SPACE,
+        "space": work.space,
         "trials": trials,
-        "tested": {name: winner[name] for name in SPACE},
+        "tested": {name: winner[name] for name in work.space},
         "seeds": seeds,
     }
     job_file, search_file = bench.scratch / "job.json", bench.scratch / "search.json"
-    bench.job(FROZEN).write(job_file)
+    bench.job(work.settings).write(job_file)
     search_file.write_text(json.dumps(plan | {"workers": WORKERS, "gpus_per_trial": bench.gpus_per_trial}))
     ran = run_python(["-m", "benchmarks.baselines.tune", script, job_file, search_file], {})
     return ran.seconds, json.loads(ran.stdout.splitlines()[-1])
@@ -86,10 +107,13 @@ def _precompute(bench: Bench) -> None:
     vectors, biases = word_vectors(config.encoder, bench.task.labels.names)
     decoder = nn.Linear(vectors.shape[1], len(vectors))
     decoder.load_state_dict({"weight": vectors, "bias": biases})
+    dense, *rest = build_transform(config.encoder).children()
+    plain = nn.Linear(dense.in_features, dense.out_features)
+    plain.load_state_dict(dense.state_dict())
+    torch.save(nn.Sequential(plain, *rest, decoder), bench.scratch / PRETRAINED_HEAD)
     key = config.recipes[0].key
-    features = {name: torch.tensor(getattr(bench.frozen_task, name).features[key]) for name in SPLITS}
-    torch.save(
-        (nn.Sequential(build_transform(config.encoder), decoder), features), bench.scratch / PRECOMPUTED
+    np.savez(
+        bench.scratch / FEATURES, **{name: getattr(bench.frozen_task, name).features[key] for name in SPLITS}
     )
 
 
