@@ -89,17 +89,18 @@ def test_adamw_equals_torchs_under_loss_scaling_and_skips_a_step_that_overflows(
 
 
 def test_heads_train_without_importing_torchs_compiler(tmp_path):
-    program = f"""
+    program = """
 import sys, numpy, models
 rows = models.Rows(["good", "bad"], numpy.arange(2))
 names, words = ("a", "b"), (("a",), ("b",))
 task = models.Task(models.Labels(names, words, names, words, (0, 1)), rows, rows)
 for method in ("probe", "mlp"):
-    config = models.resolve({{"method": method, "encoder": {tiny.build_encoder(tmp_path)!r}}})
+    config = models.resolve({"method": method, "encoder": sys.argv[1]})
     assert models.run_trial(config, task, seed=0).validation["accuracy"] == 1
 print("torch._dynamo" in sys.modules)
 """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    command = [sys.executable, "-c", program, tiny.build_encoder(tmp_path)]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout == "False\n", done.stderr
 
 
