@@ -16,15 +16,16 @@ fixed:
   top_layers: 6
   method: prompt
   template: "{text}. I feel {mask}."
-  epochs: 3
   batch_size: 8
   score_epochs: false
+  class_frequencies: estimated
+  pool_size: 300
   validation: 300
-compare:
-  shots: [8, 50, 64, 100]
-tune:
-  encoder_lr: [5e-5, 1.5e-4]
-search: {share: {shots: 50}}
+variants:
+  8 shots: {shots: 8, epochs: 8, tune: {encoder_lr: [3e-5, 1e-4]}}
+  50 shots: {shots: 50, epochs: 4, tune: {encoder_lr: [6e-5, 1.5e-4]}}
+  64 shots: {shots: 64, epochs: 4, encoder_lr: 6e-5}      # the rate that wins at 50 shots
+  100 shots: {shots: 100, epochs: 4, encoder_lr: 6e-5}
 seeds: 3
 metric: weighted_f1
 report: [accuracy]

@@ -12,8 +12,8 @@ compare:
   method: [prompt, tara, tara_tml]
   shots: [10, 50]
 tune:
-  encoder_lr: [2e-5, 6e-5]
-search: {share: {shots: 10}}
+  encoder_lr: [3e-5, 1e-4]
+search: {share: {shots: 50}}
 seeds: 3
 metric: weighted_f1
 baseline: {method: prompt}
