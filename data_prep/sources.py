@@ -17,6 +17,7 @@ Part = tuple[str | None, Table]
 """A table, and the split that it was given as, if any."""
 
 _TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".feather", ".xlsx"}
+_PACKED = {".gz", ".bz2", ".xz"}
 _HIDDEN = re.compile(r"\.|~\$|__MACOSX$|__pycache__$|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
 _PAPERWORK = re.compile(r"(README|LICEN[CS]E|NOTICE)(\.\w+)?|(?i:readme)\.\w+|dataset_\w+\.json")
 
@@ -80,6 +81,11 @@ def _split_of(path: Path) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def _class_of(path: Path) -> str:
+    """A file's name less its extensions. Other dots belong to the class, as in `comp.graphics.txt`."""
+    return (path.with_suffix("") if path.suffix.lower() in _PACKED else path).stem
+
+
 def _folder(folder: Path, spec: DataSpec, notes: Notes) -> list[Part]:
     if hub.is_repository(folder) or spec.config is not None:
         return hub.read(str(folder), spec, notes)
@@ -118,7 +124,7 @@ def _pooled(paths: list[Path], spec: DataSpec, notes: Notes) -> Iterator[Table]:
                     table.name,
                     {
                         "text": next(iter(table.columns.values())),
-                        "label": arrays.repeat(path.name.split(".")[0], len(table)),
+                        "label": arrays.repeat(_class_of(path), len(table)),
                     },
                 )
             yield table

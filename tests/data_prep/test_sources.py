@@ -1,5 +1,7 @@
 """Folders, patterns, `datasets` folders, and folders laid out like the hub's repositories."""
 
+import gzip
+
 import pyarrow as pa
 import pytest
 
@@ -60,6 +62,12 @@ def test_a_file_per_class_takes_its_name_as_the_label(write, summary_of):
     write("Fine, really\nGood\n", "set/pos.txt")
     write("Bad\n", "set/neg.txt")
     assert summary_of(path="set").classes == summary_of(file="set/*.txt").classes == {"neg": 1, "pos": 2}
+
+
+def test_dots_in_a_files_name_stay_in_its_label(write, summary_of):
+    write("Pixels\nShaders\n", "set/comp.graphics.txt")
+    write(gzip.compress(b"Widgets\n"), "set/comp.windows.x.txt.gz")
+    assert summary_of(path="set").classes == {"comp.graphics": 2, "comp.windows.x": 1}
 
 
 def test_splits_are_found_by_name_in_any_mix_of_formats(write, summary_of):
