@@ -19,7 +19,9 @@ Part = tuple[str | None, Table]
 _TABLES = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".feather", ".xlsx"}
 _PACKED = {".gz", ".bz2", ".xz"}
 _HIDDEN = re.compile(r"\.|~\$|__MACOSX$|__pycache__$|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
-_PAPERWORK = re.compile(r"(README|LICEN[CS]E|NOTICE)(\.\w+)?|(?i:readme)\.\w+|dataset_\w+\.json")
+_PAPERWORK = re.compile(
+    r"(README|LICEN[CS]E|NOTICE)(\.\w+)?|(?i:readme)\.\w+|dataset_(dict|infos?)\.json|.+\.ya?ml"
+)
 
 
 def read(spec: DataSpec, base: Path, notes: Notes) -> list[Part]:
@@ -113,12 +115,21 @@ def _folder(folder: Path, spec: DataSpec, notes: Notes) -> list[Part]:
 
 def _pooled(paths: list[Path], spec: DataSpec, notes: Notes) -> Iterator[Table]:
     """The tables of files and folders that make up one split, or one unsplit set."""
+    kinds: dict[bool, str] = {}
     for path in paths:
         if not path.is_dir():
             table = Table.gather(path.name, formats.read_file(path, spec, notes))
             if not len(table):
                 raise DataError(f"{path} holds no rows")
-            if len(paths) > 1 and len(table.columns) == 1 and _split_of(path) is None:
+            is_class = len(paths) > 1 and len(table.columns) == 1 and _split_of(path) is None
+            if is_class or len(table.columns) > 1:
+                kinds.setdefault(is_class, path.name)
+            if len(kinds) > 1:
+                raise DataError(
+                    f"{kinds[False]} is a table and {kinds[True]} has one column, so they cannot be pooled; "
+                    "name the files to read, with a pattern such as '*.csv'"
+                )
+            if is_class:
                 notes.add("Each file holds texts only, so its name is their label.")
                 table = Table(
                     table.name,

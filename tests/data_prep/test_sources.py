@@ -70,6 +70,26 @@ def test_dots_in_a_files_name_stay_in_its_label(write, summary_of):
     assert summary_of(path="set").classes == {"comp.graphics": 2, "comp.windows.x": 1}
 
 
+def test_a_study_beside_the_class_files_is_no_class(write, summary_of):
+    write("Good\n", "pos.txt")
+    write("Bad\n", "neg.txt")
+    write("data:\n  path: .\n", "study.yaml")
+    assert summary_of(path=".").classes == {"neg": 1, "pos": 1}
+
+
+def test_a_list_among_tables_is_no_class(write, summary_of):
+    write(numbered(a=4, b=4), "set/rows.csv")
+    write("a\nb\n", "set/classes.txt")
+    with pytest.raises(DataError, match=r"rows\.csv is a table and classes\.txt has one column"):
+        summary_of(path="set")
+
+
+def test_a_table_named_dataset_is_pooled_with_the_others(write, summary_of):
+    for name, label in (("dataset_1", "a"), ("extra", "b"), ("dataset_info", "c")):
+        write(as_json_lines([{"text": name, "label": label}]), f"set/{name}.json")
+    assert summary_of(path="set").classes == {"a": 1, "b": 1}
+
+
 def test_splits_are_found_by_name_in_any_mix_of_formats(write, summary_of):
     write(numbered(a=4, b=4), "set/my_train.csv")
     write(as_json_lines([{"sentence": "x", "labels": "A"}]), "set/dev.jsonl")
