@@ -93,6 +93,8 @@ def read(spec: DataSpec, base: Path, notes: Notes) -> Corpus:
     coarse = arrays.take(arrays.join(extras["tree"]), rows) if extras["tree"] else None
     tree, positions = trees.build(classes, positions, coarse, spec, notes)
     splits = np.concatenate(given)
+    if spec.folds is None and TRAIN in splits and TRAIN not in splits[rows]:
+        raise DataError(f"no training row is left. {' '.join(notes)}")
     if spec.limit is not None and len(rows) > spec.limit:
         # The complement of the seed, so that these lots say nothing of those that make the splits.
         lots = arrays.hashes(all_texts, 2**64 - 1 - spec.seed)[rows]
@@ -181,9 +183,20 @@ def _split_column(table: Table, spec: DataSpec) -> str | None:
     return None
 
 
+def _holds_other_splits(table: Table) -> bool:
+    values = table.columns["split"].unique().slice(0, 100).to_pylist() if "split" in table.columns else []
+    return any(SPLITS.get(fold(value)) in ("validation", "test") for value in values)
+
+
 def _given(split: str | None, table: Table, spec: DataSpec, notes: Notes) -> NDArray[np.int64]:
-    column = _split_column(table, spec) if split is None else None
+    may_divide = split is None or (split == "train" and spec.split_column is not None)
+    column = _split_column(table, spec) if may_divide else None
     if column is None or (spec.split_column is None and spec.split is not None):
+        if split in (None, "train") and _holds_other_splits(table):
+            notes.add(
+                f"Column 'split' of {table.name} is not followed, so the rows that it holds out may be "
+                "trained on (see `split_column`)."
+            )
         return np.full(len(table), SPLIT_NAMES.index(split or "train"))
     distinct, codes = arrays.encode(table.columns[column])
     values = [fold(value) or "train" for value in distinct.to_pylist()]

@@ -41,6 +41,11 @@ def read(spec: DataSpec, base: Path, notes: Notes) -> list[Part]:
     paths = locate(typed, base)
     if len(paths) == 1 and paths[0].is_dir():
         return _folder(paths[0], spec, notes)
+    if len(set(map(_split_of, paths)) - {None}) > 1:
+        notes.add(
+            f"The files that {typed!r} matches were pooled, though their names hold splits; "
+            "`train`, `validation` and `test` keep them apart."
+        )
     return [(None, table) for table in _pooled(paths, spec, notes)]
 
 

@@ -93,6 +93,36 @@ def test_a_column_of_splits_is_followed(load):
     assert texts(data)[1:] == [["text 4", "text 5"], ["text 6", "text 7"]]
 
 
+def marked(*splits):
+    return [(*HEADER, "split"), *((f"text {n}", "ab"[n % 2], splits[n // 10]) for n in range(30))]
+
+
+def test_the_column_of_splits_that_is_named_divides_a_training_file(write):
+    [data] = data_prep.load(DataSpec(train=write(marked("train", "dev", "test")), split_column="split"))
+    assert texts(data) == [[f"text {n}" for n in range(start, start + 10)] for start in (0, 10, 20)]
+
+
+@pytest.mark.parametrize(("middle", "options"), [("eval", {}), ("train", {"split": [0.9, 0.1]})])
+def test_a_column_of_splits_that_is_not_followed_is_noted(load, middle, options):
+    [data] = load(marked("train", middle, "test"), **options)
+    assert "Column 'split' of rows.csv is not followed" in data.notes[0]
+
+
+def test_a_pattern_that_pools_given_splits_is_noted(write, tmp_path):
+    for name in ("train.csv", "test.csv"):
+        write(numbered(a=5, b=5), name)
+    assert (
+        "pooled, though their names hold splits"
+        in data_prep.load(DataSpec(file="*.csv"), tmp_path)[0].notes[0]
+    )
+
+
+def test_test_rows_do_not_stand_in_for_training_rows_that_were_left_out(write):
+    spec = DataSpec(train=write([HEADER, ("no label here", "")]), test=write(numbered(a=9, b=9), "t.csv"))
+    with pytest.raises(DataError, match=r"no training row is left.*no label, left out: 1"):
+        data_prep.load(spec)
+
+
 @pytest.mark.parametrize(
     ("rows", "cause"), [(numbered(a=1, b=1), "split empty"), (numbered(a=9), "two classes")]
 )
