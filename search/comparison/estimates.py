@@ -1,5 +1,6 @@
 """What is known about each cell on one metric: its score, its difference from the baseline, its rank."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb, isnan
@@ -157,9 +158,10 @@ class Estimator:
             best[group] = group[np.argmax(sign(metric) * means[group])]
         cells = np.arange(len(means))
         p = self._summarise(metric, np.where(best == cells, -1, best)).p
+        sizes = Counter(self.sweep.cells[cell].group for cell in cells[~np.isnan(means)])
         for group in groups:
             # The best was picked after seeing the scores, so any pair of the group might have been tested.
-            p[group] = statistics.holm(p[group], comb(len(group), 2))
+            p[group] = statistics.holm(p[group], comb(sizes[self.sweep.cells[group[0]].group], 2))
         # A pair that was already judged as cell and baseline keeps that verdict.
         p = np.select(
             [self.baselines == best, self.baselines[best] == cells], [p_baseline, p_baseline[best]], p

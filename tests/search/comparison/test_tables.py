@@ -297,3 +297,12 @@ def test_written_tables_follow_the_current_study_and_spare_other_files(tmp_path)
 def test_a_moved_folder_gives_the_same_table(tmp_path):
     before = table(steady_study(tmp_path / "here")).render("csv")
     assert table((tmp_path / "here").rename(tmp_path / "there")).render("csv") == before
+
+
+def test_a_filter_cannot_break_a_tie_with_the_best(tmp_path):
+    gaps = np.array([0.01, 0.05, 0.02, 0.04, 0.01, 0.05])
+    scores = {1: SCORES[1], 2: SCORES[1] + gaps}
+    folder = build(tmp_path, {"method": list("abcdef")}, lambda t: scores.get(t.cell, SCORES[0])[t.seed])
+    assert 0.05 / 15 < stats.ttest_1samp(gaps, 0).pvalue < 0.05
+    assert [row["rank"] for row in rows_of(folder)[1:3]] == ["tied", "best"]
+    assert [row["rank"] for row in rows_of(folder, where={"method": "b,c"})] == ["tied", "best"]
