@@ -26,9 +26,7 @@ def winner(
     names = list(dict.fromkeys(sweep.cells[cell].dataset for cell in cells))
     if len(names) > 1:
         raise StudyError(f"the study has several data sets; name one of {', '.join(names)}")
-    # A mean over far fewer seeds than its rivals' would too often win by luck.
-    seeds = {cell: len(sweep.final_rows(cell)) for cell in cells}
-    found = best_cells(sweep, [[cell for cell in cells if 2 * seeds[cell] >= max(seeds.values())]])
+    found = best_cells(sweep, [cells])
     if not found:
         wanted = describe({"dataset": dataset, **where})
         raise StudyError(f"{results.folder} has no finished final trial" + (wanted and f" with {wanted}"))
@@ -39,8 +37,14 @@ def best_cells(sweep: Sweep, groups: Sequence[Sequence[int]]) -> list[int]:
     """The winner on validation rows of each group that has one. Ties go to the earlier cell."""
     metric = sweep.objectives[0]
     gains = sign(metric) * sweep.cell_means(sweep.trial_scores("validation", metric))
-    scored = ([cell for cell in group if not np.isnan(gains[cell])] for group in groups)
-    return [max(group, key=gains.__getitem__) for group in scored if group]
+    found = []
+    for group in groups:
+        scored = [cell for cell in group if not np.isnan(gains[cell])]
+        if scored:
+            # A mean over far fewer seeds than its rivals' would too often win by luck.
+            fewest = sweep.runs[scored].max() / 2
+            found.append(max((cell for cell in scored if sweep.runs[cell] >= fewest), key=gains.__getitem__))
+    return found
 
 
 def best_seed(sweep: Sweep, cell: int) -> int:

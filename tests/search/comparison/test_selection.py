@@ -49,4 +49,6 @@ def test_a_cell_with_under_half_the_seeds_of_another_does_not_win(tmp_path):
     def score(trial):
         return 0.5 if trial.cell else "failed" if trial.seed else 0.9
 
-    assert winner(Results(build(tmp_path, {"method": ["a", "b"]}, score, seeds=3)))[0] == 1
+    results = Results(build(tmp_path, {"method": ["a", "b"]}, score, seeds=3))
+    assert winner(results)[0] == 1
+    assert table(results).to_arrow()["winner"].to_pylist() == [False, True]
