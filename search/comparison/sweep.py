@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from cluster.storage import Folder
 from search.comparison.statistics import Floats, mean_of
 from search.comparison.values import describe, resolve, show
+from search.comparison.wording import brief
 from search.errors import StudyError
 from search.store.manifest import CellInfo, DatasetInfo
 from search.store.results import Results
@@ -137,6 +138,16 @@ class Sweep:
         for cell in cells:
             grouped.setdefault(self.cells[cell].group, []).append(cell)
         return list(grouped.values())
+
+    @cached_property
+    def group_axes(self) -> list[str]:
+        """What the groups differ in. It may be a fixed setting, as shots are beside a zero-shot cell."""
+        return [name for at, name in enumerate(GROUP_AXES) if len({c.group[at] for c in self.cells}) > 1]
+
+    def budget(self, cell: int) -> str:
+        """The labels that set a cell's group apart, such as `5 shots`. Empty when there are none."""
+        names = [name for name in LABEL_BUDGETS if name in self.group_axes]
+        return ", ".join(filter(None, (brief(name, self.cells[cell].value(name)) for name in names)))
 
     def label(self, cell: int, without: Sequence[str] = ()) -> str:
         """A cell's name: its values on the axes that vary."""

@@ -127,9 +127,9 @@ class _Writer:
 
     def _where(self, cells: Sequence[int], axes: Sequence[str]) -> str:
         """Such as ` at 5 and 10 shots on emotion`. Empty when the study has one group."""
-        budgets, parts = [axis for axis in axes if axis != "dataset"], []
+        parts = []
         for members in naming.by_dataset(self.sweep, cells):
-            places = [found for cell in members if (found := naming.named(self.sweep, cell, budgets))]
+            places = [found for cell in members if (found := self.sweep.budget(cell))]
             if len({place.partition(" ")[2] for place in places}) == 1:
                 places = [*(place.partition(" ")[0] for place in places[:-1]), places[-1]]
             dataset = naming.named(self.sweep, members[0], ["dataset"] if "dataset" in axes else [])

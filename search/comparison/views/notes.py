@@ -8,7 +8,6 @@ from search.comparison import grid
 from search.comparison.analysis import Analysis
 from search.comparison.grid import Grid
 from search.comparison.statistics import MOST_SEEDS
-from search.comparison.sweep import GROUP_AXES
 from search.comparison.wording import counted, listed
 
 
@@ -62,7 +61,7 @@ def too_few(analysis: Analysis) -> Iterator[str]:
 
 def legend(analysis: Analysis, grids: Sequence[Grid]) -> Iterator[str]:
     used = {mark for g in grids for column in g.values for entry in column.entries for mark in entry.marks}
-    groups = [name for name in GROUP_AXES if len(analysis.sweep.axes.get(name, ())) > 1]
+    groups = analysis.sweep.group_axes
     meanings = {
         grid.BEST: f"best at equal {listed(groups)}" if groups else "best",
         grid.TIED: "cannot be told from the best",
@@ -117,7 +116,8 @@ def _winner(analysis: Analysis) -> Iterator[str]:
     groups = [group for group in analysis.sweep.groups(analysis.shown) if len(group) > 1]
     if len(groups) == 1:
         for cell in set(analysis.winners).intersection(groups[0]):
-            yield f"Winner on validation rows: {analysis.sweep.label(cell)}."
+            budget = analysis.sweep.budget(cell) if len(groups[0]) < len(analysis.shown) else ""
+            yield f"Winner on validation rows{budget and f' at {budget}'}: {analysis.sweep.label(cell)}."
 
 
 def _published(analysis: Analysis) -> Iterator[str]:

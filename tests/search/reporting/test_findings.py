@@ -3,6 +3,7 @@ import pytest
 
 from search.comparison import table
 from search.reporting.findings import find
+from search.store.results import read_manifest, write_manifest
 from tests.synthetic import LR, Scored, build
 
 NOISE = np.random.default_rng(0).normal(0, 0.01, (32, 6))
@@ -79,3 +80,17 @@ def test_a_winner_at_the_edge_of_its_range_gets_a_warning(tmp_path, best_lr, war
 def test_the_luck_of_a_single_tuning_is_owned_up_to(tmp_path, repeats):
     found = findings(tmp_path, {"method": list("ab")}, [0.4, 0.6], space=LR, trials=2, repeats=repeats)
     assert any("tuned once" in text for text in found.cautions) == (repeats == 1)
+
+
+def test_a_leader_at_fixed_shots_is_not_called_the_best_over_a_zero_shot_cell(tmp_path):
+    means, axes = [0.9, 0.5, 0.3], {"method": ["zero_shot", "a", "b"]}
+    folder = build(tmp_path, axes, lambda t: means[t.cell] + NOISE[t.cell, t.seed], fixed={"shots": 5})
+    manifest = read_manifest(folder)
+    del manifest.cells[0].settings["shots"]
+    write_manifest(folder, manifest)
+    comparison = table(folder)
+    results = find(comparison.analysis).results
+    assert results[0].startswith("At 5 shots, the best mean accuracy is 0.500")
+    assert results[-1] == "Choosing on validation rows alone picks a at 5 shots."
+    assert comparison.page.notes[0].startswith("* best at equal shots;")
+    assert "Winner on validation rows at 5 shots: method=a." in comparison.page.notes
