@@ -115,9 +115,9 @@ class Estimator:
                 np.array("worse", object),
             ),
             statistics.win_share(sign(metric) * differences),
-            # More seeds do not shrink the share of the test rows.
+            # More seeds do not shrink the share of the test rows, nor test a gap that seeds do not move.
             np.where(
-                (p_shown < ALPHA) | diff.counts_rows, np.nan, statistics.units_needed(diff.seeds, family)
+                (p_shown >= ALPHA) & ~diff.counts_rows, statistics.units_needed(diff.seeds, family), np.nan
             ),
             self._ranks(metric, score.seeds.mean, p_shown, shown),
         ]

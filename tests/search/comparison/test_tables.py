@@ -124,6 +124,8 @@ def test_without_predictions_such_scores_show_no_interval_and_claim_nothing(tmp_
     shutil.rmtree(tmp_path / "predictions")
     assert "±0" not in table(folder).render()
     assert rows_of(folder)[1]["verdict"] == "unclear"
+    assert rows_of(folder)[1]["seeds_needed"] is None
+    assert "would settle" not in prose(table(folder))
 
 
 def test_a_large_study_reads_only_the_predictions_that_it_needs_unless_asked(tmp_path, monkeypatch):
