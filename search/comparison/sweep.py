@@ -206,13 +206,15 @@ def _study_names(sources: Sequence[Results]) -> list[str]:
 
 def _dataset_names(sources: Sequence[Results], studies: Sequence[str]) -> list[dict[str, str]]:
     """Across folders a data set is known by its rows, so that only scores on the same rows are paired."""
-    known: dict[tuple[str, int], str] = {}
+    known: dict[str, tuple[str, int]] = {}
     renamed = []
     for source, study in zip(sources, studies, strict=True):
-        earlier, names = dict(known), {}
-        for name, info in source.manifest.datasets.items():
-            rows = (info.fingerprint, info.folds)
-            names[name] = earlier.get(rows, f"{name} ({study})" if name in earlier.values() else name)
-            known.setdefault(rows, names[name])
+        own = {name: (info.fingerprint, info.folds) for name, info in source.manifest.datasets.items()}
+        # Two data sets of one folder may hold the same rows under other settings, and must stay apart.
+        names = {name: name for name, rows in own.items() if known.get(name) == rows}
+        for name, rows in own.items():
+            same = (other for other in known if known[other] == rows and other not in names.values())
+            names.setdefault(name, next(same, f"{name} ({study})" if name in known else name))
+        known |= {names[name]: rows for name, rows in own.items()}
         renamed.append(names)
     return renamed

@@ -308,3 +308,13 @@ def test_a_filter_cannot_break_a_tie_with_the_best(tmp_path):
     assert 0.05 / 15 < stats.ttest_1samp(gaps, 0).pvalue < 0.05
     assert [row["rank"] for row in rows_of(folder)[1:3]] == ["tied", "best"]
     assert [row["rank"] for row in rows_of(folder, where={"method": "b,c"})] == ["tied", "best"]
+
+
+@pytest.mark.parametrize("names", [["x", "y"], ["p", "q"]])
+def test_two_data_sets_with_the_same_rows_stay_apart_across_folders(tmp_path, names):
+    folders = [
+        build(tmp_path / study, {"dataset": own}, known, data={"fingerprint": "same"})
+        for study, own in (("old", ["x", "y"]), ("new", names))
+    ]
+    rows = rows_of(folders, baseline={"study": "old"})
+    assert [(row["dataset"], row["diff"]) for row in rows[2:]] == [("x", 0), ("y", 0)]
