@@ -133,6 +133,9 @@ def _slice(analysis: Analysis, group: Sequence[int], name: str) -> Iterator[Char
         tried = {point: values for point, values in tried.items() if name in values}
         if not tried:
             continue
+        if choices:
+            # A record holds what the method read, which need not be what was drawn.
+            choices = list(dict.fromkeys([*choices, *(setting(v[name]) for v in tried.values())]))
         shift = 0.4 * ((place + 0.5) / len(group) - 0.5)
         x = np.array(
             [choices.index(setting(v[name])) + shift if choices else v[name] for v in tried.values()]

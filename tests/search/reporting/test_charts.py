@@ -12,7 +12,9 @@ from search.reporting.charts.geometry import Sample, label_similarity
 from search.reporting.charts.predictions import reliability
 from search.reporting.charts.spending import spending
 from search.reporting.charts.trends import trends
+from search.reporting.charts.tuning import tuning
 from search.reporting.importance import importance
+from search.store.results import read_manifest, write_manifest
 from tests.synthetic import Scored, build, prediction_table
 
 SCORES = np.random.default_rng(0).normal(0.5, 0.05, (24, 6))
@@ -115,3 +117,13 @@ def test_importance_finds_the_setting_that_matters_whatever_the_cells_levels():
     shares = importance(tried, np.array([each["lr"] for each in tried]) + 100 * np.array(searches), searches)
     assert shares["lr"] > 0.7
     assert shares["init"] < 0.1
+
+
+def test_a_tuned_value_that_the_method_read_as_another_gets_its_own_place(tmp_path):
+    folder = build(tmp_path, {}, lambda trial: 0.5, space={"without": {"choices": [["orth"]]}}, trials=2)
+    manifest = read_manifest(folder)
+    manifest.cells[0].space["without"]["choices"] = [[], ["orth", "metric"]]
+    write_manifest(folder, manifest)
+    plot = list(tuning(table(folder).analysis))[-1].figure.axes[0]
+    assert [tick.get_text() for tick in plot.get_xticklabels()] == ["none", "orth+metric", "orth"]
+    assert plot.collections[0].get_offsets()[:, 0].tolist() == [2, 2]
