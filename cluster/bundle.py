@@ -1,5 +1,6 @@
 """The files that travel with a job."""
 
+import glob
 import hashlib
 import os
 import posixpath
@@ -53,6 +54,21 @@ class Bundle:
         else:
             self.add(place, source)
         return place
+
+    def add_matches(self, typed: str) -> str:
+        """Add what a path names, or else all that it matches as a pattern. Return its place."""
+        steps = Path(typed).parts
+        wild = next((at for at, step in enumerate(steps) if glob.escape(step) != step), None)
+        if wild is None or self._source(typed).exists():
+            return self.add_path(typed)
+        folder, pattern = str(Path(*steps[:wild])), "/".join(steps[wild:])
+        source = self._source(folder)
+        matches = [source / name for name in glob.glob(pattern, root_dir=source, recursive=True)]  # noqa: PTH207
+        if not matches:
+            raise ClusterError(f"nothing matches {typed} (looked in {source})")
+        files = (file for match in matches for file in (_walk(match) if match.is_dir() else [match]))
+        place = self.add_path(folder, files)
+        return typed if place == folder else f"{glob.escape(place)}/{pattern}"
 
     def add(self, place: str, source: Path | bytes) -> None:
         """Add one file, by its path from `base`."""

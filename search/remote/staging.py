@@ -26,7 +26,9 @@ def stage(study: Study) -> tuple[Bundle, str]:
     }
     content["name"] = study.name
     for name, entry in study.datasets.items():
-        places = {field: bundle.add_path(typed) for field, typed in entry.spec.local_paths().items()}
+        places = {field: bundle.add_matches(typed) for field, typed in entry.spec.local_paths().items()}
+        if (hub := entry.spec.hub) and (study.base / Path(hub).expanduser()).is_dir():
+            places["hub"] = bundle.add_path(hub)
         if content.get("data") is not None:
             content["data"] = {**content["data"], **places}
             continue

@@ -42,6 +42,9 @@ def test_the_order_of_axes_and_labels_that_look_like_numbers_survive(study, tmp_
     [
         ["data.file=ROOT/data/my moods.csv", "encoder=ROOT/tiny", "method=ROOT/heads/mine.py:Mine"],
         ["data.file=~/data/my moods.csv", "encoder=~/tiny"],
+        ["data.file=../data/my*.csv"],
+        ["data.file=ROOT/d*a/**/*.csv"],
+        ["data.file=~/data/*.csv"],
         ["data.file=link/../data/my moods.csv", "encoder=link/../tiny", "method=link/mine.py:Mine"],
         ["compare.method=[probe, ROOT/heads/mine.py:Mine]", "baseline.method=ROOT/heads/mine.py:Mine"],
         ["compare.method=null", "variants={a: {method: ROOT/heads/mine.py:Mine, encoder: ROOT/tiny}}"],
@@ -55,6 +58,16 @@ def test_a_path_of_any_kind_in_any_place_is_sent(study, tmp_path, overrides, mon
     (study.parent / "link").symlink_to(project / "heads")
     _, after = arrived(study, [each.replace("ROOT", str(project)) for each in overrides], tmp_path)
     assert str(project) not in str(after.raw)
+
+
+def test_a_local_clone_of_a_hub_set_is_sent(study, tmp_path):
+    bundle, file = stage(load_study(study, ["data.file=null", f"data.hub={tmp_path}/project/data"]))
+    with zipfile.ZipFile(bundle.write(tmp_path)) as archive:
+        archive.extractall(tmp_path / "head")
+    after = load_study(tmp_path / "head" / file)
+    clone = (after.base / after.datasets["data"].spec.hub).resolve()
+    assert clone.is_relative_to(tmp_path / "head")
+    assert (clone / "my moods.csv").is_file()
 
 
 def test_a_method_from_an_installed_package_is_sent(study, tmp_path, monkeypatch):
