@@ -77,12 +77,19 @@ def to_options(flags: dict[str, Any]) -> dict[str, Any]:
         options["tree"] = options["tree"][0]
     for name in ("rename", "merge", "words", "tree"):
         if isinstance(options.get(name), list):
-            options[name] = dict(_pair(name, typed) for typed in options[name])
+            options[name] = _mapping(name, options[name])
     return options
 
 
-def _pair(name: str, typed: str) -> tuple[str, str | list[str]]:
-    key, equals, value = typed.partition("=")
-    if not equals:
-        raise DataError(f"--{name} takes {_FLAGS[name][1]}, not {typed!r}")
-    return key, value if name == "rename" else value.split(",")
+def _mapping(name: str, pairs: list[str]) -> dict[str, Any]:
+    """A key that is given again adds to its list."""
+    mapping: dict[str, Any] = {}
+    for typed in pairs:
+        key, equals, value = typed.partition("=")
+        if not equals:
+            raise DataError(f"--{name} takes {_FLAGS[name][1]}, not {typed!r}")
+        if name != "rename":
+            mapping.setdefault(key, []).extend(value.split(","))
+        elif mapping.setdefault(key, value) != value:
+            raise DataError(f"--rename gives the label {key!r} two new names")
+    return mapping

@@ -56,6 +56,13 @@ def test_flags_take_the_shapes_of_a_study():
     assert shown["tree"] == {"all": ["good", "rage"]}
 
 
+def test_a_repeated_flag_loses_nothing():
+    shown = json.loads(run("data", "moods.csv", "-f", "json", "--merge", "good=joy", "--merge", "good=love"))
+    assert shown["classes"] == {"anger": 20, "good": 70}
+    with pytest.raises(DataError, match="'joy' two new names"):
+        flags.to_options({"rename": ["joy=glad", "joy=happy"]})
+
+
 def test_labels_and_texts_cannot_act_on_the_terminal(folder):
     (folder / "odd.csv").write_text(as_csv([*numbered(**{"[bold]a[/]": 4}), *[("\x1b[2Jgone", "b")] * 3]))
     shown = run("data", "odd.csv")
