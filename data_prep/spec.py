@@ -3,6 +3,7 @@
 import codecs
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -86,6 +87,15 @@ class DataSpec(BaseModel):
         if self.names is not None and len(self.names) == 1:
             paths["names"] = self.names[0]
         return paths
+
+    @field_validator(*PATH_FIELDS, "hub")
+    @classmethod
+    def _known_home(cls, typed: str | None) -> str | None:
+        try:
+            Path(typed or "").expanduser()
+        except RuntimeError:
+            raise ValueError(f"{typed} starts in no user's home folder; begin it with ~/ or ./~") from None
+        return typed
 
     @field_validator("preset")
     @classmethod

@@ -1,5 +1,6 @@
 """`episweep data`, from Python."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def describe(source: str | Path | None, options: dict[str, Any]) -> DataSpec:
     """The spec of a file, a folder or a preset's name."""
     if source is None:
         return checked(options)
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (`checked` refuses an unknown home)
     if isinstance(source, str) and source in PRESETS and (options.get("path") or not path.exists()):
         field = "preset"
     elif options.get("validation") or options.get("test"):

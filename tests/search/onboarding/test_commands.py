@@ -63,6 +63,11 @@ def test_a_repeated_flag_loses_nothing():
         flags.to_options({"rename": ["joy=glad", "joy=happy"]})
 
 
+def test_a_tilde_without_its_slash_gets_a_message():
+    with pytest.raises(DataError, match="no user's home folder"):
+        search.data("~moods.csv")
+
+
 def test_labels_and_texts_cannot_act_on_the_terminal(folder):
     (folder / "odd.csv").write_text(as_csv([*numbered(**{"[bold]a[/]": 4}), *[("\x1b[2Jgone", "b")] * 3]))
     shown = run("data", "odd.csv")
