@@ -25,7 +25,8 @@ def read(path: Path, encoding: str, spec: DataSpec, notes: Notes) -> Iterator[Ba
     records = chain(first, records)
     if first and isinstance(first[0], list):
         rows = (
-            (number, [_cell(value, 1) for value in _as_list(row)]) for number, row in enumerate(records, 1)
+            (number, [_cell(value, 1) for value in _as_list(row)] or [""])
+            for number, row in enumerate(records, 1)
         )
         yield from grid.read(rows, path.name, spec, notes)
         return
@@ -90,7 +91,8 @@ def _unwrap(document: Any, spec: DataSpec) -> Iterable[Any]:
         return _as_list(document)
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
     if {"columns", "data"} <= lists.keys():
-        return (dict(zip(lists["columns"], _as_list(row), strict=False)) for row in lists["data"])
+        names = [_cell(name, 1) for name in lists["columns"]]
+        return (dict(zip(names, _as_list(row), strict=False)) for row in lists["data"])
     tables = {key: value for key, value in lists.items() if value and isinstance(value[0], dict | list)}
     known = grid.header_names(spec)
     named = [value for key, value in document.items() if fold(key) in known]

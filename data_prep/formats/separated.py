@@ -180,6 +180,6 @@ def _one_column(
         quoted = headed or ".csv" in map(str.lower, path.suffixes)
     rows = quoting.rows(lines, Dialect(LIST_JOINER, quoted, width=1), path.name, notes)
     texts = (" ".join(cells) for _, cells in rows)
-    name = fold(next(text for text in texts if text.strip())) if headed else "1"
+    name = fold(next((text for text in texts if text.strip()), "")) if headed else "1"
     while batch := list(islice(texts, arrays.BATCH_ROWS)):
         yield {name: arrays.strings(batch)}

@@ -306,3 +306,17 @@ def test_limits_hold_for_what_a_small_file_unpacks_to(write, monkeypatch, limit,
     monkeypatch.setattr(limits, limit, value)
     with pytest.raises(DataError, match="more than the limit"):
         read(write(gzip.compress((CLEAN + BODY * 50).encode())))
+
+
+def test_an_empty_list_among_lists_of_cells_is_an_empty_row(write):
+    assert read(write(json.dumps([HEADER, *ROWS[:2], [], *ROWS[2:]]))) == ROWS
+
+
+def test_pandas_columns_of_two_levels_are_named_by_both(write):
+    document = {"columns": [["doc", "text"], ["doc", "label"]], "data": ROWS}
+    assert read(write(json.dumps(document)), text="doc text", label="doc label") == ROWS
+
+
+def test_a_header_that_is_promised_and_empty_gets_a_message(write):
+    with pytest.raises(DataError, match="holds no rows"):
+        read(write('""\n""\n'), header=True)
