@@ -34,8 +34,11 @@ def history(out: str | Path, to: str | Path) -> Path:
         raise StudyError(f"{target} exists; remove it, or name another file")
     trials = results.select(["settings", "validation", "curves", "seconds", "ended", "error"])
     tunings: dict[tuple[int, int], dict[int, list[Row]]] = {}
-    for row in trials.filter((pc.field("stage") == "tune") & (pc.field("status") != "pending")).to_pylist():
-        tunings.setdefault((row["cell"], row["repeat"]), {}).setdefault(row["number"], []).append(row)
+    tuning = trials.filter(pc.field("stage") == "tune").to_pylist()
+    waiting = {(row["cell"], row["repeat"], row["number"]) for row in tuning if row["status"] == "pending"}
+    for row in tuning:
+        if (row["cell"], row["repeat"], row["number"]) not in waiting:
+            tunings.setdefault((row["cell"], row["repeat"]), {}).setdefault(row["number"], []).append(row)
     if not tunings:
         raise StudyError(f"{out} has no tuning trials")
 

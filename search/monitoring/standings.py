@@ -81,6 +81,8 @@ def status(out: str | Path) -> Status:
         for error, rows in sorted(alike.items(), key=lambda item: -len(item[1]))
     ]
     ends = Counter(trials["status"].to_pylist())
+    # One trial may fill several places.
+    seconds = dict(zip(trials["trial_id"].to_pylist(), trials["seconds"].to_pylist(), strict=True))
     return Status(
         name=manifest.name,
         state="unattended" if manifest.state == "running" and driver is None else manifest.state,
@@ -90,7 +92,7 @@ def status(out: str | Path) -> Status:
         ok=ends["ok"],
         pruned=ends["pruned"],
         failed=ends["failed"],
-        seconds=pc.sum(trials["seconds"]).as_py() or 0.0,
+        seconds=sum(filter(None, seconds.values()), 0.0),
         cells=cells,
         failures=failures,
     )

@@ -6,6 +6,8 @@ import pytest
 import models
 import search
 from search.errors import StudyError
+from search.store.results import read_manifest, write_manifest
+from tests.synthetic import LR, build
 
 
 def test_status_and_tables_work_while_the_study_runs(toy, monkeypatch):
@@ -47,3 +49,21 @@ def test_the_history_leaves_out_a_value_that_the_trial_read_as_another(toy):
     storage = f"sqlite:///{search.history(toy.out, toy.folder / 'history.db')}"
     trials = optuna.load_study(study_name=None, storage=storage).trials
     assert sorted(len(trial.params) for trial in trials) == [0, 1]
+
+
+def test_the_history_leaves_out_a_candidate_until_all_its_seeds_have_ended(tmp_path):
+    folder = build(tmp_path / "out", {}, lambda trial: 0.5, space=LR, trials=2, state="running")
+    manifest = read_manifest(folder)
+    manifest.slots.append(manifest.slots[1]._replace(trial_id="still-running", seed=100))
+    write_manifest(folder, manifest)
+    storage = f"sqlite:///{search.history(tmp_path / 'out', tmp_path / 'history.db')}"
+    trials = optuna.load_study(study_name=None, storage=storage).trials
+    assert [trial.user_attrs["trial_ids"] for trial in trials] == [[manifest.slots[0].trial_id]]
+
+
+def test_the_time_of_a_trial_that_fills_two_places_counts_once(tmp_path):
+    folder = build(tmp_path, {"variant": ["a", "b"]}, lambda trial: 0.5, seeds=1)
+    manifest = read_manifest(folder)
+    manifest.slots[1] = manifest.slots[0]._replace(cell=1)
+    write_manifest(folder, manifest)
+    assert search.status(tmp_path).seconds == 2
