@@ -131,7 +131,9 @@ class Bench:
             scratch=str(self.scratch),
         )
 
-    def study(self, settings: Mapping[str, Any], *, watch: bool = False, **keys: Any) -> Study:
+    def study(
+        self, settings: Mapping[str, Any], *, watch: bool = False, workers: int = WORKERS, **keys: Any
+    ) -> Study:
         """Plans and runs a new study with the command line. `keys` are those of a study file."""
         models.fetch(self.config(settings).encoder)
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
@@ -139,7 +141,7 @@ class Bench:
         file.write_text(
             json.dumps({"data": self._files, "fixed": {**settings, "encoder": self.encoder}, **keys})
         )
-        layout = ["--workers", WORKERS, "--threads", 1, "--gpus-per-trial", self.gpus_per_trial]
+        layout = ["--workers", workers, "--threads", 1, "--gpus-per-trial", self.gpus_per_trial]
         planned = run_python(["-m", "search", "plan", file, *layout, "--format", "json"], self.environment)
         arguments = ["-m", "search", "run", file, "--out", out, *layout]
         ran = run_python(arguments, self.environment, watch=watch)

@@ -30,8 +30,10 @@ class Work:
     script: str
     """The baseline that does the same on precomputed features."""
 
-    def run(self, bench: Bench) -> Study:
-        return bench.study(self.settings, tune=self.space, search={"trials": bench.sizes.trials}, seeds=SEEDS)
+    def run(self, bench: Bench, trials: int, workers: int = WORKERS) -> Study:
+        return bench.study(
+            self.settings, workers=workers, tune=self.space, search={"trials": trials}, seeds=SEEDS
+        )
 
 
 _PROMPT = Work("the masked-language head", FROZEN, SPACE, "head")
@@ -40,12 +42,13 @@ _PROBE = Work("a probe", PROBE, PROBE_SPACE, "probe")
 
 def measure(bench: Bench) -> Iterator[Figure]:
     shutil.rmtree(bench.cache, ignore_errors=True)
-    cold = _PROMPT.run(bench)
+    cold = _PROMPT.run(bench, bench.sizes.trials)
     yield from _against_the_trainer(bench, cold)
     yield _run_again(bench, cold)
     _precompute(bench)
-    for work in (_PROMPT, _PROBE):
-        yield from _against_precomputed_features(bench, work)
+    yield from _against_precomputed_features(bench, _PROMPT, bench.sizes.trials)
+    yield from _against_precomputed_features(bench, _PROBE, bench.sizes.trials, also_without_ray=True)
+    yield from _against_precomputed_features(bench, _PROBE, 5 * bench.sizes.trials)
 
 
 def _against_the_trainer(bench: Bench, study: Study) -> Iterator[Figure]:
@@ -63,16 +66,21 @@ def _against_the_trainer(bench: Bench, study: Study) -> Iterator[Figure]:
     yield estimate(what, study.planned_seconds, study.ran.seconds)
 
 
-def _against_precomputed_features(bench: Bench, work: Work) -> Iterator[Figure]:
-    study = work.run(bench)
-    seconds, trials = _run_script(bench, work.script, work, study, bench.sizes.trials, SEEDS)
-    what = f"Frozen study of {work.name}, features cached"
-    how = "As many trials on the same rows. Both run in full, start-up included."
+def _against_precomputed_features(
+    bench: Bench, work: Work, count: int, *, also_without_ray: bool = False
+) -> Iterator[Figure]:
+    study = work.run(bench, count)
+    seconds, trials = _run_script(bench, work.script, work, study, count, SEEDS)
+    what = f"{count:,} trials of {work.name}, features cached"
+    how = "On the same rows. Both run in full, start-up included."
     yield speed_up(
         f"{what}, against Tune + Optuna on precomputed features", study.ran.seconds, seconds, 2, how
     )
     yield _scores(what, study, trials)
     yield estimate(what, study.planned_seconds, study.ran.seconds)
+    if also_without_ray:
+        alone = work.run(bench, count, workers=0)
+        yield speed_up(f"{what}, with `--workers 0`, against that script", alone.ran.seconds, seconds, 2, how)
 
 
 def _run_again(bench: Bench, study: Study) -> Figure:
