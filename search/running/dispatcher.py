@@ -110,9 +110,10 @@ class Dispatcher:
             else:
                 orders.append(self._order(wanted))
                 # A trial that has lost a worker runs alone, so that the next loss is known to be its own.
-                seconds += (
-                    _JOB_SECONDS if wanted.losses else self._seconds.get(wanted.slots[0].cell, _JOB_SECONDS)
-                )
+                # Under early stopping one ends the job too, so that it counts in the next one's cutoffs.
+                if wanted.losses or orders[-1].cutoffs is not None:
+                    break
+                seconds += self._seconds.get(wanted.slots[0].cell, _JOB_SECONDS)
         return Train(orders) if orders else self._encoding(texts_per_job)
 
     def accept(self, job: Job, report: Report) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import isnan
 from statistics import median_high
 
+from models import METRICS
 from search.comparison import grid
 from search.comparison.analysis import Analysis
 from search.comparison.grid import Grid
@@ -93,7 +94,10 @@ def _method(analysis: Analysis) -> Iterator[str]:
         rows = "" if analysis.options.interval == "rows" else " and these test rows"
         yield f"{text}. They hold for {settings}{rows}."
     if any(e.score.n > 1 and isnan(e.score.half) for e in estimates):
-        yield "Scores that seeds do not move have no interval unless predictions are read: --interval rows."
+        remedy = (
+            "" if METRICS[analysis.metrics[0]].geometry else " unless predictions are read: --interval rows"
+        )
+        yield f"Scores that seeds do not move have no interval{remedy}."
 
 
 def _baseline(analysis: Analysis) -> Iterator[str]:

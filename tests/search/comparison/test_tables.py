@@ -318,3 +318,10 @@ def test_two_data_sets_with_the_same_rows_stay_apart_across_folders(tmp_path, na
     ]
     rows = rows_of(folders, baseline={"study": "old"})
     assert [(row["dataset"], row["diff"]) for row in rows[2:]] == [("x", 0), ("y", 0)]
+
+
+@pytest.mark.parametrize(("metric", "hinted"), [("accuracy", True), ("mean_cosine", False)])
+def test_reading_predictions_is_suggested_only_for_a_metric_that_they_give(tmp_path, metric, hinted):
+    folder = build(tmp_path, METHODS, lambda trial: Scored({"accuracy": 0.5, "mean_cosine": 0.9}))
+    text = prose(table(folder, metrics=[metric]))
+    assert "have no interval" in text and ("--interval rows" in text) == hinted
