@@ -25,6 +25,7 @@ STUDIES = (
     "best-goemotions",
     "best-emotion",
     "best-emotion-trained",
+    "best-emotion-smoothed",
     "best-epinet",
     "recipe-check",
     "active",

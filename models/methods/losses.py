@@ -7,9 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def classification(logits: Tensor, labels: Tensor) -> Tensor:
+def classification(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
     """Cross-entropy, averaged over indices and rows. logits: [indices, rows, classes]; labels: [rows]."""
-    return functional.cross_entropy(logits.flatten(0, 1), labels.expand(len(logits), -1).flatten())
+    return functional.cross_entropy(
+        logits.flatten(0, 1), labels.expand(len(logits), -1).flatten(), label_smoothing=smoothing
+    )
 
 
 class _Orth(torch.autograd.Function):

@@ -206,6 +206,14 @@ SHARED = (
         unless=((ENCODER_RUNS, 1.0),),
     ),
     Setting(
+        "label_smoothing",
+        0.0,
+        "The share of each label that the cross-entropy spreads evenly over all classes.",
+        low=0,
+        high=1,
+        when=STEPS,
+    ),
+    Setting(
         "precision",
         "auto",
         "Of the encoder; heads and losses keep full precision. `auto` is `bf16` on a GPU, else `fp32`.",

@@ -81,7 +81,7 @@ class Stepper:
                 raise ModelError(
                     f"{type(model.head).__name__}.losses must give a scalar for its term {term!r}"
                 )
-        loss = terms = classification(output.logits, labels)
+        loss = terms = classification(output.logits, labels, model.config.values["label_smoothing"])
         if self._terms:
             terms = torch.stack([loss, *(own[term].float() for term in self._terms)])
             loss = terms @ self._weights

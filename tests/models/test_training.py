@@ -207,6 +207,15 @@ def test_a_step_equals_plain_adamw_with_clipping_two_rates_and_no_decay_of_w_and
     torch.testing.assert_close({name: p.data for name, p in ours.items()}, plain)
 
 
+def test_label_smoothing_sets_the_probability_that_training_rows_tend_to(configure, task):
+    config = configure(
+        method="mlp", label_smoothing=0.3, epochs=300, lr=0.02, without=["l2"], score_epochs=False
+    )
+    outcome = models.run_trial(config, models.Task(task.labels, *[task.train] * 3), seed=0)
+    own = outcome.predictions.probabilities[np.arange(len(task.train.labels)), task.train.labels]
+    assert own.mean() == pytest.approx(0.7 + 0.3 / len(task.labels.names), abs=0.02)
+
+
 def test_the_rate_rises_and_then_follows_its_schedule():
     def shares(schedule):
         return [rate_share(step, 6, 0.3, schedule) for step in range(6)]
