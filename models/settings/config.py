@@ -14,6 +14,8 @@ from models.settings.declaration import Method, Situation
 
 _VERSION = 1
 """Raised whenever a change to training would give any method another result."""
+_OFF: Mapping[str, Any] = {"label_smoothing": 0.0}
+"""At these values a setting stays out of a trial's id, so records that lack it still count."""
 _EXACT_FIT_STEPS = 60
 _UPDATE_FLOPS = 150
 """An optimiser's update of one parameter is bound by memory: it takes as long as this much arithmetic."""
@@ -49,7 +51,8 @@ class Config:
     def identity(self) -> dict[str, Any]:
         """All that decides the result, whatever the encoder and the method are called."""
         method = self.source.digest if self.source else f"{self.method.name}/{self.method.version}"
-        return {**self.values, "encoder": self.encoder.revision, "method": f"{method}/{_VERSION}"}
+        values = {n: v for n, v in self.values.items() if n not in _OFF or v != _OFF[n]}
+        return {**values, "encoder": self.encoder.revision, "method": f"{method}/{_VERSION}"}
 
     @property
     def trains_encoder(self) -> bool:

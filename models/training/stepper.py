@@ -30,7 +30,7 @@ class Stepper:
     ) -> None:
         values = model.config.values
         self._model, self._inputs, self._labels = model, inputs, labels
-        self._batch = values["batch_size"]
+        self._batch, self._smoothing = values["batch_size"], values.get("label_smoothing", 0.0)
         self._steps_per_epoch = math.ceil(len(labels) / self._batch)
         self._terms = sorted(model.head.context.terms)
         self._weights = torch.tensor(
@@ -81,7 +81,7 @@ class Stepper:
                 raise ModelError(
                     f"{type(model.head).__name__}.losses must give a scalar for its term {term!r}"
                 )
-        loss = terms = classification(output.logits, labels, model.config.values["label_smoothing"])
+        loss = terms = classification(output.logits, labels, self._smoothing)
         if self._terms:
             terms = torch.stack([loss, *(own[term].float() for term in self._terms)])
             loss = terms @ self._weights

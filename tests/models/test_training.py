@@ -216,6 +216,14 @@ def test_label_smoothing_sets_the_probability_that_training_rows_tend_to(configu
     assert own.mean() == pytest.approx(0.7 + 0.3 / len(task.labels.names), abs=0.02)
 
 
+def test_a_record_without_label_smoothing_is_the_trial_that_has_it_off(configure, task):
+    config = configure(method="mlp", epochs=1)
+    values = {name: value for name, value in config.values.items() if name != "label_smoothing"}
+    lacking = models.Config(values, config.encoder)
+    assert lacking.identity == config.identity != models.revise(config, {"label_smoothing": 0.1}).identity
+    assert models.run_trial(lacking, task, seed=0).test == models.run_trial(config, task, seed=0).test
+
+
 def test_the_rate_rises_and_then_follows_its_schedule():
     def shares(schedule):
         return [rate_share(step, 6, 0.3, schedule) for step in range(6)]
