@@ -50,7 +50,8 @@ def pass_through():
     gate = Path(os.environ.get("GATE", "/no/gate"))
     while gate.is_dir():
         for ticket in gate.glob("ticket*"):
-            return ticket.unlink()
+            ticket.unlink()
+            return time.sleep(1)  # Quick trials would go several to a job, and leave a node with none.
         (gate / "waiting").touch()
         time.sleep(0.2)
 '''
