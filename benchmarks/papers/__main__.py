@@ -3,8 +3,8 @@
     python -m benchmarks.papers run --data DIR --out FOLDER [STUDY ...]
     python -m benchmarks.papers page
 
-`run` takes three to four hours on two cores, resumes, and writes docs/results/STUDY.csv. `page` fills the page's
-tables from those files.
+`run` takes three to four hours on two cores, resumes, and writes docs/results/STUDY.csv. `page` fills
+the page's tables from those files.
 """
 
 import argparse

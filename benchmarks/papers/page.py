@@ -85,6 +85,7 @@ def _labels_saved(row: Row, rows: Sequence[Row]) -> str:
 
 _SHOWN = {
     "mean": _score,
+    "unmarked": _mean,
     "difference": _difference,
     "change": _percent,
     "published": lambda row, _: row["published"] or "–",

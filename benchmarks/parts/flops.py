@@ -72,10 +72,9 @@ def _share(
     seconds = timeit.timeit(work, number=1)
     plain, best = map(fmean, zip(before, matrix_rates(bench.device, dtype), strict=True))
     rate, target = flops / seconds, 0.6 if trains else 0.8
+    shares = f"{rate / best:.0%} of the quickest library's rate, {rate / plain:.0%} of torch's"
     how = (
-        f"{rate / 1e9:,.1f} of torch's {plain / 1e9:,.1f} GFLOP/s, and {rate / best:.0%} of the quickest "
-        f"library's {best / 1e9:,.1f}; {texts / seconds:,.1f} texts a second."
+        f"{rate / 1e9:,.1f} GFLOP/s, against {best / 1e9:,.1f} and {plain / 1e9:,.1f}; "
+        f"{texts / seconds:,.1f} texts a second."
     )
-    return Figure(
-        f"{what}: useful FLOPs", f"{rate / plain:.0%}", f"{target:.0%}", rate / plain >= target, how
-    )
+    return Figure(f"{what}: useful FLOPs", shares, f"{target:.0%}", rate / best >= target, how)

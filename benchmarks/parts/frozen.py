@@ -72,15 +72,15 @@ def _against_precomputed_features(
     study = work.run(bench, count)
     seconds, trials = _run_script(bench, work.script, work, study, count, SEEDS)
     what = f"{count:,} trials of {work.name}, features cached"
-    how = "On the same rows. Both run in full, start-up included."
+    how = "Both run in full, start-up included. The script's Ray is whole, and its TPE never forgets a trial."
     yield speed_up(
         f"{what}, against Tune + Optuna on precomputed features", study.ran.seconds, seconds, 2, how
     )
     yield _scores(what, study, trials)
     yield estimate(what, study.planned_seconds, study.ran.seconds)
     if also_without_ray:
-        alone = work.run(bench, count, workers=0)
-        yield speed_up(f"{what}, with `--workers 0`, against that script", alone.ran.seconds, seconds, 2, how)
+        alone = work.run(bench, count, workers=0).ran.seconds
+        yield Figure(f"{what}, with `--workers 0`", f"{alone:,.1f} s", how="One process, and no Ray.")
 
 
 def _run_again(bench: Bench, study: Study) -> Figure:

@@ -9,7 +9,7 @@ from models.encoders.description import Encoder
 
 LAYER_MEANS = 2
 
-_VERSION = 1
+_VERSION = 2
 """Raised whenever the same recipe would give other numbers."""
 
 

@@ -29,6 +29,8 @@ def rate_share(step: int, steps: int, warmup: float, schedule: str) -> float:
 
 def _clip(gradients: list[Tensor], most: float) -> None:
     """As `clip_grad_norm_`. On a CPU, reading the norm costs nothing, and may save a pass over them all."""
+    if not gradients:
+        return
     norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
     share = most / (norm + 1e-6)
     if not share.is_cpu or share < 1:
