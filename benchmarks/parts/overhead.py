@@ -4,7 +4,7 @@ import json
 import timeit
 from collections.abc import Iterator
 from dataclasses import replace
-from statistics import median
+from statistics import fmean
 
 import torch
 
@@ -16,31 +16,39 @@ from search.hashing import stream
 from search.planning.trials import model_settings
 
 _PROBE_EPOCHS = 40
+_TURNS = 4
+"""The two sides take turns, since a shared machine's speed drifts by more than the gap between them."""
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
     task = replace(bench.frozen_task, test=None)
     settings = FROZEN | {"epochs": _epochs_to_fill(bench, task)}
     bench.warm_cache()
-    study = bench.study(settings, tune=SPACE, search={"trials": bench.sizes.trials}, seeds=1)
-    ours = [trial for trial in study.trials if trial["stage"] == "tune"]
-    same = [
-        (
-            bench.config(model_settings(json.loads(trial["settings"]))),
-            stream("model", "tune", trial["repeat"], trial["seed"]),
+    paces, gap = [], 0.0
+    for turn in range(_TURNS):
+        search = {"trials": max(bench.sizes.trials // _TURNS, 4 * WORKERS), "seed": turn}
+        study = bench.study(settings, tune=SPACE, search=search, seeds=1)
+        ours = [trial for trial in study.trials if trial["stage"] == "tune"]
+        same = [
+            (
+                bench.config(model_settings(json.loads(trial["settings"]))),
+                stream("model", "tune", trial["repeat"], trial["seed"]),
+            )
+            for trial in ours
+        ]
+        theirs = run_all(same, task, WORKERS, bench.device)
+        paces.append((pace(ours), pace(theirs)))
+        gap = max(
+            gap, *(abs(dict(a["validation"])["nll"] - b["nll"]) for a, b in zip(ours, theirs, strict=True))
         )
-        for trial in ours
-    ]
-    theirs = run_all(same, task, WORKERS, bench.device)
-    gap = max(abs(dict(a["validation"])["nll"] - b["nll"]) for a, b in zip(ours, theirs, strict=True))
-    slower = pace(ours) / pace(theirs) - 1
-    what = f"{len(ours)} trials of about {bench.sizes.trial_seconds:g} s"
+    own, pool = map(fmean, zip(*paces, strict=True))
+    what = f"{_TURNS} × {len(ours)} trials of about {bench.sizes.trial_seconds:g} s"
     how = (
-        f"One ends every {pace(ours):.3f} s against {pace(theirs):.3f} s, and the median takes "
-        f"{median(trial['seconds'] for trial in ours):.2f} s. Their NLLs differ by at most {gap:.1g}."
+        f"One ends every {own:.3f} s against {pool:.3f} s; by turn, "
+        f"{', '.join(f'{a / b - 1:+.0%}' for a, b in paces)}. Their NLLs differ by at most {gap:.1g}."
     )
     title = f"{what}, after start-up, against a process pool"
-    yield Figure(title, f"{slower:+.1%} time", "at most +10%", slower <= 0.1, how)
+    yield Figure(title, f"{own / pool - 1:+.1%} time", "at most +10%", own <= 1.1 * pool, how)
     yield estimate(what, study.planned_seconds, study.ran.seconds)
 
 

@@ -1,7 +1,7 @@
 """A linear layer that is quick on AMD's CPUs.
 
-MKL, which torch multiplies with, runs a quarter below the other libraries at hand there. So oneDNN takes the
-forward product, and NumPy's OpenBLAS the two backward ones, whose layouts oneDNN is slow at.
+On a few hundred rows, torch's MKL runs up to a quarter below the other libraries at hand there. So oneDNN
+takes the forward product, and NumPy's OpenBLAS the two backward ones, whose layouts oneDNN is slow at.
 """
 
 from typing import Any

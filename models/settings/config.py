@@ -16,7 +16,8 @@ _VERSION = 1
 """Raised whenever a change to training would give any method another result."""
 _OFF: Mapping[str, Any] = {"label_smoothing": 0.0}
 """At these values a setting stays out of a trial's id, so records that lack it still count."""
-_EXACT_FIT_STEPS = 60
+_EXACT_FIT_PASSES, _EXACT_FIT_STEPS = 60, 20
+"""An exact fit has the arithmetic of so many passes, and beside that the overhead of so many steps."""
 _UPDATE_FLOPS = 150
 """An optimiser's update of one parameter is bound by memory: it takes as long as this much arithmetic."""
 
@@ -99,8 +100,10 @@ class Config:
         values = self.values
         rounds = values.get("acquire_rounds", 0)
         n_train += values.get("acquire_labels", 0)
-        passes = self.epochs or (_EXACT_FIT_STEPS if self.uses_labels else 0)
-        steps = passes * ceil(n_train / values.get("batch_size", max(n_train, 1)))
+        if self.epochs:
+            passes, steps = self.epochs, self.epochs * ceil(n_train / values["batch_size"])
+        else:
+            passes, steps = (_EXACT_FIT_PASSES, _EXACT_FIT_STEPS) if self.uses_labels else (0, 0)
         scorings = self.epochs if self.epochs and values.get("score_epochs", True) else 1
         # Validation rows, taken as half of `n_eval`, are the ones scored after each epoch.
         scored = n_eval * (scorings + 1) / 2 + rounds * self.pool_size
