@@ -115,6 +115,7 @@ SHARED_CASES = {
     "schedule": ({}, ["linear", "cosine", "constant"]),
     "warmup": ({}, [0, 0.5]),
     "max_grad_norm": ({}, [0, 0.01]),
+    "label_smoothing": ({}, [0, 0.1]),
     "precision": ({"train": "top"}, ["fp32", "bf16", "fp16"]),
     "select_epoch": ({"method": "mlp", "lr": 0.3, "epochs": 8, "select_metric": "nll"}, ["last", "best"]),
     "select_metric": (
