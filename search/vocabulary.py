@@ -4,6 +4,8 @@ A *cell* is one combination of the compared values, and a *trial* is one trainin
 A *setup* is every setting of a trial. A *point* is a value for each setting that is tuned.
 A cell's *search* tries points a *generation* at a time, in trials whose *stage* is `tune`. The best is
 then trained once for each seed, in *final* trials. A *repeat* does all of that afresh.
+With *finalists*, the leading points are *rerun* on further rows before the best is chosen.
+Under `decide`, repeats come in *rounds*, and a *look* at the scores after each says which cells go on.
 A *slot* is a trial's place in the study: its cell, repeat, stage and seed. One trial may fill several.
 A trial is *pending* from when the schedule asks for it until its *record* is stored. Then it has *ended*.
 A *group* is some trials that train as one batched model. A *job* is some groups, or some texts to encode.
@@ -11,6 +13,7 @@ A *worker* is a process that runs one job at a time, and answers each with a *re
 The *driver* is the process of `episweep run`. It alone has the schedule, and it alone writes records.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -28,7 +31,10 @@ from search.store.records import Record
 @dataclass(order=True, slots=True)
 class PendingTrial:
     rank: tuple[int, ...]
-    """The lowest is the most urgent: tuning number by number across the cells, then finals seed by seed."""
+    """The lowest is the most urgent: tuning number by number across the cells, then finals seed by seed.
+
+    Under `decide`, that holds within a repeat, and the earlier repeat goes first.
+    """
     trial: Trial = field(compare=False)
     slots: list[Slot] = field(compare=False)
     losses: int = field(default=0, compare=False)
@@ -44,11 +50,13 @@ class EndedTrial(NamedTuple):
 
     status: str
     scores: tuple[float, ...]
-    """On validation rows, for each of the study's metrics. Empty when the trial failed."""
+    """On validation rows, for each of `Study.validation_scores`. Empty when the trial failed."""
     curve: tuple[float, ...] = ()
     """The merit after each epoch. Kept only for early stopping, and only if every epoch was scored."""
     epochs: int = 0
     error: str | None = None
+    test: float = math.nan
+    """A final trial's first metric on the test rows. Only `decide` reads it."""
 
 
 class Place(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import inf
 
 
 @dataclass(frozen=True)
@@ -12,15 +13,17 @@ class Metric:
     maximize: bool
     geometry: bool = False
     """Describes the test rows' vectors and not the answers, so nothing can be tuned on it."""
+    span: float = inf
+    """It runs from 0 to this."""
 
 
 METRICS: Mapping[str, Metric] = {
-    "accuracy": Metric("Accuracy", maximize=True),
-    "macro_f1": Metric("Macro F1", maximize=True),
-    "weighted_f1": Metric("Weighted F1", maximize=True),
+    "accuracy": Metric("Accuracy", maximize=True, span=1),
+    "macro_f1": Metric("Macro F1", maximize=True, span=1),
+    "weighted_f1": Metric("Weighted F1", maximize=True, span=1),
     "nll": Metric("NLL", maximize=False),
-    "brier": Metric("Brier score", maximize=False),
-    "ece": Metric("Calibration error", maximize=False),
+    "brier": Metric("Brier score", maximize=False, span=2),
+    "ece": Metric("Calibration error", maximize=False, span=1),
     "joint_nll": Metric("Joint NLL", maximize=False),
     "mean_cosine": Metric("Mean cosine", maximize=False, geometry=True),
     "singular_median": Metric("Median singular value", maximize=True, geometry=True),

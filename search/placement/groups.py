@@ -24,7 +24,7 @@ class Bounds:
     """In seconds of a typical core, without fusing."""
     gpu_seconds_left: float = 0.0
     """Until the longest job that now runs on a GPU should end."""
-    rounds_ahead: float = math.inf
+    turns_ahead: float = math.inf
     """How many tuning numbers, or final seeds, a trial may be ahead of the most urgent in its group."""
 
 
@@ -145,13 +145,13 @@ class Placement:
         self, first: Queued, place: Place, room: float, bounds: Bounds, most_work: float = math.inf
     ) -> Group:
         size = min(self._size(first, place.gpu is not None), first.demand.memory.trials_in(room))
-        stage, round_ = first.pending.rank[:2]
+        stage, turn = first.pending.rank[:2]
         count, work, largest = 1, _work(first.demand), first
 
         def admits(queued: Queued) -> bool:
             nonlocal count, work, largest
             rank = queued.pending.rank
-            is_near = bounds.rounds_ahead == math.inf or rank[:2] <= (stage, round_ + bounds.rounds_ahead)
+            is_near = bounds.turns_ahead == math.inf or rank[:2] <= (stage, turn + bounds.turns_ahead)
             bigger = max(largest, queued, key=lambda each: each.demand.memory.each)
             fits = bigger.demand.memory.of(count + 1) <= room
             if count >= size or work >= min(bounds.work, most_work) or not (is_near and fits):

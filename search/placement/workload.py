@@ -34,12 +34,15 @@ class _Alike:
 
 
 class Workload:
-    def __init__(self, schedule: Schedule, fuse: int | None) -> None:
+    def __init__(self, schedule: Schedule, fuse: int | None, at_most: bool = False) -> None:
+        """`at_most` counts every round that `decide` may ask for, and not only those that it has."""
         self._design = schedule.design
         self._fuse = fuse
+        self._repeats = max(schedule.rounds.at_most() if at_most else schedule.rounds.wanted)
+        self._repeats_at_once = max(map(self._design.first_round, self._design.cells))
         self._left = [
             (self._design.cells[position], stage, count)
-            for (position, stage), count in (+schedule.remaining()).items()
+            for (position, stage), count in (+schedule.remaining(at_most)).items()
         ]
         self.trials = sum(count for _, _, count in self._left)
 
@@ -138,15 +141,18 @@ class Workload:
     def _at_once(self, cell: Cell, stage: str, count: int) -> int:
         """How many of a cell's trials are pending at one time. Optuna proposes a generation and waits."""
         search = self._design.study.search
-        if stage == "tune" and not cell.grid:
-            return min(count, search.generation * search.seeds * self._design.repeats)
-        return count
+        if stage == "final":
+            return min(count, len(self._design.study.seeds) * self._repeats_at_once)
+        return min(
+            count, (cell.budget if cell.grid else search.generation) * search.seeds * self._repeats_at_once
+        )
 
     def _typical_trials(self, cell: Cell, stage: str, draws: int) -> list[Trial]:
         """The corners of the cell's space, for its first seeds."""
         design, study = self._design, self._design.study
-        seeds = range(study.search.seeds) if stage == "tune" else study.seeds
-        pairs = [(repeat, seed) for repeat in range(design.repeats) for seed in seeds[:draws]]
+        further = study.search.finalists.seeds if study.search.finalists else 0
+        seeds = range(study.search.seeds + further) if stage == "tune" else study.seeds
+        pairs = [(repeat, seed) for repeat in range(self._repeats) for seed in seeds[:draws]]
         return [
             design.trial(cell, setup, "tune" if stage == "tune" else "final", *pair)
             for pair in pairs[:draws]

@@ -70,11 +70,17 @@ def check_size(study: Study, repeats: int) -> None:
     spaces = [study.tune, *({**study.tune, **variant.tune} for variant in study.variants.values())]
     tuning = max(_most_trials(study, space) for space in spaces)
     cells = prod(len(values) for values in study.axes.values())
-    trials = cells * repeats * (tuning * study.search.seeds + len(study.seeds))
+    trials = cells * repeats * (tuning * study.search.seeds + reruns(study, tuning) + len(study.seeds))
     if trials > MAX_TRIALS:
         raise StudyError(
             f"the study expands to up to {trials:,} trials in {cells:,} cells; the limit is {MAX_TRIALS:,}"
         )
+
+
+def reruns(study: Study, candidates: int) -> int:
+    """The trials that `search.finalists` adds to a tuning. A lone candidate has nothing to be chosen from."""
+    finalists = study.search.finalists
+    return min(finalists.count, candidates) * finalists.seeds if finalists and candidates > 1 else 0
 
 
 def _most_trials(study: Study, dimensions: Mapping[str, Dimension]) -> int:

@@ -7,14 +7,17 @@ from math import lcm
 
 import data_prep
 from models.settings.config import without_off
+from search.deciding.baselines import own_baselines
+from search.deciding.rule import Rule, looks
+from search.errors import StudyError
 from search.hashing import canonical, digest
-from search.planning.cells import Cell, check_size, expand
+from search.planning.cells import Cell, check_size, expand, reruns
 from search.planning.hardware import HALF_PRECISIONS, USUAL, Hardware
 from search.planning.notes import cut_texts, settings_drawn_at_random, untracked_code
 from search.planning.rows import RowSource
 from search.planning.trials import Setup, Trial, make_trial
 from search.store import schema
-from search.store.manifest import CellInfo, DatasetInfo, Manifest, Stage
+from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, Stage
 from search.store.versions import installed_versions
 from search.study import Study
 
@@ -26,21 +29,68 @@ class Design:
     """For each data set, one for each fold."""
     cells: Sequence[Cell]
     repeats: int
+    """Under `decide`, the most that a cell may get."""
     hardware: Hardware
     keeps_precision: bool = False
     """`hardware` is that of an earlier run, and not of the machines that are there now."""
 
     @classmethod
     def of(cls, study: Study, gpu: bool = False, half: str | None = USUAL) -> "Design":
-        check_size(study, study.search.repeats)
+        check_size(study, study.decide.most if study.decide else study.search.repeats)
         sources = {
             name: [RowSource(fold) for fold in data_prep.load(entry.spec, study.base)]
             for name, entry in study.datasets.items()
         }
         # Each fold is tuned apart, since its test rows are the others' training rows.
         repeats = study.search.repeats * lcm(*map(len, sources.values()))
+        repeats = study.decide.most if study.decide else repeats
         check_size(study, repeats)
-        return cls(study, sources, [], repeats, Hardware.of(gpu, half))._expanded()
+        design = cls(study, sources, [], repeats, Hardware.of(gpu, half))._expanded()
+        design._check_decide()
+        return design
+
+    def _check_decide(self) -> None:
+        if self.decide is None:
+            return
+        folds = max(map(len, self.sources.values()))
+        if self.decide.most < (fewest := self.decide.fewest * folds):
+            causes = ["search.repeats"] * (self.decide.fewest > 1) + [f"the {folds} folds"] * (folds > 1)
+            raise StudyError(
+                f"decide.most is {self.decide.most}, but every cell has at least {fewest} repeats, "
+                f"because of {' and '.join(causes)}"
+            )
+        if not self.comparisons:
+            raise StudyError(
+                "decide: no cell has a baseline to be compared with. List some values under `compare` or "
+                "`variants`, or remove `decide`"
+            )
+
+    @cached_property
+    def decide(self) -> Decide | None:
+        spec = self.study.decide
+        return spec and Decide(margin=spec.margin, most=spec.most, fewest=self.study.search.repeats)
+
+    @cached_property
+    def comparisons(self) -> dict[int, int]:
+        """What `decide` must settle: the position of each cell's baseline. Empty without it."""
+        study = self.study
+        return own_baselines(self._cell_infos(), study.axes, study.baseline) if self.decide else {}
+
+    def rule(self, cell: Cell) -> Rule:
+        assert self.decide is not None
+        folds = self.sources[cell.dataset]
+        return Rule(self.decide, len(self.comparisons), len(folds), folds[0].test.size)
+
+    def first_round(self, cell: Cell) -> int:
+        """The repeats that the cell gets whatever the scores are."""
+        return looks(self.decide, len(self.sources[cell.dataset]))[0] if self.decide else self.repeats
+
+    def last_round(self, cell: Cell) -> int:
+        return looks(self.decide, len(self.sources[cell.dataset]))[-1] if self.decide else self.repeats
+
+    def tuning_trials(self, cell: Cell) -> int:
+        """In one repeat, with all their seeds and reruns."""
+        return cell.budget * self.study.search.seeds + reruns(self.study, cell.budget)
 
     def on(self, gpu: bool, half: str | None = USUAL) -> "Design":
         """The same study for other hardware, which decides what `auto` means for the precisions."""
@@ -117,7 +167,8 @@ class Design:
             named.discard("feature_precision")  # It asks for nothing in particular.
         if unread := named.difference(*(setup.values for setup in self.setups)):
             found.append(f"No cell reads {', '.join(sorted(unread))}, which therefore changes nothing.")
-        if list(study.metrics) == ["joint_nll"] and any(cell.budget for cell in self.cells):
+        tuned_on = [study.search.tune_on] if study.search.tune_on else list(study.metrics)
+        if tuned_on == ["joint_nll"] and any(cell.budget for cell in self.cells):
             found.append("Mere noise lowers joint_nll on real data: tune on nll, and report joint_nll.")
         if self.keeps_precision:
             found.append(
@@ -130,18 +181,6 @@ class Design:
         """The study's manifest, with no slots yet."""
         study = self.study
         datasets = {name: self._dataset_info(name) for name in self.sources}
-        cells = [
-            CellInfo(
-                dataset=cell.dataset,
-                axes=dict(cell.axes),
-                also={axis: list(values) for axis, values in cell.also.items()},
-                settings=cell.settings,
-                space={name: each.as_json() for name, each in cell.space.dimensions.items()},
-                tuned_by=cell.tuned_by,
-                tuning_trials=cell.budget,
-            )
-            for cell in self.cells
-        ]
         configs = [setup.config for setup in self.setups]
         encoders = {config.values["encoder"]: config.encoder.revision for config in configs}
         return Manifest(
@@ -156,13 +195,32 @@ class Design:
             axes={axis: list(values) for axis, values in study.axes.items()},
             baseline=dict(study.baseline),
             datasets=datasets,
-            cells=cells,
+            cells=self._cell_infos(),
             seeds=list(study.seeds),
-            repeats=self.repeats,
+            repeats=max(map(self.first_round, self.cells)),
+            decide=self.decide,
+            tuning_seeds=study.search.seeds if study.search.finalists else None,
+            tuned_on=study.search.tune_on,
             versions=installed_versions() | encoders,
             folder_encoders=sorted({config.values["encoder"] for config in configs if config.encoder.folder}),
             sources={config.values["method"]: asdict(config.source) for config in configs if config.source},
         )
+
+    def _cell_infos(self) -> list[CellInfo]:
+        return [
+            CellInfo(
+                dataset=cell.dataset,
+                axes=dict(cell.axes),
+                also={axis: list(values) for axis, values in cell.also.items()},
+                settings=cell.settings,
+                space={name: each.as_json() for name, each in cell.space.dimensions.items()},
+                tuned_by=cell.tuned_by,
+                tuning_trials=cell.budget,
+                reruns=reruns(self.study, cell.budget),
+                repeats=self.first_round(cell) if self.decide else None,
+            )
+            for cell in self.cells
+        ]
 
     def _digest(self) -> str:
         rows = {
@@ -170,8 +228,12 @@ class Design:
             for name, folds in self.sources.items()
         }
         cells = [(cell.dataset, cell.key, cell.budget, cell.tuned_by) for cell in self.cells]
-        search = self.study.search.model_dump(exclude={"time", "gpu_hours", "timeout", "checkpoint_every"})
-        return digest(rows, cells, search, self.study.seeds, self.study.metrics, self.repeats)
+        study = self.study
+        # What is off is left out, so that an output that was finished before it existed is still known to be.
+        off = {name for name in ("finalists", "tune_on") if getattr(study.search, name) is None}
+        search = study.search.model_dump(exclude={"time", "gpu_hours", "timeout", "checkpoint_every", *off})
+        deciding = [self.decide.margin, list(self.comparisons.items())] if self.decide else []
+        return digest(rows, cells, search, study.seeds, study.metrics, self.repeats, *deciding)
 
     def _dataset_info(self, name: str) -> DatasetInfo:
         dataset = self.sources[name][0].dataset

@@ -179,7 +179,7 @@ class Dispatcher:
         left = self._gpu_seconds_left() if is_beside else 0.0
         groups: list[Group] = []
         while seconds < _JOB_SECONDS and work > 0:
-            bounds = Bounds(min(work, budget.most_work), left, budget.rounds_ahead)
+            bounds = Bounds(min(work, budget.most_work), left, budget.turns_ahead)
             if not (group := placement.next_group(place, bounds, workers)):
                 break
             trials = [member.pending for member in group.members]

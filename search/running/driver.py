@@ -104,9 +104,9 @@ def run(
                 proposals = read_proposals(folder, design, None if retry_failed else output.previous)
                 budget = Budget(design, allocation.gpus, started)
                 schedule = Schedule(design, ended, proposals, trials_with_files(folder), budget, retry_failed)
-                if isinstance(backend, OwnRay) and Workload(schedule, fuse).is_quicker_without_ray(
-                    request, allocation
-                ):
+                if isinstance(backend, OwnRay) and Workload(
+                    schedule, fuse, at_most=True
+                ).is_quicker_without_ray(request, allocation):
                     backend = InProcess(request)
                     allocation = backend.allocate(needs)
                 placement = Placement(request, allocation, needs)
@@ -134,7 +134,8 @@ def _finished_before(
     if any(result is None or (retry_failed and result.status == "failed") for result in results):
         return None
     cells = [
-        cell.model_copy(update={"tuning_trials": old.tuning_trials})
+        cell.model_copy(update=old.model_dump(include={"tuning_trials", "reruns", "repeats"}))
         for cell, old in zip(current.cells, previous.cells, strict=True)
     ]
-    return current.model_copy(update={"state": "done", "slots": previous.slots, "cells": cells})
+    done = {"state": "done", "slots": previous.slots, "cells": cells, "repeats": previous.repeats}
+    return current.model_copy(update=done)

@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing, suppress
 
 import models
 from cluster.storage import Folder
+from search.comparison.wording import counted
 from search.features.cache import trim_cache
 from search.features.requests import FeatureRequests
 from search.placement.allocation import Allocation
@@ -88,8 +89,9 @@ def _summary(schedule: Schedule, allocation: Allocation) -> str:
     gpus += (
         f"; up to {allocation.cpu_workers} more take heads on idle cores" if allocation.cpu_workers else ""
     )
+    counts = dict.fromkeys(f"{schedule.remaining(at_most).total():,}" for at_most in (False, True))
     return (
-        f"{schedule.design.study.name}: {schedule.remaining().total():,} trials to run in "
-        f"{len(schedule.design.cells):,} cells; "
+        f"{schedule.design.study.name}: {' to '.join(counts)} trials to run in "
+        f"{counted(len(schedule.design.cells), 'cell')}; "
         f"workers: {allocation.workers}, threads each: {allocation.threads}{gpus}"
     )

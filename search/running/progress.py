@@ -53,6 +53,8 @@ class Display:
         if dispatcher.trials_running > max(workers, 1):
             parts[0] += f" on {dispatcher.trials_running:,} trials"
         parts += [f"{counts[status]} {status}" for status in ("pruned", "failed") if counts[status]]
+        if compared := len(dispatcher.schedule.design.comparisons):
+            parts.append(f"{len(dispatcher.schedule.rounds.open)} of {compared} comparisons open")
         if features.encoded or features.outstanding:
             parts.append(f"{features.encoded:,} texts encoded")
         if self._console.is_terminal:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from statistics import fmean
 
+from search.planning.cells import Cell, reruns
 from search.planning.design import Design
 from search.planning.estimate import TYPICAL_CORE, work_of
 from search.planning.trials import Trial
@@ -33,8 +34,8 @@ class Budget:
         self.is_limited = min(self._seconds, self._gpu_seconds) < math.inf
         self.most_work = math.inf
         """The most that a group may hold, in seconds of a typical core."""
-        self.rounds_ahead = 0.0 if self.is_limited else math.inf
-        """How many tuning numbers or final seeds one cell may get ahead of the others."""
+        self.turns_ahead = 0.0 if self.is_limited else math.inf
+        """How many tuning numbers or final seeds, or under `decide` repeats, a cell may get ahead of others."""
 
     def spend(self, workers: int) -> None:
         """Count the time since the last call, during which this many workers held their GPUs."""
@@ -54,9 +55,12 @@ class Budget:
     def bound_groups(self) -> None:
         """Large groups would overrun the deadline, and leave some cells far behind the others."""
         if paces := self._mean_paces():
-            study, seconds = self._design.study, _GROUP_SHARE * self.seconds_left
-            one_round = sum(self._trial_seconds(paces)) * self._design.repeats * study.search.seeds
-            self.rounds_ahead = seconds * self._workers // one_round
+            design, seconds = self._design, _GROUP_SHARE * self.seconds_left
+            one_turn = sum(
+                each * self._trials_in_a_turn(cell)
+                for cell, each in zip(design.cells, self._trial_seconds(paces), strict=True)
+            )
+            self.turns_ahead = seconds * self._workers // one_turn
             self.most_work = seconds / fmean(paces.values())
         elif not self._gpus:
             self.most_work = _GROUP_SHARE * self.seconds_left
@@ -74,8 +78,19 @@ class Budget:
         )
         # Every cell may have to catch up with the one that is furthest ahead, to leave the budgets equal.
         needed *= 1 + 1 / len(self._design.study.seeds)
-        ahead = _GROUP_SHARE * left if self.rounds_ahead else 0.0
+        needed += self._design.repeats * sum(
+            reruns(self._design.study, cell.budget) * seconds[position]
+            for position, cell in enumerate(self._design.cells)
+            if remaining.get((position, "tune"))
+        )
+        ahead = _GROUP_SHARE * left if self.turns_ahead else 0.0
         return left - ahead < _MARGIN * needed / self._workers
+
+    def _trials_in_a_turn(self, cell: Cell) -> int:
+        design = self._design
+        if design.decide:
+            return design.tuning_trials(cell) + len(design.study.seeds)
+        return design.repeats * design.study.search.seeds
 
     def _mean_paces(self) -> dict[int, float]:
         return {cell: fmean(paces) for cell, paces in self._paces.items()}

@@ -1,4 +1,4 @@
-"""The tuning of one cell in one repeat: a generation of candidates at a time, then a winner."""
+"""The tuning of one cell in one repeat: a generation of candidates at a time, any finalists, and a winner."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from search.hashing import digest, stream
+from search.planning.cells import reruns
 from search.planning.design import Design
 from search.planning.points import Point
 from search.planning.trials import Trial
@@ -40,10 +41,14 @@ class CellSearch:
         self.winner: Candidate | None = None
         self.trial_ids: list[list[str]] = []
         """Of every candidate so far, by seed."""
+        self.is_rerunning = False
+        """The first stage is over. `generation` holds the finalists, if any, with their further trials."""
         self._design = design
         self._search = design.study.search
         self._seed = stream("sampler", self.cell.key, repeat, self._search.seed)
-        self._best = float("-inf")
+        self._objectives = self._search.objectives(design.study.metrics)
+        self._leaders: list[tuple[float, Candidate]] = []
+        """The best candidates so far, with their merits. A tie goes to the earlier."""
         self._proposals = proposals
         self._points: list[Point] = []
         self._results: list[EndedTrial] = []
@@ -55,8 +60,18 @@ class CellSearch:
         # A budget that covers part of a grid gets a fair part of it, not its first corner.
         random.Random(self._seed).shuffle(self._grid)
 
+    @property
+    def unproposed(self) -> int:
+        """The trials that it has yet to ask for."""
+        if self.is_rerunning:
+            return 0
+        first_stage = (self.budget - len(self.trial_ids)) * self._search.seeds
+        return first_stage + reruns(self._design.study, self.budget)
+
     def propose(self) -> None:
         """Fill `generation` with the next candidates. It stays empty when the tuning is over."""
+        if self.is_rerunning:
+            return
         start = len(self.trial_ids)
         size = self.budget if self._grid else self._search.generation
         for number in range(start, min(start + size, self.budget)):
@@ -64,24 +79,39 @@ class CellSearch:
             if point is None:
                 self.budget = number
                 break
-            setup, seeds = self.cell.space.setup(point), range(self._search.seeds)
-            trials = [self._design.trial(self.cell, setup, "tune", self.repeat, seed) for seed in seeds]
-            self.generation.append(Candidate(number, point, trials))
-            self.trial_ids.append([trial.id for trial in trials])
+            self.trial_ids.append([])
+            self._try(number, point, self._search.seeds)
         if not self.generation:
-            self._sampler, self._points, self._results = None, [], []
+            self._sampler, self._points, self._results, self.is_rerunning = None, [], [], True
+            if self._search.finalists and len(self._leaders) > 1:
+                for _, leader in self._leaders:
+                    self._try(leader.number, leader.point, self._search.finalists.seeds)
+
+    def _try(self, number: int, point: Point, count: int) -> None:
+        """On the next `count` seeds that this candidate has not had. Each draws other rows."""
+        setup, done = self.cell.space.setup(point), len(self.trial_ids[number])
+        seeds = range(done, done + count)
+        trials = [self._design.trial(self.cell, setup, "tune", self.repeat, seed) for seed in seeds]
+        self.generation.append(Candidate(number, point, trials))
+        self.trial_ids[number] += [trial.id for trial in trials]
 
     def conclude(self, ended: Mapping[str, EndedTrial]) -> None:
         """Take in the generation's results, in the order in which it was proposed."""
-        metrics = self._design.study.metrics
-        objectives = len(metrics) if self._search.sampler == "nsga2" else 1
+        columns = [self._design.study.validation_scores.index(name) for name in self._objectives]
+        # A finalist is judged on all its seeds. If every one of them fails, the first stage's winner stands.
+        leaders = [] if self.is_rerunning else self._leaders
         for candidate in self.generation:
-            result = _over_seeds([ended[trial.id] for trial in candidate.trials], objectives)
-            self._results.append(result)
-            told = result.status, result.scores, result.epochs if result.status == "pruned" else 0
-            self._history = digest(self._history, self._stored(candidate.point), told)
-            if result.status == "ok" and merit(metrics[0], result.scores[0]) > self._best:
-                self.winner, self._best = candidate, merit(metrics[0], result.scores[0])
+            result = _over_seeds([ended[each] for each in self.trial_ids[candidate.number]], columns)
+            if result.status == "ok":
+                leaders.append((merit(self._objectives[0], result.scores[0]), candidate))
+            if not self.is_rerunning:
+                self._results.append(result)
+                told = result.status, result.scores, result.epochs if result.status == "pruned" else 0
+                self._history = digest(self._history, self._stored(candidate.point), told)
+        if leaders:
+            kept = self._search.finalists.count if self._search.finalists else 1
+            self._leaders = sorted(leaders, key=lambda leader: -leader[0])[:kept]
+            self.winner = self._leaders[0][1]
         self.generation = []
 
     def cut(self, budget: int) -> None:
@@ -127,10 +157,8 @@ class CellSearch:
         return self._sampler.propose(self._points, self._results)
 
 
-def _over_seeds(results: Sequence[EndedTrial], objectives: int) -> EndedTrial:
+def _over_seeds(results: Sequence[EndedTrial], columns: Sequence[int]) -> EndedTrial:
     statuses = {result.status for result in results}
     status = next(each for each in ("failed", "pruned", "ok") if each in statuses)
-    by_metric = (
-        () if status == "failed" else zip(*(each.scores[:objectives] for each in results), strict=True)
-    )
-    return EndedTrial(status, tuple(map(fmean, by_metric)), epochs=min(each.epochs for each in results))
+    scores = () if status == "failed" else (fmean(each.scores[at] for each in results) for at in columns)
+    return EndedTrial(status, tuple(scores), epochs=min(each.epochs for each in results))

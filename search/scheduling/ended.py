@@ -1,7 +1,9 @@
 """What a search needs to know of the trials that have ended."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,9 +36,15 @@ def stopping_key(study: Study, cell: Cell) -> str:
 
 
 def ended_from(record: Record, study: Study) -> EndedTrial:
-    scores = () if record.status == "failed" else tuple(record.validation[name] for name in study.metrics)
+    names = () if record.status == "failed" else study.validation_scores
+    scores = tuple(record.validation[name] for name in names)
     curve = _curve(record.curves, study.metrics[0]) if study.search.early_stopping else ()
-    return EndedTrial(record.status, scores, curve, record.epochs_run, record.error)
+    test = _finite(record.test.get(study.metrics[0]))
+    return EndedTrial(record.status, scores, curve, record.epochs_run, record.error, test)
+
+
+def _finite(score: float | None) -> float:
+    return score if score is not None and math.isfinite(score) else math.nan
 
 
 def read_ended(folder: Folder, design: Design) -> dict[str, EndedTrial]:
@@ -44,21 +52,29 @@ def read_ended(folder: Folder, design: Design) -> dict[str, EndedTrial]:
     study = design.study
     stopping = study.search.early_stopping is not None
     columns = ["trial_id", "status", "ended", "validation", "epochs_run", "error", "stopping"]
-    records = counted(read_records(folder, columns + ["curves"] * stopping))
+    records = counted(read_records(folder, columns + ["curves"] * stopping + ["test"] * bool(study.decide)))
     current = pc.field("stopping").isin([stopping_key(study, cell) for cell in design.cells])
     records = records.filter((pc.field("status") != "pruned") | current)
-    scores = [
-        pc.map_lookup(records["validation"], pa.scalar(name), "first").to_pylist() for name in study.metrics
-    ]
+
+    def column(split: str, metric: str) -> list[Any]:
+        return list(pc.map_lookup(records[split], pa.scalar(metric), "first").to_pylist())
+
+    scores = [column("validation", name) for name in study.validation_scores]
+    tests = column("test", study.metrics[0]) if study.decide else [None] * len(records)
     curves = records["curves"].to_pylist() if stopping else [None] * len(records)
     rows = zip(
         *(records[name].to_pylist() for name in ("trial_id", "status", "epochs_run", "error")), strict=True
     )
     return {
         trial_id: EndedTrial(
-            status, () if status == "failed" else score, _curve(curve, study.metrics[0]), epochs, error
+            status,
+            () if status == "failed" else score,
+            _curve(curve, study.metrics[0]),
+            epochs,
+            error,
+            _finite(test),
         )
-        for (trial_id, status, epochs, error), score, curve in zip(
-            rows, zip(*scores, strict=True), curves, strict=True
+        for (trial_id, status, epochs, error), score, curve, test in zip(
+            rows, zip(*scores, strict=True), curves, tests, strict=True
         )
     }

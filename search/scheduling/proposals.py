@@ -28,8 +28,7 @@ class Proposals:
 
 def sampler_settings(search: SearchSpec, metrics: Sequence[str]) -> list[object]:
     """What the study says that bears on the proposals, beside the cell."""
-    objectives = list(metrics if search.sampler == "nsga2" else metrics[:1])
-    return [search.sampler, search.generation, search.seed, search.seeds, objectives]
+    return [search.sampler, search.generation, search.seed, search.seeds, search.objectives(metrics)]
 
 
 def read_proposals(folder: Folder, design: Design, previous: Manifest | None) -> Proposals:

@@ -113,7 +113,7 @@ class Sampler:
         self._generation: list[tuple[optuna.Trial, Point | None]] = []
         """Optuna's open trials, each with the point that was tried in place of its own, if one was."""
         self._study = optuna.create_study(
-            directions=directions(metrics if search.sampler == "nsga2" else metrics[:1]),
+            directions=directions(search.objectives(metrics)),
             sampler=samplers.RandomSampler(),
         )
         self._open_with(opening)

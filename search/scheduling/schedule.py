@@ -3,10 +3,12 @@
 It does no input or output. Resuming is replaying: a trial that has ended is answered at once.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import count
 
+from search.planning.cells import reruns
 from search.planning.design import Design
 from search.planning.points import Point
 from search.planning.trials import Trial
@@ -18,6 +20,7 @@ from search.scheduling.ended import merit
 from search.scheduling.halving import Rivals
 from search.scheduling.kept_files import KeptFiles
 from search.scheduling.proposals import Proposals
+from search.scheduling.rounds import Rounds
 from search.store.manifest import Manifest, Slot
 from search.vocabulary import EndedTrial, PendingTrial, TrialsWithFiles
 
@@ -40,6 +43,7 @@ class Schedule:
         self.budget = budget or Budget(design)
         self.best_seeds = BestSeeds(design.study.seeds)
         self.files = KeptFiles(self.best_seeds, files or TrialsWithFiles())
+        self.rounds = Rounds(design)
         self.counts: Counter[str] = Counter()
         """The trials that have ended in this run, by status."""
         self.stopped: str | None = None
@@ -54,6 +58,10 @@ class Schedule:
         self._settled: set[tuple[int, int]] = set()
         """The searches that are over, and whose final trials have been asked for."""
         self._finals: dict[tuple[int, int], list[Slot]] = {}
+        self._unscored: Counter[tuple[int, int]] = Counter()
+        """The final trials of each cell and repeat that have not ended."""
+        self._repeats = [0] * len(design.cells)
+        """How many have been started for each cell. Its tuning may have more, for cells that share it."""
         self._followers: dict[int, list[int]] = {}
         """For each cell that is tuned, the cells that take its winner."""
 
@@ -61,18 +69,12 @@ class Schedule:
             if cell.space.dimensions:
                 leader = position if cell.tuned_by is None else cell.tuned_by
                 self._followers.setdefault(leader, []).append(position)
-        for repeat in range(design.repeats):
-            for position, cell in enumerate(design.cells):
-                if cell.budget:
-                    self._searches[position, repeat] = CellSearch(design, position, repeat, self.proposals)
-                    self._advance(self._searches[position, repeat])
-                elif cell.tuned_by is None:
-                    self._add_finals(position, repeat, {}, -1)
+        self._start_rounds()
 
     @property
     def is_done(self) -> bool:
         """Nothing is pending for a moment while Optuna is asked, too, and an interrupt may come just then."""
-        return not self.pending and len(self._settled) == len(self._searches)
+        return not (self.pending or self.rounds.open) and len(self._settled) == len(self._searches)
 
     @property
     def is_over(self) -> bool:
@@ -109,6 +111,7 @@ class Schedule:
             self._unanswered[slot.cell, slot.repeat] -= 1
             if not self._unanswered[slot.cell, slot.repeat]:
                 self._advance(self._searches[slot.cell, slot.repeat])
+        self._start_rounds()
         if self._first.all_failed_like(trial_id, ended.error) and self.pending:
             self.stop(f"the first {first_trials.COUNT} trials all failed alike: {ended.error}")
 
@@ -129,6 +132,8 @@ class Schedule:
             self.stop("its budget of time ran out")
             return []
         self.budget.bound_groups()
+        if self.design.decide:
+            return []  # Repeats must be alike, so a budget takes whole rounds away and never cuts a tuning.
         is_tuning = self._cut_to is None and len(self._settled) < len(self._searches)
         return self.cut_tuning() if is_tuning and self.budget.tuning_must_end(self.remaining()) else []
 
@@ -138,13 +143,14 @@ class Schedule:
         withdrawn = []
         for trial_id, pending in list(self.pending.items()):
             if pending.trial.stage == "tune":
-                self._unanswered.subtract((s.cell, s.repeat) for s in pending.slots if s.number >= budget)
-                pending.slots = [slot for slot in pending.slots if slot.number < budget]
+                cut = [slot for slot in pending.slots if slot.number >= budget and not self._is_rerun(slot)]
+                self._unanswered.subtract((slot.cell, slot.repeat) for slot in cut)
+                pending.slots = [slot for slot in pending.slots if slot not in cut]
                 if not pending.slots:
                     del self.pending[trial_id]
                     withdrawn.append(trial_id)
         for key, search in self._searches.items():
-            if search.generation:
+            if not search.is_rerunning:
                 search.cut(budget)
                 if not self._unanswered[key]:
                     self._advance(search)
@@ -156,7 +162,7 @@ class Schedule:
         None for a trial that early stopping neither judges nor judges others by.
         """
         rule = self.design.study.search.early_stopping
-        if rule is None or slot.stage == "final":
+        if rule is None or slot.stage == "final" or self._is_rerun(slot):
             return None
         rivals = (ids[slot.seed] for ids in self._searches[slot.cell, slot.repeat].trial_ids)
         return Rivals(rule, {rival: self.ended[rival].curve for rival in rivals if rival in self.ended})
@@ -171,18 +177,28 @@ class Schedule:
                             yield Slot(trial_id, position, repeat, "tune", number, seed)
                 yield from self._finals.get((position, repeat), ())
 
-    def remaining(self) -> Counter[tuple[int, str]]:
-        """Trials still to end, by cell and stage, with those that Optuna has yet to propose."""
+    def remaining(self, at_most: bool = False) -> Counter[tuple[int, str]]:
+        """Trials still to end, by cell and stage, with those that Optuna has yet to propose.
+
+        `at_most` adds the rounds that `decide` may yet ask for.
+        """
         study = self.design.study
         left: Counter[tuple[int, str]] = Counter(
             (each.slots[0].cell, each.trial.stage) for each in self.pending.values()
         )
         for search in self._searches.values():
             if search.generation:
-                left[search.position, "tune"] += (search.budget - len(search.trial_ids)) * study.search.seeds
-                left.update(
-                    {(position, "final"): len(study.seeds) for position in self._followers[search.position]}
-                )
+                left[search.position, "tune"] += search.unproposed
+                left.update({(position, "final"): len(study.seeds) for position in self._awaiting(search)})
+        if at_most:
+            most = self.rounds.at_most()
+            for position, cell in enumerate(self.design.cells):
+                left[position, "final"] += (most[position] - self._repeats[position]) * len(study.seeds)
+                if followers := self._followers.get(position):
+                    more = max(most[each] for each in followers) - max(
+                        self._repeats[each] for each in followers
+                    )
+                    left[position, "tune"] += more * self.design.tuning_trials(cell)
         return left
 
     def described_in(self, manifest: Manifest) -> Manifest:
@@ -196,12 +212,52 @@ class Schedule:
             state, reason = "stopped", self.stopped
         budgets = {search.position: search.budget for search in self._searches.values()}
         cells = [
-            cell.model_copy(update={"tuning_trials": budgets.get(position, 0)})
+            cell.model_copy(
+                update={
+                    "tuning_trials": budgets.get(position, 0),
+                    "reruns": reruns(self.design.study, budgets.get(position, 0)),
+                    "repeats": cell.repeats and self.rounds.wanted[position],
+                }
+            )
             for position, cell in enumerate(manifest.cells)
         ]
-        return manifest.model_copy(
-            update={"state": state, "reason": reason, "cells": cells, "slots": list(self.slots())}
-        )
+        now = {"state": state, "reason": reason, "cells": cells, "repeats": max(self.rounds.wanted)}
+        return manifest.model_copy(update=now | {"slots": list(self.slots())})
+
+    def _start_rounds(self) -> None:
+        """A round whose trials have all ended before leads straight to the next."""
+        while raised := self.rounds.take_raised():
+            wanted = self.rounds.wanted
+            starting = [
+                (repeat, cell) for cell in raised for repeat in range(self._repeats[cell], wanted[cell])
+            ]
+            for repeat, position in sorted(starting):
+                self._start_repeat(position, repeat)
+
+    def _start_repeat(self, position: int, repeat: int) -> None:
+        cell = self.design.cells[position]
+        self._repeats[position] = repeat + 1
+        key = (position if cell.tuned_by is None else cell.tuned_by, repeat)
+        if not cell.space.dimensions:
+            self._add_finals(position, repeat, {}, -1)
+        elif key in self._settled:
+            self._follow(self._searches[key], position)
+        elif key not in self._searches:
+            self._searches[key] = CellSearch(self.design, *key, self.proposals)
+            self._advance(self._searches[key])
+
+    def _awaiting(self, search: CellSearch) -> list[int]:
+        """The cells that need this search's winner."""
+        return [cell for cell in self._followers[search.position] if self._repeats[cell] > search.repeat]
+
+    def _follow(self, search: CellSearch, position: int) -> None:
+        if search.winner is None:
+            self.rounds.add(position, search.repeat, [math.nan] * len(self.design.study.seeds))
+        else:
+            self._add_finals(position, search.repeat, search.winner.point, search.winner.number)
+
+    def _is_rerun(self, slot: Slot) -> bool:
+        return slot.seed >= self.design.study.search.seeds
 
     def _advance(self, search: CellSearch) -> None:
         key = (search.position, search.repeat)
@@ -209,9 +265,8 @@ class Schedule:
             search.conclude(self.ended)
             search.propose()
             if not search.generation:
-                if search.winner is not None:
-                    for position in self._followers[search.position]:
-                        self._add_finals(position, search.repeat, search.winner.point, search.winner.number)
+                for position in self._awaiting(search):
+                    self._follow(search, position)
                 self._settled.add(key)
                 return
             for candidate in search.generation:
@@ -219,12 +274,14 @@ class Schedule:
                     if trial.id not in self.ended:
                         self._unanswered[key] += 1
                         slot = Slot(trial.id, *key, "tune", candidate.number, trial.seed)
-                        self._add_pending(trial, slot, (0, candidate.number, trial.seed))
+                        turn = search.budget if search.is_rerunning else candidate.number
+                        self._add_pending(trial, slot, (0, turn, trial.seed))
 
     def _add_finals(self, position: int, repeat: int, tuned: Point, number: int) -> None:
         cell = self.design.cells[position]
         setup = cell.space.setup({name: tuned[name] for name in tuned.keys() & cell.space.dimensions.keys()})
         slots = self._finals[position, repeat] = []
+        self._unscored[position, repeat] = len(self.design.study.seeds)
         for turn, seed in enumerate(self.design.study.seeds):
             trial = self.design.trial(cell, setup, "final", repeat, seed)
             slots.append(Slot(trial.id, position, repeat, "final", number, seed))
@@ -237,6 +294,7 @@ class Schedule:
         if trial.id in self.pending:
             self.pending[trial.id].slots.append(slot)
         else:
+            rank = (0, slot.repeat, *rank) if self.design.decide else rank
             self.pending[trial.id] = PendingTrial((*rank, slot.cell, next(self._order)), trial, [slot])
             self._new.append(self.pending[trial.id])
 
@@ -245,3 +303,7 @@ class Schedule:
         if ended.status == "ok":
             self.best_seeds.add(slot, merit(self.design.study.metrics[0], ended.scores[0]))
         self.files.note_final(slot)
+        key = (slot.cell, slot.repeat)
+        self._unscored[key] -= 1
+        if not self._unscored[key]:
+            self.rounds.add(*key, [self.ended[each.trial_id].test for each in self._finals[key]])

@@ -51,6 +51,19 @@ class CellInfo(_Frozen):
     """The position of the cell whose tuning this one shares."""
     tuning_trials: int = 0
     """The tuning trials planned for each repeat."""
+    reruns: int = 0
+    """The further ones that `search.finalists` adds to each repeat."""
+    repeats: int | None = None
+    """Under `decide`, how many have been asked of it so far. Otherwise it has the study's."""
+
+
+class Decide(_Frozen):
+    """The study's `decide`."""
+
+    margin: float
+    most: int
+    fewest: int = 1
+    """`search.repeats`."""
 
 
 class Slot(NamedTuple):
@@ -93,6 +106,12 @@ class Manifest(_Frozen):
     seeds: list[int]
     repeats: int = 1
     """Each repeat tunes afresh and has its own draw of every seed. Trials pair on (repeat, seed)."""
+    decide: Decide | None = None
+    """With it, cells differ in their repeats, and `repeats` is the most that any has."""
+    tuning_seeds: int | None = None
+    """With finalists: a tuning slot whose seed is this or higher is a finalist's rerun."""
+    tuned_on: str | None = None
+    """The score that picked each cell's settings, where it is not the first metric."""
     versions: dict[str, str] = {}
     """Of episweep, Python and the main libraries, and the revision of each encoder."""
     earlier_versions: dict[str, str] | None = None
@@ -102,3 +121,9 @@ class Manifest(_Frozen):
     sources: dict[str, dict[str, Any]] = {}
     """The source of each of the user's own methods, so that a model can be exported after it has changed."""
     slots: list[Slot] = []
+
+    def repeats_of(self, cell: CellInfo) -> int:
+        return self.repeats if cell.repeats is None else cell.repeats
+
+    def is_rerun(self, slot: Slot) -> bool:
+        return slot.stage == "tune" and self.tuning_seeds is not None and slot.seed >= self.tuning_seeds

@@ -14,7 +14,7 @@ from search.study.overrides import apply_override
 from search.study.settings import SettingChecker, validated
 from search.study.shipped import shipped_studies
 from search.study.space import Dimension
-from search.study.spec import SearchSpec, StudySpec
+from search.study.spec import DecideSpec, SearchSpec, StudySpec
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,15 @@ class Study:
     metrics: Sequence[str]
     report: Sequence[str]
     baseline: Mapping[str, Any]
+    decide: DecideSpec | None
     keep_models: bool
     setting_names: Sequence[str]
     """Each comes after those that decide whether it is read."""
+
+    @property
+    def validation_scores(self) -> list[str]:
+        """Those that the schedule reads."""
+        return list(dict.fromkeys([*self.metrics, *self.search.objectives(self.metrics)]))
 
 
 def load_study(
@@ -72,6 +78,8 @@ def load_study(
     checker = SettingChecker(document, base)
     _check_roles(spec, document)
     _check_metrics(spec, document)
+    _check_tuning(spec, document)
+    _check_decide(spec, document)
 
     datasets = _datasets(spec, document, checker)
     variants = {
@@ -104,6 +112,7 @@ def load_study(
         metrics=spec.metric,
         report=[metric for metric in dict.fromkeys(spec.report) if metric not in spec.metric],
         baseline=on_axes(spec.baseline, ("baseline",)),
+        decide=spec.decide,
         keep_models=spec.keep_models,
         setting_names=checker.names,
     )
@@ -150,9 +159,30 @@ def _check_metrics(spec: StudySpec, document: Document) -> None:
     for name in spec.metric:
         if name not in models.SCORES:
             raise document.error(("metric",), f"{name} is measured on test rows only; list it under report")
-    if spec.search.sampler == "nsga2" and spec.search.early_stopping and len(spec.metric) > 1:
+
+
+def _check_tuning(spec: StudySpec, document: Document) -> None:
+    search = spec.search
+    if search.tune_on is not None and search.tune_on not in models.SCORES:
         raise document.error(
-            ("search", "early_stopping"), "it ranks trials by one metric, but nsga2 has several"
+            ("search", "tune_on"),
+            f"{search.tune_on!r} is no score of validation rows; {nearest(search.tune_on, models.SCORES)}",
+        )
+    if search.sampler == "nsga2" and len(spec.metric) > 1:
+        for key in ("early_stopping", "tune_on"):
+            if getattr(search, key):
+                raise document.error(("search", key), "it ranks trials by one metric, but nsga2 has several")
+
+
+def _check_decide(spec: StudySpec, document: Document) -> None:
+    if spec.decide is None:
+        return
+    metric, margin = spec.metric[0], spec.decide.margin
+    if margin >= models.METRICS[metric].span:
+        raise document.error(
+            ("decide", "margin"),
+            f"{metric} runs from 0 to {models.METRICS[metric].span:g}, so every difference is within "
+            f"{margin:g}; for {margin:g} in a hundred, write {margin / 100:g}",
         )
 
 

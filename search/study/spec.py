@@ -1,6 +1,7 @@
 """The keys of a study file, and the shape of each."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, field_validator
@@ -13,6 +14,7 @@ MAX_INTEGER = 10**15
 """Of one where a very large number is a way to say `all`, and of the ends of a range."""
 MAX_TIMEOUT = 10**9
 """In seconds. The operating system's timers overflow not far above it."""
+MAX_DECIDING_REPEATS = 1000
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -34,6 +36,16 @@ def _text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _no_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}")
+    return value
+
+
+def _is_off(value: Any) -> bool:
+    return value is False or value == "none"
+
+
 Count = Annotated[StrictInt, Field(ge=1)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
@@ -51,6 +63,20 @@ class EarlyStopping(Strict):
     factor: Annotated[StrictInt, Field(ge=2)] = 3
 
 
+class Finalists(Strict):
+    """A second stage of tuning: the `count` leading candidates run again, on `seeds` further draws of rows."""
+
+    count: Annotated[StrictInt, Field(ge=2)] = 2
+    seeds: Count = 2
+
+
+class DecideSpec(Strict):
+    """Repeats are added until each comparison is better, worse or within `margin`, or has had `most`."""
+
+    margin: Annotated[float, BeforeValidator(_no_switch), Field(gt=0, allow_inf_nan=False)]
+    most: Annotated[StrictInt, Field(ge=2, le=MAX_DECIDING_REPEATS)] = 40
+
+
 class SearchSpec(Strict):
     """How each cell is tuned, and the limits of a run."""
 
@@ -61,6 +87,9 @@ class SearchSpec(Strict):
     seed: Annotated[StrictInt, Field(ge=0)] = 0
     seeds: Count = 1
     repeats: Count = 1
+    finalists: Finalists | None = None
+    tune_on: str | None = None
+    """The score that picks each cell's settings, in place of the study's metric."""
     share: dict[str, Any] = {}
     """Axes along which cells share a tuning, each with the value that is tuned (None: the first)."""
     early_stopping: EarlyStopping | None = None
@@ -86,11 +115,20 @@ class SearchSpec(Strict):
     def _switch(cls, value: Any) -> Any:
         if value is True or value == "asha":
             return {}
-        if value is False or value == "none":
+        if _is_off(value):
             return None
         if isinstance(value, str):
             raise ValueError("expected asha, none, or a mapping with grace and factor")
         return value
+
+    @field_validator("finalists", mode="before")
+    @classmethod
+    def _count_alone(cls, value: Any) -> Any:
+        return None if _is_off(value) else {"count": value} if type(value) is int else value
+
+    def objectives(self, metrics: Sequence[str]) -> list[str]:
+        """What the sampler is told. Only NSGA-II weighs several metrics."""
+        return [self.tune_on] if self.tune_on else list(metrics if self.sampler == "nsga2" else metrics[:1])
 
 
 class StudySpec(Strict):
@@ -111,7 +149,19 @@ class StudySpec(Strict):
     metric: Names = Field(("weighted_f1",), min_length=1)
     report: Names = ()
     baseline: dict[str, Any] = {}
+    decide: DecideSpec | None = None
     keep_models: bool = True
+
+    @field_validator("decide", mode="before")
+    @classmethod
+    def _with_a_margin(cls, value: Any) -> Any:
+        if value is None or _is_off(value):
+            return None
+        if not isinstance(value, dict) or not value.keys() - {"most"}:
+            raise ValueError(
+                "it needs a margin, the smallest difference that matters, as in {margin: 0.01, most: 40}"
+            )
+        return value
 
     @field_validator("fixed", "compare", "tune", "search", "baseline", "variants", "datasets", mode="before")
     @classmethod

@@ -113,7 +113,7 @@ def test_a_few_long_trials_are_spread_though_many_short_ones_wait(toy):
 
 def test_under_a_deadline_no_cell_gets_far_ahead(toy):
     placement = queued(toy.study(compare={"lr": [0.1, 0.2]}, seeds=6), ON_GPUS)
-    assert sizes(placement, GPU, rounds_ahead=1) == [4, 4, 4]
+    assert sizes(placement, GPU, turns_ahead=1) == [4, 4, 4]
 
 
 def test_a_group_fits_its_workers_share_of_the_gpu(toy, gigabytes):
