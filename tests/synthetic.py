@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.storage import Folder
+from search.deciding.baselines import own_baselines
+from search.deciding.rule import Rule
 from search.store import schema
 from search.store.index import write_index
-from search.store.manifest import CellInfo, DatasetInfo, Manifest, Slot
+from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, Slot
 from search.store.records import Record, write_records
-from search.store.results import write_manifest
+from search.store.results import read_manifest, write_manifest
 
 CLASSES = ("joy", "love", "anger", "fear")
 LR = {"lr": {"low": 1e-4, "high": 1e-1, "log": True}}
@@ -118,6 +120,27 @@ def build(
     write_manifest(folder, manifest)
     if index:
         write_index(folder)
+    return folder
+
+
+def decided(path, axes, scores, margin, most, *, unread=None, rows=2000, **fields):
+    """The output of a study with `decide`. `scores` is [cells, repeats], of which it runs what it needs."""
+    decide, cells = Decide(margin=margin, most=most), grid(axes, unread)
+    baselines = own_baselines([CellInfo(dataset="data", axes=cell, settings={}) for cell in cells], axes, {})
+    repeats, rule = [4] * len(cells), Rule(decide, len(baselines), 1, rows)
+    for cell, other in baselines.items():
+        needed = rule.latest_look((scores[cell] - scores[other])[:, None], most).repeats
+        repeats[cell], repeats[other] = needed, max(needed, repeats[other])
+    options = {"unread": unread, "rows": rows, "seeds": 1, "repeats": max(repeats), "decide": decide}
+    folder = build(path, axes, lambda trial: scores[trial.cell, trial.repeat], **options | fields)
+    manifest = read_manifest(folder)
+    kept = {
+        "cells": [
+            cell.model_copy(update={"repeats": n}) for cell, n in zip(manifest.cells, repeats, strict=True)
+        ],
+        "slots": [slot for slot in manifest.slots if slot.repeat < repeats[slot.cell]],
+    }
+    write_manifest(folder, manifest.model_copy(update=kept))
     return folder
 
 

@@ -1,6 +1,6 @@
 """`episweep plan`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -45,7 +45,10 @@ def _print(plan: "Plan") -> None:
     print_wrapped(f"In every cell: {_listed(common)}")
     for cell in plan.cells:
         done = f", {cell.done} done" if cell.done else ""
-        show(f"\n{cell.title}: {cell.tuning_trials} tuning and {cell.final_trials} final trials{done}")
+        more = f", up to {cell.most_trials} in all" * (
+            cell.most_trials > cell.tuning_trials + cell.final_trials
+        )
+        show(f"\n{cell.title}: {cell.tuning_trials} tuning and {cell.final_trials} final trials{more}{done}")
         if own := {name: value for name, value in cell.settings.items() if name not in {*common, *cell.axes}}:
             print_wrapped(_listed(own), indent=2)
         if cell.tuned:
@@ -55,14 +58,22 @@ def _print(plan: "Plan") -> None:
     show()
     for warning in plan.warnings:
         print_wrapped(f"note: {warning}")
+    most = plan.at_most or plan
+
+    def span(field: str, spell: Callable[[Any], str] = "{:,}".format) -> str:
+        return " to ".join(dict.fromkeys(spell(getattr(each, field)) for each in (plan, most)))
+
     show(
-        f"{plan.name}: {len(plan.cells):,} cells, {plan.trials:,} trials, {plan.done:,} done, "
-        f"{plan.texts_to_encode:,} texts to encode"
+        f"{plan.name}: {len(plan.cells):,} cell{'s' * (len(plan.cells) > 1)}, {span('trials')} trials, "
+        f"{plan.done:,} done, {span('texts_to_encode')} texts to encode"
     )
     if plan.trials > plan.done:
-        cost = "" if plan.cost is None else f", costing about {plan.cost:,.2f}"
-        show(f"About {duration(plan.seconds)} on this machine (workers: {plan.workers}).")
-        show(f"On GPUs, roughly {plan.gpu_hours:.3g} GPU-hours{cost}, beside start-up and idle time.")
+        cost = "" if plan.cost is None else f", costing about {span('cost', '{:,.2f}'.format)}"
+        hours = span("gpu_hours", "{:.3g}".format)
+        show(f"About {span('seconds', duration)} on this machine (workers: {plan.workers}).")
+        show(f"On GPUs, roughly {hours} GPU-hours{cost}, beside start-up and idle time.")
+    if most.trials > plan.trials:
+        show("The least is if the next round decides every comparison, and the most if no round does.")
 
 
 def _same(settings: Mapping[str, Any], name: str, value: Any) -> bool:

@@ -1,5 +1,6 @@
 """`episweep status`."""
 
+from collections import Counter
 from typing import Annotated
 
 import typer
@@ -35,6 +36,10 @@ def command(
         f"{found.ok + found.pruned + found.failed:,} of {found.trials:,} trials ended: {found.ok:,} ok, "
         f"{found.pruned:,} pruned, {found.failed:,} failed, in {duration(found.seconds)} of trial time\n"
     )
+    verdicts = Counter(cell.verdict for cell in found.cells if cell.verdict)
+    if verdicts:
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+        show(f"Comparisons: {counts}.{' Open ones may add further rounds.' * bool(verdicts['open'])}\n")
     rows = [
         (
             cell.title,
@@ -42,10 +47,11 @@ def command(
             f"{cell.final}/{cell.final_trials}",
             cell.pruned,
             cell.failed,
+            *(["" if cell.verdict is None else f"{cell.verdict} after {cell.repeats}"] if verdicts else []),
         )
         for cell in found.cells
     ]
-    print_columns([("cell", "tuning", "final", "pruned", "failed"), *rows])
+    print_columns([("cell", "tuning", "final", "pruned", "failed", *["comparison"] * bool(verdicts)), *rows])
     shown = found.failures if tracebacks else found.failures[:_FAILURES_SHOWN]
     for failure in shown:
         show(f"\n{len(failure.trial_ids)} failed: {failure.error}")

@@ -12,7 +12,7 @@ from search.errors import StudyError
 from search.terminal import for_standard_output
 
 Format = StrEnum("Format", "terminal md csv latex json parquet")
-View = StrEnum("View", "scores settings winners classes pareto")
+View = StrEnum("View", "scores effects settings winners classes pareto")
 Interval = StrEnum("Interval", "auto seeds rows")
 
 Metrics = Annotated[
@@ -30,7 +30,9 @@ def command(
         Format | None, typer.Option("--format", "-f", help="By default terminal, or as --to ends.")
     ] = None,
     to: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to the screen.")] = None,
-    view: Annotated[View, typer.Option(help="Which table: settings are the tuned ones.")] = View.scores,
+    view: Annotated[
+        View, typer.Option(help="Which table. effects: of each axis; settings: the tuned ones.")
+    ] = View.scores,
     metric: Metrics = None,
     rows: Annotated[list[str] | None, typer.Option(metavar="AXES", help="Axes that lead the rows.")] = None,
     columns: Annotated[list[str] | None, typer.Option(metavar="AXES", help="Axes across the top.")] = None,
@@ -42,6 +44,11 @@ def command(
     ] = Interval.auto,
     published: Published = False,
     digits: Annotated[int | None, typer.Option(help="Decimals to show.")] = None,
+    scale: Annotated[
+        int | None, typer.Option(help="100 shows 0.412 as 41.2. LaTeX does, unless this is 1.")
+    ] = None,
+    caption: Annotated[str | None, typer.Option(help="For LaTeX: the words that open the caption.")] = None,
+    label: Annotated[str | None, typer.Option(help="For LaTeX: the table's label.")] = None,
 ) -> None:
     """Compare the cells of one or several studies, with intervals."""
     from search.comparison.tables import SUFFIXES, table
@@ -63,6 +70,9 @@ def command(
         interval=interval.value,  # type: ignore[arg-type]
         published=published,
         digits=digits,
+        scale=scale,
+        caption=caption,
+        label=label,
         view=view.value,  # type: ignore[arg-type]
     )
     if to is not None:

@@ -1,6 +1,7 @@
 """A sweep, the options that a table was asked with, and the statistics that follow from both."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,10 +10,15 @@ from typing import Any, get_args
 from models import METRICS
 from search.comparison import published, tuning
 from search.comparison.baseline import find_baselines
-from search.comparison.estimates import Estimate, Estimator, Interval, with_companions
+from search.comparison.effects import Effect, effects
+from search.comparison.estimates import Estimate, Estimator, with_companions
+from search.comparison.looks import own_looks
+from search.comparison.measures import Interval
 from search.comparison.selection import best_cells
 from search.comparison.sweep import Sweep
-from search.comparison.values import check_known, show
+from search.comparison.values import check_known, describe, show
+from search.comparison.wording import Numbers, decimals, in_sentence
+from search.deciding.rule import Look
 from search.errors import StudyError
 
 
@@ -29,6 +35,11 @@ class Options:
     interval: Interval = "auto"
     published: bool = False
     digits: int | None = None
+    scale: int | None = None
+    caption: str | None = None
+    label: str | None = None
+    for_paper: bool = False
+    """Names are spelt for a paper's readers, and not as they are typed."""
 
 
 class Analysis:
@@ -45,17 +56,64 @@ class Analysis:
         self.failed = sweep.count(status="failed")
         self.unfinished = sweep.runs < [cell.planned for cell in sweep.cells]
 
-    def across(self, axis: str) -> "Analysis":
-        """The same statistics, with an axis across the top of the table."""
+    def laid_out(self, **changes: Any) -> "Analysis":
+        """The same statistics, with other options for their table."""
         other = copy(self)
-        other.options = replace(self.options, columns=[axis])
+        other.options = replace(self.options, **changes)
         return other
+
+    def describe(self, values: Mapping[str, Any]) -> str:
+        """Some values of axes, as `shots=5` or for a paper as `5 shots`."""
+        if not self.options.for_paper:
+            return describe(values)
+        return ", ".join(self.name_of(axis, value) for axis, value in values.items() if value is not None)
+
+    def name_of(self, axis: str, value: Any) -> str:
+        """In words that need no heading."""
+        name = self.sweep.brief(axis, value) or ("all terms" if value == [] else "")
+        words = f"{axis.replace('_', ' ')} "
+        return (
+            name.replace(f"{axis}=", words, 1)
+            if self.options.for_paper and name.startswith(f"{axis}=")
+            else name
+        )
+
+    def scale(self, metric: str) -> int:
+        """Papers give scores that run from 0 to 1 in hundredths."""
+        wanted = self.options.scale or (100 if self.options.for_paper else 1)
+        return wanted if METRICS[metric].span == 1 else 1
+
+    def numbers(self, metric: str, values: Iterable[float] | None = None) -> Numbers:
+        """With decimals that suit these values, or else the cells' mean scores."""
+        if values is None:
+            values = self.sweep.cell_means(self.sweep.trial_scores("test", metric))[self.shown]
+        digits, scale = self.options.digits, self.scale(metric)
+        return Numbers(decimals(values) - 2 * (scale == 100) if digits is None else digits, scale)
+
+    def in_title(self, metric: str) -> str:
+        return in_sentence(metric) + " ×100" * (self.scale(metric) == 100)
+
+    @cached_property
+    def looks(self) -> dict[int, Look]:
+        """Of each comparison that the study itself decides."""
+        return own_looks(self.sweep, self.baselines.of)
 
     @cached_property
     def estimates(self) -> dict[str, dict[int, Estimate]]:
         """By metric, then by cell."""
-        estimator = Estimator(self.sweep, self.baselines.of, self.metrics, self.options.interval)
+        estimator = Estimator(self.sweep, self.baselines.of, self.looks, self.metrics, self.options.interval)
         return {metric: estimator.estimate(metric, self.shown) for metric in self.metrics}
+
+    @cached_property
+    def effects(self) -> dict[str, list[Effect]]:
+        """By metric."""
+        baseline = next(iter(self.baselines.values), {})
+        return {metric: effects(self.sweep, self.shown, baseline, metric) for metric in self.metrics}
+
+    @property
+    def has_averages(self) -> bool:
+        """Otherwise each effect is just one cell's difference from another."""
+        return any(effect.pairs > 1 for effect in self.effects[self.metrics[0]])
 
     @cached_property
     def contrasts(self) -> dict[str, "Analysis"]:
@@ -112,6 +170,13 @@ class Analysis:
         """What `n` counts."""
         return "repeat" if self.sweep.by_repeat[self.shown].all() else "seed"
 
+    @property
+    def is_tuned_once(self) -> bool:
+        """Some cell's every score comes from one tuning, whose luck no interval counts."""
+        return any(
+            self.sweep.cells[cell].info.space and not self.sweep.by_repeat[cell] for cell in self.shown
+        )
+
 
 def _check(sweep: Sweep, options: Options) -> None:
     check_known("interval", options.interval, get_args(Interval))
@@ -124,3 +189,7 @@ def _check(sweep: Sweep, options: Options) -> None:
             raise StudyError(f"the axis {name} is named twice among the rows and columns")
     if options.digits is not None and not 0 <= options.digits <= 12:
         raise StudyError(f"digits must be from 0 to 12, got {options.digits}")
+    if options.scale not in (None, 1, 100):
+        raise StudyError(f"scale must be 1 or 100, got {options.scale}")
+    if options.label is not None and not re.fullmatch(r"[\w:./-]+", options.label, re.ASCII):
+        raise StudyError(f"a label may hold letters, digits and : . / _ -, got {options.label!r}")

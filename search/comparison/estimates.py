@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import comb, isnan
 from typing import Any, Literal, get_args
 
@@ -11,34 +11,14 @@ from numpy.typing import NDArray
 
 from models import METRICS
 from search.comparison import statistics
-from search.comparison.sampling import RowSampling
-from search.comparison.statistics import ALPHA, Floats, Summary
+from search.comparison.measures import Cells, Interval, Measure, Measurer, Measures
+from search.comparison.statistics import Floats
 from search.comparison.sweep import Sweep
+from search.deciding.boundaries import ALPHA
+from search.deciding.rule import Look, Verdict, verdict
 
-Interval = Literal["auto", "seeds", "rows"]
 Rank = Literal["best", "tied", "untested"]
 """`tied` cannot be told from the best. `untested` has a worse mean, and no test could be made."""
-
-STEADY = 0.2
-"""Seeds barely vary when their sd is under this share of |score| / √rows, about the rows' own error."""
-SMALL_STUDY = 400
-"""Final trials up to which every cell gets the second interval unasked, and the most read unasked."""
-
-
-@dataclass(frozen=True, slots=True)
-class Measure:
-    """A mean over seeds or repeats, of scores or of paired differences. NaN stands for unknown."""
-
-    n: int
-    mean: float
-    sd: float
-    seeds_half: float
-    """Half the width of Student's 95% interval."""
-    rows_half: float
-    """Half the width of the interval that also counts the sampling of the test rows."""
-    half: float
-    """The one of the two that tables show."""
-    counts_rows: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +31,8 @@ class Estimate:
     p_value: float
     """Paired t over seeds, after Holm's correction."""
     p_shown: float
-    """The same, but counting the test rows where `diff` does. It decides the verdict."""
-    verdict: Literal["better", "worse", "unclear"] | None
+    """The same, but counting the test rows where `diff` does. It gives the verdict, except under `decide`."""
+    verdict: Verdict | None
     prob_improvement: float
     seeds_needed: float
     ranks: Mapping[int, Rank | None]
@@ -61,22 +41,6 @@ class Estimate:
     @property
     def rank(self) -> Rank | None:
         return highest(self.ranks.values())
-
-
-@dataclass(frozen=True)
-class _Both:
-    """Summaries over seeds and over seeds and rows, and what tables show of them."""
-
-    seeds: Summary
-    rows: Summary
-    counts_rows: NDArray[np.bool_]
-    half: Floats
-    p: Floats
-
-    def measures(self) -> list[Measure]:
-        seeds = self.seeds
-        fields = (seeds.n, seeds.mean, seeds.sd, seeds.half, self.rows.half, self.half, self.counts_rows)
-        return [Measure(*values) for values in zip(*(field.tolist() for field in fields), strict=True)]
 
 
 def sign(metric: str) -> int:
@@ -93,102 +57,120 @@ class Estimator:
     """Corrections count every cell of the sweep, so a filter cannot make a difference significant."""
 
     def __init__(
-        self, sweep: Sweep, baselines: NDArray[np.int64], metrics: Sequence[str], interval: Interval
+        self,
+        sweep: Sweep,
+        baselines: Cells,
+        looks: Mapping[int, Look],
+        metrics: Sequence[str],
+        interval: Interval,
     ) -> None:
         self.sweep = sweep
         self.baselines = baselines
-        self.interval = interval
-        self.everywhere = interval == "rows" or (interval == "auto" and sweep.runs.sum() <= SMALL_STUDY)
-        self.sampling = RowSampling(sweep, metrics, np.inf if self.everywhere else SMALL_STUDY)
-        self.test_rows = np.array([cell.data.rows.get(cell.data.scored_on, 1) for cell in sweep.cells])
+        self.looks = looks
+        self.measurer = Measurer(sweep, metrics, interval)
 
     def estimate(self, metric: str, shown: Sequence[int]) -> dict[int, Estimate]:
         values = self.sweep.scores("test", metric)
-        score = self._summarise(metric, None)
-        diff = self._summarise(metric, self.baselines)
-        family = int((~np.isnan(diff.seeds.p)).sum())
-        p_shown = statistics.holm(diff.p, family)
+        score = self.measurer.plain(metric, values)
         differences = _differences(values, self.baselines)
-        reference = statistics.mean_of(self._units(values - differences, self.baselines))
+        for cell, look in self.looks.items():
+            if look.repeats:  # Before its first look, a comparison shows what it has, with no interval.
+                differences[cell, look.repeats :] = np.nan
+        judge = self._by_intervals if self.sweep.is_sequential else self._by_tests
+        diff, p_shown, verdicts, needed = judge(metric, differences)
+        reference = statistics.mean_of(self.measurer.units(values - differences, self.baselines))
         fields: list[NDArray[Any]] = [
             100 / np.where(reference == 0, np.nan, np.abs(reference)),
             diff.seeds.p,
             statistics.holm(diff.seeds.p),
             p_shown,
-            np.select(
-                [diff.seeds.n == 0, ~(p_shown < ALPHA), sign(metric) * diff.seeds.mean > 0],
-                [np.array(None), np.array("unclear", object), np.array("better", object)],
-                np.array("worse", object),
-            ),
+            np.where(diff.seeds.n > 0, np.array(verdicts, object), np.array(None)),
             statistics.win_share(sign(metric) * differences),
-            # More seeds do not shrink the share of the test rows, nor test a gap that seeds do not move.
-            np.where(
-                (p_shown >= ALPHA) & ~diff.counts_rows, statistics.units_needed(diff.seeds, family), np.nan
-            ),
+            needed,
         ]
-        columns: list[list[Any]] = [score.measures(), diff.measures(), *(field.tolist() for field in fields)]
-        columns.append(self._ranks(metric, score.seeds.mean, p_shown, shown))
+        columns: list[list[Any]] = [score.each(), diff.each(), *(field.tolist() for field in fields)]
+        is_tested = ~np.isnan(diff.half if self.sweep.is_sequential else p_shown)
+        differs = np.where(is_tested, np.isin(verdicts, ["better", "worse"]), np.nan)
+        columns.append(self._ranks(metric, score.seeds.mean, differs, shown))
         return {cell: Estimate(*(column[cell] for column in columns)) for cell in shown}
 
-    def _units(self, values: Floats, others: NDArray[np.int64] | None) -> Floats:
-        by_repeat = self.sweep.by_repeat
-        return statistics.units(values, by_repeat if others is None else by_repeat & by_repeat[others])
+    def _by_tests(self, metric: str, differences: Floats) -> tuple[Measures, Floats, list[Verdict], Floats]:
+        """Gives the differences, their p-values, their verdicts, and the units that would settle them."""
+        diff = self.measurer.plain(metric, differences, self.baselines)
+        family = int((~np.isnan(diff.seeds.p)).sum())
+        p_shown = statistics.holm(diff.p, family)
+        verdicts: list[Verdict] = [
+            ("better" if gain > 0 else "worse") if p < ALPHA else "unclear"
+            for gain, p in zip(sign(metric) * diff.seeds.mean, p_shown, strict=True)
+        ]
+        # More seeds do not shrink the share of the test rows, nor test a gap that seeds do not move.
+        needed = np.where(
+            (p_shown >= ALPHA) & ~diff.counts_rows, statistics.units_needed(diff.seeds, family), np.nan
+        )
+        return diff, p_shown, verdicts, needed
 
-    def _summarise(self, metric: str, others: NDArray[np.int64] | None) -> _Both:
-        """Each cell's scores, or with `others` its paired differences from the cell named there."""
-        values = self.sweep.scores("test", metric)
-        size = np.abs(statistics.mean_of(self._units(values, None)))
-        seeds = statistics.summarise(
-            self._units(values if others is None else _differences(values, others), others)
-        )
-        steady = (seeds.n > 0) & ~(seeds.sd > STEADY * size / np.sqrt(self.test_rows))
-        wanted = {"auto": steady, "seeds": np.zeros_like(steady), "rows": seeds.n > 0}[self.interval]
-        variance = np.full(len(values), np.nan)
-        for cell in np.flatnonzero(seeds.n > 0 if self.everywhere else wanted).tolist():
-            other = None if others is None else int(others[cell])
-            variance[cell] = self.sampling.variance(metric, cell, other)
-        rows = statistics.widen(seeds, variance)
-        counts_rows = wanted & ~np.isnan(variance)
-        # With no spread and no predictions, nothing says how far off the figure may be.
-        blind = wanted & ~counts_rows & (seeds.sd == 0)
-        half = np.select([counts_rows, blind], [rows.half, np.nan], seeds.half)
-        return _Both(
-            seeds, rows, counts_rows, half, np.select([counts_rows, blind], [rows.p, np.nan], seeds.p)
-        )
+    def _by_intervals(
+        self, metric: str, differences: Floats
+    ) -> tuple[Measures, Floats, list[Verdict], Floats]:
+        """The same under `decide`. Repeats were stopped by their scores, so a p-value would mislead."""
+        family = np.full(len(differences), (self.baselines >= 0).sum())
+        diff = self.measurer.sequential(metric, differences, self.baselines, family)
+        early = [cell for cell, look in self.looks.items() if not look.repeats]
+        for half in (diff.half, diff.seeds.half, diff.rows.half):
+            half[early] = np.nan
+        diff = replace(diff, counts_rows=diff.counts_rows & ~np.isnan(diff.half))
+        gains, margin = sign(metric) * diff.seeds.mean, self.sweep.margin(metric)
+        verdicts = [verdict(gain, half, margin) for gain, half in zip(gains, diff.half, strict=True)]
+        nothing = np.full(len(differences), np.nan)
+        return diff, nothing, verdicts, nothing
 
     def _ranks(
-        self, metric: str, means: Floats, p_baseline: Floats, shown: Sequence[int]
+        self, metric: str, means: Floats, from_baseline: Floats, shown: Sequence[int]
     ) -> list[dict[int, Rank | None]]:
+        """`from_baseline` is 1 where a cell was told from its baseline, 0 where not, and NaN if untested."""
         ranks: list[dict[int, Rank | None]] = [{} for _ in means]
-        scored = ~np.isnan(means)
+        scored, gains = ~np.isnan(means), sign(metric) * self.sweep.scores("test", metric)
         sets = self.sweep.rivals([cell for cell in shown if scored[cell]])
-        sizes = np.zeros(len(means), int)
+        # The best was picked after seeing the scores, so any pair of rivals might have been tested.
+        pairs = np.zeros(len(means), int)
         for members in self.sweep.rivals(np.flatnonzero(scored).tolist()).values():
-            sizes[members] = np.maximum(sizes[members], len(members))
-        cells = np.arange(len(means))
+            pairs[members] = np.maximum(pairs[members], comb(len(members), 2))
         for apart in _disjoint({host: members for host, members in sets.items() if len(members) > 1}):
-            best = np.full(len(means), -1)
-            for members in apart.values():
-                best[members] = members[np.argmax(sign(metric) * means[members])]
-            p = self._summarise(metric, np.where(best == cells, -1, best)).p
+            best, merits, family = np.full(len(means), -1), sign(metric) * means, np.ones(len(means), int)
             for host, members in apart.items():
-                # The best was picked after seeing the scores, so any pair of rivals might have been tested.
-                p[members] = statistics.holm(p[members], comb(sizes[host], 2))
+                merits[members] = self.sweep.on_equal_repeats(gains, members, merits[members])
+                best[members], family[members] = members[np.argmax(merits[members])], pairs[host]
+            differs = self._from_the_best(metric, best, apart.values(), family)
             # A pair that was already judged as cell and baseline keeps that verdict.
-            p = np.select(
-                [self.baselines == best, self.baselines[best] == cells], [p_baseline, p_baseline[best]], p
+            differs = np.select(
+                [self.baselines == best, self.baselines[best] == np.arange(len(means))],
+                [from_baseline, from_baseline[best]],
+                differs,
             )
             for host, members in apart.items():
                 for cell in members:
-                    ranks[cell][host] = "best" if means[cell] == means[best[cell]] else _behind(p[cell])
+                    ranks[cell][host] = (
+                        "best" if merits[cell] == merits[best[cell]] else _behind(differs[cell])
+                    )
         return ranks
 
+    def _from_the_best(self, metric: str, best: Cells, sets: Iterable[list[int]], family: Cells) -> Floats:
+        others = np.where(best == np.arange(len(best)), -1, best)
+        differences = _differences(self.sweep.scores("test", metric), others)
+        if self.sweep.is_sequential:
+            found = self.measurer.sequential(metric, differences, others, family)
+            return np.where(np.isnan(found.half), np.nan, np.abs(found.seeds.mean) > found.half)
+        p = self.measurer.plain(metric, differences, others).p
+        for members in sets:
+            p[members] = statistics.holm(p[members], family[members[0]])
+        return np.where(np.isnan(p), np.nan, p < ALPHA)
 
-def _behind(p: float) -> Rank | None:
+
+def _behind(differs: float) -> Rank | None:
     """The rank of a cell whose mean is not the best."""
-    if isnan(p):
+    if isnan(differs):
         return "untested"
-    return None if p < ALPHA else "tied"
+    return None if differs else "tied"
 
 
 def _disjoint(sets: Mapping[int, list[int]]) -> list[dict[int, list[int]]]:
@@ -209,5 +191,5 @@ def highest(ranks: Iterable[Rank | None]) -> Rank | None:
     return next((rank for rank in get_args(Rank) if rank in found), None)
 
 
-def _differences(values: Floats, others: NDArray[np.int64]) -> Floats:
+def _differences(values: Floats, others: Cells) -> Floats:
     return np.where(others[:, None, None] >= 0, values - values[others], np.nan)

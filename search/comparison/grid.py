@@ -1,19 +1,22 @@
 """A table as people read it, before it takes a format."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal
 
 from rich.cells import cell_len
 
+from search.deciding.rule import Verdict
 from search.terminal import printable
 
 GAP = 2
 _CONTINUED = " (continued)"
 BEST, TIED, UNTESTED = "*", "~", "?"
-BETTER, WORSE, ROWS, UNFINISHED, FAILURES = "▲", "▼", "†", "‡", "!"
+BETTER, WORSE, EQUIVALENT = "▲", "▼", "≈"
+ROWS, UNFINISHED, FAILURES, REVERSED = "†", "‡", "!", "↕"
+VERDICT_MARKS = {"better": BETTER, "worse": WORSE, "equivalent": EQUIVALENT, "unclear": "", None: ""}
 
 Style = Literal["", "best", "better", "worse", "muted"]
 Role = Literal["", "group", "arm", "detail", "test", "further"]
@@ -105,23 +108,44 @@ class Grid:
     def continued(self, values: list[Column]) -> "Grid":
         return replace(self, title=f"{self.title.removesuffix(_CONTINUED)}{_CONTINUED}", values=values)
 
-    def split(self, width: int) -> list["Grid"]:
+    def split(self, room: "Room") -> list["Grid"]:
         """Grids that each fit, as far as columns under one heading can be parted."""
         parts = [replace(self, values=[])]
         for _, run in groupby(self.values, lambda column: column.above or id(column)):
             columns = list(run)
             longer = replace(parts[-1], values=[*parts[-1].values, *columns])
-            if parts[-1].values and not longer.fits(width):
+            if parts[-1].values and not room(longer):
                 parts.append(self.continued(columns))
             else:
                 parts[-1] = longer
         return parts
 
 
+Room = Callable[[Grid], bool]
+"""Whether a grid fits."""
+
+
 @dataclass(frozen=True)
 class Page:
     grids: list[Grid]
     notes: list[str] = field(default_factory=list)
+    legend: Mapping[str, str] = field(default_factory=dict)
+    """What each of its marks means."""
+    caption: list[str] = field(default_factory=list)
+    """What a paper's readers need of the notes. The rest are for its author."""
+    answer: list[str] = field(default_factory=list)
+    """What it comes to, in plain sentences."""
+
+    @property
+    def footer(self) -> list[str]:
+        legend = "; ".join(f"{mark} {meaning}" for mark, meaning in self.legend.items())
+        return [f"{legend}."] * bool(legend) + self.notes
+
+
+def judged(value: str, spread: str, verdict: Verdict, more_marks: str = "") -> Entry:
+    """A difference, with the mark and the colour of its verdict."""
+    style: Style = "better" if verdict == "better" else "worse" if verdict == "worse" else ""
+    return Entry(value, spread, VERDICT_MARKS[verdict] + more_marks, style)
 
 
 def text_column(title: str, texts: list[str], numeric: bool = False) -> Column:

@@ -38,14 +38,18 @@ def winner(
 def best_cells(sweep: Sweep, groups: Mapping[int, Sequence[int]]) -> dict[int, int]:
     """The winner on validation rows of each group that has one. Ties go to the earlier cell."""
     metric = sweep.objectives[0]
-    gains = sign(metric) * sweep.cell_means(sweep.trial_scores("validation", metric))
+    scores = sign(metric) * sweep.trial_scores("validation", metric)
+    gains, by_trial = sweep.cell_means(scores), sweep.at_finals(scores)
+    # Under `decide` a cell has few repeats just because it was clearly better or worse.
+    done = sweep.runs / [cell.planned for cell in sweep.cells] if sweep.is_sequential else sweep.runs
     found = {}
     for key, group in groups.items():
         scored = [cell for cell in group if not np.isnan(gains[cell])]
         if scored:
             # A mean over far fewer seeds than its rivals' would too often win by luck.
-            fewest = sweep.runs[scored].max() / 2
-            found[key] = max((cell for cell in scored if sweep.runs[cell] >= fewest), key=gains.__getitem__)
+            fewest = done[scored].max() / 2
+            kept = [cell for cell in scored if done[cell] >= fewest]
+            found[key] = kept[np.argmax(sweep.on_equal_repeats(by_trial, kept, gains[kept]))]
     return found
 
 

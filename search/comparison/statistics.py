@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
+from search.deciding.boundaries import ALPHA
+
 Floats = NDArray[np.float64]
 
-ALPHA = 0.05
 POWER = 0.8
 MOST_SEEDS = 1000
 
@@ -50,13 +51,13 @@ def summarise(values: Floats) -> Summary:
     return Summary(n, mean, sd, *_student(mean, sd / np.sqrt(freedom + 1), freedom))
 
 
-def widen(summary: Summary, row_variance: Floats) -> Summary:
+def widen(summary: Summary, row_variance: Floats, level: Floats | float = ALPHA) -> Summary:
     """Adds the variance due to the test rows, with Satterthwaite's degrees of freedom. It never narrows."""
     n = np.maximum(summary.n, 2)
     seed_variance = np.nan_to_num(summary.sd**2 / n)
     total = seed_variance + row_variance
     share = seed_variance / np.where(total > 0, total, 1)
-    half, p = _student(summary.mean, np.sqrt(total), (n - 1) / np.maximum(share**2, 1e-9))
+    half, p = _student(summary.mean, np.sqrt(total), (n - 1) / np.maximum(share**2, 1e-9), level)
     return replace(summary, half=np.maximum(half, np.nan_to_num(summary.half)), p=np.maximum(p, summary.p))
 
 
@@ -85,7 +86,9 @@ def units_needed(differences: Summary, family: int) -> Floats:
     return np.asarray(np.maximum(needed, differences.n + 1))
 
 
-def _student(mean: Floats, error: Floats, freedom: Floats) -> tuple[Floats, Floats]:
+def _student(
+    mean: Floats, error: Floats, freedom: Floats, level: Floats | float = ALPHA
+) -> tuple[Floats, Floats]:
     with np.errstate(invalid="ignore", divide="ignore"):
         t = np.where((mean == 0) & (error == 0), 0, np.abs(mean) / error)
-    return stdtrit(freedom, 1 - ALPHA / 2) * error, 2 * stdtr(freedom, -t)
+    return stdtrit(freedom, 1 - level / 2) * error, 2 * stdtr(freedom, -t)

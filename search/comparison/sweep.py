@@ -16,15 +16,13 @@ from numpy.typing import NDArray
 from cluster.storage import Folder
 from search.comparison.statistics import Floats, mean_of
 from search.comparison.values import NOT_READ, describe, resolve, show
-from search.comparison.wording import brief
+from search.comparison.wording import brief, short_names
+from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS, Placed, placed_axes
 from search.errors import StudyError
 from search.store.manifest import CellInfo, DatasetInfo
 from search.store.results import Results
 
 Source = str | Path | Folder | Results
-LABEL_BUDGETS = ("shots", "acquire_labels")
-"""Cells that differ in these saw different amounts of data, and so do not compete."""
-GROUP_AXES = ("dataset", *LABEL_BUDGETS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +41,9 @@ class Cell:
         found = self.axes.get(name)
         return self.info.settings.get(name) if found is None else found
 
-    def stands_for(self, name: str) -> list[Any]:
-        """Its value of an axis, and the others that would give the same cell. None stands for them all."""
-        return [self.axes[name], *self.info.also.get(name, ())]
+    @cached_property
+    def placed(self) -> Placed:
+        return Placed(self.dataset, self.axes, self.info.also)
 
     @property
     def data(self) -> DatasetInfo:
@@ -53,7 +51,7 @@ class Cell:
 
     @property
     def planned(self) -> int:
-        return len(self.results.manifest.seeds) * self.results.manifest.repeats
+        return len(self.results.manifest.seeds) * self.results.manifest.repeats_of(self.info)
 
     @cached_property
     def group(self) -> tuple[str, ...]:
@@ -72,6 +70,7 @@ class Sweep:
         self.manifests = [source.manifest for source in self.sources]
         self.name = ", ".join(dict.fromkeys(manifest.name for manifest in self.manifests))
         self.objectives = self.manifests[0].metrics
+        self.tuned_on = self.manifests[0].tuned_on or self.objectives[0]
         self.axes, self.cells = _merge(self.sources)
         self.trials = pa.concat_tables(source.trials for source in self.sources)
         starts = np.cumsum([0, *(len(manifest.cells) for manifest in self.manifests)])[:-1]
@@ -82,7 +81,16 @@ class Sweep:
         self.finals = self._place_finals()
         """The row in `trials` of each ok final trial, or -1."""
         self.runs: NDArray[np.int64] = (self.finals >= 0).sum(axis=(1, 2))
+        self.test_rows = np.array([cell.data.rows.get(cell.data.scored_on, 1) for cell in self.cells])
+        self.is_sequential = any(manifest.decide for manifest in self.manifests)
+        """Some study's scores decided how many repeats it ran."""
         self._scores: dict[tuple[str, str], Floats] = {}
+        self._short_names = {name: short_names(name, values) for name, values in self.axes.items()}
+
+    def margin(self, metric: str) -> float:
+        """Within which a difference is `equivalent`. It is 0 for a metric that no study decides."""
+        stated = (each.decide.margin for each in self.manifests if each.decide and each.metrics[0] == metric)
+        return min(stated, default=0.0)
 
     def column(self, name: str) -> NDArray[Any]:
         return np.asarray(self.trials[name].to_numpy())
@@ -91,6 +99,12 @@ class Sweep:
         """Which trials have these values, such as `stage="tune"`."""
         tests = [pc.equal(self.trials[name], value).to_numpy() for name, value in values.items()]
         return np.asarray(np.all(tests, axis=0))
+
+    @cached_property
+    def is_rerun(self) -> NDArray[np.bool_]:
+        """Which trials are a finalist's further ones."""
+        first = np.array([cell.results.manifest.tuning_seeds or np.inf for cell in self.cells])
+        return np.asarray(self.having(stage="tune") & (self.column("seed") >= first[self.cell_of]))
 
     def count(self, **values: str) -> NDArray[np.intp]:
         """For each cell, the number of its trials that have these values."""
@@ -115,6 +129,18 @@ class Sweep:
         placed = self.at_finals(values)
         return mean_of(placed.reshape(len(placed), placed.shape[1] * placed.shape[2]))
 
+    def on_equal_repeats(self, values: Floats, cells: Sequence[int], means: Floats) -> Floats:
+        """The `means` of these cells' `values`, made fit to be ranked.
+
+        Under `decide` a cell may have had only a few repeats, with easy or hard rows. So each is set against
+        the cell that has the most, on the repeats that they share.
+        """
+        if not self.is_sequential:
+            return means
+        fullest = int(np.argmax(self.runs[list(cells)]))
+        gaps = mean_of((values[list(cells)] - values[cells[fullest]]).reshape(len(cells), -1))
+        return np.where(np.isnan(gaps), means, means[fullest] + gaps)
+
     def final_rows(self, cell: int) -> list[int]:
         """The rows in `trials` of a cell's ok final trials, in the order of their slots."""
         return sorted(int(row) for row in self.finals[cell].ravel() if row >= 0)
@@ -128,7 +154,7 @@ class Sweep:
         found = [
             position
             for position, cell in enumerate(self.cells)
-            if all(any(value in allowed[name] for value in cell.stands_for(name)) for name in allowed)
+            if all(any(value in allowed[name] for value in cell.placed.stands_for(name)) for name in allowed)
         ]
         if not found:
             raise StudyError(f"no cell has {describe(where)}")
@@ -163,15 +189,19 @@ class Sweep:
         keys = [self.cells[cell].group for cell in self.rivals(range(len(self.cells)))]
         return [name for at, name in enumerate(GROUP_AXES) if len({key[at] for key in keys}) > 1]
 
+    def brief(self, axis: str, value: Any) -> str:
+        """As `wording.brief`, with a method's file or an encoder's owner left out where that is clear."""
+        return brief(axis, self._short_names.get(axis, {}).get(show(value), value))
+
     def budget(self, cell: int) -> str:
         """The labels that set a cell's group apart, such as `5 shots`. Empty when there are none."""
         names = [name for name in LABEL_BUDGETS if name in self.group_axes]
         return ", ".join(filter(None, (brief(name, self.cells[cell].value(name)) for name in names)))
 
-    def label(self, cell: int, without: Sequence[str] = ()) -> str:
+    def label(self, cell: int) -> str:
         """A cell's name: its values on the axes that vary."""
         axes = self.cells[cell].axes
-        varying = {name: axes[name] for name in axes if len(self.axes[name]) > 1 and name not in without}
+        varying = {name: axes[name] for name in axes if len(self.axes[name]) > 1}
         return describe(varying) or self.name
 
     def _place_finals(self) -> NDArray[np.int64]:
@@ -199,11 +229,8 @@ def _merge(sources: Sequence[Results]) -> tuple[dict[str, list[Any]], list[Cell]
     for source, study, names in zip(sources, studies, datasets, strict=True):
         start = len(cells)
         for position, info in enumerate(source.manifest.cells):
-            known = {**info.settings, **info.axes, "study": study, "dataset": names[info.dataset]}
-            for name in LABEL_BUDGETS:
-                # A variant may fix its own shots, and still belongs with the cells that have as many.
-                if info.settings.get(name) in source.manifest.axes.get(name, ()):
-                    known[name] = info.settings[name]
+            own = placed_axes(info, source.manifest.axes)
+            known = {**info.settings, **own, "study": study, "dataset": names[info.dataset]}
             tuner = start + (position if info.tuned_by is None else info.tuned_by)
             cells.append(
                 Cell(source, info, known["dataset"], {name: known.get(name) for name in axes}, tuner)

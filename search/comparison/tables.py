@@ -11,17 +11,25 @@ from rich.segment import Segment, Segments
 
 from cluster.storage import Folder
 from search.comparison.analysis import Analysis, Options
-from search.comparison.estimates import Interval
 from search.comparison.formats import data, latex, markdown, terminal
 from search.comparison.grid import Page
-from search.comparison.sweep import LABEL_BUDGETS, Source, Sweep
-from search.comparison.values import check_known
-from search.comparison.views import classes, pareto, scores, settings, winners
+from search.comparison.measures import Interval
+from search.comparison.sweep import Source, Sweep
+from search.comparison.values import check_known, describe
+from search.comparison.views import classes, effects, pareto, scores, settings, winners
+from search.deciding.baselines import LABEL_BUDGETS
 from search.errors import StudyError
 from search.store import schema
 
-View = Literal["scores", "settings", "winners", "classes", "pareto"]
-VIEWS = {"scores": scores, "settings": settings, "winners": winners, "classes": classes, "pareto": pareto}
+View = Literal["scores", "effects", "settings", "winners", "classes", "pareto"]
+VIEWS = {
+    "scores": scores,
+    "effects": effects,
+    "settings": settings,
+    "winners": winners,
+    "classes": classes,
+    "pareto": pareto,
+}
 SUFFIXES = {"terminal": "txt", "md": "md", "csv": "csv", "latex": "tex", "json": "json", "parquet": "parquet"}
 _NARROWEST, _PIPED = 60, 100
 
@@ -57,7 +65,18 @@ class Comparison:
             return (data.to_csv if format == "csv" else data.to_json)(self._columns)
         if format == "terminal":
             return terminal.render(self.page, max(width, _NARROWEST))
-        return (markdown if format == "md" else latex).render(self.page)
+        if format == "md":
+            return markdown.render(self.page)
+        options = self.analysis.options
+        paper = Comparison(self.analysis.laid_out(for_paper=True), self.view)
+        words = [
+            self.analysis.sweep.name,
+            self.view,
+            *options.metrics,
+            *options.columns,
+            describe(options.where),
+        ]
+        return latex.render(paper.page, options.label or latex.label_of(words), options.caption)
 
     def to_bytes(self, format: str) -> bytes:
         """A file's content in any format, `parquet` included."""
@@ -94,6 +113,9 @@ def table(
     published: bool = False,
     digits: int | None = None,
     view: View = "scores",
+    scale: int | None = None,
+    caption: str | None = None,
+    label: str | None = None,
 ) -> Comparison:
     """Compare the cells of one or several output folders.
 
@@ -108,7 +130,11 @@ def table(
             where seeds barely vary.
         published: put the papers' figures beside ours.
         digits: decimals shown. Formats for programs are never rounded.
-        view: `scores`, tuned `settings`, `winners` on validation rows, `classes`, or the `pareto` front.
+        view: `scores`, the `effects` of the axes, tuned `settings`, `winners` on validation rows, `classes`,
+            or the `pareto` front.
+        scale: 100 shows scores that run from 0 to 1 in hundredths, which LaTeX does unless this is 1.
+        caption: for LaTeX, the words that open the caption.
+        label: for LaTeX, the first table's label.
     """
     options = Options(
         metrics=_names(metrics),
@@ -120,6 +146,9 @@ def table(
         interval=interval,
         published=published,
         digits=digits,
+        scale=scale,
+        caption=caption,
+        label=label,
     )
     return Comparison(Analysis(Sweep(out), options), view)
 
@@ -131,7 +160,7 @@ def write_tables(folder: Folder) -> Comparison:
     sweep = analysis.sweep
     _keep(folder, "comparison", comparison, ("csv", "json", "parquet", "md", "latex"))
     for axis in LABEL_BUDGETS:
-        across = Comparison(analysis.across(axis)) if len(sweep.axes.get(axis, ())) > 1 else None
+        across = Comparison(analysis.laid_out(columns=[axis])) if len(sweep.axes.get(axis, ())) > 1 else None
         _keep(folder, f"by_{axis}", across, ("md", "latex"))
     tuned = Comparison(analysis, "settings") if any(cell.info.space for cell in sweep.cells) else None
     _keep(folder, "settings", tuned, ("csv", "md"))

@@ -32,16 +32,18 @@ class Points:
 
 
 def scored_points(sweep: Sweep) -> Points:
-    """Those whose every seed is ok, ordered by cell, repeat and number."""
+    """Those whose every seed is ok, ordered by cell, repeat and number. Finalists' reruns are left out."""
     untuned = np.array([not cell.info.space for cell in sweep.cells], bool)[sweep.cell_of]
     rows = np.flatnonzero(
-        np.where(untuned, sweep.having(stage="final", status="ok"), sweep.having(stage="tune"))
+        np.where(
+            untuned, sweep.having(stage="final", status="ok"), sweep.having(stage="tune") & ~sweep.is_rerun
+        )
     )
     keys = np.stack([sweep.cell_of, np.where(untuned, 0, sweep.column("repeat")), sweep.column("number")], 1)
     keys, first, point_of = np.unique(keys[rows], axis=0, return_index=True, return_inverse=True)
     ok = sweep.having(status="ok")
     means = {}
-    for metric in with_companions(sweep.objectives):
+    for metric in with_companions([*sweep.objectives, sweep.tuned_on]):
         values = np.where(ok, sweep.trial_scores("validation", metric), np.nan)[rows]
         means[metric] = np.bincount(point_of, values) / np.bincount(point_of)
     whole = ~np.isnan([means[metric] for metric in sweep.objectives]).any(axis=0)

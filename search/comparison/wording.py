@@ -1,6 +1,9 @@
 """Numbers and names as tables and sentences spell them."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from math import isnan
 from typing import Any
 
@@ -20,6 +23,36 @@ def brief(axis: str, value: Any) -> str:
     if axis in _UNITS:
         return "all rows" if value == "all" else f"{value} {_UNITS[axis]}"
     return show(value) if axis in _NAMED_BY_VALUE and value != "none" else f"{axis}={show(value)}"
+
+
+def short_names(axis: str, values: Sequence[Any]) -> dict[str, str]:
+    """`SupCon` for `./head.py:SupCon`, and `roberta-base` for its hub name, unless two would be alike."""
+    if axis not in ("method", "encoder"):
+        return {}
+    short = {show(value): re.split("[/:]", show(value).rstrip("/"))[-1] for value in values}
+    counts = Counter(short.values())
+    return {name: own for name, own in short.items() if own and counts[own] == 1}
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """How a table spells the figures of one metric."""
+
+    digits: int
+    scale: int = 1
+
+    def plain(self, value: float) -> str:
+        return number(value * self.scale, self.digits)
+
+    def signed(self, value: float) -> str:
+        return number(value * self.scale, self.digits, signed=True)
+
+    def spread(self, half: float) -> str:
+        return spread(half * self.scale, self.digits)
+
+    def within(self, text: str, half: float) -> str:
+        """Such as `0.412 ±0.008`."""
+        return " ±".join(filter(None, [text, self.spread(half)]))
 
 
 def decimals(values: Iterable[float]) -> int:

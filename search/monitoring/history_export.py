@@ -42,6 +42,7 @@ def history(out: str | Path, to: str | Path) -> Path:
     if not tunings:
         raise StudyError(f"{out} has no tuning trials")
 
+    metrics = [manifest.tuned_on] if manifest.tuned_on else manifest.metrics
     target.parent.mkdir(parents=True, exist_ok=True)
     # Built under a plain name, since the path goes into a URL, and moved into place when whole.
     with tempfile.TemporaryDirectory() as scratch, quiet_optuna():
@@ -49,12 +50,10 @@ def history(out: str | Path, to: str | Path) -> Path:
         for (position, repeat), candidates in tunings.items():
             cell = manifest.cells[position]
             name = title(cell.axes) + (f" (repeat {repeat})" if manifest.repeats > 1 else "")
-            study = optuna.create_study(
-                storage=storage, study_name=name, directions=directions(manifest.metrics)
-            )
-            study.set_metric_names(manifest.metrics)
+            study = optuna.create_study(storage=storage, study_name=name, directions=directions(metrics))
+            study.set_metric_names(metrics)
             space = {setting: Dimension(**fields) for setting, fields in cell.space.items()}
-            study.add_trials([_trial(rows, space, manifest.metrics) for rows in candidates.values()])
+            study.add_trials([_trial(rows, space, metrics) for rows in candidates.values()])
         storage.engine.dispose()
         Folder(target.parent).write(target.name, Path(scratch, "history.db").read_bytes())
     return target

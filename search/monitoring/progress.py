@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow.compute as pc
 
@@ -21,6 +22,10 @@ class CellStatus:
     final_trials: int
     pruned: int
     failed: int
+    verdict: str | None = None
+    """Under `decide`: `better`, `worse`, `equivalent`, `unclear` for good, or `open`. None for a baseline."""
+    repeats: int | None = None
+    """How many repeats that verdict rests on."""
 
 
 @dataclass(frozen=True)
@@ -56,15 +61,21 @@ def status(out: str | Path) -> Status:
     trials = results.select(["seconds", "error", "traceback"])
     counts = Counter(zip(*(trials[name].to_pylist() for name in ("cell", "stage", "status")), strict=True))
     tuning_seeds = (manifest.study.get("search") or {}).get("seeds", 1)
+    tunings: Counter[int] = Counter()
+    for position, cell in enumerate(manifest.cells):
+        tuner = position if cell.tuned_by is None else cell.tuned_by
+        tunings[tuner] = max(tunings[tuner], manifest.repeats_of(cell))
+    verdicts = _verdicts(results) if manifest.decide else {}
     cells = [
         CellStatus(
             title=title(cell.axes),
             tuned=sum(counts[position, "tune", end] for end in ("ok", "pruned", "failed")),
-            tuning_trials=cell.tuning_trials * tuning_seeds * manifest.repeats,
+            tuning_trials=(cell.tuning_trials * tuning_seeds + cell.reruns) * tunings[position],
             final=counts[position, "final", "ok"] + counts[position, "final", "failed"],
-            final_trials=len(manifest.seeds) * manifest.repeats,
+            final_trials=len(manifest.seeds) * manifest.repeats_of(cell),
             pruned=counts[position, "tune", "pruned"],
             failed=counts[position, "tune", "failed"] + counts[position, "final", "failed"],
+            **verdicts.get(position, {}),
         )
         for position, cell in enumerate(manifest.cells)
     ]
@@ -96,3 +107,17 @@ def status(out: str | Path) -> Status:
         cells=cells,
         failures=failures,
     )
+
+
+def _verdicts(results: Results) -> dict[int, dict[str, Any]]:
+    from search.comparison import table  # Only a study with `decide` pays for importing its statistics.
+
+    analysis = table(results, metrics=results.manifest.metrics[0]).analysis
+    estimates = analysis.estimates[analysis.metrics[0]]
+    return {
+        cell: {
+            "verdict": "open" if look.next else estimates[cell].verdict or "unclear",
+            "repeats": look.repeats,
+        }
+        for cell, look in analysis.looks.items()
+    }

@@ -67,8 +67,8 @@ class Design:
 
     @cached_property
     def decide(self) -> Decide | None:
-        spec = self.study.decide
-        return spec and Decide(margin=spec.margin, most=spec.most, fewest=self.study.search.repeats)
+        spec, fewest = self.study.decide, self.study.search.repeats
+        return None if spec is None else Decide(margin=spec.margin, most=spec.most, fewest=fewest)
 
     @cached_property
     def comparisons(self) -> dict[int, int]:

@@ -7,8 +7,9 @@ from typing import Any
 from models.settings.config import without_off
 from search.errors import StudyError
 from search.hashing import canonical, digest
-from search.store.manifest import CellInfo, Manifest, Slot
+from search.store.manifest import CellInfo, Decide, Manifest, Slot
 from search.store.versions import earlier_versions, joined_versions
+from search.study.spec import SearchSpec
 
 
 class _Run:
@@ -71,6 +72,7 @@ def merge(local: Manifest, pulled: Manifest, done: Set[str]) -> Manifest:
         "folder_encoders": sorted({*local.folder_encoders, *pulled.folder_encoders}),
         "sources": local.sources | pulled.sources,
         "report": list(dict.fromkeys([*local.report, *pulled.report])),
+        "decide": _longer(pulled.decide, local.decide),
         "seeds": seeds,
         "repeats": repeats,
         "slots": slots,
@@ -86,6 +88,8 @@ def difference(local: Manifest, pulled: Manifest) -> str | None:
     for what, here, there in (
         ("name", local.name, pulled.name),
         ("metric", local.metrics, pulled.metrics),
+        ("search.tune_on", local.tuned_on, pulled.tuned_on),
+        ("search.finalists", *(_finalists(manifest) for manifest in (local, pulled))),
         ("set of axes", sorted(local.axes), sorted(pulled.axes)),
     ):
         if here != there:
@@ -98,6 +102,18 @@ def difference(local: Manifest, pulled: Manifest) -> str | None:
             return f"its data set {name!r} has other rows"
     runs = _Run(local), _Run(pulled)
     return _edited_part(*runs) or _setting_difference(*runs) or _budget_difference(*runs)
+
+
+def _longer(pulled: Decide | None, local: Decide | None) -> Decide | None:
+    """The pulled study's margin, and room for the repeats of both."""
+    if pulled is None or local is None:
+        return pulled or local
+    return pulled.model_copy(update={"most": max(pulled.most, local.most)})
+
+
+def _finalists(manifest: Manifest) -> dict[str, int] | None:
+    finalists = SearchSpec.model_validate(manifest.study.get("search") or {}).finalists
+    return None if finalists is None else finalists.model_dump()
 
 
 def _edited_part(local: _Run, pulled: _Run) -> str | None:
@@ -179,7 +195,9 @@ class _Merger:
             for axis, value in cell.axes.items()
         }
         tuned_by = None if leader == key else self.positions[leader]
-        return cell.model_copy(update={"axes": spelt, "tuned_by": tuned_by})
+        repeats = max(run.manifest.repeats_of(run.cells[key]) for run in self._having(key))
+        own = {"repeats": repeats} if any(run.manifest.decide for run in self.runs) else {}
+        return cell.model_copy(update={"axes": spelt, "tuned_by": tuned_by} | own)
 
     def slots(self, key: str, repeat: int, seeds: list[int]) -> list[Slot]:
         """A tuning is taken whole from one run. Final trials join it if they rerun that tuning's winner."""

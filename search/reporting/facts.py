@@ -6,11 +6,10 @@ from collections import Counter
 import numpy as np
 from ruamel.yaml import YAML
 
-from search.comparison import wording
+from search.comparison import naming, wording
 from search.comparison.analysis import Analysis
 from search.comparison.grid import Grid, Page, text_column
 from search.comparison.sweep import Sweep
-from search.reporting import naming
 
 _MOST_ERRORS = 20
 _LONGEST_ERROR = 400
@@ -90,7 +89,8 @@ def provenance(sweep: Sweep) -> Page:
         grids.append(_grid("Versions", ["part", "version"], versions, texts=2))
     seeds = wording.listed([str(seed) for seed in manifest.seeds], 100)
     notes = [f"{name}: {note}" for name, info in manifest.datasets.items() for note in info.notes]
-    return Page(grids, [f"Final seeds: {seeds}. Repeats of the tuning: {manifest.repeats}.", *notes])
+    repeats = f"{'up to ' * bool(manifest.decide)}{manifest.repeats}"
+    return Page(grids, [f"Final seeds: {seeds}. Repeats of the tuning: {repeats}.", *notes])
 
 
 def study_file(sweep: Sweep) -> str:

@@ -19,11 +19,13 @@ from search.comparison import table
 from search.comparison.analysis import Analysis
 from search.comparison.formats.fitting import tidied
 from search.comparison.grid import Page
+from search.comparison.views import effects as effects_view
 from search.comparison.views import scores, settings
 from search.reporting import facts
 from search.reporting.charts.canvas import STYLE, Chart
 from search.reporting.charts.curves import curves
 from search.reporting.charts.differences import differences
+from search.reporting.charts.effects import effects
 from search.reporting.charts.geometry import geometry
 from search.reporting.charts.predictions import predictions
 from search.reporting.charts.spending import spending
@@ -90,12 +92,14 @@ def report(
     gallery = _Gallery(folder, analysis, progress)
     compared = scores.page(analysis)
     compared = replace(compared, grids=[tidied(grid, _TABLE_WIDTH) for grid in compared.grids])
+    averaged = [effects_view.page(analysis)] if analysis.has_averages else []
     tuned = [settings.page(analysis)] if settings.chosen(analysis) else []
     spent = [facts.cost(sweep), facts.labels_used(analysis)]
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         sections = [
             gallery.section("Comparison", [*_trends(analysis.metrics[:1]), differences], [compared]),
+            gallery.section("Effects", [effects], averaged),
             gallery.section("Further metrics", _trends(analysis.metrics[1:])),
             gallery.section("Learning curves", [curves]),
             gallery.section("Tuning", [tuning], tuned),

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from search.placement import machines
 from search.placement.allocation import Allocation, Needs, Request, allocate
 from search.placement.gpu_memory import GpuMemory
 from search.placement.workload import Workload
-from search.planning.cells import Cell
 from search.planning.changes import reasons_to_retrain
 from search.planning.design import Design
 from search.planning.estimate import RAY_SECONDS, START_SECONDS, measure_core
@@ -41,6 +41,19 @@ class CellPlan:
     tuning_trials: int
     final_trials: int
     done: int
+    most_trials: int = 0
+    """Tuning and final ones together, if `decide` runs it to `most`."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The fields of `Plan` that `decide` may raise."""
+
+    trials: int
+    texts_to_encode: int
+    seconds: float
+    gpu_hours: float
+    cost: float | None
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,8 @@ class Plan:
     """For what is left, were it run on GPUs."""
     cost: float | None
     warnings: Sequence[str]
+    at_most: Cost | None = None
+    """Under `decide`, the figures above are the least, and these hold if nothing more is ever decided."""
 
 
 @models.as_first_read()
@@ -86,30 +101,37 @@ def plan(
     ended = {} if out is None else read_ended(Folder(out), design)
     schedule = Schedule(design, ended, None if out is None else read_proposals(Folder(out), design, previous))
     done = Counter(slot.cell for slot in schedule.slots() if slot.trial_id in ended)
-    workload = Workload(schedule, fuse)
-    is_alone = workers == 0 or workload.is_quicker_without_ray(request, allocation)
+    least = Workload(schedule, fuse)
+    most = Workload(schedule, fuse, at_most=True) if design.decide else least
+    is_alone = workers == 0 or most.is_quicker_without_ray(request, allocation)
     if is_alone:
         allocation = InProcess(request).allocate(needs, may_grow)
 
-    has_gpus = needs.gpu and machine.gpus > 0
-    gpu_seconds = _seconds_of_gpus(workload, request, machine if has_gpus else _TYPICAL_GPU_NODE, needs)
-    if needs.gpu:
-        gpus = math.ceil(allocation.workers * allocation.gpus)
-        seconds = gpu_seconds / workload.busy_workers(gpus)
-    else:
-        seconds = workload.seconds_on_cpus(allocation, measure_core())
-    seconds += START_SECONDS + (0 if is_alone else RAY_SECONDS)
-    gpu_hours = gpu_seconds / 3600
+    gpu_node = machine if needs.gpu and machine.gpus > 0 else _TYPICAL_GPU_NODE
+    core = cache(measure_core)
+
+    def cost_of(workload: Workload) -> Cost:
+        gpu_seconds = _seconds_of_gpus(workload, request, gpu_node, needs)
+        if needs.gpu:
+            seconds = gpu_seconds / workload.busy_workers(math.ceil(allocation.workers * allocation.gpus))
+        else:
+            seconds = workload.seconds_on_cpus(allocation, core())
+        seconds += START_SECONDS + (0 if is_alone else RAY_SECONDS)
+        return Cost(
+            trials=done.total() + workload.trials,
+            texts_to_encode=sum(len(texts) for _, texts in workload.missing),
+            seconds=min(seconds, design.study.search.time or math.inf) if workload.trials else 0.0,
+            gpu_hours=gpu_seconds / 3600,
+            cost=None if price is None else price * gpu_seconds / 3600,
+        )
+
     return Plan(
         name=design.study.name,
-        cells=[_cell_plan(design, cell, done[position]) for position, cell in enumerate(design.cells)],
-        trials=done.total() + workload.trials,
+        cells=_cell_plans(schedule, done),
         done=done.total(),
-        texts_to_encode=sum(len(texts) for _, texts in workload.missing),
-        seconds=min(seconds, design.study.search.time or math.inf) if workload.trials else 0.0,
         workers=allocation.workers,
-        gpu_hours=gpu_hours,
-        cost=None if price is None else price * gpu_hours,
+        **vars(cost_of(least)),
+        at_most=cost_of(most) if design.decide else None,
         warnings=design.warnings
         + reasons_to_retrain(previous, design.manifest())
         + _advice(design, allocation),
@@ -128,7 +150,7 @@ def _advice(design: Design, allocation: Allocation) -> list[str]:
     """One tuning alone has only a generation of trials to run at a time."""
     search = design.study.search
     tunings = [cell for cell in design.cells if cell.budget and not cell.grid]
-    at_once = len(tunings) * design.repeats * search.generation * search.seeds
+    at_once = sum(map(design.first_round, tunings)) * search.generation * search.seeds
     is_long = any(cell.budget >= _LONG_TUNING * search.generation for cell in tunings)
     if not is_long or at_once >= allocation.workers * (_GROUP_WORTH_A_GPU if allocation.gpus else 1):
         return []
@@ -138,13 +160,20 @@ def _advice(design: Design, allocation: Allocation) -> list[str]:
     ]
 
 
-def _cell_plan(design: Design, cell: Cell, done: int) -> CellPlan:
-    return CellPlan(
-        title=cell.title,
-        axes=cell.axes,
-        settings=cell.settings,
-        tuned={name: dimension.as_json() for name, dimension in cell.space.dimensions.items()},
-        tuning_trials=cell.budget * design.study.search.seeds * design.repeats,
-        final_trials=len(design.study.seeds) * design.repeats,
-        done=done,
-    )
+def _cell_plans(schedule: Schedule, done: Mapping[int, int]) -> list[CellPlan]:
+    design, seeds = schedule.design, len(schedule.design.study.seeds)
+    least, most = schedule.rounds.wanted, schedule.rounds.at_most()
+    tunings, most_tunings = schedule.tunings(least), schedule.tunings(most)
+    return [
+        CellPlan(
+            title=cell.title,
+            axes=cell.axes,
+            settings=cell.settings,
+            tuned={name: dimension.as_json() for name, dimension in cell.space.dimensions.items()},
+            tuning_trials=design.tuning_trials(cell) * tunings[at],
+            final_trials=seeds * least[at],
+            done=done[at],
+            most_trials=design.tuning_trials(cell) * most_tunings[at] + seeds * most[at],
+        )
+        for at, cell in enumerate(design.cells)
+    ]

@@ -35,7 +35,7 @@ class Budget:
         self.most_work = math.inf
         """The most that a group may hold, in seconds of a typical core."""
         self.turns_ahead = 0.0 if self.is_limited else math.inf
-        """How many tuning numbers or final seeds, or under `decide` repeats, a cell may get ahead of others."""
+        """How many tuning numbers or final seeds a cell may get ahead of others. Under `decide`, repeats."""
 
     def spend(self, workers: int) -> None:
         """Count the time since the last call, during which this many workers held their GPUs."""

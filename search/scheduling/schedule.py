@@ -5,7 +5,7 @@ It does no input or output. Resuming is replaying: a trial that has ended is ans
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
 from search.planning.cells import reruns
@@ -192,14 +192,18 @@ class Schedule:
                 left.update({(position, "final"): len(study.seeds) for position in self._awaiting(search)})
         if at_most:
             most = self.rounds.at_most()
-            for position, cell in enumerate(self.design.cells):
-                left[position, "final"] += (most[position] - self._repeats[position]) * len(study.seeds)
-                if followers := self._followers.get(position):
-                    more = max(most[each] for each in followers) - max(
-                        self._repeats[each] for each in followers
-                    )
-                    left[position, "tune"] += more * self.design.tuning_trials(cell)
+            tunings, most_tunings = self.tunings(self._repeats), self.tunings(most)
+            for at, cell in enumerate(self.design.cells):
+                left[at, "tune"] += (most_tunings[at] - tunings[at]) * self.design.tuning_trials(cell)
+                left[at, "final"] += (most[at] - self._repeats[at]) * len(study.seeds)
         return left
+
+    def tunings(self, repeats: Sequence[int]) -> list[int]:
+        """How often each cell is tuned, for itself or for those that share its tuning, at these repeats."""
+        return [
+            max((repeats[each] for each in self._followers.get(at, ())), default=0)
+            for at in range(len(repeats))
+        ]
 
     def described_in(self, manifest: Manifest) -> Manifest:
         """The study's manifest, with the slots and the state of this moment."""

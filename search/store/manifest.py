@@ -124,6 +124,3 @@ class Manifest(_Frozen):
 
     def repeats_of(self, cell: CellInfo) -> int:
         return self.repeats if cell.repeats is None else cell.repeats
-
-    def is_rerun(self, slot: Slot) -> bool:
-        return slot.stage == "tune" and self.tuning_seeds is not None and slot.seed >= self.tuning_seeds

@@ -64,7 +64,7 @@ class EarlyStopping(Strict):
 
 
 class Finalists(Strict):
-    """A second stage of tuning: the `count` leading candidates run again, on `seeds` further draws of rows."""
+    """A second stage: the `count` leading candidates run again, on `seeds` further draws of rows."""
 
     count: Annotated[StrictInt, Field(ge=2)] = 2
     seeds: Count = 2

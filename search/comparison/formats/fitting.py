@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from search.comparison.grid import Column, Grid, Role, text_column
+from search.comparison.grid import Column, Grid, Role, Room, text_column
 from search.comparison.values import NOT_READ
 
 Step = Callable[[Grid], Grid]
@@ -12,32 +12,43 @@ Step = Callable[[Grid], Grid]
 
 def tidied(grid: Grid, width: int) -> Grid:
     """Narrower if it has to be, with every interval and test kept."""
-    return _until_it_fits(grid, width, [_fold_arms, partial(_drop, "detail")])
+    return _until_it_fits(grid, partial(Grid.fits, width=width), [_fold_arms, partial(_drop, "detail")])
 
 
 def fit(grid: Grid, width: int) -> list[Grid]:
     """One grid if that can be had. Or else the leading metric's, and then that of the further metrics."""
-    tidy = _until_it_fits(tidied(grid, width), width, [_lift_groups])
+    room = partial(Grid.fits, width=width)
+    tidy = _until_it_fits(tidied(grid, width), room, [_lift_groups])
     further = [column for column in tidy.values if column.role == "further"]
     shrink = [*(partial(_drop_spread, column) for column in reversed(further)), partial(_drop, "test")]
-    whole = _until_it_fits(tidy, width, shrink)
-    if whole.fits(width):
+    whole = _until_it_fits(tidy, room, shrink)
+    if room(whole):
         return [whole]
-    parts = (_until_it_fits(part, width, shrink) for part in parted(tidy, width))
-    return [piece for part in parts for piece in part.split(width)]
+    parts = (_until_it_fits(part, room, shrink) for part in _parted(tidy, room))
+    return [piece for part in parts for piece in part.split(room)]
 
 
-def parted(grid: Grid, width: int) -> list[Grid]:
+def for_paper(grid: Grid, room: Room, narrow: Room) -> list[Grid]:
+    """Grids that each have `room`. One that can be made `narrow`, with no interval lost, is."""
+    tidy = _drop("detail", _fold_arms(grid))
+    small = _until_it_fits(tidy, narrow, [_lift_groups, partial(_drop, "test")])
+    if narrow(small):
+        return [small]
+    whole = _until_it_fits(tidy, room, [_lift_groups, partial(_drop, "test")])
+    return [piece for part in _parted(whole, room) for piece in part.split(room)]
+
+
+def _parted(grid: Grid, room: Room) -> list[Grid]:
     """A grid that is too wide gives its further metrics a grid of their own."""
     start = next((at for at, column in enumerate(grid.values) if column.role == "further"), 0)
-    if grid.fits(width) or not start:
+    if room(grid) or not start:
         return [grid]
     return [replace(grid, values=grid.values[:start]), grid.continued(grid.values[start:])]
 
 
-def _until_it_fits(grid: Grid, width: int, steps: Sequence[Step]) -> Grid:
+def _until_it_fits(grid: Grid, room: Room, steps: Sequence[Step]) -> Grid:
     for step in steps:
-        grid = grid if grid.fits(width) else step(grid)
+        grid = grid if room(grid) else step(grid)
     return grid
 
 

@@ -14,8 +14,8 @@ def escape(text: str) -> str:
 
 
 def render(page: Page) -> str:
-    notes = "\n".join(f"- {escape(note)}" for note in page.notes)
-    return "\n\n".join([*map(_grid, page.grids), notes]).rstrip() + "\n"
+    notes = "\n".join(f"- {escape(note)}" for note in page.footer)
+    return "\n\n".join([*map(_grid, page.grids), notes, *map(escape, page.answer)]).rstrip() + "\n"
 
 
 def _grid(grid: Grid) -> str:

@@ -21,9 +21,13 @@ def lines(page: Page, width: int) -> Iterator[list[Piece]]:
             yield []
             yield from _grid(part)
             yield []
-    for note in page.notes:
+    for note in page.footer:
         wrapped = textwrap.wrap(one_line(note), width, subsequent_indent="  ", break_on_hyphens=False)
         yield from ([(line, "dim")] for line in wrapped)
+    yield from [[]] * bool(page.answer)
+    for sentence in page.answer:
+        wrapped = textwrap.wrap(one_line(sentence), width, subsequent_indent="  ", break_on_hyphens=False)
+        yield from ([(line, "")] for line in wrapped)
 
 
 def render(page: Page, width: int) -> str:

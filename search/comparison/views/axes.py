@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
 
+from search.comparison.analysis import Analysis
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Entry
-from search.comparison.sweep import GROUP_AXES, Sweep
-from search.comparison.values import describe, show
-from search.comparison.wording import brief
+from search.comparison.sweep import Sweep
+from search.comparison.values import NOT_READ, show
+from search.deciding.baselines import GROUP_AXES
 
 
 def varying(sweep: Sweep, cells: Sequence[int]) -> list[str]:
@@ -25,18 +26,28 @@ def in_order(sweep: Sweep, cells: Iterable[int], names: Sequence[str]) -> list[i
     )
 
 
-def key_columns(sweep: Sweep, cells: Sequence[int], names: Sequence[str]) -> list[Column]:
-    values = {name: [sweep.cells[cell].axes[name] for cell in cells] for name in names}
-    return [
-        Column(
-            name,
-            [Entry(show(value)) for value in values[name]],
+def key_columns(analysis: Analysis, cells: Sequence[int], names: Sequence[str]) -> list[Column]:
+    sweep, for_paper = analysis.sweep, analysis.options.for_paper
+
+    def column(axis: str, is_first_arm: bool) -> Column:
+        values = [sweep.cells[cell].axes[axis] for cell in cells]
+        words = [
+            "" if value == [] and not is_first_arm else analysis.name_of(axis, value) for value in values
+        ]
+        in_words = for_paper and axis in ("method", "encoder", "without")
+        return Column(
+            "loss" if in_words and axis == "without" else axis.replace("_", " ") if for_paper else axis,
+            [
+                Entry(own or NOT_READ if in_words else show(value))
+                for value, own in zip(values, words, strict=True)
+            ],
             numeric=False,
-            role="group" if name in GROUP_AXES else "arm",
-            brief=[brief(name, value) for value in values[name]],
+            role="group" if axis in GROUP_AXES else "arm",
+            brief=words,
         )
-        for name in names
-    ]
+
+    first_arm = next((name for name in names if name not in GROUP_AXES), None)
+    return [column(name, name == first_arm) for name in names]
 
 
 def breaks(keys: Sequence[Column]) -> frozenset[int]:
@@ -47,10 +58,11 @@ def breaks(keys: Sequence[Column]) -> frozenset[int]:
     return found if 2 * len(found) < len(rows) else frozenset()
 
 
-def title(sweep: Sweep, cells: Sequence[int], subject: str) -> str:
+def title(analysis: Analysis, cells: Sequence[int], subject: str) -> str:
     """It names the values that all the cells share."""
+    sweep = analysis.sweep
     differing, axes = varying(sweep, cells), sweep.cells[cells[0]].axes
-    shared = describe({name: value for name, value in axes.items() if name not in differing})
+    shared = analysis.describe({name: value for name, value in axes.items() if name not in differing})
     return f"{sweep.name} ({shared}): {subject}" if shared else f"{sweep.name}: {subject}"
 
 

@@ -1,7 +1,7 @@
 """The figures to beat: the best published score for each data set and number of shots."""
 
 from models import METRICS
-from search.comparison import published, wording
+from search.comparison import published
 from search.comparison.analysis import Analysis
 from search.comparison.grid import Grid, text_column
 
@@ -12,14 +12,15 @@ def grids(analysis: Analysis) -> list[Grid]:
         figures = published.best_figures(analysis.sweep, analysis.shown, metric)
         if not figures:
             continue
+        numbers = analysis.numbers(metric)
         keys = [
             text_column("dataset", [figure.data for figure in figures]),
             text_column("shots", [figure.shots for figure in figures]),
         ]
         values = [
-            text_column(METRICS[metric].title, [wording.number(f.value, 3) for f in figures], numeric=True),
+            text_column(METRICS[metric].title, [numbers.plain(f.value) for f in figures], numeric=True),
             text_column("by", [figure.arm for figure in figures]),
             text_column("source", [f"{figure.source}, table {figure.table}" for figure in figures]),
         ]
-        found.append(Grid(f"Best published {wording.in_sentence(metric)}", keys, values))
+        found.append(Grid(f"Best published {analysis.in_title(metric)}", keys, values))
     return found

@@ -30,15 +30,15 @@ def class_scores(sweep: Sweep, cell: int) -> dict[str, Summary]:
 
 def page(analysis: Analysis) -> Page:
     sweep, grids = analysis.sweep, []
-    digits = 3 if analysis.options.digits is None else analysis.options.digits
+    numbers = analysis.numbers("macro_f1", [1.0])
     for group in sweep.groups([cell for cell in analysis.shown if sweep.runs[cell]]):
         found = {cell: class_scores(sweep, cell) for cell in group}
-        shared = set(sweep.axes).difference(axes.varying(sweep, group))
+        varying = [name for name in sweep.axes if name in axes.varying(sweep, group)]
         values = [
             Column(
-                sweep.label(cell, without=list(shared)) if len(group) > 1 else "F1",
+                analysis.describe({name: sweep.cells[cell].axes[name] for name in varying}) or "F1",
                 [
-                    Entry(wording.number(mean, digits), wording.spread(half or np.nan, digits))
+                    Entry(numbers.plain(mean), numbers.spread(half or np.nan))
                     for mean, half in zip(scores["f1"].mean, scores["f1"].half, strict=True)
                 ],
             )
@@ -46,11 +46,13 @@ def page(analysis: Analysis) -> Page:
         ]
         support = [wording.number(rows, 0) for rows in found[group[0]]["support"].mean]
         keys = [text_column("class", sweep.cells[group[0]].data.classes), text_column("rows", support, True)]
-        grids.append(Grid(axes.title(sweep, group, "F1 of each class"), keys, values))
+        subject = "F1 of each class" + " ×100" * (numbers.scale == 100)
+        grids.append(Grid(axes.title(analysis, group, subject), keys, values))
     note = (
         f"Mean ± 95% interval over {analysis.unit}s, on these test rows: small classes are far less certain."
     )
-    return Page(grids, [note if grids else "No final trial has finished yet.", *notes.caveats(analysis)])
+    told = [note if grids else "No final trial has finished yet.", *notes.caveats(analysis)]
+    return Page(grids, told, caption=told)
 
 
 def columns(analysis: Analysis) -> Columns:

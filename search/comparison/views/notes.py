@@ -2,26 +2,40 @@
 
 from collections.abc import Iterator, Sequence
 from math import isnan
-from statistics import median_high
 
 from models import METRICS
 from search.comparison import grid
+from search.comparison.advice import advice
 from search.comparison.analysis import Analysis
 from search.comparison.grid import Grid
-from search.comparison.statistics import MOST_SEEDS
 from search.comparison.wording import counted, listed
 
+TUNED_ONCE = "Each cell was tuned once, so a verdict is about those settings and not about the method."
 
-def notes(analysis: Analysis, grids: Sequence[Grid]) -> list[str]:
+
+def notes(analysis: Analysis) -> list[str]:
     return [
-        *legend(analysis, grids),
+        *_everywhere(analysis),
         *_method(analysis),
+        *_no_interval(analysis),
         *_baseline(analysis),
-        *too_few(analysis),
+        *one_tuning(analysis),
+        *advice(analysis),
         *_winner(analysis),
         *_published(analysis),
         *caveats(analysis),
     ]
+
+
+def caption(analysis: Analysis) -> list[str]:
+    """The notes that belong in a paper."""
+    names = [analysis.describe(values) for values in analysis.baselines.values]
+    baseline = [f"The baseline is {listed(names)}."] if _pairs(analysis) else []
+    return [*_method(analysis), *baseline, *one_tuning(analysis), *_published(analysis), *caveats(analysis)]
+
+
+def one_tuning(analysis: Analysis) -> list[str]:
+    return [TUNED_ONCE] if analysis.is_tuned_once and len(analysis.sweep.cells) > 1 else []
 
 
 def caveats(analysis: Analysis) -> Iterator[str]:
@@ -42,45 +56,36 @@ def caveats(analysis: Analysis) -> Iterator[str]:
             yield f"The study {manifest.name} finished, but note: {manifest.reason.rstrip('.')}."
 
 
-def too_few(analysis: Analysis) -> Iterator[str]:
-    unit, estimates = analysis.unit, analysis.estimates[analysis.metrics[0]].values()
-    if max(estimate.score.n for estimate in estimates) == 1:
-        yield (
-            f"One {unit} is too few to test any difference, however wide: no interval here counts how "
-            f"{unit}s vary. Run at least 3, and better 6."
-        )
-        return
-    unclear = [e for e in estimates if e.verdict == "unclear" and e.diff.n > 1 and not e.diff.counts_rows]
-    needed = [int(e.seeds_needed) for e in unclear if not isnan(e.seeds_needed)]
-    if needed:
-        settled = sum(n <= median_high(needed) for n in needed)
-        some = "that" if settled == len(unclear) else f"{settled} of them"
-        yield (
-            f"Too few {unit}s to tell {counted(len(unclear), 'cell')} from the baseline. "
-            f"About {median_high(needed)} would settle {some}, if the gaps seen are real."
-        )
-    elif unclear:
-        yield f"Even {MOST_SEEDS:,} {unit}s would not tell {counted(len(unclear), 'cell')} from the baseline."
-
-
-def legend(analysis: Analysis, grids: Sequence[Grid]) -> Iterator[str]:
+def legend(analysis: Analysis, grids: Sequence[Grid], reference: str = "the baseline") -> dict[str, str]:
+    """The meanings of the marks that these grids have."""
     used = {mark for g in grids for column in g.values for entry in column.entries for mark in entry.marks}
     groups = analysis.sweep.group_axes
+    margins = (margin(analysis, metric) for metric in analysis.metrics)
     meanings = {
         grid.BEST: f"best at equal {listed(groups)}" if groups else "best",
         grid.TIED: "cannot be told from the best",
         grid.UNTESTED: "not tested against the best",
-        grid.BETTER: "better than the baseline",
-        grid.WORSE: "worse than the baseline",
+        grid.BETTER: f"better than {reference}",
+        grid.WORSE: f"worse than {reference}",
+        grid.EQUIVALENT: f"equivalent to {reference}, within {next(filter(None, margins), '')}",
+        grid.REVERSED: "changes sign",
         grid.ROWS: "also counts the sampling of the test rows",
         grid.UNFINISHED: "unfinished",
         grid.FAILURES: "had failed trials",
     }
-    if used:
-        yield "; ".join(f"{mark} {meaning}" for mark, meaning in meanings.items() if mark in used) + "."
+    return {mark: meaning for mark, meaning in meanings.items() if mark in used}
+
+
+def margin(analysis: Analysis, metric: str) -> str:
+    """Such as `±0.01`, on the table's scale. Empty for a metric that has none."""
+    size = analysis.sweep.margin(metric) * analysis.scale(metric)
+    return f"±{size:g}" if size else ""
+
+
+def _everywhere(analysis: Analysis) -> Iterator[str]:
     estimates = analysis.estimates[analysis.metrics[0]].values()
     if any(len(estimate.ranks) > 1 and estimate.rank for estimate in estimates):
-        budgets = listed([name for name in groups if name != "dataset"])
+        budgets = listed([name for name in analysis.sweep.group_axes if name != "dataset"])
         yield f"A cell with no {budgets} competes at each value, and in a list has its best mark."
 
 
@@ -97,12 +102,28 @@ def _method(analysis: Analysis) -> Iterator[str]:
     if any(not isnan(estimate.p_shown) for estimate in estimates):
         text += "; differences are paired, and their tests Holm-corrected"
     tuned = any(analysis.sweep.cells[cell].info.space for cell in analysis.shown)
-    if analysis.unit == "repeat":
+    rows = "" if analysis.options.interval == "rows" else "these test rows"
+    if analysis.sweep.is_sequential:
+        on_rows = rows and f", on {rows}"
+        fresh = ", each with its own tuning" if tuned and not analysis.is_tuned_once else ""
+        yield (
+            f"{text}{fresh}. Differences are paired on the repeats that both cells have. Their intervals "
+            f"give the verdicts, and hold for all comparisons and all rounds at once{on_rows}."
+        )
+    elif analysis.unit == "repeat":
         yield f"{text}. Each repeat is the mean of its seeds, and counts the luck of its tuning."
     else:
         settings = "the tuned settings" if tuned else "these settings"
-        rows = "" if analysis.options.interval == "rows" else " and these test rows"
-        yield f"{text}. They hold for {settings}{rows}."
+        yield f"{text}. They hold for {' and '.join(filter(None, [settings, rows]))}."
+    if any(e.verdict == "unclear" and e.diff.n > 1 and abs(e.diff.mean) > e.diff.half for e in estimates):
+        yield (
+            "An interval is not corrected for the number of comparisons, but a verdict is, so a difference "
+            "whose interval misses zero may still be unclear."
+        )
+
+
+def _no_interval(analysis: Analysis) -> Iterator[str]:
+    estimates = analysis.estimates[analysis.metrics[0]].values()
     if any(e.score.n > 1 and isnan(e.score.half) for e in estimates):
         remedy = (
             "" if METRICS[analysis.metrics[0]].geometry else " unless predictions are read: --interval rows"
@@ -110,9 +131,13 @@ def _method(analysis: Analysis) -> Iterator[str]:
         yield f"Scores that seeds do not move have no interval{remedy}."
 
 
+def _pairs(analysis: Analysis) -> list[tuple[int, int]]:
+    baselines = analysis.baselines
+    return [(cell, int(baselines.of[cell])) for cell in analysis.shown if baselines.of[cell] >= 0]
+
+
 def _baseline(analysis: Analysis) -> Iterator[str]:
-    baselines, cells = analysis.baselines, analysis.sweep.cells
-    pairs = [(cell, int(baselines.of[cell])) for cell in analysis.shown if baselines.of[cell] >= 0]
+    baselines, cells, pairs = analysis.baselines, analysis.sweep.cells, _pairs(analysis)
     if not pairs:
         return
     text = f"Baseline: {listed(baselines.names)}"
@@ -120,7 +145,7 @@ def _baseline(analysis: Analysis) -> Iterator[str]:
     unread = [
         name
         for name in analysis.sweep.axes
-        if not any(f"{name}=" in stated for stated in baselines.names)
+        if not any(name in stated for stated in baselines.values)
         and any(cells[own].axes[name] is None and cells[other].axes[name] is not None for own, other in pairs)
     ]
     yield text + (f" A cell with no {listed(unread)} is compared at the first value." if unread else "")

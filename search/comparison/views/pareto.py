@@ -17,18 +17,17 @@ def page(analysis: Analysis) -> Page:
         return Page([], ["No trial has finished yet, so there is no Pareto front."])
     values = []
     for metric, scores in _scores(analysis).items():
-        digits = wording.decimals(scores) if analysis.options.digits is None else analysis.options.digits
-        texts = [wording.number(score, digits) for score in scores]
+        texts = list(map(analysis.numbers(metric, scores).plain, scores))
         values.append(text_column(METRICS[metric].title, texts, numeric=True))
     rows = _settings(analysis)
     for name in dict.fromkeys(name for row in rows for name in row):
         texts = [wording.setting(row[name]) if name in row else NOT_READ for row in rows]
         values.append(text_column(name, texts, numeric=True))
-    keys = axes.key_columns(sweep, cells, axes.varying(sweep, analysis.shown))
-    title = axes.title(sweep, analysis.shown, "Pareto front on validation rows")
+    keys = axes.key_columns(analysis, cells, axes.varying(sweep, analysis.shown))
+    title = axes.title(analysis, analysis.shown, "Pareto front on validation rows")
     objectives = wording.listed([wording.in_sentence(metric) for metric in sweep.objectives])
     note = f"Pareto front: settings that no others tried on the same data beat on {objectives} at once."
-    return Page([Grid(title, keys, values, axes.breaks(keys))], [note])
+    return Page([Grid(title, keys, values, axes.breaks(keys))], [note], caption=[note])
 
 
 def columns(analysis: Analysis) -> Columns:

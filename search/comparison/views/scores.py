@@ -9,18 +9,19 @@ from typing import Any
 from models import METRICS
 from search.comparison import grid, wording
 from search.comparison.analysis import Analysis
-from search.comparison.estimates import Measure, highest
+from search.comparison.estimates import highest
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Entry, Grid, Page
+from search.comparison.measures import Measure
 from search.comparison.published import CHANGE
-from search.comparison.sweep import LABEL_BUDGETS
-from search.comparison.values import NOT_READ, describe, show
+from search.comparison.sentences import answer
+from search.comparison.values import NOT_READ, show
 from search.comparison.views import axes, best_published, notes, pareto
+from search.deciding.baselines import LABEL_BUDGETS
 
 LONGEST_LIST = 30
 """With more cells than this and one metric, shots go across the top unasked."""
 _RANK_MARKS = {"best": grid.BEST, "tied": grid.TIED, "untested": grid.UNTESTED, None: ""}
-_VERDICT_MARKS = {"better": grid.BETTER, "worse": grid.WORSE, "unclear": "", None: ""}
 
 Field = tuple[str, Callable[[int], Entry]]
 """A column's title, and what it shows for a cell."""
@@ -37,9 +38,7 @@ class Entries:
         self.leads = metric == analysis.metrics[0]
         self.estimates = analysis.estimates[metric]
         self.figures = analysis.published.get(metric, {})
-        digits = analysis.options.digits
-        means = (estimate.score.mean for estimate in self.estimates.values())
-        self.digits = wording.decimals(means) if digits is None else digits
+        self.numbers = analysis.numbers(metric)
 
     def score(self, cell: int, place: Place | None = None) -> Entry:
         """Further metrics have no column of differences, so their verdicts stand by their scores.
@@ -60,10 +59,10 @@ class Entries:
             marks += grid.UNFINISHED * bool(self.analysis.unfinished[cell])
             marks += grid.FAILURES * bool(self.analysis.failed[cell])
         else:
-            marks = _VERDICT_MARKS[estimate.verdict] + grid.ROWS * estimate.score.counts_rows
+            marks = grid.VERDICT_MARKS[estimate.verdict] + grid.ROWS * estimate.score.counts_rows
         return Entry(
-            wording.number(estimate.score.mean, self.digits),
-            wording.spread(estimate.score.half, self.digits),
+            self.numbers.plain(estimate.score.mean),
+            self.numbers.spread(estimate.score.half),
             marks,
             "best" if rank == "best" else "",
         )
@@ -73,18 +72,20 @@ class Entries:
         diff = estimate.diff
         if estimate.verdict is None:
             return Entry("baseline" if cell in self.analysis.references else NOT_READ, style="muted")
-        value, spread = wording.number(diff.mean, self.digits, True), wording.spread(diff.half, self.digits)
+        value, spread = self.numbers.signed(diff.mean), self.numbers.spread(diff.half)
         if self.analysis.options.percent and not isnan(estimate.percent_scale):
             value = wording.number(diff.mean * estimate.percent_scale, 1, True) + "%"
             spread = wording.spread(diff.half * estimate.percent_scale, 1)
-        marks = _VERDICT_MARKS[estimate.verdict] + grid.ROWS * diff.counts_rows
-        return Entry(value, spread, marks, "" if estimate.verdict == "unclear" else estimate.verdict)
+        return grid.judged(value, spread, estimate.verdict, grid.ROWS * diff.counts_rows)
+
+    def verdict(self, cell: int) -> Entry:
+        return Entry(self.estimates[cell].verdict or "")
 
     def n(self, cell: int) -> Entry:
         return Entry(str(self.estimates[cell].score.n))
 
     def sd(self, cell: int) -> Entry:
-        return Entry(wording.number(self.estimates[cell].score.sd, self.digits))
+        return Entry(self.numbers.plain(self.estimates[cell].score.sd))
 
     def p(self, cell: int) -> Entry:
         estimate = self.estimates[cell]
@@ -106,7 +107,7 @@ class Entries:
             return Entry(NOT_READ, style="muted")
         if figure.metric.endswith(CHANGE):
             return Entry(wording.number(figure.value, 1, True) + "%")
-        return Entry(wording.number(figure.value, self.digits))
+        return Entry(self.numbers.plain(figure.value))
 
     @property
     def compared(self) -> bool:
@@ -120,9 +121,14 @@ def page(analysis: Analysis) -> Page:
     entries = [Entries(analysis, metric) for metric in analysis.metrics]
     across = _across(analysis)
     grids = _pivots(analysis, entries, across) if across else [_listing(analysis, entries)]
-    told = notes.notes(analysis, grids)
     front = pareto.page(analysis) if len(analysis.sweep.objectives) > 1 else Page([])
-    return Page(grids + best_published.grids(analysis) + front.grids, told + front.notes)
+    return Page(
+        grids + best_published.grids(analysis) + front.grids,
+        notes.notes(analysis) + front.notes,
+        notes.legend(analysis, grids),
+        notes.caption(analysis),
+        answer(analysis),
+    )
 
 
 def columns(analysis: Analysis) -> Columns:
@@ -158,7 +164,7 @@ def _statistics(analysis: Analysis, metric: str, cell: int) -> dict[str, Any]:
         **_ends("ci", score, score.seeds_half),
         "diff": diff.mean,
         "p_value": estimate.p_value,
-        **_ends("diff", diff, diff.seeds_half),
+        **_ends("diff", diff, diff.half if analysis.sweep.is_sequential else diff.seeds_half),
         "diff_percent": diff.mean * estimate.percent_scale,
         "p_raw": estimate.p_raw,
         **_ends("rows_ci", score, score.rows_half),
@@ -169,6 +175,8 @@ def _statistics(analysis: Analysis, metric: str, cell: int) -> dict[str, Any]:
         "seeds_needed": None if isnan(needed) else int(needed),
         "rank": estimate.rank,
     }
+    if analysis.sweep.is_sequential:
+        row |= {"pairs": diff.n or None, "margin": analysis.sweep.margin(metric) or None}
     if analysis.options.published:
         figure = analysis.published[metric].get(cell)
         row |= dict.fromkeys(["published", "published_diff_percent", "published_in"])
@@ -192,7 +200,7 @@ def _across(analysis: Analysis) -> list[str]:
 
 def _subject(analysis: Analysis) -> str:
     direction = "higher" if METRICS[analysis.metrics[0]].maximize else "lower"
-    return f"{wording.in_sentence(analysis.metrics[0])}, {direction} is better"
+    return f"{analysis.in_title(analysis.metrics[0])}, {direction} is better"
 
 
 def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
@@ -203,11 +211,20 @@ def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
     def column(title: str, entry: Callable[[int], Entry], **options: Any) -> Column:
         return Column(title, [entry(cell) for cell in cells], **options)
 
-    values = [column("n", first.n)] if len({first.n(cell) for cell in cells}) > 1 else []
+    values = [column("n", first.n)] * (sweep.is_sequential or len({first.n(cell) for cell in cells}) > 1)
     values += [column(first.title, first.score), column("sd", first.sd, role="detail")]
     values += [column(*field) for field in first.beside(cells)]
     if first.compared:
-        values += [column("vs baseline", first.diff), column("p", first.p, role="test")]
+        test = (
+            column("verdict", first.verdict, numeric=False, role="test")
+            if sweep.is_sequential
+            else column("p", first.p, role="test")
+        )
+        # A paper has the marks, and needs no word for them.
+        values += [
+            column("vs baseline", first.diff),
+            *[test] * (not (sweep.is_sequential and analysis.options.for_paper)),
+        ]
         values.append(column("P(better)", first.chance, role="detail"))
         needed = column("n needed", first.needed, role="detail")
         values += [needed] if needed.text_width else []
@@ -216,8 +233,8 @@ def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
         values += [column(*field) for field in other.beside(cells)]
         if analysis.options.percent and other.compared:
             values.append(column("vs baseline", other.diff, role="further"))
-    keys = axes.key_columns(sweep, cells, names)
-    return Grid(axes.title(sweep, cells, _subject(analysis)), keys, values, axes.breaks(keys))
+    keys = axes.key_columns(analysis, cells, names)
+    return Grid(axes.title(analysis, cells, _subject(analysis)), keys, values, axes.breaks(keys))
 
 
 def _pivots(analysis: Analysis, entries: Sequence[Entries], across: Sequence[str]) -> list[Grid]:
@@ -234,7 +251,10 @@ def _pivots(analysis: Analysis, entries: Sequence[Entries], across: Sequence[str
         grids.append(_pivot(analysis, places, partial(_score_fields, entries, cells), _subject(analysis)))
         if entries[0].compared:
             places = {cell: _place_of_difference(analysis, cell, across) for cell in cells}
-            grids.append(_pivot(analysis, places, lambda _: differences, "difference from the baseline"))
+            subject = "difference from the baseline"
+            if analysis.options.for_paper:
+                subject += f" in {analysis.in_title(analysis.metrics[0])}"
+            grids.append(_pivot(analysis, places, lambda _: differences, subject))
     return grids
 
 
@@ -272,7 +292,7 @@ def _pivot(
         return next((c for c in reversed(row) if covers(places[c], wanted, sweep.cells[c].info.also)), None)
 
     own = ({name: sweep.cells[c].axes[name] for name in across} for c in axes.in_order(sweep, cells, across))
-    headings = {describe(heading): heading for heading in own}
+    headings = {analysis.describe(heading): heading for heading in own}
     values = []
     for label, wanted in headings.items():
         if any(covers(wanted, other, {}) and other != wanted for other in headings.values()):
@@ -281,5 +301,5 @@ def _pivot(
         for name, entry in fields:
             column = Column(label, [Entry("") if cell is None else entry(cell) for cell in under])
             values.append(replace(column, title=name, above=label) if len(fields) > 1 else column)
-    keys = axes.key_columns(sweep, [row[0] for row in rows.values()], names)
-    return Grid(axes.title(sweep, cells, subject), keys, values, axes.breaks(keys))
+    keys = axes.key_columns(analysis, [row[0] for row in rows.values()], names)
+    return Grid(axes.title(analysis, cells, subject), keys, values, axes.breaks(keys))

@@ -17,7 +17,7 @@ def page(analysis: Analysis) -> Page:
     if not rows:
         return Page([], ["No cell has a finished final trial with tuned settings."])
     cells = [cell for cell, _, _ in rows]
-    keys = axes.key_columns(sweep, cells, axes.varying(sweep, analysis.shown))
+    keys = axes.key_columns(analysis, cells, axes.varying(sweep, analysis.shown))
     if sweep.by_repeat[cells].any():
         keys.append(text_column("repeat", [str(repeat) for _, repeat, _ in rows]))
     edges = [at_edges(sweep, cell, values) for cell, _, values in rows]
@@ -32,8 +32,10 @@ def page(analysis: Analysis) -> Page:
         for name in dict.fromkeys(name for _, _, values in rows for name in values)
     ]
     note = "< and > mark a value at the low or the high end of its range: a wider range may do better."
-    title = axes.title(sweep, analysis.shown, "settings chosen on validation rows")
-    return Page([Grid(title, keys, columns, axes.breaks(keys))], [note] * any(edges))
+    title = axes.title(analysis, analysis.shown, "settings chosen on validation rows")
+    return Page(
+        [Grid(title, keys, columns, axes.breaks(keys))], [note] * any(edges), caption=[note] * any(edges)
+    )
 
 
 def columns(analysis: Analysis) -> Columns:

@@ -1,7 +1,6 @@
 """The cell that the validation rows pick in each group, and what it then scores on the test rows."""
 
 from models import METRICS
-from search.comparison import wording
 from search.comparison.analysis import Analysis
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Grid, Page, text_column
@@ -17,12 +16,12 @@ def page(analysis: Analysis) -> Page:
         return Page([], ["No final trial has finished yet."])
     entries = [scores.Entries(analysis, metric) for metric in analysis.metrics]
     means = sweep.cell_means(sweep.trial_scores("validation", objective))[cells]
-    texts = [wording.number(mean, entries[0].digits) for mean in means]
+    texts = [analysis.numbers(objective).plain(mean) for mean in means]
     values = [text_column(f"{METRICS[objective].title} (validation)", texts, numeric=True)]
     values += [Column(each.title, [each.score(cell) for cell in cells]) for each in entries]
-    title = axes.title(sweep, analysis.shown, "winners on validation rows")
-    grids = [Grid(title, axes.key_columns(sweep, cells, names), values)]
-    return Page(grids, [*notes.legend(analysis, grids), *notes.caveats(analysis)])
+    title = axes.title(analysis, analysis.shown, "winners on validation rows")
+    grids = [Grid(title, axes.key_columns(analysis, cells, names), values)]
+    return Page(grids, list(notes.caveats(analysis)), notes.legend(analysis, grids), notes.caption(analysis))
 
 
 def columns(analysis: Analysis) -> Columns:

@@ -1,10 +1,9 @@
 """What all charts share: size, style, and colours that colour-blind readers can tell apart."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -15,14 +14,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from numpy.typing import NDArray
 
+from search.comparison import naming
 from search.comparison.grid import one_line
 from search.comparison.statistics import Floats
 from search.comparison.sweep import Sweep
-from search.reporting import naming
+from search.deciding.baselines import GROUP_AXES
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
 """Okabe and Ito's palette, with grey for its yellow, which is too pale on white."""
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+_DASHES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)), (0, (6, 1)))
+_MOST_BANDS = 3
 GREY = "#6B7280"
 WIDTH, HEIGHT, DPI = 4.8, 3.3, 190
 _LEGEND_ROOM = 70
@@ -44,6 +46,7 @@ STYLE: dict[Any, Any] = {
     "ytick.labelcolor": "#1F2937",
     "legend.frameon": False,
     "legend.fontsize": 8.5,
+    "legend.handlelength": 2.6,
     "lines.linewidth": 1.6,
     "lines.markersize": 4.5,
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
@@ -65,6 +68,14 @@ class Chart:
         return png.getvalue(), pdf.getvalue()
 
 
+class Line(NamedTuple):
+    name: str
+    x: NDArray[Any]
+    mean: Floats
+    half: Floats
+    style: Mapping[str, Any]
+
+
 def canvas(x: str = "", y: str = "", height: float = HEIGHT, width: float = WIDTH) -> tuple[Figure, Axes]:
     figure = Figure((width, height), layout="constrained")
     FigureCanvasAgg(figure)
@@ -78,24 +89,30 @@ def look(series: int) -> dict[str, Any]:
     return {"color": COLOURS[series % len(COLOURS)], "marker": MARKERS[series % len(MARKERS)]}
 
 
-def looks(sweep: Sweep, names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """An arm of the study looks the same in every chart, unless another there has taken its colour."""
-    arms = dict.fromkeys(naming.arm(sweep, cell) for cell in range(len(sweep.cells)))
-    usual = {name: series for series, name in enumerate(arms)}
-    wanted, taken = list(dict.fromkeys(names)), dict[int, str]()
-    for name in wanted:
-        if name in usual:
-            taken.setdefault(usual[name] % len(COLOURS), name)
-    found = {name: usual[name] for name in taken.values()}
-    spare = (series for series in count() if series not in taken)
-    return {name: look(found[name] if name in found else next(spare)) for name in wanted}
+def styled(
+    sweep: Sweep, cells: Sequence[int], without: Collection[str] = GROUP_AXES
+) -> list[tuple[int, str, dict[str, Any]]]:
+    """Each cell, with its name apart from these axes, and its look.
+
+    A method has one colour in every chart, whichever others stand beside it, and its further arms differ in
+    marker and dashes. Where the study has a single method, each arm has a colour.
+    """
+    arms: dict[str, dict[str, int]] = {}
+    for cell in range(len(sweep.cells)):
+        own = arms.setdefault(naming.kind(sweep, cell), {})
+        own.setdefault(naming.arm(sweep, cell, without), len(own))
+    found = []
+    for cell in cells:
+        kind, name = naming.kind(sweep, cell), naming.arm(sweep, cell, without)
+        place, arm = list(arms).index(kind), arms[kind][name]
+        further = {"marker": look(place + arm)["marker"], "linestyle": _DASHES[arm % len(_DASHES)]}
+        found.append((cell, name, look(place) | further if len(arms) > 1 else look(arm)))
+    return found
 
 
-def styled(sweep: Sweep, cells: Sequence[int]) -> list[tuple[int, str, dict[str, Any]]]:
-    """Each of a group's cells, with its name and its look."""
-    names = [naming.arm(sweep, cell) for cell in cells]
-    styles = looks(sweep, names)
-    return [(cell, name, styles[name]) for cell, name in zip(cells, names, strict=True)]
+def points_only(style: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a look that suits a scatter."""
+    return {name: style[name] for name in ("color", "marker")}
 
 
 def legend(figure: Figure, series: Sequence[tuple[Artist, str]]) -> None:
@@ -113,15 +130,26 @@ def legend(figure: Figure, series: Sequence[tuple[Artist, str]]) -> None:
 
 
 def _legend_width(names: Sequence[str], columns: int) -> int:
-    return sum(int(lengths.max()) + 5 for lengths in np.array_split([len(name) for name in names], columns))
+    return sum(int(lengths.max()) + 6 for lengths in np.array_split([len(name) for name in names], columns))
 
 
-def band(axes: Axes, x: NDArray[Any], mean: Floats, half: Floats, style: dict[str, Any]) -> Artist:
-    """A line in its interval. A lone point gets a bar, since a band would have no width."""
-    if len(x) == 1:
-        axes.errorbar(x, mean, half, color=style["color"], capsize=3)
-    axes.fill_between(x, mean - half, mean + half, color=style["color"], alpha=0.14, linewidth=0)
-    return axes.plot(x, mean, **style)[0]
+def draw_lines(axes: Axes, lines: Sequence[Line]) -> list[tuple[Artist, str]]:
+    """Each line in its interval, as entries for the legend.
+
+    A few lines get bands. More would turn to mud, so they get bars, each line's a little to one side.
+    """
+    span = float(np.ptp(np.concatenate([line.x for line in lines]))) if lines else 0.0
+    is_crowded = len(lines) > _MOST_BANDS
+    series: list[tuple[Artist, str]] = []
+    for place, (name, x, mean, half, style) in enumerate(lines):
+        if is_crowded or len(x) == 1:
+            x = x + is_crowded * 0.012 * span * (place - (len(lines) - 1) / 2)
+            some = slice(None, None, style.get("markevery"))
+            axes.errorbar(x[some], mean[some], half[some], color=style["color"], ls="none", lw=0.9)
+        else:
+            axes.fill_between(x, mean - half, mean + half, color=style["color"], alpha=0.14, linewidth=0)
+        series.append((axes.plot(x, mean, **style)[0], name))
+    return series
 
 
 def plain_log(axis: Axis) -> None:

@@ -2,27 +2,28 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from models import METRICS
+from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.statistics import summarise
-from search.comparison.sweep import Sweep
-from search.reporting import naming
-from search.reporting.charts.canvas import Chart, band, canvas, legend, looks, plain_log
+from search.reporting import focus
+from search.reporting.charts.canvas import Chart, Line, canvas, draw_lines, legend, look, plain_log, styled
 
 Curve = Sequence[Mapping[str, float | None]]
 """An entry an epoch."""
 
-_BANDS = "Means over final trials, with 95% bands."
+_BANDS = "Means over final trials, with 95% intervals."
 
 
 def curves(analysis: Analysis) -> Iterator[Chart]:
     sweep, objective = analysis.sweep, analysis.sweep.objectives[0]
     stored = sweep.sources[0].select(["curves"])["curves"]
-    for group in naming.focus_groups(analysis):
+    for group in focus.groups(analysis):
         runs = {
             naming.arm(sweep, cell): [
                 json.loads(stored[row].as_py() or "[]") for row in sweep.final_rows(cell)
@@ -30,18 +31,22 @@ def curves(analysis: Analysis) -> Iterator[Chart]:
             for cell in sorted(group)
         }
         place = naming.place(sweep, group)
+        looks = {arm: style for _, arm, style in styled(sweep, sorted(group))}
         for key, name in (
             (f"val_{objective}", f"{METRICS[objective].title} on validation"),
             ("loss", "Loss"),
         ):
-            lines = {arm: (found, key) for arm, found in runs.items()}
-            yield from _chart(sweep, naming.titled(f"{name} by epoch", place), name, lines)
+            lines = {arm: (found, key, looks[arm]) for arm, found in runs.items()}
+            yield from _chart(naming.titled(f"{name} by epoch", place), name, lines)
         terms = {arm: _terms(found) for arm, found in runs.items()}
         richest = max(terms, key=lambda arm: len(terms[arm]))
         if len(terms[richest]) > 1:
-            lines = {key.removeprefix("loss_"): (runs[richest], key) for key in terms[richest]}
+            lines = {
+                key.removeprefix("loss_"): (runs[richest], key, look(at) | {"color": looks[richest]["color"]})
+                for at, key in enumerate(terms[richest])
+            }
             yield from _chart(
-                sweep, naming.titled("Loss terms", ", ".join(filter(None, [richest, place]))), "Loss", lines
+                naming.titled("Loss terms", ", ".join(filter(None, [richest, place]))), "Loss", lines
             )
 
 
@@ -52,12 +57,11 @@ def _terms(runs: Sequence[Curve]) -> list[str]:
 
 
 def _chart(
-    sweep: Sweep, title: str, name: str, lines: Mapping[str, tuple[Sequence[Curve], str]]
+    title: str, name: str, lines: Mapping[str, tuple[Sequence[Curve], str, dict[str, Any]]]
 ) -> Iterator[Chart]:
     figure, axes = canvas("epoch", name)
-    series, means = [], []
-    for label, style in looks(sweep, lines).items():
-        runs, key = lines[label]
+    drawn, means = [], []
+    for label, (runs, key, style) in lines.items():
         values = np.full((max(map(len, runs)), len(runs)), np.nan)
         for column, run in enumerate(runs):
             values[: len(run), column] = np.array([epoch.get(key) for epoch in run], float)
@@ -66,10 +70,11 @@ def _chart(
         if len(known) > 1:
             found = summarise(values[known])
             marked = style | {"markevery": max(len(known) // 8, 1)}
-            series.append((band(axes, known + 1, found.mean, found.half, marked), label))
+            drawn.append(Line(label, known + 1, found.mean, found.half, marked))
             means += found.mean.tolist()
-    if not series:
+    if not drawn:
         return
+    series = draw_lines(axes, drawn)
     positive = [mean for mean in means if mean > 0]
     if name == "Loss" and positive and max(positive) > 50 * min(positive):
         axes.set_yscale("log")

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
+from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.selection import best_seed
 from search.comparison.statistics import Floats
 from search.comparison.sweep import Sweep
-from search.reporting import naming
+from search.reporting import focus
 from search.reporting.charts.canvas import WIDTH, Chart, canvas, legend, look, plain_log, styled
 from search.reporting.charts.matrix import class_matrix
 from search.store.manifest import DatasetInfo
@@ -30,8 +31,8 @@ class LabelledVectors:
 
 
 def geometry(analysis: Analysis) -> Iterator[Chart]:
-    sweep, detailed = analysis.sweep, naming.focus_cells(analysis)
-    for group in naming.focus_groups(analysis):
+    sweep, detailed = analysis.sweep, focus.cells(analysis)
+    for group in focus.groups(analysis):
         for cell in detailed:
             if sweep.cells[cell].dataset == sweep.cells[group[0]].dataset and (
                 sample := _sample(sweep, cell)

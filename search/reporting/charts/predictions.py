@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.jackknife import ECE_BINS, Answers, confidence_bins
 from search.comparison.sampling import read_answers
 from search.comparison.statistics import Floats
-from search.reporting import naming
-from search.reporting.charts.canvas import GREY, WIDTH, Chart, canvas, legend, styled
+from search.reporting import focus
+from search.reporting.charts.canvas import GREY, WIDTH, Chart, canvas, legend, points_only, styled
 from search.reporting.charts.matrix import class_matrix
 
 _FEWEST_ROWS = 5
@@ -28,8 +29,8 @@ def reliability(answers: Sequence[Answers]) -> tuple[Floats, Floats, Floats]:
 
 
 def predictions(analysis: Analysis) -> Iterator[Chart]:
-    sweep, detailed = analysis.sweep, naming.focus_cells(analysis)
-    for group in naming.focus_groups(analysis):
+    sweep, detailed = analysis.sweep, focus.cells(analysis)
+    for group in focus.groups(analysis):
         yield from _reliability(analysis, sorted(group))
         for cell in detailed:
             if sweep.cells[cell].dataset == sweep.cells[group[0]].dataset:
@@ -45,7 +46,7 @@ def _reliability(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
         if answers:
             confidence, accuracy, share = reliability(answers)
             series.append((axes.plot(confidence, accuracy, markersize=3, **style)[0], arm))
-            axes.scatter(confidence, accuracy, 250 * share, **style)
+            axes.scatter(confidence, accuracy, 250 * share, **points_only(style))
     legend(figure, series)
     caption = (
         "Below the diagonal a model is overconfident. Seeds are pooled; larger marks hold more rows, "
@@ -61,6 +62,9 @@ def _confusion(analysis: Analysis, cell: int) -> Iterator[Chart]:
     if answers:
         counts = np.sum([each.confusion(len(data.classes)) for each in answers], axis=0)
         shares = counts / np.where(counts.any(axis=1), counts.sum(axis=1), np.nan)[:, None]
-        figure = class_matrix(shares, data, "Blues", 0, "predicted", "true")
-        caption = "The share of each true class that went to each prediction, over all final trials."
+        figure = class_matrix(shares, data, "Blues", 0, "predicted", "true", counts / len(answers))
+        caption = (
+            "Numbers count test rows, as a mean over the final trials, with each class's total in brackets. "
+            "The colour is the share of the true class."
+        )
         yield Chart(naming.titled("Confusion", naming.full(sweep, cell)), caption, figure)

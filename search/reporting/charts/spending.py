@@ -6,10 +6,11 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from models import METRICS
+from search.comparison import naming
 from search.comparison.analysis import Analysis
-from search.comparison.sweep import GROUP_AXES, Sweep
-from search.reporting import naming
-from search.reporting.charts.canvas import Chart, band, canvas, legend, looks
+from search.comparison.sweep import Sweep
+from search.deciding.baselines import GROUP_AXES
+from search.reporting.charts.canvas import Chart, Line, canvas, draw_lines, legend, styled
 from search.reporting.charts.trends import Lines, in_charts, reading
 
 
@@ -20,13 +21,17 @@ def spending(analysis: Analysis, metrics: Sequence[str]) -> Iterator[Chart]:
             continue
         lines: Lines = {}
         for cell in cells:
-            # Along a line either the acquired labels grow, from one start, or else the shots do.
-            grows = sweep.cells[cell].axes.get("acquire_labels") is not None
-            name = naming.arm(sweep, cell, ["dataset", "acquire_labels"] if grows else GROUP_AXES)
-            lines.setdefault(name, []).append(cell)
+            lines.setdefault(naming.arm(sweep, cell, _along(sweep, cell)), []).append(cell)
         for some, remark in in_charts(sweep, lines):
             for metric in metrics:
                 yield _chart(analysis, metric, some, remark, naming.named(sweep, cells[0], ["dataset"]))
+
+
+def _along(sweep: Sweep, cell: int) -> Sequence[str]:
+    """The axes that a line's name leaves out: acquired labels grow from one start, or the shots do."""
+    return (
+        GROUP_AXES if sweep.cells[cell].axes.get("acquire_labels") is None else ["dataset", "acquire_labels"]
+    )
 
 
 def _acquires(sweep: Sweep, cell: int) -> bool:
@@ -37,12 +42,13 @@ def _chart(analysis: Analysis, metric: str, lines: Lines, remark: str, dataset: 
     sweep, estimates, title = analysis.sweep, analysis.estimates[metric], METRICS[metric].title
     spent = sweep.cell_means(sweep.column("train_labels"))
     figure, axes = canvas("training labels spent", title)
-    series = []
-    for name, style in looks(sweep, lines).items():
-        points = [(spent[c], estimates[c].score.mean, estimates[c].score.half) for c in lines[name]]
+    drawn = []
+    for name, cells in lines.items():
+        [(_, _, style)] = styled(sweep, cells[:1], _along(sweep, cells[0]))
+        points = [(spent[c], estimates[c].score.mean, estimates[c].score.half) for c in cells]
         x, mean, half = np.array(sorted(points)).T
-        series.append((band(axes, x, mean, half, style), name))
+        drawn.append(Line(name, x, mean, half, style))
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    legend(figure, series)
+    legend(figure, draw_lines(axes, drawn))
     caption = f"{reading(metric)} Labels count the first shots and the rows acquired, not validation.{remark}"
     return Chart(naming.titled(f"{title} against labels spent", dataset), caption, figure)

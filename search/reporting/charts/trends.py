@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from models import METRICS
+from search.comparison import naming
 from search.comparison.analysis import Analysis
-from search.comparison.sweep import GROUP_AXES, Sweep
+from search.comparison.sweep import Sweep
 from search.comparison.values import show
-from search.reporting import naming
-from search.reporting.charts.canvas import COLOURS, Chart, band, canvas, legend, looks
+from search.deciding.baselines import GROUP_AXES
+from search.reporting import focus
+from search.reporting.charts.canvas import COLOURS, Chart, Line, canvas, draw_lines, legend, styled
 
 _AXIS_TITLES = {"shots": "shots per class", "index_size": "index size"}
 _MOST_LEVELS = 2
@@ -42,7 +44,7 @@ def trends(analysis: Analysis, metrics: Sequence[str]) -> Iterator[Chart]:
 
 def in_charts(sweep: Sweep, lines: Lines) -> Iterator[tuple[Lines, str]]:
     """As many lines as there are colours, with a remark for the caption when some were left out."""
-    gains, kinds = naming.validation_gains(sweep), dict[str, list[str]]()
+    gains, kinds = focus.validation_gains(sweep), dict[str, list[str]]()
     for name, cells in lines.items():
         kinds.setdefault(naming.kind(sweep, cells[0]), []).append(name)
     names, remark = list(lines), ""
@@ -57,7 +59,7 @@ def in_charts(sweep: Sweep, lines: Lines) -> Iterator[tuple[Lines, str]]:
 
 
 def reading(metric: str) -> str:
-    return f"{'Higher' if METRICS[metric].maximize else 'Lower'} is better. Bands are 95% intervals."
+    return f"{'Higher' if METRICS[metric].maximize else 'Lower'} is better. Bands and bars are 95% intervals."
 
 
 def _nearest(analysis: Analysis, cells: Sequence[int], example: int) -> list[int]:
@@ -103,15 +105,18 @@ def _trend(analysis: Analysis, metric: str, axis: str, place: str, lines: Lines,
     sweep, estimates, title = analysis.sweep, analysis.estimates[metric], METRICS[metric].title
     against, positions = _AXIS_TITLES.get(axis, axis), _positions(sweep.axes[axis])
     figure, axes = canvas(against, title)
-    series, dashed = [], False
-    for name, style in looks(sweep, lines).items():
-        points = [(positions.get(show(sweep.cells[c].axes[axis])), estimates[c].score) for c in lines[name]]
+    drawn, is_level = [], False
+    firsts = [cells[0] for cells in lines.values()]
+    for (_, name, style), cells in zip(
+        styled(sweep, firsts, [*GROUP_AXES, axis]), lines.values(), strict=True
+    ):
+        points = [(positions.get(show(sweep.cells[c].axes[axis])), estimates[c].score) for c in cells]
         if points[0][0] is None:
-            dashed, style = True, {"color": style["color"], "linestyle": "--"}
+            is_level, style = True, {"color": style["color"], "linestyle": ":"}
             points = [(end, points[0][1]) for end in (min(positions.values()), max(positions.values()))]
         x, mean, half = np.array(sorted((x, score.mean, score.half) for x, score in points)).T
-        series.append((band(axes, x, mean, half, style), name))
+        drawn.append(Line(name, x, mean, half, style))
     axes.set_xticks(list(positions.values()), list(positions), rotation=90 if len(positions) > 9 else 0)
-    legend(figure, series)
-    caption = reading(metric) + (f" A dashed line does not read {axis}." if dashed else "") + remark
+    legend(figure, draw_lines(axes, drawn))
+    caption = reading(metric) + f" A dotted line is a method that has no {against}." * is_level + remark
     return Chart(naming.titled(f"{title} against {against}", place), caption, figure)

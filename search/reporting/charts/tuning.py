@@ -8,12 +8,22 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from models import METRICS
+from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.estimates import sign
 from search.comparison.tuning import chosen_values, tuned_values
 from search.comparison.wording import setting
-from search.reporting import naming
-from search.reporting.charts.canvas import COLOURS, Chart, canvas, legend, looks, plain_log, short, styled
+from search.reporting import focus
+from search.reporting.charts.canvas import (
+    COLOURS,
+    Chart,
+    canvas,
+    legend,
+    plain_log,
+    points_only,
+    short,
+    styled,
+)
 from search.reporting.importance import FEWEST_TRIALS, importance
 
 _MOST_SETTINGS = 4
@@ -26,7 +36,7 @@ def tuning(analysis: Analysis) -> Iterator[Chart]:
     tuners = list(dict.fromkeys(sweep.cells[cell].tuner for cell in cells))
     for members in naming.by_dataset(sweep, tuners):
         largest = max(reversed(sweep.groups(members)), key=len)
-        group = sorted(naming.by_interest(analysis, largest)[: naming.MOST_LINES])
+        group = sorted(focus.by_interest(analysis, largest)[: focus.MOST_LINES])
         yield _history(analysis, group)
         yield from _importance(analysis, members)
         names = list(dict.fromkeys(name for cell in group for name in sweep.cells[cell].info.space))
@@ -47,7 +57,7 @@ def fronts(analysis: Analysis) -> Iterator[Chart]:
             for cell, arm, style in styled(sweep, leading):
                 own = points.cell == cell
                 if own.any():
-                    series.append((axes.scatter(x[own], y[own], 18, **style), arm))
+                    series.append((axes.scatter(x[own], y[own], 18, **points_only(style)), arm))
             rings = axes.scatter(
                 x[front], y[front], 110, facecolors="none", edgecolors="black", linewidths=0.9
             )
@@ -63,15 +73,15 @@ def _first_repeat(analysis: Analysis, cell: int) -> NDArray[np.intp]:
 
 
 def _history(analysis: Analysis, group: Sequence[int]) -> Chart:
-    sweep, points, metric = analysis.sweep, analysis.points, analysis.sweep.objectives[0]
+    sweep, points, metric = analysis.sweep, analysis.points, analysis.sweep.tuned_on
     figure, axes = canvas("tuning trial", f"{METRICS[metric].title} on validation")
     series = []
     for cell, arm, style in styled(sweep, group):
         own = _first_repeat(analysis, cell)
         number, scores = points.number[own] + 1, points.scores[metric][own]
         best = sign(metric) * np.maximum.accumulate(sign(metric) * scores)
-        axes.step(number, best, where="post", color=style["color"])
-        series.append((axes.scatter(number, scores, 14, alpha=0.7, **style), arm))
+        axes.step(number, best, where="post", color=style["color"], linestyle=style.get("linestyle", "-"))
+        series.append((axes.scatter(number, scores, 14, alpha=0.7, **points_only(style)), arm))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     legend(figure, series)
     caption = "Each point is a finished trial, and each line the best so far."
@@ -90,20 +100,23 @@ def _importance(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
         if len(own) >= FEWEST_TRIALS:
             tried = [tuned_values(sweep, points.cell[point], points.row[point]) for point in own]
             searches = points.cell[own] * sweep.finals.shape[1] + points.repeat[own]
-            if any(tried):
-                shares[kind] = importance(tried, points.scores[sweep.objectives[0]][own], searches.tolist())
+            # A lone setting has nothing to be ranked against.
+            if len({name for values in tried for name in values}) > 1:
+                shares[kind] = importance(tried, points.scores[sweep.tuned_on][own], searches.tolist())
     names = list(dict.fromkeys(name for found in shares.values() for name in found))
     if not names:
         return
     figure, axes = canvas("share of the variance explained")
     series = []
-    for place, (kind, style) in enumerate(looks(sweep, shares).items()):
+    details = [axis for axis in sweep.axes if axis not in ("variant", "method")]
+    looks = styled(sweep, [kinds[kind][0] for kind in shares], details)
+    for place, (kind, (_, _, style)) in enumerate(zip(shares, looks, strict=True)):
         rows = np.array([names.index(name) for name in shares[kind]]) + 0.7 * (
             (place + 0.5) / len(shares) - 0.5
         )
         values = list(shares[kind].values())
         axes.hlines(rows, 0, values, color=style["color"])
-        series.append((axes.scatter(values, rows, 28, clip_on=False, zorder=3, **style), kind))
+        series.append((axes.scatter(values, rows, 28, clip_on=False, zorder=3, **points_only(style)), kind))
     axes.set_yticks(range(len(names)), [short(name) for name in names])
     axes.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5))
     axes.grid(False, axis="y")
@@ -117,7 +130,7 @@ def _importance(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
 
 
 def _slice(analysis: Analysis, group: Sequence[int], name: str) -> Iterator[Chart]:
-    sweep, points, metric = analysis.sweep, analysis.points, analysis.sweep.objectives[0]
+    sweep, points, metric = analysis.sweep, analysis.points, analysis.sweep.tuned_on
     spaces = [space for cell in group if (space := sweep.cells[cell].info.space.get(name))]
     choices = list(
         dict.fromkeys(setting(choice) for space in spaces for choice in space.get("choices") or ())
@@ -141,7 +154,7 @@ def _slice(analysis: Analysis, group: Sequence[int], name: str) -> Iterator[Char
             [choices.index(setting(v[name])) + shift if choices else v[name] for v in tried.values()]
         )
         y = points.scores[metric][list(tried)]
-        series.append((axes.scatter(x, y, 16, alpha=0.8, **style), arm))
+        series.append((axes.scatter(x, y, 16, alpha=0.8, **points_only(style)), arm))
         won = [values in chosen_values(sweep, cell).values() for values in tried.values()]
         axes.scatter(x[won], y[won], 110, facecolors="none", edgecolors=style["color"])
     if choices:

@@ -31,7 +31,7 @@ def test_options_reach_the_table(out):
 
 def test_a_files_suffix_picks_the_format_and_parquet_can_be_piped(out, tmp_path):
     run(out, "--columns", "shots", "--to", tmp_path / "t.tex")
-    assert "method & shots=5 & shots=10 & shots=50" in (tmp_path / "t.tex").read_text()
+    assert "method & 5 shots & 10 shots & 50 shots" in (tmp_path / "t.tex").read_text()
     assert len(pq.read_table(pa.BufferReader(run(out, "--format", "parquet").stdout_bytes))) == 6
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import precision_recall_fscore_support
 
-from search.comparison import estimates, table, write_tables
+from search.comparison import table, write_tables
 from search.errors import StudyError
 from search.store.results import Results
 from tests.synthetic import LR, Scored, build, classifier
@@ -153,7 +153,7 @@ def test_without_predictions_such_scores_show_no_interval_and_claim_nothing(tmp_
 
 
 def test_a_large_study_reads_only_the_predictions_that_it_needs_unless_asked(tmp_path, monkeypatch):
-    monkeypatch.setattr(estimates, "SMALL_STUDY", 10)
+    monkeypatch.setattr("search.comparison.measures.SMALL_STUDY", 10)
     score = classifier(lambda trial: 1 + trial.seed * (trial.axes["method"] != "zero_shot"))
     folder = build(tmp_path, {"method": ["prompt", "zero_shot"]}, score, rows=300)
     assert [row["rows_ci_low"] is None for row in rows_of(folder)] == [True, False]

@@ -44,6 +44,20 @@ def test_a_pull_gives_the_same_study_and_the_next_copies_only_what_is_new(run, t
     assert (slots(home), tables(home)) == (slots(source), tables(source))
 
 
+def test_two_runs_of_a_deciding_study_merge_into_the_longer(toy, tmp_path):
+    def run(out, most):
+        toy.run(
+            toy.study(compare={"shots": [2, 3]}, seeds=1, decide={"margin": 1e-4, "most": most}),
+            tmp_path / out,
+        )
+        return tmp_path / out
+
+    home, source = run("home", 8), run("source", 4)
+    before = tables(home)
+    assert search.pull(source, home).merged
+    assert tables(home) == before and search.status(home).cells[1].repeats == 8
+
+
 def test_a_study_edited_at_the_source_is_followed(run, tmp_path):
     search.pull(run("source"), tmp_path / "home")
     search.pull(run("source", "epochs=2"), tmp_path / "home")

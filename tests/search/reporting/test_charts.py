@@ -6,16 +6,16 @@ from sklearn.calibration import calibration_curve
 
 from search.comparison import table
 from search.comparison.jackknife import Answers
-from search.reporting.charts.canvas import looks
 from search.reporting.charts.differences import differences
+from search.reporting.charts.effects import effects
 from search.reporting.charts.geometry import LabelledVectors, label_similarity
-from search.reporting.charts.predictions import reliability
+from search.reporting.charts.predictions import predictions, reliability
 from search.reporting.charts.spending import spending
 from search.reporting.charts.trends import trends
 from search.reporting.charts.tuning import tuning
 from search.reporting.importance import importance
 from search.store.results import read_manifest, write_manifest
-from tests.synthetic import Scored, build, prediction_table
+from tests.synthetic import LR, Scored, build, prediction_table
 
 SCORES = np.random.default_rng(0).normal(0.5, 0.05, (24, 6))
 
@@ -86,12 +86,53 @@ def test_an_ablation_is_drawn_as_its_paired_interval_from_the_whole_loss(tmp_pat
     assert plot.collections[0].get_segments()[0][:, 0] == pytest.approx(expected)
 
 
-def test_an_arm_keeps_its_look_and_no_two_in_a_chart_share_a_colour_or_only_differ_in_it(tmp_path):
-    sweep = analysis_of(tmp_path, {"method": list("abcdefghij")}).sweep
-    assert looks(sweep, "cj")["j"] == looks(sweep, "ej")["j"]
-    styles = looks(sweep, "abcij").values()
-    assert len({style["color"] for style in styles}) == 5
-    assert len({style["marker"] for style in styles}) > 2
+def test_a_method_has_one_colour_in_every_chart_and_its_arms_differ_otherwise(tmp_path):
+    axes = {
+        "method": ["mlp", "tara", "epinet"],
+        "init": list("abcd"),
+        "index_size": [1, 10],
+        "shots": [5, 10],
+    }
+    unread = {"mlp": ["init", "index_size"], "tara": ["index_size"], "epinet": ["init"]}
+    colours = {}
+    for chart in trends(analysis_of(tmp_path, axes, unread=unread), ["accuracy"]):
+        handles = chart.figure.legends[0].legend_handles
+        assert len({(each.get_color(), each.get_marker(), each.get_linestyle()) for each in handles}) == len(
+            handles
+        )
+        for name, handle in zip(legend_of(chart), handles, strict=True):
+            colours.setdefault(name.split()[0], set()).add(handle.get_color())
+    assert [len(own) for own in colours.values()] == [1, 1, 1] and len(set.union(*colours.values())) == 3
+
+
+def test_many_lines_get_bars_in_the_place_of_bands(tmp_path):
+    (chart,) = trends(analysis_of(tmp_path, {"method": list("abcdef"), "shots": [5, 10]}), ["accuracy"])
+    bars = [each.get_segments()[0] for each in chart.figure.axes[0].collections]
+    ends = stats.ttest_1samp(SCORES[:12:2], 0, axis=1).confidence_interval()
+    np.testing.assert_allclose([bar[:, 1] for bar in bars], np.transpose(ends))
+    assert len({bar[0, 0] for bar in bars}) == 6
+
+
+@pytest.mark.parametrize(("space", "charts"), [(LR, 0), (LR | {"epochs": {"choices": [1, 2]}}, 1)])
+def test_importance_is_drawn_only_where_there_are_settings_to_rank(tmp_path, space, charts):
+    analysis = analysis_of(tmp_path, {}, lambda trial: trial.tuned["lr"], space=space, trials=12)
+    assert sum(chart.title.startswith("Importance") for chart in tuning(analysis)) == charts
+
+
+def test_a_confusion_matrix_counts_the_rows_of_one_trial(tmp_path):
+    labels, called = np.array([0] * 30 + [1] * 10), np.array([0] * 23 + [1] * 17)
+    scored = Scored({"accuracy": 0.8}, None, labels, np.eye(2)[called] * 0.8 + 0.1)
+    plot = list(predictions(analysis_of(tmp_path, {}, lambda trial: scored, classes="ab")))[-1].figure.axes[0]
+    assert [text.get_text() for text in plot.texts] == ["23", "7", "10"]
+    assert [tick.get_text() for tick in plot.get_yticklabels()] == ["a (30)", "b (10)"]
+
+
+def test_the_chart_of_effects_draws_the_tables_intervals(tmp_path):
+    analysis = analysis_of(tmp_path, {"init": ["gaussian", "eye"], "shots": [5, 10]})
+    plot = next(effects(analysis)).figure.axes[0]
+    assert [tick.get_text() for tick in plot.get_yticklabels()] == ["eye vs gaussian"]
+    expected = stats.ttest_rel(SCORES[2:4].mean(axis=0), SCORES[:2].mean(axis=0)).confidence_interval(0.975)
+    assert plot.collections[0].get_segments()[0][:, 0] == pytest.approx(expected)
 
 
 def test_reliability_equals_scikit_learns_calibration_curve():

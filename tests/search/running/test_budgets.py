@@ -48,6 +48,28 @@ def test_a_study_that_is_cut_off_still_has_a_whole_table(toy, ten_seconds_a_tria
     assert [row["n"] for row in result.table.to_arrow().to_pylist()] == [2, 2, 2]
 
 
+def test_a_budget_ends_a_deciding_study_with_a_true_partial_table_and_the_next_run_goes_on(
+    toy, ten_seconds_a_trial
+):
+    keys = {
+        "compare": {"shots": [2, 3]},
+        "tune": {"lr": [0.01, 0.1]},
+        "seeds": 1,
+        "decide": {"margin": 1e-4, "most": 8},
+    }
+    result = toy.run(toy.study(**keys, search={"time": 320}))
+    _, row = result.table.to_arrow().to_pylist()
+    assert "ran out" in result.stopped and (row["n"], row["pairs"], row["verdict"]) == (5, 4, "unclear")
+    assert "The study has more rounds to run." in result.table.render(width=200)
+    assert [(cell.verdict, cell.repeats) for cell in search.status(toy.out).cells] == [
+        (None, None),
+        ("open", 4),
+    ]
+    resumed, whole = (toy.run(toy.study(**keys), out) for out in (toy.out, toy.folder / "whole"))
+    assert resumed.table.render("csv") == whole.table.render("csv")
+    assert result.trained + resumed.trained == whole.trained
+
+
 def test_early_stopping_prunes_poor_tuning_trials_and_no_final_ones(toy):
     def study(**search):
         keys = {"tune": RATES, "metric": "nll", "search": {"trials": 12, "sampler": "random", **search}}

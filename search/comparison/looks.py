@@ -1,0 +1,45 @@
+"""How far each comparison of a study with `decide` has come, by the rule that its schedule follows."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from search.comparison.baseline import find_baselines
+from search.comparison.sweep import Sweep
+from search.deciding.rule import Look, Rule
+
+
+def own_looks(sweep: Sweep, baselines: NDArray[np.int64]) -> dict[int, Look]:
+    """By cell. Empty unless these are the very comparisons that one study set out to decide.
+
+    Any others read all the repeats that their two cells share, which the boundaries allow too.
+    """
+    manifest, *others = sweep.manifests
+    if manifest.decide is None or others or (baselines != find_baselines(sweep, {}).of).any():
+        return {}
+    scores, ended = sweep.scores("test", sweep.objectives[0]), _ended_repeats(sweep)
+    compared = np.flatnonzero(baselines >= 0).tolist()
+    looks = {}
+    for cell in compared:
+        rule = Rule(manifest.decide, len(compared), sweep.cells[cell].data.folds, int(sweep.test_rows[cell]))
+        other = baselines[cell]
+        looks[cell] = rule.latest_look(scores[cell] - scores[other], min(ended[cell], ended[other]))
+    return looks
+
+
+def _ended_repeats(sweep: Sweep) -> list[int]:
+    """For each cell, how many repeats from the first have all their final trials, or a tuning that failed."""
+
+    def count(chosen: NDArray[np.bool_]) -> NDArray[np.int64]:
+        counts = np.zeros(sweep.finals.shape[:2], np.int64)
+        np.add.at(counts, (sweep.cell_of[chosen], sweep.column("repeat")[chosen]), 1)
+        return counts
+
+    tuning, finals, waiting = (
+        sweep.having(stage="tune"),
+        sweep.having(stage="final"),
+        sweep.having(status="pending"),
+    )
+    tuners = [cell.tuner for cell in sweep.cells]
+    has_no_winner = ((count(tuning) > 0) & (count(tuning & waiting) == 0))[tuners] & (count(finals) == 0)
+    ended = has_no_winner | (count(finals & ~waiting) == len(sweep.manifests[0].seeds))
+    return list(np.cumprod(ended, axis=1).sum(axis=1).tolist())

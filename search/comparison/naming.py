@@ -1,0 +1,50 @@
+"""Short names for cells and groups."""
+
+from collections.abc import Collection, Iterable
+
+from search.comparison.sweep import Sweep
+from search.deciding.baselines import GROUP_AXES
+
+
+def named(sweep: Sweep, cell: int, axes: Iterable[str], between: str = ", ") -> str:
+    """The cell's values on those of these axes that vary. Empty when there is none."""
+    values = sweep.cells[cell].axes
+    words = (sweep.brief(axis, values[axis]) for axis in axes if len(sweep.axes.get(axis, ())) > 1)
+    return between.join(filter(None, words))
+
+
+def arm(sweep: Sweep, cell: int, without: Collection[str] = GROUP_AXES) -> str:
+    """What tells a cell from the others of its group, such as `tara eye −orth`."""
+    return ", ".join(filter(None, _parts(sweep, cell, without))) or sweep.name
+
+
+def _parts(sweep: Sweep, cell: int, without: Collection[str]) -> tuple[str, str]:
+    axes = [axis for axis in sweep.axes if axis not in without]
+    own = named(sweep, cell, [axis for axis in axes if axis not in GROUP_AXES], " ")
+    if not own and "without" in axes and sweep.cells[cell].axes["without"] == []:
+        own = "all terms"
+    return own, named(sweep, cell, [axis for axis in axes if axis in GROUP_AXES])
+
+
+def kind(sweep: Sweep, cell: int) -> str:
+    return named(sweep, cell, ["variant", "method"], " ")
+
+
+def full(sweep: Sweep, cell: int) -> str:
+    return arm(sweep, cell, without=())
+
+
+def place(sweep: Sweep, rivals: Iterable[int]) -> str:
+    """Their data set and labels, such as `emotion, 5 shots`."""
+    return max((named(sweep, cell, GROUP_AXES) for cell in rivals), key=len)
+
+
+def titled(subject: str, detail: str) -> str:
+    return f"{subject}: {detail}" if detail else subject
+
+
+def by_dataset(sweep: Sweep, cells: Iterable[int]) -> list[list[int]]:
+    found: dict[str, list[int]] = {}
+    for cell in cells:
+        found.setdefault(sweep.cells[cell].dataset, []).append(cell)
+    return list(found.values())

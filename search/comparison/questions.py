@@ -1,0 +1,66 @@
+"""Whether each axis matters, in one line."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from math import isnan
+
+from search.comparison.analysis import Analysis
+from search.comparison.effects import Effect, Place
+from search.comparison.wording import listed
+
+_QUESTIONS = {
+    "without": "Do the loss terms matter?",
+    "shots": "Does the number of shots matter?",
+    "acquire_labels": "Does the number of acquired labels matter?",
+    "acquire": "Does the way of acquiring labels matter?",
+    "index_size": "Does the index size matter?",
+    **{axis: f"Does the {axis} matter?" for axis in ("init", "method", "variant", "encoder", "study")},
+}
+
+
+def questions(analysis: Analysis, leaving_out: Collection[str] = ()) -> Iterator[str]:
+    for axis, effects in groupby(analysis.effects[analysis.metrics[0]], lambda effect: effect.axis):
+        if axis not in leaving_out:
+            yield f"{_QUESTIONS.get(axis, f'Does {axis} matter?')} {_answer(analysis, list(effects))}"
+
+
+def _answer(analysis: Analysis, effects: Sequence[Effect]) -> str:
+    metric, axis = analysis.metrics[0], effects[0].axis
+    numbers, reference = analysis.numbers(metric), analysis.name_of(axis, effects[0].reference)
+
+    def where(place: Place) -> str:
+        parts = [
+            f"{'on' if name == 'dataset' else 'at'} {analysis.name_of(name, own)}"
+            for name, own in place
+            if own
+        ]
+        return " ".join(parts)
+
+    told = []
+    for effect in effects:
+        name, average = analysis.name_of(axis, effect.value), effect.average
+        if effect.reversal:
+            sides = (f"{numbers.signed(own.mean)} {where(place)}" for place, own in effect.reversal.items())
+            told.append(f"{name} changes sign ({' but '.join(sides)})")
+        elif effect.verdict in ("better", "worse"):
+            told.append(
+                f"{name} is {effect.verdict} ({numbers.within(numbers.signed(average.mean), average.half)})"
+            )
+        elif effect.verdict == "equivalent" and (beyond := _beyond_the_margin(analysis, effect)):
+            told.append(f"{name} is equivalent on average, but not {listed(list(map(where, beyond)), 3)}")
+    if told:
+        return f"Yes: against {reference}, {listed(told, 4)}."
+    if all(effect.verdict == "equivalent" for effect in effects):
+        margin = analysis.sweep.margin(metric) * numbers.scale
+        names = listed([analysis.name_of(axis, each.value) for each in effects], 4)
+        verb = "is" if len(effects) == 1 else "are"
+        return f"No: on average, {names} {verb} within ±{margin:g} of {reference}."
+    bounds = [abs(effect.average.mean) + effect.average.half for effect in effects]
+    if any(map(isnan, bounds)):
+        return f"Untested: too few {analysis.unit}s, or they do not vary."
+    return f"Not shown either way: an effect of up to {numbers.spread(max(bounds))} is still possible."
+
+
+def _beyond_the_margin(analysis: Analysis, effect: Effect) -> list[Place]:
+    margin = analysis.sweep.margin(analysis.metrics[0])
+    return [place for place, own in effect.by_place.items() if abs(own.mean) - own.half > margin]

@@ -1,0 +1,84 @@
+"""A row for each value of each axis: what it changes, averaged over the other axes."""
+
+from typing import Any
+
+from models import METRICS
+from search.comparison import grid
+from search.comparison.analysis import Analysis
+from search.comparison.effects import Effect
+from search.comparison.formats.data import Columns
+from search.comparison.grid import Column, Entry, Grid, Page, text_column
+from search.comparison.questions import questions
+from search.comparison.values import describe, show
+from search.comparison.views import axes, notes
+
+
+def page(analysis: Analysis) -> Page:
+    metric, *further = analysis.metrics
+    found = analysis.effects[metric]
+    if not found:
+        return Page([], ["No two finished cells differ in one axis alone.", *notes.caveats(analysis)])
+    for_paper = analysis.options.for_paper
+
+    def name(axis: str, value: Any) -> str:
+        return analysis.name_of(axis, value) if for_paper else show(value)
+
+    keys = [
+        text_column("axis", [each.axis.replace("_", " ") if for_paper else each.axis for each in found]),
+        text_column("value", [name(each.axis, each.value) for each in found]),
+        text_column("against", [name(each.axis, each.reference) for each in found]),
+    ]
+    values = [Column(METRICS[metric].title, [_entry(analysis, metric, each) for each in found])]
+    if not for_paper:
+        values.append(Column("verdict", [Entry(each.verdict) for each in found], numeric=False, role="test"))
+    values.append(Column("pairs", [Entry(str(each.pairs)) for each in found], role="detail"))
+    if any(len(each.by_place) > 1 for each in found):
+        numbers = analysis.numbers(metric)
+        for title, end in (("lowest", min), ("highest", max)):
+            ends = [end(average.mean for average in each.by_place.values()) for each in found]
+            values.append(Column(title, [Entry(numbers.signed(mean)) for mean in ends], role="detail"))
+    for other in further:
+        by_name = {(each.axis, show(each.value)): each for each in analysis.effects[other]}
+        entries = [_entry(analysis, other, by_name.get((each.axis, show(each.value)))) for each in found]
+        values.append(Column(METRICS[other].title, entries, role="further"))
+    subject = f"effect of each axis on {analysis.in_title(metric)}"
+    grids = [Grid(axes.title(analysis, analysis.shown, subject), keys, values)]
+    told = [
+        "An effect is the mean difference between cells that differ in that axis alone, with equal weight on "
+        f"each data set and number of labels. The 95% intervals are over {analysis.unit}s, on these test "
+        "rows, and hold for all the effects at once.",
+        *notes.one_tuning(analysis),
+        *notes.caveats(analysis),
+    ]
+    legend = notes.legend(analysis, grids, "the value that it is set against")
+    return Page(grids, told, legend, told, list(questions(analysis)))
+
+
+def _entry(analysis: Analysis, metric: str, effect: Effect | None) -> Entry:
+    if effect is None:
+        return Entry("")
+    numbers, average = analysis.numbers(metric), effect.average
+    marks = grid.REVERSED * bool(effect.reversal)
+    return grid.judged(numbers.signed(average.mean), numbers.spread(average.half), effect.verdict, marks)
+
+
+def columns(analysis: Analysis) -> Columns:
+    rows = [_row(metric, effect) for metric, found in analysis.effects.items() for effect in found]
+    return {name: [row[at] for row in rows] for at, name in enumerate(_COLUMNS)}
+
+
+_COLUMNS = (
+    *("axis", "value", "reference", "metric", "pairs", "n", "effect", "effect_low", "effect_high", "verdict"),
+    *("lowest", "highest", "changes_sign", "positive_at", "negative_at"),
+)
+
+
+def _row(metric: str, effect: Effect) -> list[Any]:
+    average, means = effect.average, [each.mean for each in effect.by_place.values()]
+    turns = [describe(dict(place)) for place in effect.reversal]
+    return [
+        *(effect.axis, show(effect.value), show(effect.reference), metric, effect.pairs, average.n),
+        *(average.mean, average.mean - average.half, average.mean + average.half, effect.verdict),
+        *(min(means), max(means), bool(effect.reversal)),
+        *(turns or (None, None)),
+    ]

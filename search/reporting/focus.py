@@ -1,0 +1,49 @@
+"""The cells that detailed pictures are drawn for."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from search.comparison.analysis import Analysis
+from search.comparison.estimates import sign
+from search.comparison.naming import by_dataset, kind
+from search.comparison.sweep import Sweep
+
+MOST_LINES = 6
+"""In a chart that shows only some of a group's cells."""
+
+
+def validation_gains(sweep: Sweep) -> np.ndarray:
+    """Each cell's mean on validation rows, signed so that more is better."""
+    metric = sweep.objectives[0]
+    gains = sign(metric) * sweep.cell_means(sweep.trial_scores("validation", metric))
+    return np.asarray(np.nan_to_num(gains, nan=-np.inf))
+
+
+def by_interest(analysis: Analysis, group: Sequence[int]) -> list[int]:
+    """The winner on validation rows, the baseline, each method's best cell, and then the rest."""
+    gains, seen, rank = validation_gains(analysis.sweep), Counter[str](), {}
+    for cell in sorted(group, key=lambda cell: -gains[cell]):
+        seen[kind(analysis.sweep, cell)] += 1
+        rank[cell] = seen[kind(analysis.sweep, cell)]
+    winner = next(iter(rank))
+    return sorted(rank, key=lambda cell: (cell != winner, cell not in analysis.references, rank[cell]))
+
+
+def groups(analysis: Analysis) -> list[list[int]]:
+    """For each data set, the last of its largest sets of rivals with results, ordered by interest."""
+    sweep = analysis.sweep
+    scored = [cell for cell in analysis.shown if sweep.runs[cell]]
+    largest = [max(reversed(sweep.rivals(cells).values()), key=len) for cells in by_dataset(sweep, scored)]
+    return [by_interest(analysis, group)[:MOST_LINES] for group in largest]
+
+
+def cells(analysis: Analysis) -> list[int]:
+    """Each focus group's winner, after its baseline or else a rival."""
+    cells = []
+    for winner, *rivals in groups(analysis):
+        baseline = int(analysis.baselines.of[winner])
+        cells += [baseline] if baseline >= 0 and analysis.sweep.runs[baseline] else rivals[:1]
+        cells.append(winner)
+    return list(dict.fromkeys(cells))

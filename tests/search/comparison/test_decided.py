@@ -1,0 +1,124 @@
+"""Tables of studies with `decide`, and what the others say of their tuning."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from search.comparison import table, winner
+from search.deciding.boundaries import nominal_level
+from search.reporting.findings import find
+from search.store.results import Results
+from tests.synthetic import LR, Scored, build, classifier, decided
+
+NOISE = np.random.default_rng(0).normal(size=(8, 40))
+
+
+def rows_of(folder, **options):
+    return table(folder, **options).to_arrow().to_pylist()
+
+
+def test_the_interval_shown_is_the_one_that_decides_and_its_mark_agrees(tmp_path):
+    gaps, spreads = [0, 0.2, -0.03, 0, 0], [0.001, 0.01, 0.02, 0.01, 0.2]
+    scores = 0.5 + np.array(gaps)[:, None] + np.array(spreads)[:, None] * NOISE[:5]
+    folder = decided(tmp_path, {"method": list("abcde")}, scores, 0.02, 20)
+    rows = rows_of(folder)
+    assert [row["verdict"] for row in rows] == [None, "better", "worse", "equivalent", "unclear"]
+    assert rows[0]["n"] == rows[4]["n"] == 20 and rows[1]["n"] == 4
+    for cell, row in enumerate(rows[1:], 1):
+        test = stats.ttest_rel(scores[cell, : row["n"]], scores[0, : row["n"]])
+        expected = test.confidence_interval(1 - nominal_level(row["n"], 4))
+        assert (row["diff_low"], row["diff_high"]) == pytest.approx(expected)
+        assert (row["pairs"], row["margin"], row["p_value"], row["seeds_needed"]) == (
+            row["n"],
+            0.02,
+            None,
+            None,
+        )
+    text = table(folder).render(width=200)
+    assert "≈ equivalent to the baseline, within ±0.02" in text
+    assert text.endswith("Equivalent, within ±0.02: d.\nUndecided: e. Raise decide.most from 20 to go on.\n")
+    assert rows_of(folder, where={"method": "c"}) == [rows[2] | {"winner": True, "rank": None}]
+
+
+def test_a_loss_is_better_when_it_is_lower_and_other_metrics_have_no_margin(tmp_path):
+    scores = np.array([[1.0], [0.5], [1.0]]) + 0.001 * NOISE[:3]
+    rows = rows_of(decided(tmp_path, {"method": list("abc")}, scores, 0.1, 20, metrics=["nll", "brier"]))
+    assert [row["verdict"] for row in rows[2:]] == ["better", "better", "equivalent", "unclear"]
+
+
+def test_a_cell_that_was_decided_early_on_hard_rows_is_still_the_best_and_the_winner(tmp_path):
+    rows = np.where(np.arange(40) < 4, 0.3, 0.6)
+    scores = rows + np.array([[0], [0.1], [0]]) + np.array([[0], [0.001], [0.1]]) * NOISE[:3]
+    folder = decided(tmp_path, {"method": list("abc")}, scores, 0.001, 20)
+    a, b, _ = rows_of(folder)
+    assert b["n"] == 4 and b["mean"] < a["mean"] and b["verdict"] == "better"
+    assert (b["rank"], b["winner"], a["rank"]) == ("best", True, None) and winner(Results(folder))[0] == 1
+
+
+def test_another_baseline_reads_the_repeats_that_both_cells_have_with_the_same_boundaries(tmp_path):
+    scores = 0.5 + np.array([[0], [0.3], [0]]) + np.array([[0], [0.001], [0.2]]) * NOISE[:3]
+    comparison = table(
+        decided(tmp_path, {"method": list("abc")}, scores, 0.001, 20), baseline={"method": "b"}
+    )
+    row = comparison.to_arrow().to_pylist()[2]
+    expected = stats.ttest_rel(scores[2, :4], scores[1, :4]).confidence_interval(1 - nominal_level(4, 2))
+    assert (row["n"], row["pairs"]) == (20, 4) and (row["diff_low"], row["diff_high"]) == pytest.approx(
+        expected
+    )
+    assert "The repeats were not run to settle these." in comparison.render(width=200)
+
+
+def test_before_its_first_look_a_comparison_has_no_verdict_however_wide_the_gap(tmp_path):
+    def score(trial):
+        return "pending" if trial.repeat == 3 else trial.cell + 1e-4 * NOISE[trial.cell, trial.repeat]
+
+    fields = {"seeds": 1, "repeats": 4, "decide": {"margin": 0.01, "most": 20}, "state": "running"}
+    _, row = rows_of(build(tmp_path, {"method": list("ab")}, score, rows=10**6, **fields))
+    assert (row["verdict"], row["diff_low"], row["finished"]) == ("unclear", None, False)
+
+
+def test_a_gap_that_repeats_cannot_move_is_judged_on_the_test_rows(tmp_path):
+    score = classifier(lambda trial: 1 + 0.25 * trial.cell**3, rows=200, seed_noise=0)
+    fields = {"seeds": 1, "repeats": 40, "decide": {"margin": 0.001, "most": 40}}
+    comparison = table(build(tmp_path, {"method": list("abc")}, score, rows=200, **fields))
+    _, near, far = comparison.to_arrow().to_pylist()
+    assert far["verdict"] == "better" and far["diff_high"] - far["diff_low"] > 0.1
+    assert (near["diff_low"], near["diff_high"]) == (near["rows_diff_low"], near["rows_diff_high"])
+    assert "†" in comparison.render()
+
+
+def test_where_cells_were_tuned_once_a_verdict_is_about_the_settings_and_the_advice_is_decide(tmp_path):
+    def score(trial):
+        return 0.5 + 0.02 * trial.cell + 0.05 * NOISE[trial.cell, trial.seed % 6]
+
+    comparison = table(build(tmp_path, {"method": list("ab")}, score, space=LR, trials=2))
+    texts = [comparison.render(format, 500) for format in ("terminal", "md", "latex")]
+    for text in [*texts, " ".join(find(comparison.analysis).cautions)]:
+        assert "a verdict is about those settings and not about the method" in text
+        assert "decide: {margin" in text and "Too few seeds" not in text
+    assert not {"pairs", "margin"} & set(comparison.to_arrow().column_names)
+
+
+def test_a_table_says_why_an_interval_that_misses_zero_may_be_unclear(tmp_path):
+    wobble = np.tile([1, -1], 3)
+
+    def text(gap):
+        def score(trial):
+            return 0.5 + (trial.cell > 0) * 0.02 * wobble[trial.seed] + (trial.cell == 1) * gap
+
+        return table(build(tmp_path / str(gap), {"method": list("abcdefgh")}, score)).render(width=500)
+
+    assert ["misses zero may still be unclear" in text(gap) for gap in (0.01, 0.03, 0.3)] == [
+        False,
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(("rows", "advice"), [(60, "More test rows are needed"), (6000, "Too few seeds")])
+def test_a_gap_that_the_test_rows_cannot_bear_out_gets_no_advice_of_more_seeds(tmp_path, rows, advice):
+    def score(trial):
+        return Scored({"accuracy": 0.5 + trial.cell * (0.01 + 0.05 * (-1) ** trial.seed)})
+
+    notes = table(build(tmp_path, {"method": list("ab")}, score, rows=rows)).page.notes
+    assert [note.startswith(advice) for note in notes if "to tell 1 cell" in note] == [True]
