@@ -21,7 +21,14 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("text", [*blocks("README.md", "yaml"), *blocks("docs/study-file.md", "yaml")])
+@pytest.mark.parametrize(
+    "text",
+    [
+        text
+        for page in ("README.md", "docs/study-file.md", "docs/deciding.md")
+        for text in blocks(page, "yaml")
+    ],
+)
 def test_each_study_is_valid(text):
     study = YAML(typ="safe").load(text)
     assert load_study(study if "datasets" in study else {"data": {"preset": "demo"}} | study).seeds

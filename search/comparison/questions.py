@@ -6,7 +6,7 @@ from math import isnan
 
 from search.comparison.analysis import Analysis
 from search.comparison.effects import Effect, Place
-from search.comparison.wording import listed
+from search.comparison.wording import in_sentence, listed
 
 _QUESTIONS = {
     "without": "Do the loss terms matter?",
@@ -21,7 +21,18 @@ _QUESTIONS = {
 def questions(analysis: Analysis, leaving_out: Collection[str] = ()) -> Iterator[str]:
     for axis, effects in groupby(analysis.effects[analysis.metrics[0]], lambda effect: effect.axis):
         if axis not in leaving_out:
-            yield f"{_QUESTIONS.get(axis, f'Does {axis} matter?')} {_answer(analysis, list(effects))}"
+            answer = _answer(analysis, list(effects))
+            further = "" if answer.startswith("Yes") else _in_further_metrics(analysis, axis)
+            yield f"{_QUESTIONS.get(axis, f'Does {axis} matter?')} {answer}{further}"
+
+
+def _in_further_metrics(analysis: Analysis, axis: str) -> str:
+    moved = [
+        in_sentence(metric)
+        for metric in analysis.metrics[1:]
+        if any(each.axis == axis and each.verdict in ("better", "worse") for each in analysis.effects[metric])
+    ]
+    return f" It does change {listed(moved)}." if moved else ""
 
 
 def _answer(analysis: Analysis, effects: Sequence[Effect]) -> str:

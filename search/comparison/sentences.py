@@ -1,5 +1,6 @@
 """A table's verdicts and ranks, in sentences."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
@@ -152,16 +153,22 @@ class Writer:
         return [cell for cell in rivals if self.estimates[cell].ranks[host] in ranks]
 
     def _arms(self, cells: Sequence[int]) -> dict[str, list[int]]:
-        arms: dict[str, list[int]] = {}
+        """These cells by name. A method stands for its several arms in a group, if all of them are there."""
+        sweep, arms = self.sweep, dict[str, list[int]]()
+        kinds = {cell: (naming.kind(sweep, cell), sweep.cells[cell].group) for cell in self.analysis.shown}
+        among, in_all = Counter(kinds[cell] for cell in cells), Counter(kinds.values())
         for cell in cells:
-            arms.setdefault(naming.arm(self.sweep, cell), []).append(cell)
+            is_whole = kinds[cell][0] and among[kinds[cell]] == in_all[kinds[cell]] > 1
+            arms.setdefault(f"every {kinds[cell][0]}" if is_whole else naming.arm(sweep, cell), []).append(
+                cell
+            )
         return arms
 
     def _where(self, cells: Sequence[int], axes: Sequence[str]) -> str:
         """Such as ` at 5 and 10 shots on emotion`. Empty when the study has one group."""
         parts = []
         for members in naming.by_dataset(self.sweep, cells):
-            places = [found for cell in members if (found := self.sweep.budget(cell))]
+            places = list(dict.fromkeys(filter(None, map(self.sweep.budget, members))))
             if len({place.partition(" ")[2] for place in places}) == 1:
                 places = [*(place.partition(" ")[0] for place in places[:-1]), places[-1]]
             dataset = naming.named(self.sweep, members[0], ["dataset"] if "dataset" in axes else [])
@@ -169,7 +176,7 @@ class Writer:
         return " and".join(parts) if len(parts) < 3 else f" in {len(cells)} cases"
 
     def _by_arm(self, cells: Sequence[int], axes: Sequence[str]) -> list[str]:
-        return self._placed([(cell, cell) for cell in cells], axes)
+        return [f"{arm}{self._where(found, axes)}" for arm, found in self._arms(cells).items()]
 
     def _placed(self, pairs: Sequence[tuple[int, int]], axes: Sequence[str]) -> list[str]:
         """Names the first cell of each pair, at the data set and labels of the second."""

@@ -10,7 +10,10 @@ METHODS = ("zero_shot", "probe", "blend")
 BASELINE = "probe"
 TEMPLATE = "{text} This is about {mask}."
 PENALTIES = (10, 100, 1000)
-SEEDS = 6
+TUNE_ON = "nll"
+"""The winner of benchmarks/tuning_luck.py."""
+SEEDS = 2
+MARGIN, MOST_REPEATS = 0.02, 12
 METRIC = "weighted_f1"
 
 _SHOTS = (5, 20, 100)

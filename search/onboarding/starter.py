@@ -107,10 +107,16 @@ def _experiment(spec: DataSpec, summary: Summary) -> Iterator[str]:
     yield ""
     yield _line("tune:", "tuned in each cell, on validation rows only")
     yield _line(f"  penalty: {list(recipe.PENALTIES)}", "or a range: {low: 1.0, high: 1e4, log: true}")
+    yield _line(
+        f"search: {{tune_on: {recipe.TUNE_ON}}}", "a smooth score picks better on few rows than F1 does"
+    )
     yield ""
-    yield _line(f"seeds: {recipe.SEEDS}", "each cell is run and tested on these, paired")
+    yield _line(f"seeds: {recipe.SEEDS}", "each tuning's winner is tested on these, paired")
     yield _line(f"metric: {recipe.METRIC}", "or accuracy, macro_f1, nll, brier, ece")
-    yield _line(f"baseline: {{method: {recipe.BASELINE}}}", "differences and p-values are against this")
+    yield _line(f"baseline: {{method: {recipe.BASELINE}}}", "each cell is compared with this")
+    yield _line("decide:", "tunes and tests afresh until each comparison is settled")
+    yield _line(f"  margin: {recipe.MARGIN}", "a smaller difference counts as equivalent")
+    yield _line(f"  most: {recipe.MOST_REPEATS}", "repeats; raise it later to go on")
 
 
 def _line(content: str, remark: str) -> str:

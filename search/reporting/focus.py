@@ -23,10 +23,12 @@ def validation_gains(sweep: Sweep) -> np.ndarray:
 
 def by_interest(analysis: Analysis, group: Sequence[int]) -> list[int]:
     """The winner on validation rows, the baseline, each method's best cell, and then the rest."""
-    gains, seen, rank = validation_gains(analysis.sweep), Counter[str](), {}
-    for cell in sorted(group, key=lambda cell: -gains[cell]):
-        seen[kind(analysis.sweep, cell)] += 1
-        rank[cell] = seen[kind(analysis.sweep, cell)]
+    sweep, seen, rank = analysis.sweep, Counter[str](), {}
+    by_trial = sign(sweep.objectives[0]) * sweep.scores("validation", sweep.objectives[0])
+    gains = sweep.on_equal_repeats(by_trial, group, validation_gains(sweep)[list(group)])
+    for cell in (group[at] for at in np.argsort(-gains, kind="stable")):
+        seen[kind(sweep, cell)] += 1
+        rank[cell] = seen[kind(sweep, cell)]
     winner = next(iter(rank))
     return sorted(rank, key=lambda cell: (cell != winner, cell not in analysis.references, rank[cell]))
 

@@ -5,16 +5,18 @@ fixed:
   encoder: distilbert/distilroberta-base
   train: head
   epochs: 10
+  score_epochs: false
 compare:                           # an axis makes cells only for the methods that read it
-  method: [zero_shot, prompt, probe, tara_tml, mlp, epinet]
+  method: [prompt, tara_tml, epinet]
   shots: [5, 20]
   init: [gaussian, orthogonal]
   without: [[], [orth, ratio]]
   index_size: [1, 30]
 tune:
-  lr: {low: 1e-4, high: 1e-2, log: true}
-search: {sampler: tpe, trials: 6}
-seeds: 5
+  lr: {low: 1e-4, high: 3e-2, log: true}
+search: {trials: 4, tune_on: nll}
+seeds: 1                           # each repeat tunes afresh, and tests its winner on one seed
 metric: weighted_f1
 report: [joint_nll]
 baseline: {method: prompt}
+decide: {margin: 0.05, most: 25}

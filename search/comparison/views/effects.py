@@ -26,7 +26,7 @@ def page(analysis: Analysis) -> Page:
     keys = [
         text_column("axis", [each.axis.replace("_", " ") if for_paper else each.axis for each in found]),
         text_column("value", [name(each.axis, each.value) for each in found]),
-        text_column("against", [name(each.axis, each.reference) for each in found]),
+        text_column("reference", [name(each.axis, each.reference) for each in found]),
     ]
     values = [Column(METRICS[metric].title, [_entry(analysis, metric, each) for each in found])]
     if not for_paper:
@@ -50,7 +50,7 @@ def page(analysis: Analysis) -> Page:
         *notes.one_tuning(analysis),
         *notes.caveats(analysis),
     ]
-    legend = notes.legend(analysis, grids, "the value that it is set against")
+    legend = notes.legend(analysis, grids, "the reference")
     return Page(grids, told, legend, told, list(questions(analysis)))
 
 

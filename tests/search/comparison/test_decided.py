@@ -40,6 +40,14 @@ def test_the_interval_shown_is_the_one_that_decides_and_its_mark_agrees(tmp_path
     assert rows_of(folder, where={"method": "c"}) == [rows[2] | {"winner": True, "rank": None}]
 
 
+def test_the_answer_names_a_method_once_where_all_its_arms_agree(tmp_path):
+    axes = {"method": ["base", "ours"], "shots": [5, 20], "init": ["a", "b"]}
+    scores = 0.5 + np.array([0, 0, 0.2, 0.3, 0, 0.2])[:, None] + 0.001 * NOISE[:6]
+    answer = table(decided(tmp_path, axes, scores, 0.05, 20, unread={"base": ["init"]})).page.answer
+    assert answer[1].startswith("Better: every ours at 5 shots (+0.199 to +0.300); ours b at 20 shots (+0.")
+    assert answer[2] == "Equivalent, within ±0.05: ours a at 20 shots."
+
+
 def test_a_loss_is_better_when_it_is_lower_and_other_metrics_have_no_margin(tmp_path):
     scores = np.array([[1.0], [0.5], [1.0]]) + 0.001 * NOISE[:3]
     rows = rows_of(decided(tmp_path, {"method": list("abc")}, scores, 0.1, 20, metrics=["nll", "brier"]))

@@ -155,7 +155,7 @@ def test_users_text_stays_text_and_the_commented_options_work(folder):
     )
     study = load_study(path)
     [entry] = study.datasets.values()
-    assert (len(study.seeds), len(study.tune)) == (6, 1)
+    assert (len(study.seeds), len(study.tune)) == (2, 1)
     assert set(entry.spec.words) == set(data_prep.load(entry.spec, study.base)[0].classes) == set(labels)
 
 

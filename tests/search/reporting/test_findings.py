@@ -97,7 +97,7 @@ def test_cells_that_read_no_labels_compete_with_those_at_fixed_shots(tmp_path):
     assert "Winner on validation rows: variant=probe." in comparison.page.notes
     rows = comparison.to_arrow().to_pylist()
     assert [(row["rank"], row["winner"]) for row in rows] == [(None, False), (None, False), ("best", True)]
-    assert re.findall(r"textbf\{(.*?)\}", comparison.render("latex")) == ["0.630"]
+    assert re.findall(r"textbf\{(.*?)\}", comparison.render("latex")) == ["63.0"]
     assert re.findall(r"\*\*([\d.]+)", comparison.render("md")) == ["0.630"]
     assert winner(Results(folder))[0] == 2
 

@@ -18,7 +18,7 @@ def study(toy, most=12, **keys):
 
 def test_a_study_is_planned_run_decided_and_exported(toy):
     planned = search.plan(study(toy))
-    assert planned.trials == 2 * 4 * 3 < planned.at_most.trials <= 3 * 12 * 3
+    assert 2 * 4 * 3 <= planned.trials <= 3 * 4 * 3 < planned.at_most.trials <= 3 * 12 * 3
     assert planned.seconds < planned.at_most.seconds
     result = toy.run(study(toy))
     rows = {row["variant"]: row for row in result.table.to_arrow().to_pylist()}
