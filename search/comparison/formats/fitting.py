@@ -35,7 +35,9 @@ def for_paper(grid: Grid, room: Room, narrow: Room) -> list[Grid]:
     if narrow(small):
         return [small]
     whole = _until_it_fits(tidy, room, [_lift_groups, partial(_drop, "test")])
-    return [piece for part in _parted(whole, room) for piece in part.split(room)]
+    first, *further = _parted(whole, room)
+    parts = [first, *(replace(part, title="Further metrics") for part in further)]
+    return [piece for part in parts for piece in part.split(room)]
 
 
 def _parted(grid: Grid, room: Room) -> list[Grid]:

@@ -63,6 +63,8 @@ def title(analysis: Analysis, cells: Sequence[int], subject: str) -> str:
     sweep = analysis.sweep
     differing, axes = varying(sweep, cells), sweep.cells[cells[0]].axes
     shared = analysis.describe({name: value for name, value in axes.items() if name not in differing})
+    if analysis.options.for_paper:
+        return f"{subject[0].upper()}{subject[1:]}" + f" ({shared})" * bool(shared)
     return f"{sweep.name} ({shared}): {subject}" if shared else f"{sweep.name}: {subject}"
 
 

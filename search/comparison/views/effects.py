@@ -40,7 +40,9 @@ def page(analysis: Analysis) -> Page:
     for other in further:
         by_name = {(each.axis, show(each.value)): each for each in analysis.effects[other]}
         entries = [_entry(analysis, other, by_name.get((each.axis, show(each.value)))) for each in found]
-        values.append(Column(METRICS[other].title, entries, role="further"))
+        values.append(
+            Column(METRICS[other].title + " ×100" * (analysis.scale(other) == 100), entries, role="further")
+        )
     subject = f"effect of each axis on {analysis.in_title(metric)}"
     grids = [Grid(axes.title(analysis, analysis.shown, subject), keys, values)]
     told = [

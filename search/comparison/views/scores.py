@@ -34,8 +34,8 @@ class Entries:
 
     def __init__(self, analysis: Analysis, metric: str) -> None:
         self.analysis = analysis
-        self.title = METRICS[metric].title
         self.leads = metric == analysis.metrics[0]
+        self.title = METRICS[metric].title + " ×100" * (analysis.scale(metric) == 100 and not self.leads)
         self.estimates = analysis.estimates[metric]
         self.figures = analysis.published.get(metric, {})
         self.numbers = analysis.numbers(metric)

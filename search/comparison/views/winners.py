@@ -19,7 +19,9 @@ def page(analysis: Analysis) -> Page:
     texts = [analysis.numbers(objective).plain(mean) for mean in means]
     values = [text_column(f"{METRICS[objective].title} (validation)", texts, numeric=True)]
     values += [Column(each.title, [each.score(cell) for cell in cells]) for each in entries]
-    title = axes.title(analysis, analysis.shown, "winners on validation rows")
+    title = axes.title(
+        analysis, analysis.shown, "winners on validation rows" + ", ×100" * (analysis.scale(objective) == 100)
+    )
     grids = [Grid(title, axes.key_columns(analysis, cells, names), values)]
     return Page(grids, list(notes.caveats(analysis)), notes.legend(analysis, grids), notes.caption(analysis))
 

@@ -155,7 +155,8 @@ def _slice(analysis: Analysis, group: Sequence[int], name: str) -> Iterator[Char
         )
         y = points.scores[metric][list(tried)]
         series.append((axes.scatter(x, y, 16, alpha=0.8, **points_only(style)), arm))
-        won = [values in chosen_values(sweep, cell).values() for values in tried.values()]
+        chosen = chosen_values(sweep, cell)
+        won = [values == chosen.get(points.repeat[point]) for point, values in tried.items()]
         axes.scatter(x[won], y[won], 110, facecolors="none", edgecolors=style["color"])
     if choices:
         axes.set_xticks(
@@ -170,5 +171,6 @@ def _slice(analysis: Analysis, group: Sequence[int], name: str) -> Iterator[Char
             plain_log(axes.xaxis)
     legend(figure, series)
     caption = "Rings mark the winners." + ("" if choices else " Dotted lines are the ends of the range.")
+    caption += " The first repeat is shown." if sweep.by_repeat[group].any() else ""
     if series:
         yield Chart(naming.titled(f"Tuning {name}", naming.place(sweep, group)), caption, figure)

@@ -57,7 +57,10 @@ def test_a_paper_gets_hundredths_plain_names_and_no_star(folder):
     accuracy, nll = max(means[::2]), means[-1]
     printed = "\n".join(line for line in text.splitlines() if not line.startswith("%"))
     assert rf"\textbf{{{100 * accuracy:.1f}}}" in printed and f"{nll:.3f}" in printed
-    assert r"synthetic (100 shots): accuracy $\times$100" in printed and "The baseline is prompt." in printed
+    assert (
+        r"{Accuracy $\times$100, higher is better (100 shots)." in printed
+        and "The baseline is prompt." in printed
+    )
     assert re.findall(r"^(\S[^&\n]*) & [\d\\]", printed, re.MULTILINE)[:5] == [
         *("prompt", r"context\_calibration", "SupCon", r"tara\_tml", r"tara\_tml $-$orth $-$ratio")
     ]
