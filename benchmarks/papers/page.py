@@ -18,7 +18,7 @@ PAGE = KEPT.with_suffix(".md")
 
 Row = Mapping[str, str]
 _REQUEST = re.compile(r"^(<!-- table (\{.*\}) -->\n)(?:\|.*\n)*", re.MULTILINE)
-_MARKS = {"better": " ▲", "worse": " ▼"}
+_MARKS = {"better": " ▲", "worse": " ▼", "equivalent": " ≈"}
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,7 @@ _SHOWN = {
     "mean": _score,
     "unmarked": _mean,
     "difference": _difference,
+    "decided": lambda row, digits: _difference(row, digits) + f" ({row['n']})" * bool(row["diff"]),
     "change": _percent,
     "published": lambda row, _: row["published"] or "–",
     "validation": lambda row, digits: f"{float(row['val_mean']):.{digits}f}",

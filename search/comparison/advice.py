@@ -49,9 +49,9 @@ def _needs_rows(analysis: Analysis, cell: int, estimate: Estimate) -> bool:
 
 def _more_rows(analysis: Analysis, cells: Sequence[int]) -> Iterator[str]:
     if cells:
-        rows = " to ".join(
-            dict.fromkeys(f"{end(analysis.sweep.test_rows[list(cells)]):,}" for end in (min, max))
-        )
+        sweep = analysis.sweep
+        counts = [sweep.test_rows[cell] * sweep.cells[cell].data.folds for cell in cells]
+        rows = " to ".join(dict.fromkeys(f"{end(counts):,}" for end in (min, max)))
         yield (
             f"More test rows are needed to tell {counted(len(cells), 'cell')} from the baseline: "
             f"with {rows}, no number of {analysis.unit}s can show so small a gap."

@@ -14,7 +14,7 @@ from search.comparison.estimates import sign
 from search.comparison.sweep import Sweep
 from search.deciding.baselines import GROUP_AXES, keys
 from search.deciding.boundaries import ALPHA
-from search.deciding.rule import Verdict, half_width, verdict
+from search.deciding.rule import Verdict, half_width, never_moves, verdict
 
 Pair = tuple[int, int]
 """A cell with some value of an axis, and one with the reference value that is otherwise the same."""
@@ -57,7 +57,7 @@ def effects(sweep: Sweep, cells: Sequence[int], baseline: Mapping[str, Any], met
             if averager.places:
                 average = averager.over(averager.places, family)
                 judged = verdict(sign(metric) * average.mean, average.half, sweep.margin(metric))
-                by_place = {place: averager.over([place]) for place in averager.places}
+                by_place = {place: averager.over([place], len(averager.places)) for place in averager.places}
                 found.append(
                     Effect(
                         axis, value, reference, averager.pairs, average, judged, by_place, averager.reversal()
@@ -99,6 +99,8 @@ class _Averager:
         self._units = statistics.units(
             scores[own] - scores[other], sweep.by_repeat[own] & sweep.by_repeat[other]
         )
+        folds = (sweep.cells[cell].data.folds for cell in own)
+        self._is_fixed = np.array(list(map(never_moves, self._units, folds)), bool)
         self._test_rows = sweep.test_rows[own]
         self._axes = [name for name in GROUP_AXES if name != axis and len(sweep.axes.get(name, ())) > 1]
         self._rows: dict[Place, list[int]] = {}
@@ -111,7 +113,7 @@ class _Averager:
         self.places = list(self._rows)
         self.pairs = sum(map(len, self._rows.values()))
 
-    def over(self, places: Sequence[Place], family: int = 1) -> Average:
+    def over(self, places: Sequence[Place], family: int) -> Average:
         """Pairs of one repeat share their rows, and often a cell, so the repeat is the independent unit.
 
         With as many units in every pair this is the paired t interval of their average. Otherwise each unit
@@ -124,7 +126,7 @@ class _Averager:
         units = self._units[rows]
         pairs = statistics.summarise(units)
         mean, n = float(weights @ pairs.mean), pairs.n
-        if n.min() < 2 or (mean and not pairs.sd.any()):
+        if n.min() < 2 or (mean and (self._is_fixed[rows] | (pairs.sd == 0)).all()):
             return Average(mean, nan, int(n.max()))
         moves = np.nan_to_num(units - pairs.mean[:, None]) * (weights / np.sqrt(n * (n - 1)))[:, None]
         error = float(np.linalg.norm(moves.sum(axis=0)))
@@ -139,12 +141,12 @@ class _Averager:
         return Average(mean, half, int(n.max()))
 
     def reversal(self) -> dict[Place, Average]:
-        """Each side's own interval must miss zero, or every effect that is nothing would seem to turn."""
+        """Each side's interval, corrected for the places, must miss zero. Mere noise has both signs."""
         for axes in [*([name] for name in self._axes), self._axes]:
             parts: dict[Place, list[Place]] = {}
             for place in self.places:
                 parts.setdefault(tuple(pair for pair in place if pair[0] in axes), []).append(place)
-            averages = {part: self.over(places) for part, places in parts.items()}
+            averages = {part: self.over(places, len(parts)) for part, places in parts.items()}
             sure = {
                 part: each.mean
                 for part, each in averages.items()

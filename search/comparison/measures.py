@@ -6,13 +6,14 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from search.comparison import statistics
 from search.comparison.sampling import RowSampling
 from search.comparison.statistics import Floats, Summary
 from search.comparison.sweep import Sweep
 from search.deciding.boundaries import ALPHA, nominal_level
-from search.deciding.rule import half_width
+from search.deciding.rule import never_moves, standard_error
 
 Interval = Literal["auto", "seeds", "rows"]
 Cells = NDArray[np.int64]
@@ -82,26 +83,18 @@ class Measurer:
 
     def sequential(self, metric: str, differences: Floats, others: Cells, family: Cells) -> Measures:
         """With intervals that hold for a whole family of comparisons, however their repeats were stopped."""
-        units = self.units(differences, others)
+        sweep, units = self.sweep, self.units(differences, others)
         seeds = statistics.summarise(units)
-        each = list(
-            zip(seeds.n.tolist(), seeds.sd.tolist(), self.sweep.test_rows, family.tolist(), strict=True)
+        fixed = np.array(
+            [never_moves(own, cell.data.folds) for own, cell in zip(units, sweep.cells, strict=True)]
         )
-        seeds = replace(seeds, half=np.array([half_width(*one) for one in each]), p=seeds.p * np.nan)
-        fixed = self._never_moves(units) & (seeds.mean != 0)
         # Looking again at a difference that never moves takes no further risk.
-        levels = np.where(
-            fixed, ALPHA / np.maximum(family, 1), [nominal_level(n, size) for n, _, _, size in each]
+        levels = np.where(fixed, ALPHA / np.maximum(family, 1), list(map(nominal_level, seeds.n, family)))
+        errors = list(map(standard_error, seeds.n, seeds.sd, sweep.test_rows))
+        half = -stdtrit(seeds.n - 1, levels / 2) * errors
+        return self._with_rows(
+            metric, replace(seeds, half=half, p=half * np.nan), others, fixed, fixed, levels
         )
-        return self._with_rows(metric, seeds, others, fixed, fixed, levels)
-
-    def _never_moves(self, units: Floats) -> Flags:
-        """Every repeat gave what the first on its fold gave, as when neither method draws at random."""
-        folds = np.array([cell.data.folds for cell in self.sweep.cells])[:, None]
-        repeats = np.arange(units.shape[1])
-        first = np.take_along_axis(units, repeats % folds, axis=1)
-        again = ~np.isnan(units) & (repeats >= folds)
-        return np.asarray(again.any(axis=1) & ((units == first) | ~again).all(axis=1))
 
     def _with_rows(
         self, metric: str, seeds: Summary, others: Cells | None, steady: Flags, still: Flags, level: Floats

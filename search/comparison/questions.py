@@ -59,17 +59,22 @@ def _answer(analysis: Analysis, effects: Sequence[Effect]) -> str:
             )
         elif effect.verdict == "equivalent" and (beyond := _beyond_the_margin(analysis, effect)):
             told.append(f"{name} is equivalent on average, but not {listed(list(map(where, beyond)), 3)}")
+    untested = [analysis.name_of(axis, each.value) for each in effects if isnan(each.average.half)]
+    effects = [each for each in effects if not isnan(each.average.half)]
+    cause = f"too few {analysis.unit}s, or they do not vary"
+    if not effects:
+        return f"Untested: {cause}."
+    rest = f" Untested: {listed(untested, 4)} ({cause})." if untested else ""
     if told:
-        return f"Yes: against {reference}, {listed(told, 4)}."
+        return f"Yes: against {reference}, {listed(told, 4)}.{rest}"
     if all(effect.verdict == "equivalent" for effect in effects):
         margin = analysis.sweep.margin(metric) * numbers.scale
         names = listed([analysis.name_of(axis, each.value) for each in effects], 4)
         verb = "is" if len(effects) == 1 else "are"
-        return f"No: on average, {names} {verb} within ±{margin:g} of {reference}."
+        found = f"average, {names} {verb} within ±{margin:g} of {reference}."
+        return f"On {found}{rest}" if untested else f"No: on {found}"
     bounds = [abs(effect.average.mean) + effect.average.half for effect in effects]
-    if any(map(isnan, bounds)):
-        return f"Untested: too few {analysis.unit}s, or they do not vary."
-    return f"Not shown either way: an effect of up to {numbers.spread(max(bounds))} is still possible."
+    return f"Not shown either way: an effect of up to {numbers.spread(max(bounds))} is still possible.{rest}"
 
 
 def _beyond_the_margin(analysis: Analysis, effect: Effect) -> list[Place]:

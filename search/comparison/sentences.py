@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import isnan
 from typing import get_args
 
 from search.comparison import naming
@@ -31,6 +32,11 @@ class Writer:
         self.metric = in_sentence(metric)
         self.estimates = analysis.estimates[metric]
         self.numbers = analysis.numbers(metric)
+        self._best = (
+            f"best {self.metric}, on shared repeats,"
+            if self.sweep.is_sequential
+            else f"best mean {self.metric}"
+        )
         self.margin = analysis.sweep.margin(metric)
         self.scored = [cell for cell in analysis.shown if self.estimates[cell].score.n]
         self.compared = [cell for cell in self.scored if self.estimates[cell].diff.n > 1]
@@ -49,7 +55,7 @@ class Writer:
                 alone = sum(len(self._ranked(host, rivals[host], *get_args(Rank))) == 1 for host in hosts)
                 tested = any(not self._ranked(host, rivals[host], "untested") for host in hosts)
                 yield (
-                    f"{f'On {where}, the' if where else 'The'} best mean {self.metric} belongs to "
+                    f"{f'On {where}, the' if where else 'The'} {self._best} belongs to "
                     f"{listed(self._placed(best, LABEL_BUDGETS))}. "
                 ) + (
                     f"The leader can be told from all its rivals in {alone} of these "
@@ -80,14 +86,17 @@ class Writer:
         decide, looks = self.sweep.manifests[0].decide, self.analysis.looks
         if decide is None or not looks or not self.margin:
             return "The repeats were not run to settle these."
-        if any(looks[cell].next for cell in undecided):
-            return "The study has more rounds to run."
-        ran_out = (
-            looks[cell].repeats + self.sweep.cells[cell].data.folds > decide.most
-            and not self.estimates[cell].diff.counts_rows
-            for cell in undecided
-        )
-        return f"Raise decide.most from {decide.most} to go on." if any(ran_out) else ""
+        advice = []
+        for cell in undecided:
+            if looks[cell].gave_up:
+                advice.append(
+                    "Some were given up, since most of their repeats failed: see `episweep status`."
+                )
+            elif looks[cell].next:
+                advice.append("The study has more rounds to run.")
+            elif not self.estimates[cell].diff.counts_rows and not isnan(self.estimates[cell].diff.half):
+                advice.append(f"Raise decide.most from {decide.most} to go on.")
+        return " ".join(dict.fromkeys(advice))
 
     def against_baseline(self) -> Iterator[str]:
         yield from self._differences(f"the baseline ({listed(self.analysis.baselines.names)})")
@@ -138,7 +147,7 @@ class Writer:
             for ranks in (("best", "tied"), ("untested",))
         )
         opening = f"{self._where([host], GROUP_AXES)}, the".removeprefix(",").strip()
-        text = f"{opening[0].upper()}{opening[1:]} best mean {self.metric} is {self._score(best)}"
+        text = f"{opening[0].upper()}{opening[1:]} {self._best} is {self._score(best)}"
         text += f" ({naming.arm(self.sweep, best)})"
         if not tied and not untested:
             return f"{text}, ahead of {'its rival' if len(rivals) == 2 else 'every rival'}."

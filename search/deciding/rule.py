@@ -20,15 +20,23 @@ def looks(decide: Decide, folds: int = 1) -> list[int]:
     return sorted({whole for n in wanted if fewest <= (whole := -(-n // folds) * folds) <= most})
 
 
-def half_width(repeats: int, sd: float, test_rows: int, family: int) -> float:
-    """Of the interval of a mean difference, for one of `family` comparisons.
+def standard_error(repeats: int, sd: float, test_rows: int) -> float:
+    """Scores move in steps of a test row, and may tie by chance. So the sd counts as at least half a step."""
+    return max(sd, 0.5 / test_rows) / sqrt(repeats) if repeats > 1 else nan
 
-    Scores move in steps of a test row, so a few repeats may tie by chance. The sd counts as at least half
-    a step.
+
+def half_width(repeats: int, sd: float, test_rows: int, family: int) -> float:
+    """Of the interval of a mean difference, for one of `family` comparisons."""
+    return critical_t(repeats, family) * standard_error(repeats, sd, test_rows) if repeats > 1 else nan
+
+
+def never_moves(differences: NDArray[np.float64], folds: int) -> bool:
+    """Each repeat gave what the first on its fold gave, and not zero: neither method draws at random.
+
+    More repeats then tell nothing, and only the test rows can say how sure the difference is.
     """
-    if repeats < 2:
-        return nan
-    return critical_t(repeats, family) * max(sd, 0.5 / test_rows) / sqrt(repeats)
+    known = differences[: np.count_nonzero(~np.isnan(differences))]
+    return len(known) >= 2 * folds and bool(known.any() and (known[folds:] == known[:-folds]).all())
 
 
 def verdict(gain: float, half: float, margin: float) -> Verdict:
@@ -45,6 +53,8 @@ class Look(NamedTuple):
     """How many the comparison reads. Zero until its first round has ended."""
     next: int | None
     """How many it needs for its next look. None once it is over."""
+    gave_up: bool = False
+    """Most of its repeats failed."""
 
 
 @dataclass(frozen=True)
@@ -59,15 +69,19 @@ class Rule:
     def latest_look(self, differences: NDArray[np.float64], ended: int) -> Look:
         """`differences` is [repeats, seeds], with NaN for a failed trial. The first `ended` repeats are in.
 
-        It is over at the first look that decides it, or at which most of its repeats have failed.
+        It is over at the first look that decides it, or after which more repeats would be of no use.
         """
         reached = 0
         for look in looks(self.decide, self.folds):
             if look > ended:
                 return Look(reached, look)
             reached, read = look, differences[:look]
-            units = np.nanmean(read[~np.isnan(read).all(axis=1)], axis=1)
+            with np.errstate(invalid="ignore"):
+                by_repeat = np.nansum(read, axis=1) / (~np.isnan(read)).sum(axis=1)
+            units = by_repeat[~np.isnan(by_repeat)]
             if 2 * len(units) < look:
+                return Look(look, None, gave_up=True)
+            if never_moves(by_repeat, self.folds):
                 break
             if len(units) > 1:
                 half = half_width(len(units), units.std(ddof=1), self.test_rows, self.family)

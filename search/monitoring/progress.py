@@ -23,7 +23,7 @@ class CellStatus:
     pruned: int
     failed: int
     verdict: str | None = None
-    """Under `decide`: `better`, `worse`, `equivalent`, `unclear` for good, or `open`. None for a baseline."""
+    """Under `decide`: `better`, `worse`, `equivalent`, `unclear`, `given up` or `open`."""
     repeats: int | None = None
     """How many repeats that verdict rests on."""
 
@@ -116,7 +116,11 @@ def _verdicts(results: Results) -> dict[int, dict[str, Any]]:
     estimates = analysis.estimates[analysis.metrics[0]]
     return {
         cell: {
-            "verdict": "open" if look.next else estimates[cell].verdict or "unclear",
+            "verdict": "open"
+            if look.next
+            else "given up"
+            if look.gave_up
+            else estimates[cell].verdict or "unclear",
             "repeats": look.repeats,
         }
         for cell, look in analysis.looks.items()

@@ -8,6 +8,7 @@ from math import lcm
 import data_prep
 from models.settings.config import without_off
 from search.deciding.baselines import own_baselines
+from search.deciding.boundaries import LOOKS
 from search.deciding.rule import Rule, looks
 from search.errors import StudyError
 from search.hashing import canonical, digest
@@ -170,6 +171,8 @@ class Design:
         tuned_on = [study.search.tune_on] if study.search.tune_on else list(study.metrics)
         if tuned_on == ["joint_nll"] and any(cell.budget for cell in self.cells):
             found.append("Mere noise lowers joint_nll on real data: tune on nll, and report joint_nll.")
+        if self.decide and self.decide.most < LOOKS[1]:
+            found.append(f"So few repeats as decide.most: {self.decide.most} can settle only very wide gaps.")
         if self.keeps_precision:
             found.append(
                 "`auto` keeps the precision of this output's earlier trials, so that they still count. "

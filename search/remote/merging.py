@@ -80,6 +80,9 @@ def merge(local: Manifest, pulled: Manifest, done: Set[str]) -> Manifest:
     }
     if pulled.state == "done" and not finished:
         changes |= {"state": "stopped", "reason": local.reason or "some of the merged trials have not run"}
+    elif finished and not _is_still_decided(local, pulled, len(keys)):
+        reason = "it joins two runs that decided other comparisons, and must run again to settle its own"
+        changes |= {"state": "stopped", "reason": reason}
     return pulled.model_copy(update=changes)
 
 
@@ -94,6 +97,8 @@ def difference(local: Manifest, pulled: Manifest) -> str | None:
     ):
         if here != there:
             return f"its {what} is {here!r}, and the pulled study's is {there!r}"
+    if (local.decide or pulled.decide) and local.seeds != pulled.seeds:
+        return f"`decide` needs repeats alike, but its seeds are {local.seeds} and the others {pulled.seeds}"
     shared = local.datasets.keys() & pulled.datasets.keys()
     if not shared and "dataset" not in local.axes:
         return "it has other data"
@@ -109,6 +114,15 @@ def _longer(pulled: Decide | None, local: Decide | None) -> Decide | None:
     if pulled is None or local is None:
         return pulled or local
     return pulled.model_copy(update={"most": max(pulled.most, local.most)})
+
+
+def _is_still_decided(local: Manifest, pulled: Manifest, cells: int) -> bool:
+    """More cells widen every interval, and repeats that were run for another margin may stop short."""
+    if pulled.decide is None:
+        return local.decide is None
+    goes_further = local.decide and local.decide.most > pulled.decide.most
+    is_alike = local.decide and local.decide.margin == pulled.decide.margin and cells == len(local.cells)
+    return cells == len(pulled.cells) and bool(is_alike or not goes_further)
 
 
 def _finalists(manifest: Manifest) -> dict[str, int] | None:

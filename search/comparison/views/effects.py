@@ -11,9 +11,18 @@ from search.comparison.grid import Column, Entry, Grid, Page, text_column
 from search.comparison.questions import questions
 from search.comparison.values import describe, show
 from search.comparison.views import axes, notes
+from search.errors import StudyError
+
+
+def _check(analysis: Analysis) -> None:
+    if analysis.options.percent or analysis.options.interval == "rows":
+        raise StudyError(
+            "effects are differences over seeds or repeats: they take no --percent or --interval rows"
+        )
 
 
 def page(analysis: Analysis) -> Page:
+    _check(analysis)
     metric, *further = analysis.metrics
     found = analysis.effects[metric]
     if not found:
@@ -65,6 +74,7 @@ def _entry(analysis: Analysis, metric: str, effect: Effect | None) -> Entry:
 
 
 def columns(analysis: Analysis) -> Columns:
+    _check(analysis)
     rows = [_row(metric, effect) for metric, found in analysis.effects.items() for effect in found]
     return {name: [row[at] for row in rows] for at, name in enumerate(_COLUMNS)}
 

@@ -10,8 +10,6 @@ from search.comparison.analysis import Analysis
 from search.comparison.grid import Grid
 from search.comparison.wording import counted, listed
 
-TUNED_ONCE = "Each cell was tuned once, so a verdict is about those settings and not about the method."
-
 
 def notes(analysis: Analysis) -> list[str]:
     return [
@@ -35,7 +33,10 @@ def caption(analysis: Analysis) -> list[str]:
 
 
 def one_tuning(analysis: Analysis) -> list[str]:
-    return [TUNED_ONCE] if analysis.is_tuned_once and len(analysis.sweep.cells) > 1 else []
+    if not analysis.is_tuned_once or len(analysis.sweep.cells) == 1:
+        return []
+    which = "Some cells were" if analysis.sweep.by_repeat[analysis.shown].any() else "Each cell was"
+    return [f"{which} tuned once, so a verdict is about those settings and not about the method."]
 
 
 def caveats(analysis: Analysis) -> Iterator[str]:
@@ -61,8 +62,9 @@ def legend(analysis: Analysis, grids: Sequence[Grid], reference: str = "the base
     used = {mark for g in grids for column in g.values for entry in column.entries for mark in entry.marks}
     groups = analysis.sweep.group_axes
     margins = (margin(analysis, metric) for metric in analysis.metrics)
+    shared = ", on the repeats that the cells share" if analysis.sweep.is_sequential else ""
     meanings = {
-        grid.BEST: f"best at equal {listed(groups)}" if groups else "best",
+        grid.BEST: (f"best at equal {listed(groups)}" if groups else "best") + shared,
         grid.TIED: "cannot be told from the best",
         grid.UNTESTED: "not tested against the best",
         grid.BETTER: f"better than {reference}",
@@ -96,6 +98,9 @@ def _method(analysis: Analysis) -> Iterator[str]:
         yield "No final trial has finished yet."
         return
     over = ("up to " if len(counts) > 1 else "") + counted(counts[-1], analysis.unit)
+    if analysis.unit == "seed" and analysis.sweep.by_repeat[analysis.shown].any():
+        over += " or repeats"
+        yield "A cell with repeats and one without are compared only on the seeds of the first repeat."
     if counts == [1] and any(not isnan(estimate.score.half) for estimate in estimates):
         over = f"the test rows, from {over}"
     text = f"Mean ± 95% interval over {over}"

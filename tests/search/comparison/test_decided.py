@@ -6,6 +6,7 @@ from scipy import stats
 
 from search.comparison import table, winner
 from search.deciding.boundaries import nominal_level
+from search.monitoring import status
 from search.reporting.findings import find
 from search.store.results import Results
 from tests.synthetic import LR, Scored, build, classifier, decided
@@ -83,6 +84,33 @@ def test_before_its_first_look_a_comparison_has_no_verdict_however_wide_the_gap(
     fields = {"seeds": 1, "repeats": 4, "decide": {"margin": 0.01, "most": 20}, "state": "running"}
     _, row = rows_of(build(tmp_path, {"method": list("ab")}, score, rows=10**6, **fields))
     assert (row["verdict"], row["diff_low"], row["finished"]) == ("unclear", None, False)
+
+
+def test_a_comparison_that_was_given_up_says_so_and_asks_for_no_more_repeats(tmp_path):
+    def score(trial):
+        return "failed" if trial.cell and trial.repeat else NOISE[trial.cell, trial.repeat]
+
+    folder = build(
+        tmp_path, {"method": list("ab")}, score, seeds=1, repeats=4, decide={"margin": 0.01, "most": 4}
+    )
+    assert table(folder).page.answer[-1].startswith("Undecided: b. Some were given up")
+    assert "Raise" not in table(folder).render() and status(folder.location).cells[1].verdict == "given up"
+
+
+def test_a_table_of_a_deciding_folder_and_a_tuned_once_one_says_how_they_are_paired(tmp_path):
+    once = build(
+        tmp_path / "once",
+        {"method": list("ab")},
+        lambda trial: NOISE[trial.cell, trial.seed % 6],
+        space=LR,
+        trials=1,
+    )
+    folders = [decided(tmp_path / "deciding", {"method": list("ab")}, NOISE, 0.01, 8), once]
+    text = table(folders, baseline={"study": "once"}).render(width=500)
+    assert all(
+        words in text
+        for words in ("seeds or repeats", "seeds of the first repeat", "Some cells were tuned once")
+    )
 
 
 def test_a_gap_that_repeats_cannot_move_is_judged_on_the_test_rows(tmp_path):

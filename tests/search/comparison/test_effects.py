@@ -8,6 +8,7 @@ from search.comparison import table
 from search.comparison.effects import effects
 from search.comparison.sweep import Sweep
 from search.deciding.rule import Rule
+from search.errors import StudyError
 from search.store.manifest import Decide
 from tests.synthetic import build, decided
 
@@ -84,6 +85,26 @@ def test_whether_the_init_matters_gets_one_line(tmp_path, gap, spread, answer):
     folder = decided(tmp_path, {"shots": [5, 20], "init": ["gaussian", "eye"]}, scores, 0.02, 12)
     lines = table(folder, view="effects").page.answer
     assert sum(line.startswith(f"Does the init matter? {answer}") for line in lines) == 1
+
+
+def test_mere_noise_over_many_data_sets_and_shots_is_not_said_to_change_sign(tmp_path):
+    axes = {"dataset": list("abcd"), "shots": [1, 2, 3, 4, 5], "init": list("xyz")}
+    sweep, rng = Sweep(build(tmp_path, axes, lambda trial: 0.5, seeds=5)), np.random.default_rng(0)
+    for _ in range(20):
+        scores = rng.normal(0.5, 0.02, (60, 1, 5))
+        sweep.scores = lambda split, metric, scores=scores: scores
+        assert not any(each.reversal for each in effects(sweep, range(60), {}, "accuracy"))
+
+
+def test_copies_of_the_same_folds_are_not_taken_for_evidence(tmp_path):
+    def score(trial):
+        return [0.5, 0.6 + 0.01 * (trial.repeat % 3), 0.5 + NOISE[0, trial.repeat]][trial.cell]
+
+    folder = build(tmp_path, {"init": list("abc")}, score, seeds=1, repeats=12, data={"folds": 3})
+    (line,) = table(folder, view="effects").page.answer
+    assert "Not shown either way" in line and "Untested: b (" in line
+    with pytest.raises(StudyError, match="no --percent"):
+        table(folder, view="effects", percent=True).render()
 
 
 def test_one_seed_or_one_cell_gives_no_false_certainty(tmp_path):

@@ -75,7 +75,15 @@ def test_a_comparison_ends_at_its_first_deciding_look_or_when_most_of_it_fails()
     assert rule.latest_look(noise, 7) == Look(6, 8)
     assert rule.latest_look(noise, 12) == Look(12, None)
     assert rule.latest_look(noise + 100, 12) == Look(4, None)
-    assert rule.latest_look(np.where(np.arange(12)[:, None] % 4, np.nan, noise), 12) == Look(4, None)
+    assert rule.latest_look(np.where(np.arange(12)[:, None] % 4, np.nan, noise), 12) == Look(
+        4, None, gave_up=True
+    )
+
+
+@pytest.mark.parametrize(("by_fold", "repeats"), [([0.01], 4), ([0.1, -0.1, 0.02], 6)])
+def test_repeats_stop_once_every_fold_has_given_the_same_difference_twice(by_fold, repeats):
+    rule = Rule(Decide(margin=0.01, most=30), 1, len(by_fold), 100)
+    assert rule.latest_look(np.resize(by_fold, (30, 1)), 30) == Look(repeats, None)
 
 
 def test_with_tuning_luck_and_no_true_gap_few_studies_claim_one():

@@ -58,6 +58,19 @@ def test_two_runs_of_a_deciding_study_merge_into_the_longer(toy, tmp_path):
     assert tables(home) == before and search.status(home).cells[1].repeats == 8
 
 
+def test_a_merge_never_leaves_a_deciding_study_done_with_its_verdicts_lost(toy, tmp_path):
+    def run(out, shots, **keys):
+        deciding = {"seeds": 1, "decide": {"margin": 1e-4, "most": 4}}
+        toy.run(toy.study(compare={"shots": shots}, **deciding | keys), tmp_path / out)
+        return tmp_path / out
+
+    source = run("source", [2, 3])
+    with pytest.raises(StudyError, match="needs repeats alike"):
+        search.pull(source, run("once", [2, 3], seeds=2, decide=None))
+    search.pull(source, run("home", [2, 4]))
+    assert "must run again" in search.status(tmp_path / "home").reason
+
+
 def test_a_study_edited_at_the_source_is_followed(run, tmp_path):
     search.pull(run("source"), tmp_path / "home")
     search.pull(run("source", "epochs=2"), tmp_path / "home")
