@@ -102,7 +102,7 @@ class Twin(Head):
         self.network = torch.nn.Sequential(*layers)
 
     def forward(self, x):
-        return Output(self.network(x.flatten(1)), x)
+        return Output(self.network(x.flatten(1)), x.flatten(1))
 """
 
 

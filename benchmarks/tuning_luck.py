@@ -10,7 +10,7 @@ import argparse
 import csv
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,12 +27,26 @@ EIGHT_TRIALS = {
     "seeds: 2": {"trials": 4, "seeds": 2},
     "finalists: 2": {"trials": 4, "finalists": 2},
 } | {name: {"trials": 8} | keys for name, keys in SMOOTHER.items()}
-PROBLEMS: Mapping[str, tuple[list[str], dict[str, Any], Mapping[str, Mapping[str, Any]]]] = {
-    "rate": (["prompt"], {"lr": {"low": 3e-5, "high": 3e-2, "log": True}}, EIGHT_TRIALS),
-    "penalty": (["probe"], {"penalty": {"low": 1.0, "high": 1e4, "log": True}}, EIGHT_TRIALS),
-    "init": (["probe", "blend"], {"penalty": [10, 100, 1000]}, {"plain": {}} | SMOOTHER),
+RATE = {"lr": {"low": 3e-5, "high": 3e-2, "log": True}}
+
+
+class Problem(NamedTuple):
+    methods: list[str]
+    space: dict[str, Any]
+    ways: Mapping[str, Mapping[str, Any]] = EIGHT_TRIALS
+    """Each one's keys under `search`."""
+    presets: tuple[str, ...] = ("emotion", "goemotions")
+    epochs: int = 10
+
+
+PROBLEMS = {
+    "rate": Problem(["prompt"], RATE),
+    "tara": Problem(["tara"], RATE, presets=("emotion",)),
+    # Trained this long, a model that is right more often may have a worse NLL than one that learned nothing.
+    "overfit": Problem(["tara"], RATE, presets=("emotion",), epochs=20),
+    "penalty": Problem(["probe"], {"penalty": {"low": 1.0, "high": 1e4, "log": True}}),
+    "init": Problem(["probe", "blend"], {"penalty": [10, 100, 1000]}, {"plain": {}} | SMOOTHER),
 }
-"""The methods, the space, and each way's keys under `search`."""
 
 
 def without_test_rows(preset: str, data: Path, folder: Path) -> dict[str, Any]:
@@ -58,11 +72,11 @@ def without_test_rows(preset: str, data: Path, folder: Path) -> dict[str, Any]:
 
 def measure(problem: str, datasets: Mapping[str, Any], out: Path, repeats: int) -> Iterator[str]:
     """A line of a Markdown table for each way. They share one output, so a trial that two need runs once."""
-    methods, space, ways = PROBLEMS[problem]
+    methods, space, ways, presets, epochs = PROBLEMS[problem]
     study = {
         "name": "tuning-luck",
-        "datasets": datasets,
-        "fixed": {"encoder": "FacebookAI/roberta-base", "train": "head", "epochs": 10, "score_epochs": False},
+        "datasets": {preset: datasets[preset] for preset in presets},
+        "fixed": {"encoder": "FacebookAI/roberta-base", "epochs": epochs, "score_epochs": False},
         "compare": {"method": methods, "shots": [5, 20]},
         "tune": space,
         "seeds": 1,

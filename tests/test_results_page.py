@@ -16,11 +16,10 @@ def test_each_study_behind_the_page_ships(name):
     assert name in shipped_studies()
 
 
-def test_labels_saved_are_read_off_the_baselines_curve(tmp_path, monkeypatch):
+def test_a_decided_difference_has_its_interval_its_mark_and_its_repeats(tmp_path, monkeypatch):
     monkeypatch.setattr(page, "KEPT", tmp_path)
     (tmp_path / "toy.csv").write_text(
-        "acquire,acquire_labels,mean,diff,diff_low,diff_high\n"
-        "random,100,0.3,,,\nrandom,200,0.4,,,\nrandom,400,0.5,,,\nbald,200,0.45,0.05,-0.05,0.2\n"
+        "init,shots,n,diff,diff_low,diff_high,verdict\na,5,8,,,,\nb,5,6,0.002,-0.008,0.012,equivalent\n"
     )
-    request = page.Request("toy", ["acquire"], ["acquire_labels"], {"acquire_labels": 200}, ["labels saved"])
-    assert "| bald | +100 (-50 to ≥+200) |" in page.table(request)
+    text = page.table(page.Request("toy", ["init"], ["shots"], show=["decided"]))
+    assert text.endswith("| a | baseline |\n| b | +0.002 ±0.010 ≈ (6) |\n")

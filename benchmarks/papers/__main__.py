@@ -3,7 +3,7 @@
     python -m benchmarks.papers run --data DIR --out FOLDER [STUDY ...]
     python -m benchmarks.papers page
 
-`run` takes three to four hours on two cores, resumes, and writes docs/results/STUDY.csv. `page` fills
+`run` takes several hours on two cores, resumes, and writes docs/results/STUDY.csv. `page` fills
 the page's tables from those files.
 """
 

@@ -9,7 +9,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import yaml
 
 from benchmarks.papers.runs import KEPT
@@ -28,7 +27,7 @@ class Request:
     columns: Sequence[str]
     where: Mapping[str, object] = field(default_factory=dict)
     show: Sequence[str] = ("mean",)
-    """Keys of `_SHOWN`, or `labels saved`. Each gets a column for every value of `columns`."""
+    """Keys of `_SHOWN`. Each gets a column for every value of `columns`."""
     digits: int = 3
 
 
@@ -61,36 +60,12 @@ def _difference(row: Row, digits: int) -> str:
     return f"{float(row['diff']):+.{digits}f} ±{half:.{digits}f}{_MARKS.get(row['verdict'], '')}"
 
 
-def _percent(row: Row, _: int) -> str:
-    return (
-        f"{float(row['diff_percent']):+.1f}%{_MARKS.get(row['verdict'], '')}" if row["diff"] else "baseline"
-    )
-
-
-def _labels_saved(row: Row, rows: Sequence[Row]) -> str:
-    """How many more labels the baseline needs for this score, read off its mean curve, with an interval."""
-    curve = [each for each in rows if not each["diff"]]
-    scores, labels = ([float(each[name]) for each in curve] for name in ("mean", "acquire_labels"))
-    spent = float(row["acquire_labels"])
-    start = np.interp(spent, labels, scores)
-    needed = np.interp(
-        [start + float(row[name]) for name in ("diff", "diff_low", "diff_high")], scores, labels
-    )
-    saved, low, high = (
-        f"{'≥' if count == labels[-1] else '≤' if count == labels[0] else ''}{count - spent:+.0f}"
-        for count in needed
-    )
-    return f"{saved} ({low} to {high})"
-
-
 _SHOWN = {
     "mean": _score,
     "unmarked": _mean,
     "difference": _difference,
     "decided": lambda row, digits: _difference(row, digits) + f" ({row['n']})" * bool(row["diff"]),
-    "change": _percent,
     "published": lambda row, _: row["published"] or "–",
-    "validation": lambda row, digits: f"{float(row['val_mean']):.{digits}f}",
 }
 
 
@@ -100,9 +75,7 @@ def table(request: Request) -> str:
         for axis, own in request.where.items()
     }
     cells: dict[tuple[str, ...], dict[tuple[str, ...], Row]] = {}
-    rows = read(request.study)
-    shown = _SHOWN | {"labels saved": lambda row, _: _labels_saved(row, rows) if row["diff"] else "baseline"}
-    for row in rows:
+    for row in read(request.study):
         if all(row[axis] in values for axis, values in wanted.items()):
             across = cells.setdefault(tuple(row[axis] for axis in request.rows), {})
             place = tuple(row[axis] for axis in request.columns)
@@ -113,14 +86,14 @@ def table(request: Request) -> str:
     lines = [[*request.rows, *(_title(request, place, name) for place, name in columns)]]
     lines.append(["---"] * len(request.rows) + ["---:"] * len(columns))
     for names, across in cells.items():
-        entries = [shown[name](across[at], request.digits) if at in across else "–" for at, name in columns]
+        entries = [_SHOWN[name](across[at], request.digits) if at in across else "–" for at, name in columns]
         lines.append([*(name or "–" for name in names), *entries])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def _title(request: Request, place: Sequence[str], name: str) -> str:
     if name != request.show[0]:
-        return name
+        return "difference" if name == "decided" else name
     pairs = zip(request.columns, place, strict=True)
     return ", ".join(
         f"{value} {axis.rpartition('_')[2]}" if value.isdigit() else value for axis, value in pairs

@@ -11,22 +11,17 @@ from search.study import load_study
 
 KEPT = Path(__file__).parents[2] / "docs" / "results"
 STUDIES = (
-    "methods-cpu",
-    "methods-wos-cpu",
+    "decide-few-shots",
+    "decide-methods",
+    "decide-terms",
+    "decide-inits",
+    "decide-epinet",
     "methods-trained-cpu",
-    "forms-cpu",
-    "geometry-cpu",
-    "ablation-cpu",
-    "inits-cpu",
-    "zero-shot-cpu",
     "prompts-cpu",
-    "epinet-cpu",
-    "index-sizes-cpu",
     "best-goemotions",
     "best-emotion",
     "best-emotion-trained",
     "best-emotion-smoothed",
-    "best-epinet",
     "recipe-check",
     "active",
 )
@@ -56,14 +51,8 @@ def _local_paths(name: str, data: Path) -> Iterator[str]:
 
 
 def keep(name: str, out: Path) -> None:
-    _write(name, out, None)
-    if name == "active":
-        _write("active-against-margin", out, {"acquire": "margin"})
-
-
-def _write(name: str, out: Path, baseline: dict[str, str] | None) -> None:
     manifest = Results(out).manifest
-    rows = search.table(out, published="paper" in manifest.study, baseline=baseline).to_arrow().to_pylist()
+    rows = search.table(out, published="paper" in manifest.study).to_arrow().to_pylist()
     with (KEPT / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         columns = [*manifest.axes, "metric", *_FIGURES]

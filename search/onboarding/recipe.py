@@ -11,7 +11,7 @@ BASELINE = "probe"
 TEMPLATE = "{text} This is about {mask}."
 PENALTIES = (10, 100, 1000)
 TUNE_ON = "nll"
-"""The winner of benchmarks/tuning_luck.py."""
+"""For these methods and penalties, the winner of benchmarks/tuning_luck.py."""
 SEEDS = 2
 MARGIN, MOST_REPEATS = 0.02, 12
 METRIC = "weighted_f1"

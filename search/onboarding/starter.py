@@ -108,7 +108,7 @@ def _experiment(spec: DataSpec, summary: Summary) -> Iterator[str]:
     yield _line("tune:", "tuned in each cell, on validation rows only")
     yield _line(f"  penalty: {list(recipe.PENALTIES)}", "or a range: {low: 1.0, high: 1e4, log: true}")
     yield _line(
-        f"search: {{tune_on: {recipe.TUNE_ON}}}", "a smooth score picks better on few rows than F1 does"
+        f"search: {{tune_on: {recipe.TUNE_ON}}}", "best for probes; for other methods, try finalists: 2"
     )
     yield ""
     yield _line(f"seeds: {recipe.SEEDS}", "each tuning's winner is tested on these, paired")

@@ -15,7 +15,7 @@ compare:
   index_size: [1, 10, 30, 100]
 tune:
   lr: [3e-4, 1e-3, 3e-3]
-search: {tune_on: nll}             # never joint NLL, which mere noise lowers
+search: {tune_on: nll, repeats: 8} # never joint NLL, which mere noise lowers
 seeds: 1
 metric: joint_nll                  # the paper's measure. Tables add NLL and accuracy
 baseline: {method: mlp}

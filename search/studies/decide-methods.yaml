@@ -10,11 +10,12 @@ fixed:
   score_epochs: false
 compare:
   method: [prompt, tara, tara_tml]
-  shots: [5, 10, 50, 100]
+  shots: [50, 100]
 tune:
   lr: {low: 3e-5, high: 3e-2, log: true}
 search: {trials: 6, tune_on: nll}
 seeds: 2
 metric: weighted_f1
+report: [mean_cosine]
 baseline: {method: prompt}
 decide: {margin: 0.02, most: 20}
