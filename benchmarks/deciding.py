@@ -131,8 +131,9 @@ def print_twins(data: Path, out: Path) -> None:
         "decide": {"seeds": 1, "decide": {"margin": 0.05, "most": MOST}},
     }
     for name, keys in ways.items():
-        table = search.run(study | keys, out / "twins", fuse=32).table
-        assert table is not None
+        result = search.run(study | keys, out / "twins", fuse=32)
+        if result.exit_code or (table := result.table) is None:
+            raise SystemExit(f"{name}: {result.stopped or f'{result.failed} trials failed'}")
         print(f"{name}: {dict(Counter(table.to_arrow()['verdict'].drop_null().to_pylist()))}\n{table}")
 
 

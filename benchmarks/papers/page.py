@@ -57,7 +57,7 @@ def _difference(row: Row, digits: int) -> str:
     if not row["diff"]:
         return "baseline"
     half = _half(row, "diff_low", "diff_high")
-    return f"{float(row['diff']):+.{digits}f} ±{half:.{digits}f}{_MARKS.get(row['verdict'], '')}"
+    return f"{float(row['diff']):+z.{digits}f} ±{half:.{digits}f}{_MARKS.get(row['verdict'], '')}"
 
 
 _SHOWN = {
