@@ -43,14 +43,18 @@ def _needs_rows(analysis: Analysis, cell: int, estimate: Estimate) -> bool:
     return (
         diff.counts_rows
         or abs(diff.mean) < 2 * diff.rows_error
-        or (is_share and abs(diff.mean) < 2 / analysis.sweep.test_rows[cell])
+        or (is_share and abs(diff.mean) < 2 / _test_rows(analysis, cell))
     )
+
+
+def _test_rows(analysis: Analysis, cell: int) -> int:
+    """Of all its folds."""
+    return int(analysis.sweep.test_rows[cell]) * analysis.sweep.cells[cell].data.folds
 
 
 def _more_rows(analysis: Analysis, cells: Sequence[int]) -> Iterator[str]:
     if cells:
-        sweep = analysis.sweep
-        counts = [sweep.test_rows[cell] * sweep.cells[cell].data.folds for cell in cells]
+        counts = [_test_rows(analysis, cell) for cell in cells]
         rows = " to ".join(dict.fromkeys(f"{end(counts):,}" for end in (min, max)))
         yield (
             f"More test rows are needed to tell {counted(len(cells), 'cell')} from the baseline: "

@@ -114,14 +114,8 @@ def _verdicts(results: Results) -> dict[int, dict[str, Any]]:
 
     analysis = table(results, metrics=results.manifest.metrics[0]).analysis
     estimates = analysis.estimates[analysis.metrics[0]]
-    return {
-        cell: {
-            "verdict": "open"
-            if look.next
-            else "given up"
-            if look.gave_up
-            else estimates[cell].verdict or "unclear",
-            "repeats": look.repeats,
-        }
-        for cell, look in analysis.looks.items()
-    }
+    found = {}
+    for cell, look in analysis.looks.items():
+        ended = "given up" if look.gave_up else estimates[cell].verdict or "unclear"
+        found[cell] = {"verdict": "open" if look.next else ended, "repeats": look.repeats}
+    return found

@@ -16,5 +16,8 @@ def hostile_report(tmp_path_factory):
     fields = {"name": NAMES[0], "study": {"description": "</pre><script>alert(2)</script>"}, "base": NAMES[1]}
     axes, metrics = {"variant": NAMES[:2], "shots": [5, 10]}, ["accuracy", "nll"]
     score = classifier(skill, classes=NAMES, rows=60)
-    build(path, axes, score, seeds=3, classes=NAMES, rows=60, space=LR, trials=6, metrics=metrics, **fields)
+    space = LR | {"epochs": {"choices": [1, 2]}}
+    build(
+        path, axes, score, seeds=3, classes=NAMES, rows=60, space=space, trials=6, metrics=metrics, **fields
+    )
     return path, report(path)

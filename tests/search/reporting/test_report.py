@@ -30,6 +30,7 @@ def text_of(written):
         "accuracy-against-shots",
         "nll-against-shots",
         "difference-from-the-baseline",
+        "effect-of-each-axis",
         "accuracy-on-validation-by-epoch",
         "loss-by-epoch",
         "tuning-history",
