@@ -90,13 +90,18 @@ class Analysis:
         digits, scale = self.options.digits, self.scale(metric)
         return Numbers(decimals(values) - 2 * (scale == 100) if digits is None else digits, scale)
 
+    def times(self, metric: str) -> str:
+        """What follows a title to give its scale."""
+        return " ×100" if self.scale(metric) == 100 else ""
+
     def in_title(self, metric: str) -> str:
-        return in_sentence(metric) + " ×100" * (self.scale(metric) == 100)
+        return in_sentence(metric) + self.times(metric)
 
     @cached_property
     def looks(self) -> dict[int, Look]:
-        """Of each comparison that the study itself decides."""
-        return own_looks(self.sweep, self.baselines.of)
+        """Of each comparison that the study itself decides. Empty for another baseline than its own."""
+        own = find_baselines(self.sweep, {}) if self.options.baseline else self.baselines
+        return own_looks(self.sweep, own.of) if (own.of == self.baselines.of).all() else {}
 
     @cached_property
     def estimates(self) -> dict[str, dict[int, Estimate]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from math import isnan, nan, sqrt
+from math import nan, sqrt
 from typing import Any
 
 import numpy as np
@@ -57,10 +57,10 @@ def effects(sweep: Sweep, cells: Sequence[int], baseline: Mapping[str, Any], met
             if averager.places:
                 average = averager.over(averager.places, family)
                 judged = verdict(sign(metric) * average.mean, average.half, sweep.margin(metric))
-                by_place = {place: averager.over([place], len(averager.places)) for place in averager.places}
+                parts = averager.in_parts()
                 found.append(
                     Effect(
-                        axis, value, reference, averager.pairs, average, judged, by_place, averager.reversal()
+                        axis, value, reference, averager.pairs, average, judged, parts[-1], _reversal(parts)
                     )
                 )
     return found
@@ -140,19 +140,22 @@ class _Averager:
             half = float(stdtrit(like - 1, 1 - ALPHA / 2 / family)) * error
         return Average(mean, half, int(n.max()))
 
-    def reversal(self) -> dict[Place, Average]:
-        """Each side's interval, corrected for the places, must miss zero. Mere noise has both signs."""
-        for axes in [*([name] for name in self._axes), self._axes]:
+    def in_parts(self) -> list[dict[Place, Average]]:
+        """By each axis that forms groups, and last by all of them. Each is corrected for its parts."""
+        found = []
+        for axes in dict.fromkeys([*((name,) for name in self._axes), tuple(self._axes)]):
             parts: dict[Place, list[Place]] = {}
             for place in self.places:
                 parts.setdefault(tuple(pair for pair in place if pair[0] in axes), []).append(place)
-            averages = {part: self.over(places, len(parts)) for part, places in parts.items()}
-            sure = {
-                part: each.mean
-                for part, each in averages.items()
-                if not isnan(each.half) and abs(each.mean) > each.half
-            }
-            if sure and min(sure.values()) < 0 < max(sure.values()):
-                ends = max(sure, key=sure.__getitem__), min(sure, key=sure.__getitem__)
-                return {part: averages[part] for part in ends}
-        return {}
+            found.append({part: self.over(places, len(parts)) for part, places in parts.items()})
+        return found
+
+
+def _reversal(partings: Sequence[Mapping[Place, Average]]) -> dict[Place, Average]:
+    """Each side's interval must miss zero, since mere noise has both signs."""
+    for averages in partings:
+        sure = {part: each.mean for part, each in averages.items() if abs(each.mean) > each.half}
+        if sure and min(sure.values()) < 0 < max(sure.values()):
+            ends = max(sure, key=sure.__getitem__), min(sure, key=sure.__getitem__)
+            return {part: averages[part] for part in ends}
+    return {}

@@ -15,7 +15,7 @@ from search.comparison.measures import Cells, Interval, Measure, Measurer, Measu
 from search.comparison.statistics import Floats
 from search.comparison.sweep import Sweep
 from search.deciding.boundaries import ALPHA
-from search.deciding.rule import Look, Verdict, verdict
+from search.deciding.rule import Look, Verdict, mean_of, verdict
 
 Rank = Literal["best", "tied", "untested"]
 """`tied` cannot be told from the best. `untested` has a worse mean, and no test could be made."""
@@ -78,7 +78,7 @@ class Estimator:
                 differences[cell, look.repeats :] = np.nan
         judge = self._by_intervals if self.sweep.is_sequential else self._by_tests
         diff, p_shown, verdicts, needed = judge(metric, differences)
-        reference = statistics.mean_of(self.measurer.units(values - differences, self.baselines))
+        reference = mean_of(self.measurer.units(values - differences, self.baselines))
         fields: list[NDArray[Any]] = [
             100 / np.where(reference == 0, np.nan, np.abs(reference)),
             diff.seeds.p,

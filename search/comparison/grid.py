@@ -88,6 +88,10 @@ class Grid:
         return list(zip(*(column.entries for column in self.columns), strict=True))
 
     @property
+    def marks(self) -> set[str]:
+        return {mark for column in self.values for entry in column.entries for mark in entry.marks}
+
+    @property
     def spans(self) -> list[tuple[str, int]]:
         """The shared headings, each with its number of columns. Empty when there is none."""
         spans = [(above, len(list(run))) for above, run in groupby(column.above for column in self.columns)]

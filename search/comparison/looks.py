@@ -3,18 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from search.comparison.baseline import find_baselines
 from search.comparison.sweep import Sweep
 from search.deciding.rule import Look, Rule
 
 
 def own_looks(sweep: Sweep, baselines: NDArray[np.int64]) -> dict[int, Look]:
-    """By cell. Empty unless these are the very comparisons that one study set out to decide.
+    """By cell. Empty unless the sweep is one study with `decide`.
 
-    Any others read all the repeats that their two cells share, which the boundaries allow too.
+    Any other comparisons read all the repeats that their two cells share, which the boundaries allow too.
     """
     manifest, *others = sweep.manifests
-    if manifest.decide is None or others or (baselines != find_baselines(sweep, {}).of).any():
+    if manifest.decide is None or others:
         return {}
     scores, ended = sweep.scores("test", sweep.objectives[0]), _ended_repeats(sweep)
     compared = np.flatnonzero(baselines >= 0).tolist()

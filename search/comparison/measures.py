@@ -13,7 +13,7 @@ from search.comparison.sampling import RowSampling
 from search.comparison.statistics import Floats, Summary
 from search.comparison.sweep import Sweep
 from search.deciding.boundaries import ALPHA, nominal_level
-from search.deciding.rule import never_moves, standard_error
+from search.deciding.rule import mean_of, never_moves, standard_error
 
 Interval = Literal["auto", "seeds", "rows"]
 Cells = NDArray[np.int64]
@@ -76,7 +76,7 @@ class Measurer:
 
     def plain(self, metric: str, values: Floats, others: Cells | None = None) -> Measures:
         """With 95% intervals, for a number of units that was fixed beforehand."""
-        size = np.abs(statistics.mean_of(self.units(self.sweep.scores("test", metric))))
+        size = np.abs(mean_of(self.units(self.sweep.scores("test", metric))))
         seeds = statistics.summarise(self.units(values, others))
         steady = (seeds.n > 0) & ~(seeds.sd > STEADY * size / np.sqrt(self.sweep.test_rows))
         return self._with_rows(metric, seeds, others, steady, seeds.sd == 0, np.array(ALPHA))

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
 from search.deciding.boundaries import ALPHA
+from search.deciding.rule import mean_of
 
 Floats = NDArray[np.float64]
 
@@ -23,12 +24,6 @@ class Summary:
     sd: Floats
     half: Floats
     p: Floats
-
-
-def mean_of(values: Floats) -> Floats:
-    """The mean of the values present along the last axis."""
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.nansum(values, axis=-1) / (~np.isnan(values)).sum(axis=-1))
 
 
 def units(values: Floats, by_repeat: NDArray[np.bool_]) -> Floats:

@@ -13,32 +13,7 @@ import numpy as np
 import scipy  # Its submodules load on first use, so workers never pay for them.
 
 ALPHA = 0.05
-LOOKS = (
-    4,
-    6,
-    8,
-    10,
-    12,
-    15,
-    20,
-    25,
-    30,
-    35,
-    40,
-    50,
-    60,
-    80,
-    100,
-    125,
-    150,
-    200,
-    250,
-    300,
-    400,
-    500,
-    750,
-    1000,
-)
+LOOKS = (4, 6, 8, 10, 12, *range(15, 41, 5), 50, 60, 80, 100, 125, 150, 200, 250, 300, 400, 500, 750, 1000)
 """The numbers of repeats after which a study usually looks at its comparisons."""
 
 _HALF_SPENT_AT = 20

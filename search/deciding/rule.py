@@ -20,6 +20,12 @@ def looks(decide: Decide, folds: int = 1) -> list[int]:
     return sorted({whole for n in wanted if fewest <= (whole := -(-n // folds) * folds) <= most})
 
 
+def mean_of(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The mean of the values present along the last axis."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nansum(values, axis=-1) / (~np.isnan(values)).sum(axis=-1))
+
+
 def standard_error(repeats: int, sd: float, test_rows: int) -> float:
     """Scores move in steps of a test row, and may tie by chance. So the sd counts as at least half a step."""
     return max(sd, 0.5 / test_rows) / sqrt(repeats) if repeats > 1 else nan
@@ -75,9 +81,7 @@ class Rule:
         for look in looks(self.decide, self.folds):
             if look > ended:
                 return Look(reached, look)
-            reached, read = look, differences[:look]
-            with np.errstate(invalid="ignore"):
-                by_repeat = np.nansum(read, axis=1) / (~np.isnan(read)).sum(axis=1)
+            reached, by_repeat = look, mean_of(differences[:look])
             units = by_repeat[~np.isnan(by_repeat)]
             if 2 * len(units) < look:
                 return Look(look, None, gave_up=True)

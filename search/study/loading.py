@@ -51,10 +51,10 @@ class Study:
     metrics: Sequence[str]
     report: Sequence[str]
     baseline: Mapping[str, Any]
-    decide: DecideSpec | None
     keep_models: bool
     setting_names: Sequence[str]
     """Each comes after those that decide whether it is read."""
+    decide: DecideSpec | None = None
 
     @property
     def validation_scores(self) -> list[str]:

@@ -88,7 +88,7 @@ def render(page: Page, label: str, caption: str | None = None) -> str:
 
 
 def _legend(page: Page, grid: Grid) -> str:
-    used = {mark for column in grid.values for entry in column.entries for mark in entry.marks}
+    used = grid.marks
     if any(entry.style == "best" for column in grid.values for entry in column.entries):
         used.add(BEST)
     parts = [

@@ -21,13 +21,16 @@ def lines(page: Page, width: int) -> Iterator[list[Piece]]:
             yield []
             yield from _grid(part)
             yield []
-    for note in page.footer:
-        wrapped = textwrap.wrap(one_line(note), width, subsequent_indent="  ", break_on_hyphens=False)
-        yield from ([(line, "dim")] for line in wrapped)
-    yield from [[]] * bool(page.answer)
-    for sentence in page.answer:
-        wrapped = textwrap.wrap(one_line(sentence), width, subsequent_indent="  ", break_on_hyphens=False)
-        yield from ([(line, "")] for line in wrapped)
+    yield from _paragraphs(page.footer, width, "dim")
+    if page.answer:
+        yield []
+        yield from _paragraphs(page.answer, width, "")
+
+
+def _paragraphs(texts: list[str], width: int, style: str) -> Iterator[list[Piece]]:
+    for text in texts:
+        wrapped = textwrap.wrap(one_line(text), width, subsequent_indent="  ", break_on_hyphens=False)
+        yield from ([(line, style)] for line in wrapped)
 
 
 def render(page: Page, width: int) -> str:

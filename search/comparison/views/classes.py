@@ -33,7 +33,7 @@ def page(analysis: Analysis) -> Page:
     numbers = analysis.numbers("macro_f1", [1.0])
     for group in sweep.groups([cell for cell in analysis.shown if sweep.runs[cell]]):
         found = {cell: class_scores(sweep, cell) for cell in group}
-        varying = [name for name in sweep.axes if name in axes.varying(sweep, group)]
+        varying = sorted(axes.varying(sweep, group), key=list(sweep.axes).index)
         values = [
             Column(
                 analysis.describe({name: sweep.cells[cell].axes[name] for name in varying}) or "F1",
@@ -46,7 +46,7 @@ def page(analysis: Analysis) -> Page:
         ]
         support = [wording.number(rows, 0) for rows in found[group[0]]["support"].mean]
         keys = [text_column("class", sweep.cells[group[0]].data.classes), text_column("rows", support, True)]
-        subject = "F1 of each class" + " ×100" * (numbers.scale == 100)
+        subject = "F1 of each class" + analysis.times("macro_f1")
         grids.append(Grid(axes.title(analysis, group, subject), keys, values))
     note = (
         f"Mean ± 95% interval over {analysis.unit}s, on these test rows: small classes are far less certain."

@@ -11,6 +11,7 @@ from search.comparison.grid import Column, Entry, Grid, Page, text_column
 from search.comparison.questions import questions
 from search.comparison.values import describe, show
 from search.comparison.views import axes, notes
+from search.comparison.wording import Numbers
 from search.errors import StudyError
 
 
@@ -37,21 +38,21 @@ def page(analysis: Analysis) -> Page:
         text_column("value", [name(each.axis, each.value) for each in found]),
         text_column("reference", [name(each.axis, each.reference) for each in found]),
     ]
-    values = [Column(METRICS[metric].title, [_entry(analysis, metric, each) for each in found])]
+    numbers = {name: analysis.numbers(name) for name in analysis.metrics}
+    values = [Column(METRICS[metric].title, [_entry(numbers[metric], each) for each in found])]
     if not for_paper:
         values.append(Column("verdict", [Entry(each.verdict) for each in found], numeric=False, role="test"))
     values.append(Column("pairs", [Entry(str(each.pairs)) for each in found], role="detail"))
     if any(len(each.by_place) > 1 for each in found):
-        numbers = analysis.numbers(metric)
         for title, end in (("lowest", min), ("highest", max)):
             ends = [end(average.mean for average in each.by_place.values()) for each in found]
-            values.append(Column(title, [Entry(numbers.signed(mean)) for mean in ends], role="detail"))
+            values.append(
+                Column(title, [Entry(numbers[metric].signed(mean)) for mean in ends], role="detail")
+            )
     for other in further:
         by_name = {(each.axis, show(each.value)): each for each in analysis.effects[other]}
-        entries = [_entry(analysis, other, by_name.get((each.axis, show(each.value)))) for each in found]
-        values.append(
-            Column(METRICS[other].title + " ×100" * (analysis.scale(other) == 100), entries, role="further")
-        )
+        entries = [_entry(numbers[other], by_name.get((each.axis, show(each.value)))) for each in found]
+        values.append(Column(METRICS[other].title + analysis.times(other), entries, role="further"))
     subject = f"effect of each axis on {analysis.in_title(metric)}"
     grids = [Grid(axes.title(analysis, analysis.shown, subject), keys, values)]
     told = [
@@ -65,11 +66,10 @@ def page(analysis: Analysis) -> Page:
     return Page(grids, told, legend, told, list(questions(analysis)))
 
 
-def _entry(analysis: Analysis, metric: str, effect: Effect | None) -> Entry:
+def _entry(numbers: Numbers, effect: Effect | None) -> Entry:
     if effect is None:
         return Entry("")
-    numbers, average = analysis.numbers(metric), effect.average
-    marks = grid.REVERSED * bool(effect.reversal)
+    average, marks = effect.average, grid.REVERSED * bool(effect.reversal)
     return grid.judged(numbers.signed(average.mean), numbers.spread(average.half), effect.verdict, marks)
 
 

@@ -59,7 +59,7 @@ def caveats(analysis: Analysis) -> Iterator[str]:
 
 def legend(analysis: Analysis, grids: Sequence[Grid], reference: str = "the baseline") -> dict[str, str]:
     """The meanings of the marks that these grids have."""
-    used = {mark for g in grids for column in g.values for entry in column.entries for mark in entry.marks}
+    used = {mark for each in grids for mark in each.marks}
     groups = analysis.sweep.group_axes
     margins = (margin(analysis, metric) for metric in analysis.metrics)
     shared = ", on the repeats that the cells share" if analysis.sweep.is_sequential else ""

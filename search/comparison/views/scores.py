@@ -35,7 +35,7 @@ class Entries:
     def __init__(self, analysis: Analysis, metric: str) -> None:
         self.analysis = analysis
         self.leads = metric == analysis.metrics[0]
-        self.title = METRICS[metric].title + " ×100" * (analysis.scale(metric) == 100 and not self.leads)
+        self.title = METRICS[metric].title + ("" if self.leads else analysis.times(metric))
         self.estimates = analysis.estimates[metric]
         self.figures = analysis.published.get(metric, {})
         self.numbers = analysis.numbers(metric)

@@ -16,7 +16,7 @@ def page(analysis: Analysis) -> Page:
         return Page([], ["No final trial has finished yet."])
     entries = [scores.Entries(analysis, metric) for metric in analysis.metrics]
     means = sweep.cell_means(sweep.trial_scores("validation", objective))[cells]
-    texts = [analysis.numbers(objective).plain(mean) for mean in means]
+    texts = list(map(analysis.numbers(objective).plain, means))
     values = [text_column(f"{METRICS[objective].title} (validation)", texts, numeric=True)]
     values += [Column(each.title, [each.score(cell) for cell in cells]) for each in entries]
     title = axes.title(
