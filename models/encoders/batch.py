@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.encoders.attention import attention
+from models.encoders.attention import as_bias, attention
 from models.encoders.masks import Masks
 from models.encoders.pooling import pooled
 from models.prompts.template import MEAN, Tokens
@@ -114,12 +114,33 @@ class Batch:
         return function(*states)
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float, *, at_reads: bool
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        heads: int,
+        dropout: float,
+        bias: Tensor | None,
+        *,
+        at_reads: bool,
     ) -> Tensor:
-        """Attention within each text. With `at_reads`, `query` and the result hold only the read rows."""
+        """Attention within each text. With `at_reads`, `query` and the result hold only the read rows.
+
+        `bias` is added to the scores: [heads, width, width], or wider.
+        """
         query = query.unflatten(0, (len(self.lengths), -1)) if at_reads else self.pad(query)
-        mixed = attention(query, self.pad(key), self.pad(value), heads, self.present[:, None, None], dropout)
+        mask = self.present[:, None, None]
+        if bias is not None:
+            mask = as_bias(mask, bias.dtype) + self._own_bias(bias, slice(None), self.width, at_reads)
+        mixed = attention(query, self.pad(key), self.pad(value), heads, mask, dropout)
         return mixed.flatten(0, 1) if at_reads else self.pack(mixed)
+
+    def _own_bias(self, bias: Tensor, texts: slice, width: int, at_reads: bool) -> Tensor:
+        """[texts or 1, heads, queries, keys]"""
+        if not at_reads:
+            return bias[None, :, :width, :width]
+        asking = self.positions[self.reads].view(len(self.lengths), -1)[texts]
+        return bias[:, asking, :width].transpose(0, 1)
 
     def mean(self, states: Tensor) -> Tensor:
         """[tokens, size] to [texts, size]."""
@@ -151,14 +172,23 @@ class ExactBatch(Batch):
         return in_blocks(function, states, READ_BLOCK if at_reads else TOKEN_BLOCK)
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float, *, at_reads: bool
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        heads: int,
+        dropout: float,
+        bias: Tensor | None,
+        *,
+        at_reads: bool,
     ) -> Tensor:
         by_text = query.unflatten(0, (len(self.lengths), -1)) if at_reads else query
         parts = []
         for texts, tokens, count in self.runs():
             asking = by_text[texts] if at_reads else query[tokens].unflatten(0, (count, -1))
             keys, values = (states[tokens].unflatten(0, (count, -1)) for states in (key, value))
-            parts.append(attention(asking, keys, values, heads, None, dropout).flatten(0, 1))
+            own = None if bias is None else self._own_bias(bias, texts, keys.shape[1], at_reads).contiguous()
+            parts.append(attention(asking, keys, values, heads, own, dropout).flatten(0, 1))
         return torch.cat(parts)
 
     def mean(self, states: Tensor) -> Tensor:

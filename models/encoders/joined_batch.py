@@ -33,13 +33,21 @@ class JoinedBatch(Batch):
         return torch.cat(dropped)
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float, *, at_reads: bool
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        heads: int,
+        dropout: float,
+        bias: Tensor | None,
+        *,
+        at_reads: bool,
     ) -> Tensor:
         sides = self._by_trial(query, at_reads), key.split(self.shares), value.split(self.shares)
         mixed = []
         for trial, (part, queries, keys, values) in enumerate(zip(self._parts, *sides, strict=True)):
             with self._stream(trial):
-                mixed.append(part.attend(queries, keys, values, heads, dropout, at_reads=at_reads))
+                mixed.append(part.attend(queries, keys, values, heads, dropout, bias, at_reads=at_reads))
         return torch.cat(mixed)
 
     def _by_trial(self, states: Tensor, at_reads: bool) -> Sequence[Tensor]:

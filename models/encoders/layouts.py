@@ -21,6 +21,8 @@ class Layout:
     shrink_norm: str
     projection: str | None = None
     """From the embeddings' size to the layers', where the two differ."""
+    relative_bias: str | None = None
+    """The table of attention biases by distance."""
     shared: bool = False
     """Every layer has the same weights."""
     drops_after_attention: bool = True
@@ -44,6 +46,15 @@ LAYOUTS: Mapping[str, Layout] = {
     "roberta": _BERT,
     "xlm-roberta": _BERT,
     "camembert": _BERT,
+    "mpnet": replace(
+        _BERT,
+        query="attention.attn.q",
+        key="attention.attn.k",
+        value="attention.attn.v",
+        mix="attention.attn.o",
+        mix_norm="attention.LayerNorm",
+        relative_bias="encoder.relative_attention_bias.weight",
+    ),
     "distilbert": Layout(
         layer="transformer.layer.{}.",
         query="attention.q_lin",

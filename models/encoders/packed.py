@@ -1,4 +1,4 @@
-"""One forward pass for BERT, RoBERTa, XLM-R, DistilBERT and ALBERT that spends nothing on padding."""
+"""One forward pass for BERT, RoBERTa, XLM-R, MPNet, DistilBERT and ALBERT that spends nothing on padding."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from models.encoders.layouts import LAYOUTS, Architecture, Layout
 from models.encoders.masks import Site
 from models.encoders.operands import Operands, operands
 from models.encoders.precision import product_dtype
+from models.encoders.relative import RelativeBias
 from models.encoders.row_batch import RowBatch
 from models.encoders.weights import Weights, load_weights
 
@@ -45,18 +46,20 @@ class Layer(nn.Module):
         self.shrink_dropout = Dropout(architecture.dropout if layout.drops_after_feed_forward else 0.0)
         self.shrink_norm = weights.norm(prefix + layout.shrink_norm)
 
-    def forward(self, states: Tensor, batch: Batch, ready: Operands | None, reads: Tensor | None) -> Tensor:
+    def forward(
+        self, states: Tensor, batch: Batch, ready: Operands | None, reads: Tensor | None, bias: Tensor | None
+    ) -> Tensor:
         """The next states of all tokens, or of the rows `reads` alone. A `RowBatch` needs `ready`."""
         at_reads = reads is not None
         asking = states if reads is None else states.index_select(0, reads)
         dropout = self.attention_dropout if self.training else 0.0
         if ready and isinstance(batch, RowBatch):
-            mixed = batch.attend_jointly(ready.joint(states), self.heads, dropout)
+            mixed = batch.attend_jointly(ready.joint(states), self.heads, dropout, bias)
             mixed = mixed if reads is None else mixed.index_select(0, reads)
         else:
             query = batch.rowwise(self.query, asking, at_reads=at_reads)
             key, value = batch.rowwise(self.key, states), batch.rowwise(self.value, states)
-            mixed = batch.attend(query, key, value, self.heads, dropout, at_reads=at_reads)
+            mixed = batch.attend(query, key, value, self.heads, dropout, bias, at_reads=at_reads)
         rest = partial(self._after_attention, ready or self, partial(batch.drop, at_reads=at_reads))
         return batch.rowwise(rest, asking, mixed, at_reads=at_reads)
 
@@ -88,6 +91,7 @@ class PackedNetwork(nn.Module):
         self.norm = weights.norm("embeddings.LayerNorm")
         self.dropout = Dropout(architecture.dropout)
         self.projection = weights.linear(layout.projection) if layout.projection else nn.Identity()
+        self.relative = RelativeBias(weights.read(layout.relative_bias)) if layout.relative_bias else None
         self.depth = architecture.layers
         distinct = 1 if layout.shared else self.depth
         self.layers = nn.ModuleList(
@@ -125,9 +129,10 @@ class PackedNetwork(nn.Module):
         if numbers and isinstance(batch, RowBatch):
             distinct = list(dict.fromkeys(map(self._layer, numbers)))
             ready = dict(zip(distinct, operands(distinct, product_dtype(batch.device)), strict=True))
+        bias = self.relative(batch.width) if numbers and self.relative else None
         for number in numbers:
-            layer = self._layer(number)
-            states = layer(states, batch, ready.get(layer), batch.reads if number == self.depth - 1 else None)
+            layer, reads = self._layer(number), batch.reads if number == self.depth - 1 else None
+            states = layer(states, batch, ready.get(layer), reads, bias)
         return states
 
     def _layer(self, number: int) -> Layer:

@@ -64,18 +64,19 @@ class RowBatch(Batch):
         kept = kept.flatten(0, 1)
         return states * (kept[self.reads] if at_reads else kept)
 
-    def attend_jointly(self, joint: Tensor, heads: int, dropout: float) -> Tensor:
+    def attend_jointly(self, joint: Tensor, heads: int, dropout: float, relative: Tensor | None) -> Tensor:
         """Attention within each text, from queries, keys and values side by side: [places, 3 × size]."""
         joint = joint.unflatten(0, (-1, self.width))
         if self._bias is None:
             self._bias = self._apart(joint.dtype)
+        bias = self._bias if relative is None else self._bias + relative.to(joint.dtype)
         kept = self.masks.take(Site(True, heads, dropout)) if self.masks else None
         if kept is None:
             query, key, value = joint.chunk(3, 2)
-            return attention(query, key, value, heads, self._bias, dropout).flatten(0, 1)
+            return attention(query, key, value, heads, bias, dropout).flatten(0, 1)
         query, key, value = joint.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4).contiguous()
         return (
-            attention_keeping(query, key, value, self._bias, kept).transpose(1, 2).reshape(len(self.ids), -1)
+            attention_keeping(query, key, value, bias, kept).transpose(1, 2).reshape(len(self.ids), -1)
         )
 
     def _apart(self, dtype: torch.dtype) -> Tensor:

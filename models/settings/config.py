@@ -81,6 +81,16 @@ class Config:
         return self.situation.trains_encoder
 
     @property
+    def live_encoder(self) -> Encoder:
+        """The encoder as it runs in training.
+
+        Under the methods of format 1, MPNet runs in the library: their stored models hold its tensor names,
+        and their stored trials its dropout draws.
+        """
+        is_pinned = self.encoder.architecture.family == "mpnet" and not self.situation.has_prototypes
+        return self.encoder.through_library() if is_pinned else self.encoder
+
+    @property
     def uses_labels(self) -> bool:
         return self.method.fit != "none"
 

@@ -35,6 +35,10 @@ class Situation:
         return self.encoder.sentence if self.encoder and self.values.get("pooling") == "sentence" else None
 
     @property
+    def has_prototypes(self) -> bool:
+        return False
+
+    @property
     def learns_prompt(self) -> bool:
         return self.values.get("prompt") in ("soft", "p_tuning")
 

@@ -65,7 +65,7 @@ class JoinedInputs:
         """[trials, rows, views, size], without gradients or dropout."""
         reader, config = self._reader, self._reader.config
         lengths = np.array([[len(text.ids) for text in own] for own in self._tokens], np.int64)
-        order, groups = reading_order(lengths, config.encoder, reader.device)
+        order, groups = reading_order(lengths, reader.encoder, reader.device)
         shape = *lengths.shape, config.inputs[0].views, config.inputs[0].size
         features = torch.empty(shape, device=reader.device)
         numbers = order + lengths.shape[1] * np.arange(len(order))[:, None]
@@ -90,7 +90,7 @@ class JoinedInputs:
         given = Given(reader.own_parameters() if self._parameters is None else self._parameters, self._scales)
         if self._below:
             given = replace(given, below=torch.cat([self._below[number] for number in numbers[0]]))
-        encoder, device = reader.config.encoder, reader.device
+        encoder, device = reader.encoder, reader.device
 
         if device.type == "cpu" and (trials == 1 or not encoder.architecture.packed):
             # The library would pad all trials to the longest text, which costs a CPU more than it saves.

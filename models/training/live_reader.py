@@ -51,10 +51,11 @@ class LiveReader(Reader):
     def __init__(self, config: Config, device: torch.device) -> None:
         super().__init__(config, device)
         values = config.values
+        self.encoder = config.live_encoder
         self.dtype = DTYPES[values["precision"]]
         self.thawed = values["train"] in ("top", "all")
         """Some of the encoder's own weights learn."""
-        pretrained = load_in(torch.float32 if self.thawed else self.dtype, config.encoder, device)
+        pretrained = load_in(torch.float32 if self.thawed else self.dtype, self.encoder, device)
         self._words = pretrained.words
         self.network = frozen_copy(pretrained.network)
         self.rows = WordRows(self._words) if values["train"] == "all" else None
@@ -93,7 +94,7 @@ class LiveReader(Reader):
         """None if they cannot be given masks trial by trial."""
         if isinstance(self.network, PackedNetwork):
             return self.network.dropout_sites
-        return library_sites(self.config.encoder, self.device, self.dtype)
+        return library_sites(self.encoder, self.device, self.dtype)
 
     def train(self, mode: bool = True) -> Self:
         """Dropout acts only in layers that learn, so frozen layers give what cached features hold."""
