@@ -84,7 +84,8 @@ def check_splits(corpus: Corpus, splits: NDArray[np.int64]) -> list[Finding]:
                 findings.append(Finding("group_overlap", len(both), message))
     for name, own in rows.items():
         counts = np.bincount(corpus.labels[own], minlength=len(corpus.tree.classes))
-        if missing := [corpus.tree.classes[label] for label in np.flatnonzero(counts == 0)]:
+        lacking = (corpus.tree.classes[label] for label in np.flatnonzero(counts == 0))
+        if missing := [own for own in lacking if name != "train" or own not in corpus.unknown]:
             findings.append(
                 Finding("missing_class", len(missing), f"Classes missing from {name}: {listed(missing)}.")
             )

@@ -48,6 +48,8 @@ class Corpus:
     same_columns: bool
     class_of: dict[str, str]
     """The class of each label as it was typed; empty where its rows were left out."""
+    unknown: tuple[str, ...]
+    """The classes of `tree` that no model is to learn."""
 
     @property
     def reading(self) -> Reading:
@@ -58,6 +60,7 @@ class Corpus:
             len(self.columns),
             {name: value for name, value in options.items() if value != DataSpec.model_fields[name].default},
             {label: name for label, name in self.class_of.items() if label != name},
+            self.unknown,
         )
 
     def fingerprint(self, splits: Iterable[NDArray[np.integer]]) -> str:
@@ -65,6 +68,8 @@ class Corpus:
         digest = hashlib.sha256(
             json.dumps([[fold(n) for n in self.tree.classes], self.tree.coarse_of]).encode()
         )
+        if self.unknown:
+            digest.update(json.dumps(list(map(fold, self.unknown))).encode())
         for rows in splits:
             for values in (np.array([len(rows)]), self.hashes[rows], self.labels[rows]):
                 digest.update(values.astype("<u8").tobytes())
@@ -145,7 +150,17 @@ def read(spec: DataSpec, base: Path, notes: Notes, known_classes: bool = False) 
         one_hot_columns=one_hot_columns,
         same_columns=same_columns,
         class_of=class_of,
+        unknown=_unknown(tree.classes, spec),
     )
+
+
+def _unknown(classes: Sequence[str], spec: DataSpec) -> tuple[str, ...]:
+    labels.check_known("unknown", spec.unknown, classes, spec)
+    keys = {labels.key(name, spec) for name in spec.unknown}
+    found = tuple(name for name in classes if labels.key(name, spec) in keys)
+    if found and len(classes) - len(found) < 2:
+        raise DataError(f"`unknown` names {listed(found)}, which leaves fewer than two classes to learn")
+    return found
 
 
 def _with_one_hot_read(

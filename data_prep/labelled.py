@@ -14,6 +14,9 @@ from data_prep.reading import Reading
 from data_prep.spec import DataSpec
 from data_prep.types import Split
 
+UNKNOWN = -2
+"""The label of a row whose class training set apart as `unknown`."""
+
 
 def read_labelled(
     path: Path,
@@ -51,6 +54,8 @@ def read_labelled(
     kept = chosen[targets[chosen] != labels.LEFT_OUT]
     gone = [name for name in found if known[labels.key(name, spec)] == labels.LEFT_OUT]
     notes.tally(f"Rows labelled {listed(gone)}, left out as in training", count=len(chosen) - len(kept))
+    if len(kept) and (targets[kept] == UNKNOWN).all():
+        raise DataError(f"every row of {path.name} is of a class that was `unknown` in training")
     if not len(kept):
         raise DataError(f"every row of {path.name} has a label that training left out: {listed(gone)}")
     return Split(arrays.take(rows.texts, kept), targets[kept])
@@ -59,6 +64,7 @@ def read_labelled(
 def _positions(classes: Sequence[str], trained: Reading, spec: DataSpec) -> dict[str, int]:
     """Each label's class. A label means what it meant in the training data, or else the class of its name."""
     own = {name: position for position, name in enumerate(classes)}
+    own |= dict.fromkeys(trained.unknown, UNKNOWN)
     known = {labels.key(name, spec): position for name, position in own.items()}
     for label, name in trained.classes.items():
         if name in own or not name:

@@ -203,6 +203,7 @@ def _kept(labels: Sequence[str], counts: Sequence[int], spec: DataSpec, notes: N
     check_known("keep", spec.keep or (), filter(None, labels), spec)
     wanted = {key(name, spec) for name in (labels if spec.keep is None else spec.keep)}
     wanted -= {key(name, spec) for name in spec.drop}
+    wanted |= {key(name, spec) for name in spec.unknown}
     gone = {label for label in labels if label and key(label, spec) not in wanted}
     rows = sum(count for label, count in zip(labels, counts, strict=True) if label in gone)
     notes.tally(f"Rows labelled {listed(in_order(gone))}, left out", count=rows)

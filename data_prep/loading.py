@@ -10,6 +10,7 @@ from data_prep.notes import Notes
 from data_prep.presets import PRESETS
 from data_prep.spec import DataSpec
 from data_prep.types import Dataset, Split
+from data_prep.unknown import set_apart
 
 
 def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
@@ -44,4 +45,4 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
                 notes=(*notes, *(found.message for found in findings + checks.check_splits(rows, splits))),
             )
         )
-    return tuple(datasets)
+    return tuple(set_apart(dataset, rows.unknown) for dataset in datasets)

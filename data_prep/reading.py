@@ -23,6 +23,8 @@ class Reading:
     """Those of `OPTIONS` that the study set."""
     classes: dict[str, str] = field(default_factory=dict)
     """The labels that became a class of another name. An empty name stands for rows left out."""
+    unknown: tuple[str, ...] = ()
+    """The classes that no model learned."""
 
     def among(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: self.options[name] for name in names if name in self.options}

@@ -73,6 +73,7 @@ class DataSpec(BaseModel):
     merge: dict[str, Names] = {}
     drop: Names = ()
     keep: Names | None = None
+    unknown: Names = ()
     keep_case: bool = False
     several_labels: Literal["drop", "first", "keep"] = "drop"
     words: dict[str, Names] = {}
@@ -180,6 +181,8 @@ class DataSpec(BaseModel):
             if getattr(self, option) is not None and not texts:
                 where = "`file` or `train`" if split == "train" else f"`{split}`"
                 raise ValueError(f"`{option}` labels the lines of a file of texts; name that file as {where}")
+        if both := set(map(fold, self.unknown)).intersection(map(fold, self.drop)):
+            raise ValueError(f"`drop` and `unknown` both name {min(both)!r}; keep one")
         if self.revision and sources not in ([], ["hub"]):
             raise ValueError("`revision` is for data on the hub, and this data is local")
         for one, other in (("split", "folds"), ("tree", "tree_separator")):

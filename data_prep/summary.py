@@ -8,6 +8,7 @@ import numpy as np
 from data_prep import checks, corpus, splitting
 from data_prep.checks import Finding
 from data_prep.errors import DataError
+from data_prep.names import listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
@@ -38,6 +39,8 @@ class Summary:
     findings: tuple[Finding, ...]
     one_hot: tuple[str, ...] = ()
     """The columns that `label` stands for, where each class has its own."""
+    unknown: tuple[str, ...] = ()
+    """Those of `classes` that no model is to learn."""
 
 
 def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
@@ -53,6 +56,8 @@ def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
     def by_class(labels: np.ndarray) -> dict[str, int]:
         return dict(zip(tree.classes, np.bincount(labels, minlength=len(tree.classes)).tolist(), strict=True))
 
+    if rows.unknown:
+        notes.add(f"No model learns {listed(rows.unknown)}: their held-out rows count only in ood_auroc.")
     splits = {}
     try:
         assigned = splitting.assign(rows, notes)[0]
@@ -87,4 +92,5 @@ def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
         notes=tuple(notes),
         findings=tuple(findings),
         one_hot=rows.one_hot_columns,
+        unknown=rows.unknown,
     )

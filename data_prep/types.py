@@ -43,3 +43,6 @@ class Dataset:
     """Sentences for the user: rows left out, splits made, anything that could spoil a comparison."""
     reading: Reading = field(default_factory=Reading, compare=False)
     """The columns and options that its rows were read with, which an exported model remembers."""
+    unknown_validation: Split | None = None
+    unknown_test: Split | None = None
+    """The rows of the `unknown` classes, which no other field includes. They have labels of their own."""

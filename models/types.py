@@ -46,6 +46,9 @@ class Task:
     test: Rows | None = None
     pool: Rows | None = None
     """More rows of the training split. Their labels are read only when they are acquired."""
+    unknown_validation: Rows | None = None
+    unknown_test: Rows | None = None
+    """Rows of classes that are not among `labels`. Only `ood_auroc` counts them."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,10 @@ class Outcome:
     """How many trials began as one model with this one, itself included."""
     split_because: str = ""
     """Why its group was made smaller: `OUT_OF_MEMORY`, or what a head does that cannot be fused."""
+    answers: "Answers | None" = None
+    """On the test rows, with their uncertainties."""
+    unknown_answers: "Answers | None" = None
+    """The same on those of unknown classes."""
 
 
 @dataclass(frozen=True)
@@ -123,3 +130,7 @@ class Answers:
     """[rows]: total less aleatoric. Zero for a plain model."""
     variance: NDArray[np.float32]
     """[rows]: each class's variance of probability over the indices, summed. Zero for a plain model."""
+    novelty: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
+    """[rows]: higher for a text that seems to be of no known class. The setting `novelty` defines it."""
+    h: NDArray[np.float32] | None = None
+    """[rows, size]: the vectors that the classes were scored from, if they were asked for."""

@@ -75,9 +75,7 @@ class RowBatch(Batch):
             query, key, value = joint.chunk(3, 2)
             return attention(query, key, value, heads, bias, dropout).flatten(0, 1)
         query, key, value = joint.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4).contiguous()
-        return (
-            attention_keeping(query, key, value, bias, kept).transpose(1, 2).reshape(len(self.ids), -1)
-        )
+        return attention_keeping(query, key, value, bias, kept).transpose(1, 2).reshape(len(self.ids), -1)
 
     def _apart(self, dtype: torch.dtype) -> Tensor:
         """[rows, 1, width, width]. Fillers count as one more text, so each place attends to something."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from models.settings.common import CONTRASTS, UNLABELLED
 from models.settings.declaration import Condition, Method, Setting, keeps, when
 
 _STANDARDIZE = Setting(
@@ -85,7 +86,63 @@ _METRIC = (
         when=Condition("`distance` is `poincare`", lambda now: now.values.get("distance") == "poincare"),
     ),
 )
-_MLP = (Setting("hidden_size", 50, "The units of each network's hidden layer.", low=1), _STANDARDIZE)
+_HAS_PROTOTYPES = Condition(
+    "the method is `prototype` or `contrastive`, or on top of one", lambda now: now.has_prototypes
+)
+_PROTOTYPES = (
+    Setting(
+        "name_weight",
+        2.0,
+        "A class's name, or its label words together, count as this many rows. 0 leaves them out.",
+        low=0,
+        when=_HAS_PROTOTYPES,
+    ),
+    Setting(
+        "shrinkage",
+        0.5,
+        "The share of the identity in the covariance that whitens. 1 is no whitening.",
+        low=0.01,
+        high=1,
+        when=_HAS_PROTOTYPES,
+    ),
+    Setting(
+        "kernel_weight",
+        1.0,
+        "The weight of kernel ridge regression beside the cosine to the class's mean.",
+        low=0,
+        when=_HAS_PROTOTYPES,
+    ),
+    Setting("unlabelled", False, "Also learns from `pool_size` unlabelled texts.", when=_HAS_PROTOTYPES),
+    Setting(
+        "neighbours",
+        10,
+        "A text's vector moves halfway to the mean of up to this many unlabelled texts, the nearest.",
+        low=0,
+        when=UNLABELLED,
+    ),
+    Setting(
+        "unlabelled_weight",
+        0.3,
+        "What an unlabelled text counts for in the mean of the class that claims it.",
+        low=0,
+        when=UNLABELLED,
+    ),
+)
+_CONTRAST = Setting(
+    "contrast_temperature",
+    0.1,
+    "The contrastive loss divides cosines by this.",
+    low=0,
+    exclusive=True,
+    when=CONTRASTS,
+)
+_HIDDEN_SIZE = Setting("hidden_size", 50, "The units of each network's hidden layer.", low=1)
+_EPISTEMIC = (
+    _HIDDEN_SIZE,
+    replace(_STANDARDIZE, when=Condition("`on_top_of` is `none`", lambda now: not now.has_prototypes)),
+    *_PROTOTYPES,
+    _CONTRAST,
+)
 _PRIOR_SCALE = Setting("prior_scale", 1.0, "The weight of the networks that are never trained.", low=0)
 _INDICES = (
     Setting("train_indices", 5, "Indices that each step's loss is averaged over.", low=1),
@@ -174,13 +231,31 @@ _DECLARED = (
         centres_scores=True,
         fit="exact",
     ),
-    Method("mlp", "models.methods.mlp:Mlp", "One hidden layer.", settings=_MLP),
+    Method(
+        "prototype",
+        "models.methods.prototype:Prototype",
+        "Class means in a whitened space, solved in closed form from the shots and the classes' names.",
+        settings=_PROTOTYPES,
+        fit="exact",
+        has_parameters=False,
+        base="prototype",
+    ),
+    Method(
+        "contrastive",
+        "models.methods.prototype:Prototype",
+        "`prototype`, on an encoder that was first trained with a supervised contrastive loss.",
+        settings=(*_PROTOTYPES, _CONTRAST),
+        fit="exact",
+        has_parameters=False,
+        base="contrastive",
+    ),
+    Method("mlp", "models.methods.mlp:Mlp", "One hidden layer.", settings=(_HIDDEN_SIZE, _STANDARDIZE)),
     Method(
         "epinet",
         "models.methods.epinet:Epinet",
         "`mlp`, plus a learned and a prior network that also read an epistemic index.",
         settings=(
-            *_MLP,
+            *_EPISTEMIC,
             Setting(
                 "epinet_form",
                 "projected",
@@ -193,24 +268,27 @@ _DECLARED = (
         ),
         defaults={"prior_scale": 2.0},
         epistemic=True,
+        stacks=True,
     ),
     Method(
         "ensemble",
         "models.methods.ensemble:Ensemble",
         "Several `mlp` heads, each with a random prior network.",
-        settings=(*_MLP, Setting("members", 10, "The heads: each is one index.", low=2), _PRIOR_SCALE),
+        settings=(*_EPISTEMIC, Setting("members", 10, "The heads: each is one index.", low=2), _PRIOR_SCALE),
         epistemic=True,
+        stacks=True,
     ),
     Method(
         "dropout",
         "models.methods.dropout:Dropout",
         "`mlp` with dropout left on; each mask is one index.",
         settings=(
-            *_MLP,
+            *_EPISTEMIC,
             Setting("dropout", 0.2, "The share of hidden units dropped.", low=0, high=1, exclusive=True),
             *_INDICES,
         ),
         epistemic=True,
+        stacks=True,
     ),
 )
 

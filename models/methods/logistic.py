@@ -9,6 +9,7 @@ from torch.nn import functional
 from models.blocks import BLOCK_ROWS, total
 from models.fusion.lifting import lifted
 from models.methods.lbfgs import minimise
+from models.methods.losses import balanced_weights
 
 _BIAS_PENALTY = 1e-2
 """Too small to matter, except that a class with no rows gets a finite bias."""
@@ -17,12 +18,19 @@ _TOLERANCE = 1e-6
 
 @lifted
 def fit_logistic(
-    x: Tensor, origin: Tensor, units: Tensor, labels: Tensor, offset: Tensor, penalty: float | Tensor
+    x: Tensor,
+    origin: Tensor,
+    units: Tensor,
+    labels: Tensor,
+    offset: Tensor,
+    penalty: float | Tensor,
+    balanced: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Minimises Σ cross-entropy(h Wᵀ + b + offset) + penalty ‖W‖² / 2 by L-BFGS. Gives W and b.
 
     h = (x − origin) · units is made a block at a time, so the fit holds only one more matrix of x's size.
     x: [rows, size]; origin and units: [1, size]; labels: [rows]; offset: [rows, classes].
+    With `balanced`, every class has the same weight in the sum.
     """
     *trials, rows, classes = offset.shape
     mean = total(((block - origin) * units).sum(-2, keepdim=True) for block in x.split(BLOCK_ROWS, -2)) / rows
@@ -43,9 +51,11 @@ def fit_logistic(
     # Classes come before rows: a softmax over a short last axis is slow on a CPU.
     offset = offset.mT.contiguous()
     targets = torch.zeros_like(offset).scatter_(-2, labels[..., None, :], 1.0)
+    weighted = inputs * balanced_weights(targets)[..., None] if balanced else inputs
     blocks = list(
         zip(
             inputs.split(BLOCK_ROWS, -2),
+            weighted.split(BLOCK_ROWS, -2),
             offset.split(BLOCK_ROWS, -1),
             targets.split(BLOCK_ROWS, -1),
             strict=True,
@@ -54,7 +64,9 @@ def fit_logistic(
 
     def gradient_at(flat: Tensor) -> Tensor:
         theta = flat.view(*trials, classes, -1)
-        summed = total(((theta @ own.mT + shift).softmax(-2) - right) @ own for own, shift, right in blocks)
+        summed = total(
+            ((theta @ own.mT + shift).softmax(-2) - right) @ counted for own, counted, shift, right in blocks
+        )
         return torch.add(penalties * theta, summed, alpha=1 / rows).view_as(flat)
 
     start = x.new_zeros(*trials, 1, classes * inputs.shape[-1])

@@ -9,12 +9,17 @@ from torch.nn import functional
 from models.fusion.lifting import lifted
 
 
-def classification(logits: Tensor, labels: Tensor, smoothing: Tensor | None = None) -> Tensor:
+def classification(
+    logits: Tensor, labels: Tensor, smoothing: Tensor | None = None, weights: Tensor | None = None
+) -> Tensor:
     """Cross-entropy, averaged over indices and rows.
 
-    logits: [indices, rows, classes]; labels: [rows]. An axis of trials may come first, and gives a loss each.
+    logits: [indices, rows, classes]; labels and weights: [rows]. An axis of trials may come first, and gives
+    a loss each.
     """
     trials, log_p = labels.shape[:-1], logits.flatten(0, -2).log_softmax(1)
+    if weights is not None:
+        log_p = log_p * weights.unsqueeze(-2).expand(logits.shape[:-1]).reshape(-1, 1)
     every = labels.unsqueeze(-2).expand(logits.shape[:-1]).flatten()
     loss = functional.nll_loss(log_p, every, reduction="none").view(*trials, -1).mean(-1)
     if smoothing is None:
@@ -22,6 +27,26 @@ def classification(logits: Tensor, labels: Tensor, smoothing: Tensor | None = No
     # A class that is ruled out has no finite log-probability, which must not reach a trial with no smoothing.
     uniform = torch.where(smoothing > 0, log_p.view(*trials, -1).mean(-1), 0.0)
     return (1 - smoothing) * loss - smoothing * uniform
+
+
+def balanced_weights(targets: Tensor) -> Tensor:
+    """rows / (classes that have rows × rows of the row's class). One-hot targets: [..., classes, rows]."""
+    counts = targets.sum(-1, keepdim=True)
+    return targets.shape[-1] / ((counts > 0).sum(-2) * (targets * counts).sum(-2))
+
+
+def contrastive(vectors: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """The supervised contrastive loss of Khosla et al.: the mean over rows i that have partners p of
+    −mean_p log softmax_{j ≠ i}(cos(i, j) / temperature)_p. vectors: [rows, size]; labels: [rows].
+    """
+    units = functional.normalize(vectors, dim=1)
+    itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+    log_p = (
+        (units @ units.T / temperature).masked_fill(itself, torch.finfo(units.dtype).min / 2).log_softmax(1)
+    )
+    partners = (labels == labels[:, None]) & ~itself
+    counts = partners.sum(1)
+    return -((log_p * partners).sum(1) / counts.clamp(min=1)).sum() / (counts > 0).sum().clamp(min=1)
 
 
 def _squared_norm(column: Tensor) -> Tensor:

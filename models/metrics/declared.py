@@ -15,6 +15,8 @@ class Metric:
     """Describes the test rows' vectors and not the answers, so nothing can be tuned on it."""
     span: float = inf
     """It runs from 0 to this."""
+    needs_unknown: bool = False
+    """Only a trial with rows of unknown classes has it."""
 
 
 METRICS: Mapping[str, Metric] = {
@@ -25,11 +27,15 @@ METRICS: Mapping[str, Metric] = {
     "brier": Metric("Brier score", maximize=False, span=2),
     "ece": Metric("Calibration error", maximize=False, span=1),
     "joint_nll": Metric("Joint NLL", maximize=False),
+    "aurc": Metric("AURC", maximize=False, span=1),
+    "ood_auroc": Metric("OOD AUROC", maximize=True, span=1, needs_unknown=True),
     "mean_cosine": Metric("Mean cosine", maximize=False, geometry=True),
     "singular_median": Metric("Median singular value", maximize=True, geometry=True),
     "singular_variance": Metric("Variance of singular values", maximize=False, geometry=True),
     "singular_skewness": Metric("Skewness of singular values", maximize=False, geometry=True),
 }
 
-SCORES: tuple[str, ...] = tuple(name for name, metric in METRICS.items() if not metric.geometry)
-"""The metrics that validation rows get."""
+TUNABLE: tuple[str, ...] = tuple(name for name, metric in METRICS.items() if not metric.geometry)
+"""The metrics that validation rows can have."""
+SCORES: tuple[str, ...] = tuple(name for name in TUNABLE if not METRICS[name].needs_unknown)
+"""Those that they always have."""

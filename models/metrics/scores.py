@@ -3,13 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from models.metrics.ranking import aurc
+
 _BINS = 15
 
 
 def label_scores(
     probabilities: NDArray[np.float32], labels: NDArray[np.int64], weights: NDArray[np.float64]
 ) -> dict[str, NDArray[np.float64]]:
-    """Accuracy, both F1s, the Brier score and the calibration error. `weights` sum to 1.
+    """Accuracy, both F1s, the Brier score, the calibration error and AURC. `weights` sum to 1.
 
     probabilities: [rows, classes]; labels and weights: [rows]. An axis of trials may come first.
     """
@@ -32,6 +34,7 @@ def label_scores(
         "weighted_f1": (f1 * support).sum(-1) / support.sum(-1),
         "brier": (weights * np.square(errors).sum(-1)).sum(-1),
         "ece": np.abs(_sums(bins, right - weights * confidence, _BINS)).sum(-1),
+        "aurc": aurc(confidence, predicted != labels, weights),
     }
 
 

@@ -13,7 +13,7 @@ UNTUNED_CARD = """# The encoder before fine-tuning
 This is the pretrained encoder that training started from, and not the trained model. What training changed
 is in `../weights.safetensors`. Use the folder above with `episweep predict` or `models.load_model`.
 """
-_SHOWN_APART = ("scores", "scored", "reading")
+_SHOWN_APART = ("scores", "scored", "reading", "abstain")
 
 
 def is_fine_tuned(config: Config) -> bool:
@@ -22,7 +22,7 @@ def is_fine_tuned(config: Config) -> bool:
 
 
 def model_card(config: Config, labels: Labels, about: Mapping[str, Any]) -> str:
-    """`about` may hold anything. `scores` (perhaps by split), `scored` and `reading` are known."""
+    """`about` may hold anything. `scores` (perhaps by split), `scored`, `reading` and `abstain` are known."""
     lines = [
         "# A text classifier trained with episweep",
         "",
@@ -35,6 +35,7 @@ def model_card(config: Config, labels: Labels, about: Mapping[str, Any]) -> str:
         "",
         f"Classes: {', '.join(map(_code, labels.names))}.",
         *_about_texts(about.get("reading") or {}),
+        *_about_abstaining(about.get("abstain")),
         *_table("Origin", ((key, value) for key, value in about.items() if key not in _SHOWN_APART)),
     ]
     if about.get("scored", True) and about.get("scores"):
@@ -64,11 +65,22 @@ def _about_texts(reading: Mapping[str, Any]) -> list[str]:
     return ["", f"Its texts were read from the column{joined}."] if columns else []
 
 
+def _about_abstaining(abstain: Mapping[str, Any] | None) -> list[str]:
+    if not abstain:
+        return []
+    rule = (
+        "It gives no answer where its highest probability is under `threshold`, which was chosen on "
+        "validation rows for the `precision` below. `coverage` is the share of rows that it answers."
+    )
+    return [*_table("Abstaining", _flat(abstain)), "", rule]
+
+
 def _flat(scores: Mapping[str, Any], split: str = "") -> Iterator[tuple[str, float]]:
     for name, score in scores.items():
-        yield from (
-            _flat(score, f"{name} ") if isinstance(score, Mapping) else [(split + name, round(score, 4))]
-        )
+        if isinstance(score, Mapping):
+            yield from _flat(score, f"{name} ")
+        elif score is not None:
+            yield split + name, round(score, 4)
 
 
 def _table(title: str, rows: Iterable[tuple[str, Any]]) -> list[str]:

@@ -39,6 +39,15 @@ def check_settings(values: Mapping[str, Any], method: Method, encoder: Encoder) 
         raise ModelError(f"it has the setting {name!r}, which this episweep lacks")
 
 
+def abstention_threshold(about: Mapping[str, Any]) -> float | None:
+    if (abstain := about.get("abstain")) is None:
+        return None
+    threshold = abstain.get("threshold") if isinstance(abstain, Mapping) else None
+    if not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
+        raise ModelError(f"the model's threshold for abstaining must be from 0 to 1, not {threshold!r}")
+    return float(threshold)
+
+
 def checked_labels(found: Mapping[str, Any]) -> Labels:
     labels = Labels(*(_tuples(found[field.name]) for field in fields(Labels)))
     names = labels.names

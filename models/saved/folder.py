@@ -65,6 +65,13 @@ def _write(folder: Path, config: Config, labels: Labels, weights: bytes, about: 
         (encoder / CARD).write_text(UNTUNED_CARD, encoding="utf-8")
     for name, text in source.files if source else ():
         _made_ready(folder / METHOD, name, "the method").write_text(text, encoding="utf-8")
+    (folder / WEIGHTS).write_bytes(weights)
+    write_description(folder, config, labels, about)
+
+
+def write_description(folder: Path, config: Config, labels: Labels, about: Mapping[str, Any]) -> None:
+    """`model.json` and the model card."""
+    source = config.source
     description = {
         "format": FORMAT,
         "settings": dict(config.values),
@@ -73,7 +80,6 @@ def _write(folder: Path, config: Config, labels: Labels, weights: bytes, about: 
         "labels": asdict(labels),
         "about": dict(about),
     }
-    (folder / WEIGHTS).write_bytes(weights)
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=2, default=str) + "\n", encoding="utf-8")
     (folder / CARD).write_text(model_card(config, labels, about), encoding="utf-8")
 

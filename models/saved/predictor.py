@@ -9,10 +9,12 @@ import numpy as np
 import safetensors
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 
 from models.encoders.precision import does_bf16
 from models.errors import ModelError
 from models.runtime import fast_arithmetic, own_randomness
+from models.saved.checking import abstention_threshold
 from models.saved.folder import WEIGHTS, read_saved
 from models.settings.config import Config
 from models.training.classifier import Classifier
@@ -29,14 +31,20 @@ class Predictor:
         self.labels: Labels = model.head.context.labels
         self.epistemic: bool = model.config.method.epistemic
         self.about = about
+        self.threshold = abstention_threshold(about)
+        """Set if the model was exported to abstain: the least probability at which it answers."""
 
-    def predict(self, texts: Sequence[str]) -> Answers:
+    def abstains(self, answers: Answers) -> NDArray[np.bool_]:
+        """[rows]: true where its prediction is not to be used."""
+        return answers.probabilities.max(1).astype(float) < (self.threshold or 0.0)
+
+    def predict(self, texts: Sequence[str], *, keep_h: bool = False) -> Answers:
         """Memory grows with the number of texts: pass a long file a few thousand at a time."""
         if isinstance(texts, str):
             raise ModelError("predict takes a list of texts, not one text")
         with fast_arithmetic():
             rows = Rows(texts, np.zeros(len(texts), np.int64))
-            return answer(self._model, self._model.reader.inputs(rows).read())
+            return answer(self._model, self._model.reader.inputs(rows).read(), keep_h=keep_h)
 
 
 def load_model(folder: str | Path, device: str | None = None, trust_code: bool = False) -> Predictor:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from models.errors import ModelError
-from models.metrics.declared import SCORES
+from models.metrics.declared import TUNABLE
 from models.settings.declaration import Condition, Method, Setting, keeps, when
 
 
@@ -45,6 +45,8 @@ CLOZE = Condition("the method is a cloze method", lambda now: now.method.cloze)
 STEPS = Condition("training takes steps", lambda now: now.takes_steps)
 ENCODER_RUNS = Condition("the encoder runs in training", lambda now: now.trains_encoder)
 ENCODER_LEARNS = when("train", "top", "lora", "all")
+CONTRASTS = Condition("the encoder learns by contrast", lambda now: now.contrasts)
+UNLABELLED = Condition("`unlabelled` is on", lambda now: now.has_prototypes and now.values["unlabelled"])
 ACQUIRES = Condition("`acquire` is not `none`", lambda now: now.values.get("acquire", "none") != "none")
 
 METHOD = Setting("method", "probe", "A method's name, or `FILE.py:Class` or `module:Class` for your own.")
@@ -58,11 +60,22 @@ SHARED = (
         when=Condition("the encoder brings code", lambda now: bool(now.encoder and now.encoder.remote_code)),
     ),
     Setting(
+        "on_top_of",
+        "none",
+        "Adds the head's logits to those of this method, whose whitened vectors it reads.",
+        choices=("none", "prototype", "contrastive"),
+        when=Condition("the method is `epinet`, `ensemble` or `dropout`", lambda now: now.method.stacks),
+    ),
+    Setting(
         "train",
         "head",
         "What learns beside the head: nothing, the last layers, low-rank adapters, or the whole encoder.",
         choices=("head", "top", "lora", "all"),
-        when=LEARNS,
+        when=Condition(
+            "the method learns, and is neither `prototype` nor on top of it",
+            lambda now: LEARNS.holds(now) and now.base != "prototype",
+        ),
+        unless=((CONTRASTS, "all"),),
     ),
     Setting(
         "prompt",
@@ -76,8 +89,8 @@ SHARED = (
         "pooling",
         "auto",
         "The vector that the head reads. `sentence` is the one that sentence-transformers gives. `auto` is "
-        "that on a sentence encoder and the mean on a decoder; on other encoders it is the mask for `probe` "
-        "and the first token for the rest.",
+        "that on a sentence encoder and the mean on a decoder; on other encoders it is the mask for `probe`, "
+        "`prototype` and `contrastive`, and the first token for the rest.",
         choices=("auto", "mask", "first", "last", "mean", "max", "sentence"),
         when=Condition("the method is not a cloze method", lambda now: not now.method.cloze),
     ),
@@ -157,18 +170,18 @@ SHARED = (
         False,
         "Fits the head on frozen features before the encoder or prompt starts to learn.",
         when=Condition(
-            "the encoder runs in training and the head learns",
-            lambda now: now.trains_encoder and now.head_learns,
+            "the encoder runs in training, not by contrast, and the head learns",
+            lambda now: now.trains_encoder and now.head_learns and not now.contrasts,
         ),
     ),
     Setting(
         "head_epochs",
         10,
-        "The epochs of that first fit.",
+        "The epochs of that first fit, or of a head on top of `contrastive` once the encoder has learned.",
         low=1,
         when=Condition(
-            "`head_first` is on and the head has no exact fit",
-            lambda now: now.values.get("head_first", False) and now.method.fit == "steps",
+            "`head_first` is on or the encoder learns by contrast, and the head has no exact fit",
+            lambda now: (now.values.get("head_first", False) or now.contrasts) and now.method.fit == "steps",
         ),
     ),
     Setting(
@@ -184,7 +197,7 @@ SHARED = (
                 and (
                     now.method.has_parameters
                     or now.learns_prompt
-                    or now.values["train"] == "head"
+                    or now.values.get("train") == "head"
                     or now.values.get("head_first", False)
                 )
             ),
@@ -197,16 +210,21 @@ SHARED = (
         low=0,
         exclusive=True,
         when=ENCODER_LEARNS,
-        unless=((when("train", "lora"), 3e-4), (when("train", "top"), 1e-4)),
+        unless=((when("train", "lora"), 3e-4), (when("train", "top"), 1e-4), (CONTRASTS, 5e-5)),
     ),
     Setting("epochs", 20, "Passes over the training rows.", low=1, when=STEPS, unless=((ENCODER_RUNS, 5),)),
-    Setting("batch_size", 32, "Rows in a step.", low=1, when=STEPS, unless=((ENCODER_RUNS, 8),)),
+    Setting(
+        "batch_size", 32, "Rows in a step.", low=1, when=STEPS, unless=((CONTRASTS, 64), (ENCODER_RUNS, 8))
+    ),
     Setting(
         "micro_batch_size",
         0,
         "Rows in memory at once; their gradients add up to one step of `batch_size`. 0 is the whole batch.",
         low=0,
-        when=ENCODER_RUNS,
+        when=Condition(
+            "the encoder runs in training, not by contrast",
+            lambda now: now.trains_encoder and not now.contrasts,
+        ),
     ),
     Setting("weight_decay", 0.01, "AdamW's decay: the `l2` term.", low=0, when=keeps("l2")),
     Setting(
@@ -231,7 +249,14 @@ SHARED = (
         "The share of each label that the cross-entropy spreads evenly over all classes.",
         low=0,
         high=1,
-        when=STEPS,
+        when=Condition("steps lower a cross-entropy", lambda now: now.takes_steps and now.uses_cross_entropy),
+    ),
+    Setting(
+        "class_weight",
+        "none",
+        "`balanced` weighs each training row by the inverse of its class's size, as scikit-learn does.",
+        choices=("none", "balanced"),
+        when=Condition("the method is fitted by cross-entropy", lambda now: now.uses_cross_entropy),
     ),
     Setting(
         "precision",
@@ -260,7 +285,7 @@ SHARED = (
         "select_metric",
         "accuracy",
         "What the best epoch is best at. In a study the default is the study's metric.",
-        choices=SCORES,
+        choices=TUNABLE,
         when=when("select_epoch", "best"),
     ),
     Setting(
@@ -268,6 +293,8 @@ SHARED = (
         True,
         "Scores validation rows after every epoch, for the curves. Off, only after the last.",
         when=when("select_epoch", "last"),
+        # Each scoring would solve the head again, from all the training rows.
+        unless=((CONTRASTS, False),),
     ),
     Setting(
         "class_frequencies",
@@ -275,6 +302,19 @@ SHARED = (
         "Predictions assume those of the training rows, or those estimated on unlabelled texts.",
         choices=("training", "estimated"),
         when=LEARNS,
+    ),
+    Setting(
+        "calibrate",
+        "none",
+        "`temperature` divides the logits by the number that gives validation rows the lowest NLL.",
+        choices=("none", "temperature"),
+    ),
+    Setting(
+        "novelty",
+        "auto",
+        "What tells unknown classes from known ones. `auto` is `epistemic` for an epistemic method, "
+        "`max_logit` for `prototype` and `contrastive`, and `entropy` for the rest.",
+        choices=("auto", "entropy", "epistemic", "max_logit"),
     ),
     Setting(
         "joint_form",
@@ -287,7 +327,7 @@ SHARED = (
         "acquire",
         "none",
         "Active learning: how rows of the pool are chosen to be labelled.",
-        choices=("none", "random", "entropy", "margin", "bald", "variance"),
+        choices=("none", "random", "entropy", "margin", "diverse_margin", "bald", "variance"),
         when=LEARNS,
     ),
     Setting("acquire_labels", 100, "Labels to add from the pool, in all.", low=0, when=ACQUIRES),
@@ -296,7 +336,7 @@ SHARED = (
         5,
         "They are added in this many equal parts, with a fresh fit before each.",
         low=1,
-        when=when("acquire", "entropy", "margin", "bald", "variance"),
+        when=when("acquire", "entropy", "margin", "diverse_margin", "bald", "variance"),
     ),
 )
 
@@ -306,21 +346,23 @@ POOL_SIZE = Setting(
     "Rows of the training split that serve as unlabelled texts.",
     low=1,
     when=Condition(
-        "`acquire`, `kpt`, `prior_correction`, `class_frequencies` or the exact `ratio` term needs them",
+        "`acquire`, `unlabelled`, `kpt`, `prior_correction`, `class_frequencies` or the exact `ratio` term "
+        "needs them",
         lambda now: (
             ACQUIRES.holds(now)
+            or UNLABELLED.holds(now)
             or now.values.get("verbalizer") == "kpt"
             or now.values.get("prior_correction", False)
             or now.values.get("class_frequencies") == "estimated"
             or now.values.get("ratio_form") == "exact"
         ),
     ),
-    unless=((ACQUIRES, 2000),),
+    unless=((UNLABELLED, 20_000), (ACQUIRES, 2000)),
 )
 """Comes after a method's own settings, since some of those ask for a pool."""
 
 COMMON = (METHOD, ENCODER, *SHARED, POOL_SIZE)
-FREE_NAMES = frozenset({"prefix", "feature_precision"})
+FREE_NAMES = frozenset({"prefix", "feature_precision", "on_top_of", "class_weight", "calibrate", "novelty"})
 """The first release let own heads declare these. A head that does goes without the shared setting."""
 
 

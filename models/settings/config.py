@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import ceil
+from math import ceil, inf
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,20 @@ from models.settings.declaration import Method, Situation
 
 _VERSION = 1
 """Raised whenever a change to training would give any method another result."""
-_OFF: Mapping[str, Any] = {"label_smoothing": 0.0, "feature_precision": "fp32", "prefix": ""}
+_OFF: Mapping[str, Any] = {
+    "label_smoothing": 0.0,
+    "feature_precision": "fp32",
+    "prefix": "",
+    "on_top_of": "none",
+    "class_weight": "none",
+    "calibrate": "none",
+    "novelty": "auto",
+}
 """At these values a setting stays out of a trial's id, so records that lack it still count."""
 _EXACT_FIT_PASSES, _EXACT_FIT_STEPS = 60, 20
 """An exact fit has the arithmetic of so many passes, and beside that the overhead of so many steps."""
+KERNEL_ANCHORS = 4096
+"""With more rows, kernel ridge regression takes only so many as anchors, and its cost grows linearly."""
 _UPDATE_FLOPS = 150
 """An optimiser's update of one parameter is bound by memory: it takes as long as this much arithmetic."""
 
@@ -95,6 +105,20 @@ class Config:
         return self.method.fit != "none"
 
     @property
+    def needs_shots(self) -> bool:
+        """It cannot be fitted without training rows, as `prototype` can from the classes' names."""
+        return self.uses_labels and not (self.method.base == "prototype" and self.values["name_weight"])
+
+    @property
+    def novelty(self) -> str:
+        """The setting, with `auto` resolved."""
+        if (typed := self.shared("novelty")) != "auto":
+            return typed
+        return (
+            "epistemic" if self.method.epistemic else "max_logit" if self.method.base != "none" else "entropy"
+        )
+
+    @property
     def pool_size(self) -> int:
         return self.values.get("pool_size", 0)
 
@@ -133,8 +157,13 @@ class Config:
     def with_encoder_folder(self, path: str | Path) -> "Config":
         return replace(self, encoder=self.encoder.at(path))
 
-    def cost(self, n_train: int, n_eval: int, mean_tokens: float, n_classes: int) -> Cost:
-        """`n_eval` counts validation and test rows; `mean_tokens` is a text's, without the template."""
+    def cost(
+        self, n_train: int, n_eval: int, mean_tokens: float, n_classes: int, n_pool: float = inf
+    ) -> Cost:
+        """`n_eval` counts validation and test rows; `mean_tokens` is a text's, without the template.
+
+        `n_pool` is the number of unlabelled rows, where there are fewer than `pool_size`.
+        """
         values = self.values
         rounds = values.get("acquire_rounds", 0)
         n_train += values.get("acquire_labels", 0)
@@ -144,10 +173,17 @@ class Config:
             passes, steps = (_EXACT_FIT_PASSES, _EXACT_FIT_STEPS) if self.uses_labels else (0, 0)
         scorings = self.epochs if self.epochs and values.get("score_epochs", True) else 1
         # Validation rows, taken as half of `n_eval`, are the ones scored after each epoch.
-        scored = n_eval * (scorings + 1) / 2 + rounds * self.pool_size
+        scored = n_eval * (scorings + 1) / 2 + rounds * min(self.pool_size, n_pool)
         head = self.head_parameters(n_classes)
         forward, backward, trained = self._encoder_work(mean_tokens)
         training = passes * n_train * (6 * head + forward + backward)
+        if self.situation.has_prototypes:
+            pool, width = min(self.pool_size, n_pool), sum(recipe.width for recipe in self.inputs)
+            anchors, near = min(n_train + n_classes, KERNEL_ANCHORS), pool * self.inputs[0].size
+            answering = 2 * (width * (width + anchors) + near * values["unlabelled"])
+            solved = n_train + pool * values["unlabelled"]
+            training = training * bool(self.epochs) + 2 * width**3 + solved * (answering + forward)
+            forward += answering
         if self.epochs:
             training += steps * _UPDATE_FLOPS * (head + trained)
         if "orth_weight" in values:

@@ -35,8 +35,21 @@ class Situation:
         return self.encoder.sentence if self.encoder and self.values.get("pooling") == "sentence" else None
 
     @property
+    def base(self) -> str:
+        """`prototype` or `contrastive`, for those methods and for a head on top of them. Otherwise `none`."""
+        return self.values.get("on_top_of", "none") if self.method.stacks else self.method.base
+
+    @property
     def has_prototypes(self) -> bool:
-        return False
+        return self.base != "none"
+
+    @property
+    def contrasts(self) -> bool:
+        return self.base == "contrastive"
+
+    @property
+    def uses_cross_entropy(self) -> bool:
+        return self.method.fit != "none" and self.method.base == "none"
 
     @property
     def learns_prompt(self) -> bool:
@@ -167,6 +180,10 @@ class Method:
     """How its head is fitted on frozen features."""
     has_parameters: bool = True
     """False if it adds none to the masked-language head's."""
+    base: Literal["none", "prototype", "contrastive"] = "none"
+    """Set for the two methods that score by class means."""
+    stacks: bool = False
+    """It can stand on top of those two."""
     version: int = 1
     """Raised whenever the same settings would give another result."""
 

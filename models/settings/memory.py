@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from models.encoders.description import Encoder
-from models.settings.config import Config
+from models.settings.config import KERNEL_ANCHORS, Config
 
 _FLOAT = 4
 _COPIES_IN_TRAINING = 6
@@ -63,6 +63,10 @@ def trial_memory(config: Config, classes: int, own_rows: int, shared_rows: int, 
     indices = config.count("eval_indices", 1)
     each += _FLOAT * _ROWS_SCORED * (4 * encoder.hidden_size + indices * classes)
     each += _FLOAT * _COPIES_OF_PAIRS * min(indices * (own_rows + shared_rows), _PAIRS_KEPT)
+    if config.situation.has_prototypes:
+        # The covariance and its factors; the kernel's matrices, in double precision; distances to the pool.
+        anchors = min(own_rows + shared_rows + classes, KERNEL_ANCHORS)
+        each += 5 * row**2 / _FLOAT + _FLOAT * (8 * anchors**2 + _ROWS_SCORED * (own_rows + shared_rows))
     shared = float(row * shared_rows)
     if config.trains_encoder:
         each += _training_bytes(config, config.tokens(tokens))

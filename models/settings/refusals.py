@@ -3,6 +3,8 @@
 from models.errors import ModelError
 from models.settings.config import Config
 
+_LEAST_CONTRASTED = 4
+
 
 def refuse_nonsense(config: Config) -> None:
     """Raises a ModelError that gives the reason."""
@@ -71,6 +73,21 @@ def _check_training(config: Config) -> None:
         raise ModelError(
             f"method {values['method']} trains nothing, so it cannot learn prompt: {values['prompt']}; "
             "give it prompt: manual or ptr in a variant of its own"
+        )
+    if now.contrasts and not now.trains_encoder:
+        raise ModelError(
+            "contrastive trains the encoder, so it needs train: top, lora or all; with train: head it is "
+            "prototype"
+        )
+    if now.contrasts and values["batch_size"] < _LEAST_CONTRASTED:
+        raise ModelError(
+            f"contrastive sets pairs of rows against each other, so batch_size must be at least "
+            f"{_LEAST_CONTRASTED}, not {values['batch_size']}"
+        )
+    if config.shared("novelty") == "epistemic" and not config.method.epistemic:
+        raise ModelError(
+            f"novelty: epistemic measures how indices disagree, but method {values['method']} has only one; "
+            "use epinet, ensemble or dropout, or novelty: entropy or max_logit"
         )
     if now.takes_steps and not now.trains_encoder and not now.head_learns:
         raise ModelError(

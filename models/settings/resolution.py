@@ -157,7 +157,7 @@ def _canonical(name: str, value: Any, now: Situation, automatic: Mapping[str, st
             return "sentence"
         if now.encoder and now.encoder.architecture.causal:
             return "mean"
-        if not now.method.prefers_mask:
+        if not (now.method.prefers_mask or now.has_prototypes):
             return "first"
         return "mask" if now.encoder is None or now.encoder.has_language_head else "mean"
     return value

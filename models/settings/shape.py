@@ -32,12 +32,12 @@ def shared_settings(config: Config) -> Mapping[str, Any]:
 
 
 def shape_of(config: Config, classes: int, rows: Mapping[str, int]) -> Hashable | None:
-    """Equal for trials that can be fused. None for one that has an encoder of its own to train.
+    """Equal for trials that can be fused. None for one with an encoder of its own to train, or prototypes.
 
     `rows` counts the rows of each part of the task that the trial has, by the fields of `Task`.
     """
     values = config.values
-    if values.get("train") in ("top", "all"):
+    if values.get("train") in ("top", "all") or config.situation.has_prototypes:
         return None
     settings = dict(shared_settings(config))
     if config.source:
@@ -48,7 +48,8 @@ def shape_of(config: Config, classes: int, rows: Mapping[str, int]) -> Hashable 
         # The exact ratio term draws from the stream that the encoder's dropout draws from.
         head = [config.method.head, config.trains_encoder and values.get("ratio_form") == "exact"]
     reads_pool = "acquire_labels" in values or values.get("class_frequencies") == "estimated"
-    counts = [rows.get(part, 0) for part in ("train", "validation", "test", *["pool"] * reads_pool)]
+    parts = "train", "validation", "test", "unknown_validation", "unknown_test", *["pool"] * reads_pool
+    counts = [rows.get(part, 0) for part in parts]
     width = sum(recipe.width for recipe in config.inputs)
     return json.dumps([head, config.encoder.revision, settings, width, classes, counts], sort_keys=True)
 

@@ -11,11 +11,14 @@ from models.encoders.encoding import encode
 from models.errors import DivergedError
 from models.runtime import reseed
 from models.settings.config import Config
-from models.training.acquisition import acquisition_scores
+from models.training.acquisition import CANDIDATES, acquisition_scores, varied
 from models.training.fitting import fit_all
 from models.training.group import groups
 from models.training.member import Stage
-from models.types import Hooks, Rows, TrialSpec
+from models.types import Answers, Hooks, Rows, TrialSpec
+
+_FIRST_CANDIDATES = 32
+"""With no labels yet, this many times as many random rows as are wanted are clustered."""
 
 
 def acquire(trials: Sequence[TrialSpec], device: torch.device) -> list[TrialSpec | DivergedError]:
@@ -29,7 +32,10 @@ def acquire(trials: Sequence[TrialSpec], device: torch.device) -> list[TrialSpec
             learner.choose(np.arange(wanted))
     else:
         for part in np.array_split(np.arange(wanted), min(values["acquire_rounds"], wanted)):
-            if going := [learner for learner in learners if learner.error is None]:
+            if not part[0] and not len(trials[0].task.train.labels):
+                for learner in learners:
+                    learner.choose_first(len(part), device)
+            elif going := [learner for learner in learners if learner.error is None]:
                 _round(going, len(part), device)
     return [learner.error or learner.grown() for learner in learners]
 
@@ -43,13 +49,33 @@ class _Learner:
         self._train = _with_features(trial.config, trial.task.train, device)
         self._pool = _with_features(trial.config, trial.task.pool, device)
         # Shuffled, so that neither `random` nor a tie follows the order of the file.
-        self.waiting = reseed(device, trial.seed, Stage.ACQUIRE).permutation(len(self._pool.labels))
+        generator = reseed(device, trial.seed, Stage.ACQUIRE)
+        self.waiting = generator.permutation(len(self._pool.labels))
+        self._seed = int(generator.integers(2**32))
         self._chosen = self.waiting[:0]
         self.error: DivergedError | None = None
 
     def choose(self, places: NDArray[np.int64]) -> None:
         self._chosen = np.concatenate([self._chosen, self.waiting[places]])
         self.waiting = np.delete(self.waiting, places)
+
+    def choose_first(self, count: int, device: torch.device) -> None:
+        """With no labels there is no model to ask, so it takes typical rows from all over the pool."""
+        recipe, rows = self._trial.config.inputs[0], self.waiting[: _FIRST_CANDIDATES * count]
+        if recipe.key in self._pool.features:
+            features = self._pool.features[recipe.key][rows]
+        else:
+            features = encode(recipe, [self._pool.texts[row] for row in rows.tolist()], str(device))
+        self.choose(varied(features[:, : recipe.size], count, self._seed))
+
+    def choose_by(self, answers: Answers, count: int) -> None:
+        """`answers` are on the whole pool, with `h` where the batch must be varied."""
+        scores = acquisition_scores(answers, self._trial.config.values["acquire"])
+        places = np.argsort(-scores[self.waiting], kind="stable")
+        if answers.h is not None:
+            places = places[: CANDIDATES * count]
+            places = places[varied(answers.h[self.waiting[places]], count, self._seed)]
+        self.choose(places[:count])
 
     def grown(self) -> TrialSpec:
         train, pool, chosen = self._train, self._pool, self._chosen
@@ -65,17 +91,19 @@ class _Learner:
 
 def _round(learners: Sequence[_Learner], count: int, device: torch.device) -> None:
     trials = [replace(learner.grown(), hooks=Hooks()) for learner in learners]
-    # The fits between rounds are never reported, so they score validation rows only to choose an epoch.
-    if all(trial.config.values.get("select_epoch") != "best" for trial in trials):
+    # The fits between rounds are never reported, so they score validation rows only to choose an epoch or
+    # a temperature.
+    chooses = any(trial.config.values.get("select_epoch") == "best" for trial in trials)
+    if not chooses and trials[0].config.shared("calibrate") == "none":
         nothing = Rows([], np.empty(0, np.int64))
         trials = [replace(trial, task=replace(trial.task, validation=nothing)) for trial in trials]
     learner_of = dict(zip(fit_all(trials, device), learners, strict=True))
     for member, learner in learner_of.items():
         learner.error = member.error
     for group in groups(learner_of):
-        for member, answers in zip(group.members, group.answers("pool"), strict=True):
-            scores, learner = acquisition_scores(answers, member.config.values["acquire"]), learner_of[member]
-            learner.choose(np.argsort(-scores[learner.waiting], kind="stable")[:count])
+        found = group.answers("pool", keep_h=trials[0].config.values["acquire"] == "diverse_margin")
+        for member, answers in zip(group.members, found, strict=True):
+            learner_of[member].choose_by(answers, count)
 
 
 def _with_features(config: Config, rows: Rows, device: torch.device) -> Rows:

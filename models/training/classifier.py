@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from models.errors import ModelError
 from models.methods.head import Context, Head, Output, Sample
 from models.methods.importing import load_class
+from models.methods.on_prototypes import OnPrototypes
 from models.settings.config import Config
 from models.training.live_reader import LiveReader
 from models.training.readers import Reader
@@ -19,6 +20,8 @@ from models.types import Labels
 class Classifier(nn.Module):
     shift: Tensor | None
     """Added to the logits, to move them to estimated class frequencies."""
+    temperature: Tensor | None
+    """Then they are divided by this."""
 
     def __init__(self, config: Config, labels: Labels, device: torch.device) -> None:
         super().__init__()
@@ -31,10 +34,14 @@ class Classifier(nn.Module):
             views=sum(recipe.views for recipe in config.inputs),
             terms=frozenset(term for term in config.method.terms if now.keeps(term)),
         )
-        self.head = _head_class(config)(context)
+        own = _head_class(config)
+        self.head = (
+            OnPrototypes(context, own) if config.method.stacks and now.has_prototypes else own(context)
+        )
         self.reader = (LiveReader if config.trains_encoder else Reader)(config, device)
         shifts = config.values.get("class_frequencies") == "estimated"
         self.register_buffer("shift", torch.zeros(context.classes) if shifts else None)
+        self.register_buffer("temperature", torch.ones(()) if config.shared("calibrate") != "none" else None)
         self.to(device).eval()
 
     def answer(self, x: Tensor) -> Output:
@@ -47,6 +54,7 @@ class Classifier(nn.Module):
                 f"of shape [rows, classes] or [indices, rows, classes]: here {len(x)} rows, {classes} classes"
             )
         logits = output.logits if self.shift is None else output.logits + self.shift
+        logits = logits if self.temperature is None else logits / self.temperature
         return Output(logits[None] if logits.ndim == 2 else logits, output.h)
 
     @torch.no_grad()
@@ -61,8 +69,8 @@ class Classifier(nn.Module):
         """Every tensor that the pretrained encoder does not already hold. These are not copies."""
         learned = {n: p for n, p in self.reader.named_parameters("reader") if p.requires_grad}
         row_ids = {n: b for n, b in self.reader.named_buffers("reader") if n.startswith("reader.rows.")}
-        shift = {} if self.shift is None else {"shift": self.shift}
-        return self.head.state_dict(prefix="head.", keep_vars=True) | learned | row_ids | shift
+        own = dict(self.named_buffers(recurse=False))
+        return self.head.state_dict(prefix="head.", keep_vars=True) | learned | row_ids | own
 
     def snapshot(self) -> dict[str, Tensor]:
         """A copy of `fitted` on the CPU."""

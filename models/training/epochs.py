@@ -3,8 +3,9 @@
 import time
 from collections.abc import Mapping, Sequence
 
-from models.metrics.declared import METRICS, SCORES
+from models.metrics.declared import METRICS, TUNABLE
 from models.training import checkpoint
+from models.training.contrast import ContrastiveStepper
 from models.training.group import Group, partition
 from models.training.member import Member
 from models.training.stepper import Stepper
@@ -40,13 +41,13 @@ def _begin(member: Member) -> None:
 
 
 def _validation_scores(epoch: Mapping[str, float]) -> dict[str, float]:
-    return {name: epoch[f"val_{name}"] for name in SCORES if f"val_{name}" in epoch}
+    return {name: epoch[f"val_{name}"] for name in TUNABLE if f"val_{name}" in epoch}
 
 
 def _until_one_ends(members: Sequence[Member], saved_at: dict[Member, float]) -> list[Member]:
     """Gives those that have epochs left."""
     group = Group(members)
-    stepper = Stepper(group)
+    stepper = (ContrastiveStepper if members[0].config.situation.contrasts else Stepper)(group)
     while True:
         for member, losses in zip(members, stepper.epoch([len(m.curves) for m in members]), strict=True):
             member.check(losses)
@@ -70,6 +71,8 @@ def _score(group: Group) -> None:
         values, last = member.config.values, len(member.curves) == member.config.epochs
         selects = values["select_epoch"] == "best"
         needs = last or selects or values["score_epochs"] or member.hooks.should_stop
+        if member.config.situation.contrasts and member.goes_on and needs:
+            member.solve()
         if needs and member.goes_on and member.has("validation"):
             wanted.setdefault(member.config.method.epistemic and (selects or not last), set()).add(member)
     for rough, members in wanted.items():

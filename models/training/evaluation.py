@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -26,6 +26,8 @@ _PAIRS_AT_ONCE = 65_536
 _ROWS_AT_ONCE = 1024
 _PAIRS_KEPT = 2**21
 """The most pairs of a row and an index whose log-probabilities wait for the joint NLL, for each trial."""
+_LOGITS_KEPT = 2**23
+"""The most that one trial's temperature is fitted on, unless a single index gives more."""
 
 _Summary = Callable[[slice | Tensor, Tensor, Tensor], Sequence[Tensor]]
 
@@ -37,6 +39,8 @@ class Evaluation:
     scores: dict[str, float]
     predictions: Predictions
     h: Tensor | None
+    answers: Answers | None
+    unknown: Answers | None = None
 
 
 def _indices(stack: Stack, limit: int | None) -> int:
@@ -48,7 +52,7 @@ def _summarised(
 ) -> list[Tensor]:
     """Runs the heads on all rows or the chosen ones, a few at a time, since many indices take much memory.
 
-    `summary` gets those rows, their log-probabilities as [trials, classes, indices, rows], and their `h`.
+    `summary` gets those rows, their logits as [trials, classes, indices, rows], and their `h`.
     It gives tensors of [trials, rows, ...], which are joined.
     """
     stack.first.head.index_limit = index_limit
@@ -59,7 +63,7 @@ def _summarised(
         rows = some if chosen is None else chosen[some]
         logits, h = stack.call(lambda model, own: tuple(model.answer(own)), x[:, rows])
         # A softmax over a short last axis is slow on a CPU.
-        return summary(rows, logits.permute(0, 3, 1, 2).contiguous().log_softmax(1), h)
+        return summary(rows, logits.permute(0, 3, 1, 2).contiguous(), h)
 
     parts, start = [], 0
     while start < count:
@@ -78,24 +82,39 @@ def _summarised(
 
 @torch.no_grad()
 def evaluate(
-    stack: Stack, x: Tensor, rows: Sequence[Rows], *, rough: bool = False, keep_h: bool = False
+    stack: Stack,
+    x: Tensor,
+    rows: Sequence[Rows],
+    *,
+    rough: bool = False,
+    keep_h: bool = False,
+    keep_answers: bool = False,
 ) -> list[Evaluation]:
     """Scores the features `x` of each trial's rows. The models must be in evaluation mode."""
     labels = np.stack([own.labels for own in rows])
     sent = torch.from_numpy(labels).to(x.device, non_blocking=True)
     form, limit = stack.first.config.values.get("joint_form", "dyadic"), ROUGH_INDICES if rough else None
 
-    def summary(some: slice | Tensor, log_p: Tensor, h: Tensor) -> Sequence[Tensor]:
+    def summary(some: slice | Tensor, logits: Tensor, h: Tensor) -> Sequence[Tensor]:
+        log_p = logits.log_softmax(1)
         of_labels = log_p.gather(1, sent[:, None, None, some].expand(-1, 1, log_p.shape[2], -1))[:, 0]
-        return [of_labels.mT, log_p.exp_().mean(2).mT, *[h] * keep_h]
+        p = log_p.exp_()
+        mean = p.mean(2)
+        return [
+            of_labels.mT,
+            mean.mT,
+            *[h] * keep_h,
+            *(_doubts(stack, logits, p, mean) if keep_answers else ()),
+        ]
 
     def by_row(chosen: Tensor | None, partner: NDArray[np.int64]) -> list[Tensor]:
         of_labels, *others = _summarised(stack, x, limit, summary, chosen)
         return [row_nlls(of_labels.mT, partner, form), *others]
 
     count, most = x.shape[1], max(1, min(BLOCK_ROWS, _PAIRS_KEPT // _indices(stack, limit)))
-    nlls, means, *h = by_row(None, partners(count)) if count <= most else _along_the_pairs(by_row, x, most)
+    nlls, means, *rest = by_row(None, partners(count)) if count <= most else _along_the_pairs(by_row, x, most)
     probabilities = means.contiguous().cpu().numpy()
+    found = _answers(stack, probabilities, rest[keep_h:]) if keep_answers else [None] * len(rows)
     weights = np.stack([np.ones(x.shape[1]) if own.weights is None else own.weights for own in rows])
     weights = weights / weights.sum(1, keepdims=True)
     with np.errstate(all="ignore"):
@@ -106,7 +125,8 @@ def evaluate(
         Evaluation(
             dict(zip(SCORES, own, strict=True)),
             Predictions(probabilities[trial], pairs[trial]),
-            h[0][trial] if keep_h else None,
+            rest[0][trial] if keep_h else None,
+            found[trial],
         )
         for trial, own in enumerate(by_trial)
     ]
@@ -129,27 +149,53 @@ def _along_the_pairs(
     return wholes
 
 
+def _doubts(stack: Stack, logits: Tensor, p: Tensor, mean: Tensor) -> list[Tensor]:
+    """What the mean probabilities do not tell, each [trials, rows]: the aleatoric entropy and the variance
+    if there are several indices, then the highest logit if `novelty` reads it."""
+    found = []
+    if p.shape[2] > 1:
+        found += [torch.special.entr(p).sum(1).mean(1), (p - mean[:, :, None]).square_().mean(2).sum(1)]
+    return found + ([logits.mean(2).amax(1)] if stack.first.config.novelty == "max_logit" else [])
+
+
+@np.errstate(all="ignore")  # The caller reports a trial that diverged.
+def _answers(stack: Stack, probabilities: NDArray[np.float32], doubts: Sequence[Tensor]) -> list[Answers]:
+    parts, kind = [part.contiguous().cpu().numpy() for part in doubts], stack.first.config.novelty
+    total = -(probabilities * np.log(np.maximum(probabilities, np.finfo(np.float32).tiny))).sum(-1) + 0.0
+    aleatoric, variance = parts[:2] if len(parts) > 1 else (total, np.zeros_like(total))
+    epistemic = (total - aleatoric).clip(min=0)
+    novelty = -parts[-1] if kind == "max_logit" else epistemic if kind == "epistemic" else total
+    by_trial = zip(probabilities, total, aleatoric, epistemic, variance, novelty, strict=True)
+    return [Answers(p.argmax(1), p, *others) for p, *others in by_trial]
+
+
 @torch.no_grad()
-def answers(stack: Stack, x: Tensor) -> list[Answers]:
+def answers(stack: Stack, x: Tensor, *, rough: bool = False, keep_h: bool = False) -> list[Answers]:
     """Probabilities and uncertainties for each trial's features. The models must be in evaluation mode."""
 
-    def summary(_: slice | Tensor, log_p: Tensor, __: Tensor) -> Sequence[Tensor]:
-        p = log_p.exp_()
-        mean = p.mean(2, keepdim=True)
-        total, aleatoric = (torch.special.entr(each).sum(1).mean(1) for each in (mean, p))
-        return [mean[:, :, 0].mT, total, aleatoric, (p - mean).square().mean(2).sum(1)]
+    def summary(_: slice | Tensor, logits: Tensor, h: Tensor) -> Sequence[Tensor]:
+        p = logits.log_softmax(1).exp_()
+        mean = p.mean(2)
+        return [mean.mT, *[h] * keep_h, *_doubts(stack, logits, p, mean)]
 
-    if x.shape[1]:
-        parts = _summarised(stack, x, None, summary)
-    else:
-        parts = [x.new_empty(len(x), 0, stack.first.head.context.classes), *x.new_empty(3, len(x), 0)]
-    by_trial = zip(*(part.contiguous().cpu().numpy() for part in parts), strict=True)
-    return [
-        Answers(p.argmax(1), p, total, aleatoric, (total - aleatoric).clip(min=0), variance)
-        for p, total, aleatoric, variance in by_trial
-    ]
+    if not x.shape[1]:
+        nothing = np.empty((len(x), 0, stack.first.head.context.classes), np.float32)
+        return _answers(stack, nothing, [x.new_empty(len(x), 0)])
+    means, *rest = _summarised(stack, x, ROUGH_INDICES if rough else None, summary)
+    found = _answers(stack, means.contiguous().cpu().numpy(), rest[keep_h:])
+    if keep_h:
+        return [replace(own, h=h) for own, h in zip(found, rest[0].flatten(2).cpu().numpy(), strict=True)]
+    return found
 
 
-def answer(model: Classifier, x: Tensor) -> Answers:
+def answer(model: Classifier, x: Tensor, *, keep_h: bool = False) -> Answers:
     """One model's, for features of [rows, views, size]."""
-    return answers(Stack([model], Streams([torch.get_rng_state()])), x[None])[0]
+    return answers(Stack([model], Streams([torch.get_rng_state()])), x[None], keep_h=keep_h)[0]
+
+
+@torch.no_grad()
+def all_logits(stack: Stack, x: Tensor) -> Tensor:
+    """[trials, indices, rows, classes], under as many indices as fit."""
+    limit = max(1, min(ROUGH_INDICES, _LOGITS_KEPT // (x.shape[1] * stack.first.head.context.classes)))
+    [logits] = _summarised(stack, x, limit, lambda _, logits, __: [logits.permute(0, 3, 2, 1)])
+    return logits.transpose(1, 2)

@@ -1,4 +1,4 @@
-"""Fits models of one shape: the head's first fit, the epochs, then the class frequencies."""
+"""Fits models of one shape: the head's first fit, the epochs, the class frequencies, then the temperature."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from models.methods.on_prototypes import OnPrototypes
 from models.settings.config import Config
 from models.training.classifier import Classifier
 from models.training.epochs import run_epochs
+from models.training.evaluation import all_logits
 from models.training.frequencies import frequency_shift
 from models.training.group import Group, groups, partition
 from models.training.member import Member, SharedInputs
 from models.training.stepper import Stepper
+from models.training.temperature import fit_temperature
 from models.types import Hooks, Task, TrialSpec
 
 
@@ -21,14 +24,26 @@ def fit_all(trials: Sequence[TrialSpec], device: torch.device) -> list[Member]:
     shared: SharedInputs = {}
     members = [Member(trial, device, shared) for trial in trials]
     config = trials[0].config
-    if config.uses_labels and config.values.get("head_first", not config.epochs):
+    now = config.situation
+    if now.base == "prototype":
+        for member in members:
+            member.solve()
+    elif config.uses_labels and config.values.get("head_first", not config.epochs):
         for some in partition(members):
             (_fit_exactly if config.method.fit == "exact" else _fit_head_in_steps)(some)
     # Those whose scores are not yet known.
-    unscored = run_epochs([m for m in members if m.goes_on]) if config.epochs else members
+    unscored = members
+    if now.contrasts and config.method.stacks:
+        _fit_on_top_of_contrast(members)
+    elif config.epochs:
+        unscored = run_epochs([m for m in members if m.goes_on])
     if members[0].model.shift is not None and members[0].has("pool"):
         for group in groups(members):
             _estimate_frequencies(group)
+        unscored = members
+    if members[0].model.temperature is not None and members[0].has("validation"):
+        for group in groups(members):
+            _calibrate(group)
         unscored = members
     for group in groups(member for member in unscored if member.has("validation")):
         for member, found in zip(group.members, group.evaluate("validation"), strict=True):
@@ -67,8 +82,34 @@ def _fit_head_in_steps(members: Sequence[Member]) -> None:
     group.stack.train(False)
 
 
+def _fit_on_top_of_contrast(members: Sequence[Member]) -> None:
+    for member in members:
+        head = member.model.head
+        assert isinstance(head, OnPrototypes)
+        head.is_ready = False
+        run_epochs([member])
+        head.is_ready = True
+        if member.goes_on:
+            if member.progress.best:
+                member.solve()  # Its sample holds the last epoch's features.
+            _fit_head_in_steps([member])
+
+
 def _estimate_frequencies(group: Group) -> None:
     for member, answers in zip(group.members, group.answers("pool"), strict=True):
         assert member.model.shift is not None
-        labels = torch.tensor(member.task.train.labels)
+        config, labels = member.config, torch.tensor(member.task.train.labels)
+        if config.shared("class_weight") == "balanced" or config.situation.has_prototypes:
+            labels = labels.unique()  # The model has seen its classes as equally frequent.
         member.model.shift.copy_(frequency_shift(torch.tensor(answers.probabilities), labels))
+
+
+@torch.no_grad()
+def _calibrate(group: Group) -> None:
+    logits = all_logits(group.stack, group.inputs("validation").read())
+    for member, own in zip(group.members, logits, strict=True):
+        assert member.model.temperature is not None
+        rows = member.task.validation
+        weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
+        sent = (torch.tensor(each).to(own.device, non_blocking=True) for each in (rows.labels, weights))
+        member.model.temperature.copy_(fit_temperature(own, *sent))

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from models.errors import DivergedError, ModelError
+from models.methods.on_prototypes import OnPrototypes
+from models.methods.prototype import Prototype
 from models.runtime import reseed
 from models.training.checkpoint import Progress
 from models.training.classifier import Classifier
@@ -19,7 +21,7 @@ from models.training.optimizer import Optimizer
 from models.training.readers import Inputs
 from models.types import Rows, TrialSpec
 
-Part = Literal["train", "validation", "test", "pool"]
+Part = Literal["train", "validation", "test", "pool", "unknown_validation", "unknown_test"]
 SharedInputs = dict[object, Inputs]
 """Frozen features on the device, for the trials that were given the very same rows."""
 
@@ -42,7 +44,7 @@ class Member:
     def __init__(self, trial: TrialSpec, device: torch.device, shared: SharedInputs) -> None:
         self.config, self.task, self.seed, self.hooks = trial.config, trial.task, trial.seed, trial.hooks
         values = self.config.values
-        if self.config.uses_labels and not len(self.task.train.labels):
+        if self.config.needs_shots and not len(self.task.train.labels):
             raise ModelError(f"method {values['method']} needs training rows, and there are none")
         self.progress = Progress(values.get("micro_batch_size") or values.get("batch_size", 0))
         self.validation: dict[str, float] = {}
@@ -77,6 +79,14 @@ class Member:
         steps = epochs * math.ceil(len(self.task.train.labels) / self.config.values["batch_size"])
         self.optimizer = Optimizer(self.model, steps, head_only=head_only)
 
+    @torch.no_grad()
+    def solve(self) -> None:
+        """Fits the prototypes to the features that the encoder gives now."""
+        head = self.model.head
+        assert isinstance(head, Prototype | OnPrototypes)
+        self.sample = _LazySample(self)
+        head.solve(self.sample, torch.tensor(self.task.train.labels, device=self.model.device))
+
     def has(self, part: Part) -> bool:
         rows = getattr(self.task, part)
         return rows is not None and len(rows.labels) > 0
@@ -86,7 +96,7 @@ class Member:
         # A user's head might change the features that it is prepared on.
         is_own = self.config.trains_encoder or (self.config.source and part in ("train", "pool"))
         # Scoring and the exact fits copy a block of rows at a time, so they need no copy of them all.
-        in_blocks = part in ("validation", "test") or (part == "train" and self.config.method.fit == "exact")
+        in_blocks = part not in ("train", "pool") or (part == "train" and self.config.method.fit == "exact")
         borrows, reader = in_blocks and not is_own, self.model.reader
         kept, key = (self._own, part) if is_own else (self._shared, (id(rows), self.config.inputs, borrows))
         if key not in kept:

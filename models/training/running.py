@@ -16,7 +16,7 @@ from models.runtime import (
 from models.settings.config import Config
 from models.settings.shape import shape_of
 from models.training.trial import run_together
-from models.types import OUT_OF_MEMORY, Hooks, Outcome, Task, TrialSpec
+from models.types import OUT_OF_MEMORY, Hooks, Outcome, Rows, Task, TrialSpec
 
 _NO_HOOKS = Hooks()
 
@@ -49,8 +49,7 @@ def run_trials(trials: Sequence[TrialSpec], *, device: str = "cpu") -> list[Resu
 
 def _shape(trial: TrialSpec) -> Hashable:
     task = trial.task
-    parts = {"train": task.train, "validation": task.validation, "test": task.test, "pool": task.pool}
-    counts = {name: len(rows.labels) for name, rows in parts.items() if rows is not None}
+    counts = {name: len(rows.labels) for name, rows in vars(task).items() if isinstance(rows, Rows)}
     return shape_of(trial.config, len(task.labels.names), counts)
 
 
@@ -99,7 +98,7 @@ def _alone(trial: TrialSpec, device: torch.device) -> Result:
         try:
             return run_together([trial], device)[0]
         except Exception as error:
-            if not is_out_of_memory(error) or rows == 0:
+            if not is_out_of_memory(error) or rows == 0 or trial.config.situation.contrasts:
                 return error
         free_memory(device)
         rows //= 2

@@ -9,10 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import Variable
+from torch.nn import functional
 
 from models.errors import ModelError
 from models.fusion.update import FusedUpdate
-from models.methods.losses import classification
+from models.methods.losses import balanced_weights, classification
 from models.runtime import free_memory, is_out_of_memory
 from models.training.classifier import Classifier
 from models.training.group import Group
@@ -21,6 +22,8 @@ from models.training.member import Stage
 
 class Stepper:
     """Trains a group on its training rows. No step waits for the device: losses are read once an epoch."""
+
+    main_term = "classification"
 
     def __init__(self, group: Group, *, head_only: bool = False) -> None:
         self._members, self._stack = group.members, group.stack
@@ -35,6 +38,10 @@ class Stepper:
         self._batch = values[0]["batch_size"]
         smoothing = [own.get("label_smoothing", 0.0) for own in values]
         self._smoothing = self._send(np.array(smoothing, np.float32)) if any(smoothing) else None
+        self._row_weights = None
+        if self._stack.first.config.shared("class_weight") == "balanced":
+            targets = functional.one_hot(torch.from_numpy(self._labels)).mT.float()
+            self._row_weights = balanced_weights(targets).numpy()
         # A term that a trial drops has no weight among its settings.
         terms = self._stack.terms
         self._weights = np.array(
@@ -55,7 +62,7 @@ class Stepper:
         # The streams of a head's first fit are numbered from 0, and those of the epochs from 1.
         first = int(self._stage == Stage.EPOCH)
         generators = (m.reseed(self._stage, first + n) for m, n in zip(self._members, done, strict=True))
-        orders = np.stack([generator.permutation(count) for generator in generators])
+        orders = np.stack([self._order(trial, generator) for trial, generator in enumerate(generators)])
         batches = [orders[:, start : start + self._batch] for start in range(0, count, self._batch)]
         terms = []
         for step, rows in enumerate(batches):
@@ -64,14 +71,17 @@ class Stepper:
         self._stack.check_unchanged()
         return self._losses(torch.stack(terms).cpu().numpy(), [rows.shape[1] / count for rows in batches])
 
+    def _order(self, trial: int, generator: np.random.Generator) -> NDArray[np.int64]:
+        return generator.permutation(self._labels.shape[1])
+
     @np.errstate(all="ignore")  # The caller reports a trial that diverged.
     def _losses(self, by_step: NDArray[np.float32], shares: Sequence[float]) -> list[dict[str, float]]:
         # A running sum, whose order is the same for any number of trials.
         means = np.cumsum(by_step * np.array(shares)[:, None, None], 0)[-1]
         found = []
         for member, own, weights in zip(self._members, means.tolist(), self._weights.tolist(), strict=True):
-            kept = {"classification", *member.model.head.context.terms}
-            named = zip(("classification", *self._stack.terms), own, weights, strict=True)
+            kept = {self.main_term, *member.model.head.context.terms}
+            named = zip((self.main_term, *self._stack.terms), own, weights, strict=True)
             terms = {f"loss_{term}": (value, weight) for term, value, weight in named if term in kept}
             total = sum(value * weight for value, weight in terms.values())
             found.append({"loss": total, **{name: value for name, (value, _) in terms.items()}})
@@ -101,9 +111,11 @@ class Stepper:
     def _backward(self, rows: NDArray[np.int64], share: float) -> Tensor:
         """Gives the terms, [trials, terms], times this share of the batch."""
         x = self._inputs.take(rows, self._stack.streams)
-        labels = self._send(self._labels[np.arange(len(rows))[:, None], rows])
+        places = np.arange(len(rows))[:, None], rows
+        labels = self._send(self._labels[places])
+        weights = None if self._row_weights is None else self._send(self._row_weights[places])
         logits, *own = self._stack.call(_logits_and_terms, x, labels)
-        loss = classification(logits, labels, self._smoothing)
+        loss = classification(logits, labels, self._smoothing, weights)
         terms = torch.stack([loss, *own], 1) if own else loss[:, None]
         seed = self._seed(tuple(share * optimizer.scale for optimizer in self._optimizers))
         # `terms.backward(seed)` without its check of shapes, whose imports take a worker half a second.

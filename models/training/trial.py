@@ -49,6 +49,8 @@ def _outcomes(members: Sequence[Member], tested: dict[Member, Evaluation]) -> li
             h=on_host.get(member),
             weights=partial(_weights, member.model),
             fused=member.fused,
+            answers=tested[member].answers if member in tested else None,
+            unknown_answers=tested[member].unknown if member in tested else None,
         )
         for member in members
     ]

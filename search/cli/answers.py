@@ -75,6 +75,8 @@ def _write(file: TextIO, names: Sequence[str], batches: Iterable[Any]) -> None:
 
 
 def _field(value: str | int | float | None, text: Callable[[str], str]) -> str | int | None:
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, float):
         return f"{value:.7g}"
     return text(value) if isinstance(value, str) else value

@@ -74,7 +74,13 @@ def _print(result: "Evaluation") -> None:
     print_columns(
         [[METRICS[name].title, number(score, 3), margins[name]] for name, score in result.scores.items()]
     )
-    print(f"\nOn {counted(result.rows, 'row')}. ± is a 95% interval for this one model, over the rows.\n")
+    unknown = f", and {result.unknown_rows:,} of unknown classes" * bool(result.unknown_rows)
+    print(
+        f"\nOn {counted(result.rows, 'row')}{unknown}. ± is a 95% interval for this one model, over the rows."
+    )
+    if result.answered:
+        print(f"These scores count its likeliest class on every row. Abstaining, it {result.answered}.")
+    print()
     classes = [
         [one_line(name), f"{own.rows:,}", *map(share, (own.precision, own.recall, own.f1))]
         for name, own in result.classes.items()

@@ -20,9 +20,18 @@ def command(
     refit: Annotated[
         bool, typer.Option("--refit", help="Train it again on all rows. It is then unscored.")
     ] = False,
+    precision: Annotated[
+        float | None,
+        typer.Option(
+            "--precision",
+            "--abstain",
+            metavar="SHARE",
+            help="Abstain where unsure, so that this share of the answers is right, such as 0.95.",
+        ),
+    ] = None,
     base: Annotated[Path | None, typer.Option(help="The study file's folder, if it has moved.")] = None,
     trust_code: Annotated[
-        bool, typer.Option("--trust-code", help="Run the Python code in the results, to train again.")
+        bool, typer.Option("--trust-code", help="Run the Python code in the results, where that is needed.")
     ] = False,
 ) -> None:
     """Save the winner on validation rows as a self-contained folder."""
@@ -35,8 +44,11 @@ def command(
         dataset=dataset,
         where=parse_pairs(where or ()),
         refit=refit,
+        precision=precision,
         base=base,
         trust_code=trust_code,
     )
     how = "refitted on all rows, unscored" if saved.test is None else f"trial {saved.trial_id}"
     tell(f"Saved {saved.cell} ({how}) in {saved.folder}")
+    for split, answered in saved.answered.items():
+        tell(f"On the {split} split it {answered}.")

@@ -10,7 +10,9 @@ from search.cli import answers
 def command(
     model: answers.Model,
     file: answers.File,
-    acquire: Annotated[str, typer.Option(help="margin, entropy, bald or variance.")] = "margin",
+    acquire: Annotated[
+        str, typer.Option(help="margin, entropy, bald, variance, or diverse_margin for a varied batch.")
+    ] = "margin",
     top: Annotated[int, typer.Option(help="How many texts to list.")] = 100,
     to: answers.To = None,
     text: answers.Text = None,

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from models.metrics.ranking import shares_below
 from search.comparison.statistics import Floats
+from search.store.schema import UNKNOWN
 
 ECE_BINS = 15
 _SMALLEST_PROBABILITY = np.finfo(np.float32).tiny
@@ -18,6 +20,14 @@ class Answers:
     """A trial's stored predictions. Only the columns that were read can be used."""
 
     table: pa.Table
+    """The rows of known classes."""
+    unknown: pa.Table | None = None
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "Answers":
+        """From a stored table, read with its labels."""
+        known = int(np.count_nonzero(table["label"].to_numpy() != UNKNOWN))
+        return cls(table.slice(0, known), table.slice(known) if known < len(table) else None)
 
     def column(self, name: str) -> NDArray[np.int64]:
         return np.asarray(self.table[name].to_numpy())
@@ -76,6 +86,30 @@ def _ece(answers: Answers) -> Floats:
     return np.asarray((np.abs(gaps).sum() - np.abs(gaps[bins]) + np.abs(gaps[bins] - gap)) / (len(gap) - 1))
 
 
+def _aurc(answers: Answers) -> Floats:
+    """A row that is left out takes its own term away, and moves up each less confident row by one place."""
+    order = np.argsort(-answers.probabilities.max(axis=1), kind="stable")
+    wrong, places = 1 - answers.right[order], np.arange(1, len(order) + 1)
+    errors, moved = np.cumsum(wrong), 1 / np.maximum(places - 1, 1)
+
+    def after(terms: Floats) -> Floats:
+        return np.asarray(terms.sum() - np.cumsum(terms))
+
+    before = np.cumsum(errors / places) - errors / places
+    return np.asarray(
+        (before + after(errors * moved) - wrong * after(moved))[np.argsort(order)] / (len(order) - 1)
+    )
+
+
+def _ood_auroc(answers: Answers) -> Floats:
+    """The known rows, then the unknown ones. NaN unless there are two of each."""
+    if answers.unknown is None or len(answers.unknown) < 2:
+        return np.full(len(answers.table), np.nan)
+    known, unknown = (np.asarray(each["novelty"].to_numpy()) for each in (answers.table, answers.unknown))
+    wins = 1 - shares_below(known, unknown), shares_below(unknown, known)
+    return np.concatenate([_mean(np.asarray(each, float)) for each in wins])
+
+
 @dataclass(frozen=True)
 class LeaveOneOut:
     columns: tuple[str, ...]
@@ -95,6 +129,8 @@ LEAVE_ONE_OUT = {
     "nll": LeaveOneOut(_SOFT, lambda a: _mean(-np.log(np.maximum(a.of_label, _SMALLEST_PROBABILITY)))),
     "brier": LeaveOneOut(_SOFT, lambda a: _mean((a.probabilities**2).sum(axis=1) - 2 * a.of_label + 1)),
     "ece": LeaveOneOut(_SOFT, _ece),
+    "aurc": LeaveOneOut(_SOFT, _aurc),
+    "ood_auroc": LeaveOneOut(("novelty",), _ood_auroc),
     # Each row is in two pairs, so the pairs hold half as much information as independent ones would.
     "joint_nll": LeaveOneOut(("joint_nll",), lambda a: _mean(a.column("joint_nll").astype(float)), 2.0),
 }

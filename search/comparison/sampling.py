@@ -23,8 +23,14 @@ def read_answers(sweep: Sweep, cell: int, columns: Sequence[str]) -> dict[tuple[
     ids = [sweep.trial_id(sweep.finals[cell][place]) for place in places]
     with ThreadPoolExecutor(16) as pool:
         each = map if results.folder.is_local else pool.map
-        tables = list(each(lambda trial_id: results.predictions(trial_id, list(columns)), ids))
-    return {place: Answers(table) for place, table in zip(places, tables, strict=True) if table is not None}
+        tables = list(
+            each(
+                lambda trial_id: results.predictions(trial_id, list(dict.fromkeys(["label", *columns]))), ids
+            )
+        )
+    return {
+        place: Answers.of(table) for place, table in zip(places, tables, strict=True) if table is not None
+    }
 
 
 class RowSampling:

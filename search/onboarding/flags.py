@@ -37,6 +37,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "merge": (list[str], "NEW=A,B", "Make one class of several labels. Repeatable."),
     "drop": (list[str], "LABEL", "Leave a class out. Repeatable."),
     "keep": (list[str], "LABEL", "Keep only these classes. Repeatable."),
+    "unknown": (list[str], "LABEL", "A class that models must tell apart, and never learn. Repeatable."),
     "keep_case": (bool, None, "Tell apart labels that differ only in case."),
     "several_labels": (str, "drop|first|keep", "What becomes of rows with several labels."),
     "words": (list[str], "LABEL=A,B", "A class's label words. Repeatable."),

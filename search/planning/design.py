@@ -16,6 +16,7 @@ from search.planning.cells import Cell, check_size, expand, reruns
 from search.planning.hardware import HALF_PRECISIONS, USUAL, Hardware
 from search.planning.notes import cut_texts, settings_drawn_at_random, untracked_code
 from search.planning.rows import RowSource
+from search.planning.scorable import check_unknown_rows
 from search.planning.trials import Setup, Trial, make_trial
 from search.store import schema
 from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, Stage
@@ -48,6 +49,8 @@ class Design:
         check_size(study, repeats)
         design = cls(study, sources, [], repeats, Hardware.of(gpu, half))._expanded()
         design._check_decide()
+        for name, folds in sources.items():
+            check_unknown_rows(study, name, folds, [cell for cell in design.cells if cell.dataset == name])
         return design
 
     def _check_decide(self) -> None:
@@ -241,6 +244,7 @@ class Design:
     def _dataset_info(self, name: str) -> DatasetInfo:
         dataset = self.sources[name][0].dataset
         splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
+        splits |= {"unknown_validation": dataset.unknown_validation, "unknown_test": dataset.unknown_test}
         return DatasetInfo(
             classes=list(dataset.classes),
             coarse_classes=list(dataset.coarse_classes),

@@ -32,9 +32,10 @@ class Work:
 
 def work_of(trial: Trial) -> Work:
     config, row_sets = trial.setup.config, trial.row_sets
-    scored = sum(row_sets[part].size for part in ("validation", "test") if part in row_sets)
+    scored = sum(row_sets[part].size for part in row_sets.keys() - {"train", "pool"})
     tokens = trial.source.mean_tokens(config.values["max_length"])
-    cost = config.cost(row_sets["train"].size, scored, tokens, len(trial.source.labels.names))
+    pool = row_sets["pool"].size if "pool" in row_sets else 0
+    cost = config.cost(row_sets["train"].size, scored, tokens, len(trial.source.labels.names), pool)
     return Work(cost.flops, cost.steps * (1 + config.encoder.layers * config.trains_encoder))
 
 

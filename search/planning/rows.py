@@ -1,6 +1,7 @@
 """Which rows a trial uses, and a hash of them."""
 
 import hashlib
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
@@ -52,6 +53,16 @@ def _whole(split: Split) -> RowSet:
     return _row_set(split, lambda: (np.arange(len(split)), None))
 
 
+def _sampled(split: Split, validation: int | str, shots: int | str | None, seed: int) -> RowSet | None:
+    """The validation rows that these settings ask for. None if that is all of them."""
+    per_class = shots if validation == "shots" and isinstance(shots, int) else None
+    total = validation if isinstance(validation, int) and validation < len(split) else None
+    if per_class is None and total is None:
+        return None
+    own_seed = stream("validation", seed)
+    return _row_set(split, lambda: data_prep.sample_validation(split.labels, per_class, total, own_seed))
+
+
 class RowSource:
     """Draws rows from one data set or fold. A seed gives every cell the same rows."""
 
@@ -63,6 +74,7 @@ class RowSource:
         self.labels_digest = digest(asdict(self.labels))
         self.train = lru_cache(4096)(self._train)
         self.validation = lru_cache(4096)(self._validation)
+        self.unknown_validation = lru_cache(4096)(self._unknown_validation)
         self.pool = lru_cache(4096)(self._pool)
         self.mean_tokens = lru_cache(4096)(self._mean_tokens)
 
@@ -85,9 +97,17 @@ class RowSource:
         """With no test split, the whole validation split stands in."""
         return self._whole_validation if self.dataset.test is None else _whole(self.dataset.test)
 
+    @cached_property
+    def unknown_test(self) -> RowSet | None:
+        """The rows of unknown classes that go with `test`."""
+        split = self.dataset.unknown_validation if self.dataset.test is None else self.dataset.unknown_test
+        return None if split is None else _whole(split)
+
     def digests(self) -> list[str]:
         """The hash of each whole split."""
-        return [row_set.digest for row_set in (self._whole_train, self._whole_validation, self.test)]
+        unknown = self.unknown_validation("full", None, 0), self.unknown_test
+        wholes = self._whole_train, self._whole_validation, self.test, *unknown
+        return [row_set.digest for row_set in wholes if row_set is not None]
 
     @cached_property
     def _whole_train(self) -> RowSet:
@@ -112,13 +132,15 @@ class RowSource:
         return _row_set(split, lambda: (data_prep.sample_shots(split.labels, shots, seed), None))
 
     def _validation(self, validation: int | str, shots: int | str | None, seed: int) -> RowSet:
-        split = self.dataset.validation
-        per_class = shots if validation == "shots" and isinstance(shots, int) else None
-        total = validation if isinstance(validation, int) and validation < len(split) else None
-        if per_class is None and total is None:
-            return self._whole_validation
-        own_seed = stream("validation", seed)
-        return _row_set(split, lambda: data_prep.sample_validation(split.labels, per_class, total, own_seed))
+        return _sampled(self.dataset.validation, validation, shots, seed) or self._whole_validation
+
+    def _unknown_validation(self, validation: int | str, shots: int | str | None, seed: int) -> RowSet | None:
+        """Sampled as those of the known classes are, and at their rate."""
+        if (split := self.dataset.unknown_validation) is None:
+            return None
+        if isinstance(validation, int):
+            validation = math.ceil(validation * len(split) / len(self.dataset.validation))
+        return _sampled(split, validation, shots, seed) or _whole(split)
 
     def _pool(self, size: int, shots: int | str | None, seed: int) -> RowSet:
         """Training rows that are not among the shots, unless the shots are all of them.

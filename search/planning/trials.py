@@ -47,8 +47,13 @@ def make_setup(settings: Mapping[str, Any], base: Path, hardware: Hardware) -> S
     shots = settings.get("shots", "all") if config.uses_labels else None
     if shots == "all" and config.values.get("acquire", "none") != "none":
         raise StudyError("`acquire` adds labels to a few shots, but with `shots: all` none are left to add")
+    if shots == 0 and config.needs_shots and not config.values.get("acquire_labels"):
+        raise StudyError(
+            "with `shots: 0` there is nothing to fit this method to. Use `acquire` to choose some labels, or "
+            "method: prototype, which starts from the classes' names unless name_weight is 0"
+        )
     validation = settings.get("validation", "shots")
-    if validation == "shots" and not isinstance(shots, int):
+    if validation == "shots" and not (isinstance(shots, int) and shots):
         validation = "full"
     return Setup.of(config, shots, validation)
 
@@ -79,6 +84,10 @@ def make_trial(setup: Setup, source: RowSource, stage: Stage, repeat: int, seed:
     }
     if stage == "final":
         row_sets["test"] = source.test
+    if unknown := source.unknown_validation(setup.validation, setup.shots, rows_seed):
+        row_sets["unknown_validation"] = unknown
+    if stage == "final" and source.unknown_test:
+        row_sets["unknown_test"] = source.unknown_test
     if setup.config.pool_size:
         acquires = setup.config.values.get("acquire", "none") != "none"
         row_sets["pool"] = source.pool(setup.config.pool_size, setup.shots if acquires else None, rows_seed)

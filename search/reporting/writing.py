@@ -23,6 +23,7 @@ from search.comparison.views import effects as effects_view
 from search.comparison.views import scores, settings
 from search.reporting import facts
 from search.reporting.charts.canvas import STYLE, Chart
+from search.reporting.charts.coverage import coverage
 from search.reporting.charts.curves import curves
 from search.reporting.charts.differences import differences
 from search.reporting.charts.effects import effects
@@ -104,7 +105,7 @@ def report(
             gallery.section("Learning curves", [curves]),
             gallery.section("Tuning", [tuning], tuned),
             gallery.section("Pareto front", [fronts]),
-            gallery.section("Calibration and errors", [predictions]),
+            gallery.section("Calibration and errors", [coverage, predictions]),
             gallery.section("Features", [geometry]),
             _Section("Failures and cost", pages=[facts.failures(sweep), *spent]),
         ]

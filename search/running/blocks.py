@@ -14,8 +14,8 @@ _DRAWN_BYTES = 512 * 2**20
 _WHOLE_SHARE = 0.2
 """Of the machine's memory. Ray's object store has 30%."""
 _MOST_BLOCKS = 256
-_LEAST_BLOCKS = 4
-"""One trial's: its training, validation, test and unlabelled rows."""
+_LEAST_BLOCKS = 6
+"""One trial's: its training, validation, test and unlabelled rows, and two sets of unknown classes."""
 
 
 class Block(NamedTuple):

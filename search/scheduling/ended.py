@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 import models
 from cluster.storage import Folder
+from search.errors import StudyError
 from search.hashing import digest
 from search.planning.cells import Cell
 from search.planning.design import Design
@@ -60,6 +62,13 @@ def read_ended(folder: Folder, design: Design) -> dict[str, EndedTrial]:
         return list(pc.map_lookup(records[split], pa.scalar(metric), "first").to_pylist())
 
     scores = [column("validation", name) for name in study.validation_scores]
+    for name, found in zip(study.validation_scores, scores, strict=True):
+        # Only trials with other rows, and so other ids, lack a score that needs unknown classes.
+        if name in models.SCORES and None in compress(found, pc.equal(records["status"], "ok").to_pylist()):
+            raise StudyError(
+                f"{folder} holds trials from before episweep measured {name} on validation rows, so nothing "
+                "there can be chosen by it. List it under `report`, or name a new --out"
+            )
     tests = column("test", study.metrics[0]) if study.decide else [None] * len(records)
     curves = records["curves"].to_pylist() if stopping else [None] * len(records)
     rows = zip(

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 import models
-from data_prep.labelled import read_labelled
+from data_prep.labelled import UNKNOWN, read_labelled
 from data_prep.notes import Notes
+from models.metrics.ranking import ood_auroc
 from models.metrics.scores import label_scores
 from models.saved.folder import read_saved
 from search.comparison.jackknife import LEAVE_ONE_OUT, Answers, influence
 from search.comparison.statistics import ALPHA
+from search.serving.abstaining import Answered
 from search.serving.inputs import BATCH, OnNote, print_note, trained_reading
 
 
@@ -41,6 +43,10 @@ class Evaluation:
     confusion: list[list[int]]
     """Counts of [true class][predicted class], in the order of `classes`."""
     notes: list[str]
+    unknown_rows: int = 0
+    """Those of classes that were `unknown` in training. They count only in `ood_auroc` and `answered`."""
+    answered: Answered | None = None
+    """For a model that abstains. All other figures count its likeliest class on every row."""
 
 
 def evaluate(
@@ -67,27 +73,50 @@ def evaluate(
     for note in notes:
         on_note(note)
     predictor = models.load_model(Path(model), device=device, trust_code=trust_code)
-    batches = (rows.texts[start : start + BATCH].to_pylist() for start in range(0, len(rows), BATCH))
-    probabilities = np.concatenate([predictor.predict(batch).probabilities for batch in batches])
+    probabilities, novelty = answers_on(predictor, rows.texts)
 
-    answers = _answers(rows.labels, probabilities)
-    found = label_scores(probabilities, rows.labels, np.full(len(rows), 1 / len(rows)))
+    is_known = rows.labels != UNKNOWN
+    answers = _answers(rows.labels, probabilities, novelty)
+    count = len(answers.table)
+    found = label_scores(probabilities[is_known], rows.labels[is_known], np.full(count, 1 / count))
     found["nll"] = -np.log(np.maximum(answers.of_label, np.finfo(np.float32).tiny)).mean()
     scores = {name: float(found[name]) for name in models.SCORES if name in found}
-    confusion = answers.confusion(len(names))
+    if count < len(rows):
+        scores["ood_auroc"] = ood_auroc(novelty[is_known], novelty[~is_known])
+    confusion, threshold = answers.confusion(len(names)), predictor.threshold
+    right = probabilities.argmax(1) == rows.labels
     return Evaluation(
-        rows=len(rows),
+        rows=count,
         scores=scores,
         margins={name: _margin(name, answers) for name in scores},
         classes={name: _class_scores(confusion, position) for position, name in enumerate(names)},
         confusion=confusion.tolist(),
         notes=list(notes),
+        unknown_rows=len(rows) - count,
+        answered=None if threshold is None else Answered.of(probabilities.max(1), right, threshold),
     )
 
 
-def _answers(labels: NDArray[np.int64], probabilities: NDArray[np.float32]) -> Answers:
+def answers_on(
+    predictor: "models.Predictor", texts: pa.Array
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Probabilities and novelty."""
+    found = [
+        predictor.predict(texts[start : start + BATCH].to_pylist()) for start in range(0, len(texts), BATCH)
+    ]
+    return np.concatenate([own.probabilities for own in found]), np.concatenate(
+        [own.novelty for own in found]
+    )
+
+
+def _answers(
+    labels: NDArray[np.int64], probabilities: NDArray[np.float32], novelty: NDArray[np.float32]
+) -> Answers:
     lists = pa.FixedSizeListArray.from_arrays(probabilities.ravel(), probabilities.shape[1])
-    return Answers(pa.table({"label": labels, "prediction": probabilities.argmax(1), "probabilities": lists}))
+    table = pa.table(
+        {"label": labels, "prediction": probabilities.argmax(1), "probabilities": lists, "novelty": novelty}
+    )
+    return Answers(table.filter(labels != UNKNOWN), table.filter(labels == UNKNOWN))
 
 
 def _margin(metric: str, answers: Answers) -> float | None:

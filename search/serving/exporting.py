@@ -3,7 +3,8 @@
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +19,23 @@ import models
 from data_prep.names import fold
 from data_prep.reading import OPTIONS, Reading
 from data_prep.spec import checked
-from data_prep.types import Split
+from data_prep.types import Dataset
 from models.encoders.description import describe
 from models.errors import ModelError
 from models.methods.source import Source
 from models.saved.checking import check_inside
+from models.saved.folder import write_description
 from search.comparison import winner
+from search.comparison.jackknife import Answers
 from search.errors import StudyError
-from search.placement import machines
 from search.planning.cells import title
 from search.planning.rows import RowSource
-from search.planning.trials import Setup, make_trial, model_settings
+from search.planning.trials import Setup, model_settings
+from search.serving.abstaining import Answered, check_precision, lowest_threshold
+from search.serving.evaluating import answers_on
 from search.serving.inputs import OnNote, print_note
-from search.serving.trust import check_may_train
+from search.serving.retraining import refitted, trained_again
+from search.serving.trust import check_may_run
 from search.store import schema
 from search.store.manifest import DatasetInfo, Manifest
 from search.store.results import Results
@@ -44,6 +49,8 @@ class Exported:
     """The trial whose model, or whose settings for a refit, it holds."""
     test: Mapping[str, float] | None
     """Its scores; None for a refit, which is unscored."""
+    answered: Mapping[str, Answered] = field(default_factory=dict)
+    """For a model that abstains: what that does to the rows of each split."""
 
 
 def export(
@@ -53,15 +60,21 @@ def export(
     dataset: str | None = None,
     where: Mapping[str, str] | None = None,
     refit: bool = False,
+    precision: float | None = None,
     base: str | Path | None = None,
     trust_code: bool = False,
     on_note: OnNote = print_note,
 ) -> Exported:
     """Save the winner on validation rows, among the cells that match `where`.
 
+    With `precision`, the model abstains where it is unsure, so that this share of its answers is right.
     `base` is the folder of the study's paths, if that has moved since the run. `trust_code` lets the code
-    in the results run, should the model have to be trained again.
+    in the results run, should the model have to be trained again or answer the validation rows.
     """
+    if precision is not None:
+        check_precision(precision)
+        if refit:
+            raise StudyError("--precision needs validation rows, and --refit trains on them all; choose one")
     target = Path(to)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise StudyError(f"{target} exists and is not an empty folder; remove it, or name another")
@@ -78,13 +91,17 @@ def export(
 
     weights = None if refit else _kept_weights(results, trial_id, on_note)
     validation, test = dict(row["validation"]), dict(row["test"])
+    source = cache(lambda: _rows(manifest, cell.dataset, row["repeat"], paths))
+    if (weights is None or precision is not None) and not trust_code:
+        check_may_run(config, results, None if base is None else paths)
     if weights is None:
-        if not trust_code:
-            check_may_train(config, results, None if base is None else paths)
         setup = Setup.of(config, settings.get("shots"), settings["validation"])
-        config, outcome = _train_again(setup, _rows(manifest, cell.dataset, row["repeat"], paths), row, refit)
-        # On other hardware, or any GPU, it need not come out as recorded.
-        weights, validation, test = outcome.weights(), dict(outcome.validation), dict(outcome.test)
+        if refit:
+            config, weights = refitted(setup, source(), row)
+        else:
+            # On other hardware, or any GPU, it need not come out as recorded.
+            outcome = trained_again(setup, source(), row)
+            weights, validation, test = outcome.weights(), dict(outcome.validation), dict(outcome.test)
 
     scores = {} if refit else {"validation": validation, info.scored_on: test}
     about = {"study": manifest.name, "data": cell.dataset, "cell": title(cell.axes), "trial_id": trial_id}
@@ -93,6 +110,7 @@ def export(
         "clean": info.clean,
         "reading": asdict(info.reading or _typed_reading(manifest, cell.dataset)),
     }
+    answered: dict[str, Answered] = {}
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
@@ -100,10 +118,33 @@ def export(
             models.save_model(built, config, _labels(info), weights, about_all)
             if config.source is None and not config.encoder.remote_code:
                 _check_loads(built, trial_id)
+            if precision is not None:
+                threshold, answered = _abstention(
+                    built, source().dataset, precision, results.predictions(trial_id)
+                )
+                figures = {split: asdict(own) for split, own in answered.items()}
+                about_all["abstain"] = {"precision": precision, "threshold": threshold, **figures}
+                write_description(built, config, _labels(info), about_all)
             built.replace(target)
     except OSError as error:
         raise StudyError(f"cannot write {target}: {error}") from error
-    return Exported(target, title(cell.axes), trial_id, None if refit else test)
+    return Exported(target, title(cell.axes), trial_id, None if refit else test, answered)
+
+
+def _abstention(
+    folder: Path, dataset: Dataset, precision: float, stored: pa.Table | None
+) -> tuple[float, dict[str, Answered]]:
+    """The threshold, chosen on the whole validation split. Test rows only show how it does."""
+    known, unknown = dataset.validation, dataset.unknown_validation
+    texts = pa.concat_arrays([split.texts for split in (known, unknown) if split])
+    probabilities, _ = answers_on(models.load_model(folder, trust_code=True), texts)
+    labels = np.append(known.labels, np.full(len(texts) - len(known), schema.UNKNOWN))
+    judged = {"validation": (probabilities.max(1), probabilities.argmax(1) == labels)}
+    threshold = lowest_threshold(*judged["validation"], precision)
+    if stored is not None and dataset.test is not None:
+        tested = Answers(stored)
+        judged["test"] = tested.probabilities.max(1), tested.right > 0
+    return threshold, {split: Answered.of(*own, threshold) for split, own in judged.items()}
 
 
 def _kept_weights(results: Results, trial_id: str, on_note: OnNote) -> bytes | None:
@@ -183,38 +224,6 @@ def _rows(manifest: Manifest, name: str, repeat: int, base: Path) -> RowSource:
     folds = data_prep.load(_data_spec(manifest, name), base)
     if folds[0].fingerprint != manifest.datasets[name].fingerprint:
         raise StudyError(
-            f"the data of {name} has changed since the study ran, so its model cannot be trained again"
+            f"the data of {name} has changed since the study ran, so its rows cannot be read again"
         )
     return RowSource(folds[repeat % len(folds)])
-
-
-def _train_again(
-    setup: Setup, source: RowSource, row: Mapping[str, Any], refit: bool
-) -> tuple[models.Config, "models.Outcome"]:
-    """The trial once more, when its weights were not kept; or its settings on all the rows."""
-    from search.running.alone import run_alone
-    from search.workers.worker import device_for
-
-    if refit:
-        setup, source = _on_all_rows(setup, source)
-    trial = make_trial(setup, source, "final", row["repeat"], row["seed"])
-    if not refit and trial.id != row["trial_id"]:
-        raise StudyError(
-            "the trial's weights were not kept, and it would not come out the same now: run the study again"
-        )
-    machine = machines.this_machine()
-    threads = int(machine.cpus) if refit else row["threads"]
-    return setup.config, run_alone(trial, device_for(machine.gpus), threads)
-
-
-def _on_all_rows(setup: Setup, source: RowSource) -> tuple[Setup, RowSource]:
-    dataset, config = source.dataset, setup.config
-    splits = [split for split in (dataset.train, dataset.validation, dataset.test) if split is not None]
-    everything = Split(
-        pa.concat_arrays([s.texts for s in splits]), np.concatenate([s.labels for s in splits])
-    )
-    # No rows are left to choose an epoch on or to acquire, and the scores of these few are thrown away.
-    few = Split(everything.texts[:32], everything.labels[:32])
-    config = models.revise(config, {"select_epoch": "last", "acquire": "none"})
-    setup = Setup.of(config, "all" if config.uses_labels else None, "full")
-    return setup, RowSource(replace(dataset, train=everything, validation=few, test=None))

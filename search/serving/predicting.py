@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 import data_prep
 import models
 from data_prep.texts import TextRows
+from models.training.acquisition import CANDIDATES, varied
 from search.errors import StudyError
 from search.serving.inputs import Input, OnNote, Texts, print_note
 
@@ -23,6 +25,14 @@ class _Answered:
     filled: list[int]
     """The positions of the rows that have a text. Only they have answers."""
     answers: models.Answers
+
+
+class _Candidate(NamedTuple):
+    row: int
+    text: str
+    score: float
+    prediction: str
+    h: NDArray[np.float32] | None
 
 
 def predict(
@@ -41,6 +51,9 @@ def predict(
     There is a row for each of the input's, in its order, with nulls where the text is empty. A file is read
     as the training data was, unless `text` names other columns; `reading` takes the options of `data`, such
     as `encoding`. `keep` names columns to carry over, and `on_note` is told how the file was read.
+
+    A model that abstains adds `abstained`, and gives no `prediction` where that is true. One whose study had
+    unknown classes adds `novelty`.
     """
     kept = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     source = Input(model, texts, kept, on_note, text=text, **reading)
@@ -62,7 +75,10 @@ def rank(
     on_note: OnNote = print_note,
     **reading: Any,
 ) -> pa.Table:
-    """The `top` distinct texts to label next: `row` (from 1), `text`, `score` and `prediction`."""
+    """The `top` distinct texts to label next: `row` (from 1), `text`, `score` and `prediction`.
+
+    `diverse_margin` gives a varied batch, as it does in a study.
+    """
     choices = [name for name in models.ACQUISITIONS if name != "random"]
     if acquire not in choices:
         raise StudyError(f"cannot rank by {acquire!r}; the choices are {', '.join(choices)}")
@@ -73,20 +89,28 @@ def rank(
     if acquire in ("bald", "variance") and not predictor.epistemic:
         raise StudyError(f"{acquire} needs an epistemic model, such as an epinet; use margin or entropy")
 
-    best: dict[str, tuple[int, str, float, str]] = {}
-    for batch in _answered(predictor, source):
-        scores = models.acquisition_scores(batch.answers, acquire)
-        for at, score, label in zip(batch.filled, scores, batch.answers.prediction, strict=True):
-            each = _writable(batch.rows.texts[at])
-            best.setdefault(each, (batch.first + at, each, float(score), predictor.labels.names[label]))
-        best = dict(sorted(best.items(), key=lambda item: -item[1][2])[:top])
+    is_varied = acquire == "diverse_margin"
+    best: dict[str, _Candidate] = {}
+    for batch in _answered(predictor, source, keep_h=is_varied):
+        answers = batch.answers
+        scores = models.acquisition_scores(answers, acquire)
+        for place, at in enumerate(batch.filled):
+            each, label = _writable(batch.rows.texts[at]), predictor.labels.names[answers.prediction[place]]
+            # A copy, or one candidate would keep its whole batch in memory.
+            h = None if answers.h is None else answers.h[place].copy()
+            best.setdefault(each, _Candidate(batch.first + at, each, float(scores[place]), label, h))
+        most = top * CANDIDATES if is_varied else top
+        best = dict(sorted(best.items(), key=lambda item: -item[1].score)[:most])
+    chosen = list(best.values())
+    if is_varied:
+        chosen = [chosen[place] for place in varied(np.array([own.h for own in chosen]), top)]
     layout = pa.schema(
         {"row": pa.int64(), "text": pa.string(), "score": pa.float64(), "prediction": pa.string()}
     )
-    return pa.Table.from_pylist([dict(zip(layout.names, row, strict=True)) for row in best.values()], layout)
+    return pa.Table.from_pylist([own._asdict() for own in chosen], layout)
 
 
-def _answered(predictor: models.Predictor, source: Input) -> Iterator[_Answered]:
+def _answered(predictor: models.Predictor, source: Input, keep_h: bool = False) -> Iterator[_Answered]:
     first = 1
     for rows in source:
         texts = data_prep.clean(rows.texts) if predictor.about.get("clean") else rows.texts
@@ -95,19 +119,21 @@ def _answered(predictor: models.Predictor, source: Input) -> Iterator[_Answered]
                 what = "whose text `clean` left empty" if rows.texts[at] else "with an empty text"
                 source.notes.tally(f"Rows {what}, given no label", f"row {first + at}")
         filled = [at for at, each in enumerate(texts) if each]
-        yield _Answered(rows, first, filled, predictor.predict([texts[at] for at in filled]))
+        yield _Answered(rows, first, filled, predictor.predict([texts[at] for at in filled], keep_h=keep_h))
         first += len(texts)
 
 
 def _uncertainties(predictor: models.Predictor) -> dict[str, str]:
     """Each column's field of `Answers`."""
     parts = {"aleatoric": "aleatoric", "epistemic": "epistemic"} if predictor.epistemic else {}
-    return {"uncertainty": "total", **parts}
+    has_unknown = bool((predictor.about.get("reading") or {}).get("unknown"))
+    return {"uncertainty": "total", **parts, **({"novelty": "novelty"} if has_unknown else {})}
 
 
 def _layout(predictor: models.Predictor, kept: Sequence[str]) -> pa.Schema:
     numbers = [*(f"p_{name}" for name in predictor.labels.names), *_uncertainties(predictor)]
     types = {"prediction": pa.string(), **dict.fromkeys(numbers, pa.float32())}
+    types |= {} if predictor.threshold is None else {"abstained": pa.bool_()}
     types |= {"row": pa.int64(), "text": pa.string()}
     for name in kept:
         while name in types:
@@ -118,13 +144,17 @@ def _layout(predictor: models.Predictor, kept: Sequence[str]) -> pa.Schema:
 
 def _batch(predictor: models.Predictor, answered: _Answered, layout: pa.Schema) -> pa.RecordBatch:
     answers, (texts, carried) = answered.answers, answered.rows
-    names = pa.array([predictor.labels.names[label] for label in answers.prediction], pa.string())
+    abstained = predictor.abstains(answers)
+    names = pa.array(
+        np.array(predictor.labels.names, object)[answers.prediction], pa.string(), mask=abstained
+    )
     uncertainties = [getattr(answers, field) for field in _uncertainties(predictor).values()]
     numbers = map(pa.array, [*np.ascontiguousarray(answers.probabilities.T), *uncertainties])
+    flags = [] if predictor.threshold is None else [pa.array(abstained)]
     place = {at: position for position, at in enumerate(answered.filled)}
     spread = pa.array([place.get(at) for at in range(len(texts))], pa.int64())
     rows = np.arange(len(texts)) + answered.first
-    columns = [column.take(spread) for column in (names, *numbers)]
+    columns = [column.take(spread) for column in (names, *numbers, *flags)]
     return pa.record_batch([*columns, rows, list(map(_writable, texts)), *carried.values()], layout)
 
 

@@ -12,11 +12,11 @@ from search.store.results import Results
 _REMEDY = "pass --trust-code (in Python, trust_code=True)"
 
 
-def check_may_train(config: models.Config, results: Results, base: Path | None) -> None:
+def check_may_run(config: models.Config, results: Results, base: Path | None) -> None:
     """Refuses to run any code but a method that the user's own study holds too. `base` is the user's word."""
     if config.encoder.remote_code:
         raise StudyError(
-            f"training again runs the Python code that comes with the encoder {config.encoder.name!r}; "
+            f"this export runs the Python code that comes with the encoder {config.encoder.name!r}; "
             f"read it, then {_REMEDY}"
         )
     if config.source is None:
@@ -24,7 +24,7 @@ def check_may_train(config: models.Config, results: Results, base: Path | None) 
     folder = base.resolve() if base else _study_folder(results)
     if folder is None or not _holds_method(folder, config, results):
         raise StudyError(
-            f"training again runs the method {config.values['method']!r} as these results hold it, and the "
+            f"this export runs the method {config.values['method']!r} as these results hold it, and the "
             "same source does not lie beside your study. Name your study's folder with --base, or read the "
             f"code under `sources` in {results.folder.path('manifest.json')}, then {_REMEDY}"
         )

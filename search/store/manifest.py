@@ -26,7 +26,7 @@ class DatasetInfo(_Frozen):
     reading: Reading | None = None
     """The columns and options that its rows were read with."""
     rows: dict[str, int]
-    """By split: `train`, `validation`, and `test` when there is one."""
+    """By split: `train`, `validation`, and `test` when there is one. Rows of unknown classes are apart."""
     fingerprint: str
     scored_on: Literal["test", "validation"]
     """With no test split, the `test` scores of final trials are those of the whole validation split."""

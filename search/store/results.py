@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import ValidationError
 
 from cluster.storage import Folder
+from models.metrics.ranking import aurc
 from search.errors import StudyError
 from search.store import schema
 from search.store.errors import DamagedFileError
@@ -86,7 +88,27 @@ class Results:
 
     def scores(self, split: str, metric: str) -> pa.ChunkedArray:
         """One metric for each row of `trials`, on `validation` or `test`; null where it is missing."""
-        return pc.map_lookup(self.trials[split], pa.scalar(metric), "first")
+        found = pc.map_lookup(self.trials[split], pa.scalar(metric), "first")
+        if (split, metric) != ("test", "aurc"):
+            return found
+        # Trials from before it was recorded still have the predictions that it follows from.
+        rows = zip(
+            found.to_pylist(),
+            *self.trials.select(["trial_id", "stage", "status"]).to_pydict().values(),
+            strict=True,
+        )
+        filled = [
+            self._aurc(trial_id) if (score, *state) == (None, "final", "ok") else score
+            for score, trial_id, *state in rows
+        ]
+        return pa.chunked_array([filled], pa.float64())
+
+    def _aurc(self, trial_id: str) -> float | None:
+        if (table := self.predictions(trial_id, ["label", "prediction", "probabilities"])) is None:
+            return None
+        confidence = pc.list_flatten(table["probabilities"]).to_numpy().reshape(len(table), -1).max(axis=1)
+        wrong = pc.not_equal(table["label"], table["prediction"]).to_numpy()
+        return float(aurc(confidence, wrong, np.full(len(table), 1 / len(table))))
 
     def predictions(self, trial_id: str, columns: list[str] | None = None) -> pa.Table | None:
         """A final trial's answers on each test row (`schema.PREDICTION`)."""

@@ -76,8 +76,13 @@ PREDICTION = pa.schema(
         ("prediction", pa.int32()),
         ("probabilities", pa.list_(pa.float32())),
         ("joint_nll", pa.float32()),  # of the pair that this row starts; its mean is the metric
+        ("uncertainty", pa.float32()),  # the entropy of the probabilities, in nats
+        ("epistemic", pa.float32()),  # the part of that on which the indices disagree
+        ("novelty", pa.float32()),  # what `ood_auroc` ranks the rows by
     ]
 )
+UNKNOWN = -1
+"""The label of the rows of unknown classes, which follow all others. They have no `joint_nll`."""
 
 SAMPLE = pa.schema([("label", pa.int32()), ("h", pa.list_(pa.float32()))])
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import models
 from data_prep import DataSpec
+from models.metrics.declared import TUNABLE
 from search.errors import StudyError
 from search.study.document import Document, Keys, nearest, read_document
 from search.study.overrides import apply_override
@@ -157,16 +158,16 @@ def _check_metrics(spec: StudySpec, document: Document) -> None:
             if name not in models.METRICS:
                 raise document.error((key,), f"unknown metric {name!r}; {nearest(name, models.METRICS)}")
     for name in spec.metric:
-        if name not in models.SCORES:
+        if name not in TUNABLE:
             raise document.error(("metric",), f"{name} is measured on test rows only; list it under report")
 
 
 def _check_tuning(spec: StudySpec, document: Document) -> None:
     search = spec.search
-    if search.tune_on is not None and search.tune_on not in models.SCORES:
+    if search.tune_on is not None and search.tune_on not in TUNABLE:
         raise document.error(
             ("search", "tune_on"),
-            f"{search.tune_on!r} is no score of validation rows; {nearest(search.tune_on, models.SCORES)}",
+            f"{search.tune_on!r} is no score of validation rows; {nearest(search.tune_on, TUNABLE)}",
         )
     if search.sampler == "nsga2" and len(spec.metric) > 1:
         for key in ("early_stopping", "tune_on"):

@@ -100,10 +100,13 @@ class SettingChecker:
     def _canonical(self, name: str, value: Any, keys: Keys) -> Any:
         self._check_name(name, keys)
         if name in ROW_SETTINGS:
-            if value in ROW_SETTINGS[name] or (type(value) is int and value >= 1):
+            least = int(name != "shots")
+            if value in ROW_SETTINGS[name] or (type(value) is int and value >= least):
                 return value
             words = " or ".join(ROW_SETTINGS[name])
-            raise self._document.error(keys, f"expected a count of rows from 1, or {words}, not {value!r}")
+            raise self._document.error(
+                keys, f"expected a count of rows from {least}, or {words}, not {value!r}"
+            )
         try:
             return models.check_setting(name, value, self._methods, base=self._base)
         except ModelError as error:

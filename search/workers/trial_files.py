@@ -73,12 +73,19 @@ class TrialFiles:
         return errors
 
     def _write_predictions(self, trial_id: str, labels: Any, outcome: Outcome) -> None:
-        if answers := outcome.predictions:
+        if outcome.predictions and outcome.answers:
+            parts = list(filter(None, [outcome.answers, outcome.unknown_answers]))
+            prediction, probabilities, *doubts = (
+                np.concatenate([getattr(part, name) for part in parts])
+                for name in ("prediction", "probabilities", "total", "epistemic", "novelty")
+            )
+            unknown = len(prediction) - len(labels)
             columns = [
-                labels,
-                answers.probabilities.argmax(1),
-                _lists(answers.probabilities),
-                answers.joint_nll,
+                np.append(labels, np.full(unknown, schema.UNKNOWN)),
+                prediction,
+                _lists(probabilities),
+                pa.chunked_array([outcome.predictions.joint_nll, pa.nulls(unknown, pa.float32())]),
+                *doubts,
             ]
             self._write_table(schema.predictions_file(trial_id), columns, schema.PREDICTION)
 

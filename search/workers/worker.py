@@ -204,7 +204,9 @@ class Worker:
             curves=json.dumps([dict(epoch) for epoch in result.curves]),
             epochs_run=result.epochs_run,
             train_labels=result.labels_used,
-            validation_labels=len(task.validation.labels),
+            validation_labels=sum(
+                len(rows.labels) for rows in (task.validation, task.unknown_validation) if rows
+            ),
             fused=result.fused,
         )
 

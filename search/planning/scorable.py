@@ -1,0 +1,34 @@
+"""Refuses a study whose data cannot give a metric that it asks for."""
+
+from collections.abc import Sequence
+
+from search.errors import StudyError
+from search.planning.cells import Cell
+from search.planning.rows import RowSource
+from search.study import Study
+
+_METRIC = "ood_auroc"
+
+
+def check_unknown_rows(study: Study, name: str, folds: Sequence[RowSource], cells: Sequence[Cell]) -> None:
+    """`ood_auroc` needs rows of unknown classes in each split that it is measured on."""
+    selected = {setup.config.values.get("select_metric") for cell in cells for setup in cell.probes}
+    chooses = _METRIC in (*study.validation_scores, *selected)
+    if not chooses and _METRIC not in study.report:
+        return
+    where = f"datasets.{name}" if "dataset" in study.axes else "data"
+    if not study.datasets[name].spec.unknown:
+        raise StudyError(
+            f"{_METRIC} tells unknown classes from known ones: list some labels under {where}.unknown"
+        )
+    if _METRIC in (*study.metrics, *study.report) and any(fold.unknown_test is None for fold in folds):
+        split = "validation" if folds[0].dataset.test is None else "test"
+        raise StudyError(
+            f"{_METRIC} cannot be measured: the {split} split{' of some fold' * (len(folds) > 1)} has no row "
+            f"of a class in {where}.unknown"
+        )
+    if chooses and any(fold.dataset.unknown_validation is None for fold in folds):
+        raise StudyError(
+            f"nothing can be chosen by {_METRIC}: the validation split has no row of a class in "
+            f"{where}.unknown. List it under `report`, which reads only test rows"
+        )
