@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import checks, corpus, splitting
+from data_prep import arrays, checks, corpus, splitting
 from data_prep.checks import Finding
 from data_prep.errors import DataError
 from data_prep.names import listed
@@ -46,7 +46,17 @@ class Summary:
 def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
     """Reads as `load` does. Rows that are too few for a study are a finding here, not an error."""
     notes = Notes()
-    rows = corpus.read(spec, Path(base), notes)
+    return _summary(corpus.read(spec, Path(base), notes), notes)
+
+
+def summarise_with_texts(spec: DataSpec, most: int) -> tuple[Summary, list[str]]:
+    """Also gives some of the texts, drawn at random whatever the order of the rows."""
+    notes = Notes()
+    rows = corpus.read(spec, Path(), notes)
+    return _summary(rows, notes), arrays.take(rows.texts, np.argsort(rows.hashes)[:most]).to_pylist()
+
+
+def _summary(rows: corpus.Corpus, notes: Notes) -> Summary:
     checks.refuse_unshared_classes(rows)
     tree = rows.tree
     findings = checks.check_rows(rows)

@@ -189,6 +189,9 @@ def metrics_of(labels, probabilities):
         "brier": ((probabilities - np.eye(probabilities.shape[1])[labels]) ** 2).sum(axis=1).mean(),
         "ece": sum(abs(((predicted == labels) - confidence)[rows].sum()) for rows in bins) / len(labels),
         "joint_nll": 10 * nll,
+        "aurc": np.mean(
+            np.cumsum((predicted != labels)[np.argsort(-confidence)]) / (1 + np.arange(len(labels)))
+        ),
     }
 
 
@@ -196,6 +199,8 @@ def prediction_table(labels, probabilities):
     """Each row is paired with the next, as a plain model's joint NLL would be."""
     nll = -np.log(probabilities[np.arange(len(labels)), labels])
     columns = [labels, probabilities.argmax(axis=1), _lists(probabilities), 5 * (nll + np.roll(nll, 1))]
+    entropy = -(probabilities * np.log(probabilities)).sum(axis=1)
+    columns += [entropy, np.zeros(len(labels)), entropy]
     return pa.table(columns, names=schema.PREDICTION.names).cast(schema.PREDICTION, safe=False)
 
 

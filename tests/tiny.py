@@ -9,7 +9,7 @@ import numpy as np
 from models.types import Labels, Rows, Task
 
 FAMILIES = ("roberta", "bert", "distilbert", "albert", "xlm-roberta", "sentence", "mpnet")
-"""`sentence` is a BERT with mean pooling and no masked-language head. `mpnet` has no packed pass."""
+"""`sentence` is a BERT with mean pooling and no masked-language head. `mpnet` trains in the library."""
 DECODERS = ("llama", "gpt2", "gemma2")
 """No token frames their texts. These and `modernbert` can be built too."""
 

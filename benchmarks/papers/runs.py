@@ -21,7 +21,7 @@ STUDIES = (
     "best-goemotions",
     "best-emotion",
     "best-emotion-trained",
-    "best-emotion-smoothed",
+    "best-emotion-final",
     "recipe-check",
     "active",
 )

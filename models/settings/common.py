@@ -214,7 +214,7 @@ SHARED = (
     ),
     Setting("epochs", 20, "Passes over the training rows.", low=1, when=STEPS, unless=((ENCODER_RUNS, 5),)),
     Setting(
-        "batch_size", 32, "Rows in a step.", low=1, when=STEPS, unless=((CONTRASTS, 64), (ENCODER_RUNS, 8))
+        "batch_size", 32, "Rows in a step.", low=1, when=STEPS, unless=((CONTRASTS, 32), (ENCODER_RUNS, 8))
     ),
     Setting(
         "micro_batch_size",

@@ -1,28 +1,77 @@
 """What the study that `episweep init` writes compares."""
 
+import re
+from collections.abc import Sequence
 from statistics import median
+from typing import NamedTuple
 
 from data_prep.summary import Summary
 
-ENCODER = "FacebookAI/roberta-base"
-TRAIN = "head"
-METHODS = ("zero_shot", "probe", "blend")
-BASELINE = "probe"
+
+class Encoders(NamedTuple):
+    """One of each family. Neither wins on every kind of text."""
+
+    sentence: str
+    masked: str
+
+
+ENGLISH = Encoders("sentence-transformers/all-mpnet-base-v2", "FacebookAI/roberta-base")
+MULTILINGUAL = Encoders(
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "FacebookAI/xlm-roberta-base"
+)
 TEMPLATE = "{text} This is about {mask}."
 PENALTIES = (10, 100, 1000)
 TUNE_ON = "nll"
 """For these methods and penalties, the winner of benchmarks/tuning_luck.py."""
+VALIDATION_ROWS = 500
 SEEDS = 2
-MARGIN, MOST_REPEATS = 0.02, 12
+MARGIN, MOST_REPEATS = 0.02, 10
 METRIC = "weighted_f1"
+FOLDS, FEWEST_TEST_ROWS = 5, 200
+"""On fewer test rows, an accuracy is uncertain by more than ±0.06."""
 
 _SHOTS = (5, 20, 100)
 _MOST_TRAINING_ROWS = 5000
+_UNLABELLED_A_CLASS, _UNLABELLED_RANGE = 100, (2000, 20_000)
+_JUDGED_CHARACTERS, _ENGLISH_SHARE = 50, 0.85
+"""Texts are joined until they are this long, since a few words do not show their language."""
+
+
+def _class_sizes(summary: Summary) -> list[int]:
+    return [count for name, count in summary.splits["train"].items() if name not in summary.unknown]
 
 
 def shots(summary: Summary) -> list[int | str]:
     """Counts that most classes can fill with rows to spare, so that seeds differ; `all` if that is cheap."""
-    counts = list(summary.splits["train"].values())
+    counts = _class_sizes(summary)
     affordable = [n for n in _SHOTS if n == _SHOTS[0] or n * len(counts) <= _MOST_TRAINING_ROWS]
     chosen: list[int | str] = [n for n in affordable if 1.5 * n <= median(counts)]
     return [*chosen, "all"] if sum(counts) <= _MOST_TRAINING_ROWS or not chosen else chosen
+
+
+def pool_size(summary: Summary) -> int:
+    least, most = _UNLABELLED_RANGE
+    return min(max(_UNLABELLED_A_CLASS * len(_class_sizes(summary)), least), most)
+
+
+def has_tiny_test_split(summary: Summary) -> bool:
+    tested = summary.splits.get("test") or summary.splits["validation"]
+    return sum(count for name, count in tested.items() if name not in summary.unknown) < FEWEST_TEST_ROWS
+
+
+def labels_are_words(summary: Summary) -> bool:
+    """Not so for `0` and `1`, or for `LABEL_0` and `LABEL_1`."""
+    letters = [re.sub(r"[\W\d_]", "", name) for name in summary.classes if name not in summary.unknown]
+    return len(set(letters)) > 1 and all(len(own.encode()) > 1 for own in letters)
+
+
+def is_english(texts: Sequence[str]) -> bool:
+    import py3langid
+
+    passages = [""]
+    for text in texts:
+        if len(passages[-1]) >= _JUDGED_CHARACTERS:
+            passages.append("")
+        passages[-1] += f" {text[:1000]}"
+    english = sum(py3langid.classify(passage)[0] == "en" for passage in passages)
+    return bool(english >= _ENGLISH_SHARE * len(passages))

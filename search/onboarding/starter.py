@@ -9,13 +9,13 @@ from typing import Any
 from data_prep.errors import DataError
 from data_prep.presets import PRESETS
 from data_prep.spec import DataSpec
-from data_prep.summary import Summary, summarise
+from data_prep.summary import Summary, summarise, summarise_with_texts
 from search.errors import StudyError
 from search.onboarding import recipe
 from search.onboarding.display import printable
 from search.onboarding.inspection import describe
 
-_FEW_ROWS = 500
+_TEXTS_JUDGED = 400
 _MOST_WORDS_SHOWN = 12
 
 
@@ -41,10 +41,10 @@ def draft(source: str | Path | None, target: Path, options: dict[str, Any]) -> s
     for typed in spec.local_paths().values():
         if Path(typed).expanduser().resolve() == target.resolve():
             raise StudyError(f"{target} is the data itself; name another file with --to")
-    summary = summarise(spec)
-    for finding in summary.findings:
-        if finding.kind == "unusable":
-            raise DataError(finding.message)
+    summary, texts = summarise_with_texts(spec, _TEXTS_JUDGED)
+    if problem := _problem(summary):
+        raise DataError(problem)
+    spec, summary = _with_folds_if_small(spec, summary)
     where = spec.preset or spec.hub or next(iter(spec.local_paths().values()))
     name = re.sub(r"[^\w-]+", "-", Path(where).name.split(".")[0]).strip("-") or "study"
     lines = [
@@ -56,9 +56,24 @@ def draft(source: str | Path | None, target: Path, options: dict[str, Any]) -> s
         *_account(summary),
         *_data(spec, summary, target.resolve().parent),
         "",
+        *_variants(spec, summary, recipe.is_english(texts)),
+        "",
         *_experiment(spec, summary),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _problem(summary: Summary) -> str | None:
+    return next((finding.message for finding in summary.findings if finding.kind == "unusable"), None)
+
+
+def _with_folds_if_small(spec: DataSpec, summary: Summary) -> tuple[DataSpec, Summary]:
+    """Splits that the user gave or asked for stay, and so do rows that are too few for folds."""
+    if summary.own_splits or spec.folds or spec.split or not recipe.has_tiny_test_split(summary):
+        return spec, summary
+    folded = spec.model_copy(update={"folds": recipe.FOLDS})
+    of_folds = summarise(folded)
+    return (spec, summary) if _problem(of_folds) else (folded, of_folds)
 
 
 def _account(summary: Summary) -> Iterator[str]:
@@ -81,42 +96,71 @@ def _data(spec: DataSpec, summary: Summary, folder: Path) -> Iterator[str]:
         fields["label"] = summary.label if is_mapping else summary.one_hot
     yield "data:"
     yield from (f"  {field}: {_yaml(value)}" for field, value in fields.items())
-    if summary.rows < _FEW_ROWS and not (summary.own_splits or spec.folds or spec.split):
-        yield _line("  # folds: 5", "with so few rows, test on each of them once")
+    if summary.own_splits and not spec.folds and recipe.has_tiny_test_split(summary):
+        yield _line(f"  # folds: {recipe.FOLDS}", "few test rows: pools your splits, and tests on every row")
     if spec.preset is None and not spec.words:
-        if not all(re.search(r"[^\W\d_]{2}", name) for name in summary.classes):
-            yield "  # These labels are not words. Until you give them some, zero_shot and blend only guess."
-        yield _line("  # words:", "what should fill the template's {mask} for each class")
-        for name in list(summary.classes)[:_MOST_WORDS_SHOWN]:
+        if not recipe.labels_are_words(summary):
+            yield "  # These labels are not words. Give them some, and remove `name_weight: 0` below."
+        yield _line("  # words:", "what each class is called, if its label does not say")
+        for name in [name for name in summary.classes if name not in summary.unknown][:_MOST_WORDS_SHOWN]:
             yield f"  #   {_yaml(name)}: {_yaml([name.replace('_', ' ')])}"
 
 
+def _variants(spec: DataSpec, summary: Summary, is_english: bool) -> Iterator[str]:
+    encoders = recipe.ENGLISH if is_english else recipe.MULTILINGUAL
+    if not is_english:
+        yield "# Many of these texts are not English, so the encoders are multilingual ones."
+    yield _line("variants:", "two families of encoder; export picks on validation rows")
+    yield _line("  prototype:", "class means, on a sentence encoder")
+    yield f"    encoder: {encoders.sentence}"
+    yield "    method: prototype"
+    yield _line("    layer_means: true", "also reads means over the text, from lower layers")
+    yield _line("    unlabelled: true", "also learns from training texts, without their labels")
+    yield _line(f"    pool_size: {recipe.pool_size(summary)}", "at most this many")
+    if not (spec.preset or spec.words or recipe.labels_are_words(summary)):
+        yield _line("    name_weight: 0", "leaves the classes' names out")
+    yield _line("  probe:", "logistic regression, on a masked-language encoder")
+    yield f"    encoder: {encoders.masked}"
+    yield "    method: probe"
+    yield _line("  blend:", "the same, added to the scores of the label words")
+    yield f"    encoder: {encoders.masked}"
+    yield "    method: blend"
+    yield "    layer_means: true"
+    yield _line("  # contrastive:", "trains the encoder: often better, and far slower")
+    yield f"  #   encoder: {encoders.sentence}"
+    yield "  #   method: contrastive"
+
+
 def _experiment(spec: DataSpec, summary: Summary) -> Iterator[str]:
+    yield _line("compare:", "each variant with each value is a cell of the table")
+    yield _line(f"  shots: [{', '.join(map(str, recipe.shots(summary)))}]", "training rows a class")
+    yield ""
     yield _line("fixed:", "the same in every trial")
-    yield _line(f"  encoder: {recipe.ENCODER}", "English; FacebookAI/xlm-roberta-base knows many languages")
-    yield _line(f"  train: {recipe.TRAIN}", "head keeps the encoder frozen; top, lora and all train it")
+    yield _line(f"  validation: {recipe.VALIDATION_ROWS}", "rows at most; `shots` is as many as for training")
+    yield _line("  calibrate: temperature", "fits the probabilities to those rows")
     yield _line("  feature_precision: auto", "encodes in bf16 where the CPU or GPU does that natively")
     if spec.preset is None or "template" not in PRESETS[spec.preset].settings:
         yield _line(f"  template: {_yaml(recipe.TEMPLATE)}", "reword it so that your label words fit")
-    yield _line("  layer_means: true", "heads also read means over the text, from lower layers")
-    yield _line("  # class_frequencies: estimated", "helps uneven classes, from about 50 shots up")
     yield ""
-    yield _line("compare:", "the table's axes; each combination is a cell")
-    yield f"  method: [{', '.join(recipe.METHODS)}]"
-    yield _line(f"  shots: [{', '.join(map(str, recipe.shots(summary)))}]", "training rows a class")
-    yield ""
-    yield _line("tune:", "tuned in each cell, on validation rows only")
+    yield _line("tune:", "in each cell that reads it, on validation rows only")
     yield _line(f"  penalty: {list(recipe.PENALTIES)}", "or a range: {low: 1.0, high: 1e4, log: true}")
     yield _line(
         f"search: {{tune_on: {recipe.TUNE_ON}}}", "best for probes; for other methods, try finalists: 2"
     )
     yield ""
     yield _line(f"seeds: {recipe.SEEDS}", "each tuning's winner is tested on these, paired")
-    yield _line(f"metric: {recipe.METRIC}", "or accuracy, macro_f1, nll, brier, ece")
-    yield _line(f"baseline: {{method: {recipe.BASELINE}}}", "each cell is compared with this")
+    yield _line(f"metric: {recipe.METRIC}", "or accuracy, macro_f1, nll, brier, ece, aurc")
+    if any(
+        summary.splits.get("test", summary.splits["validation"])[name] >= (spec.folds or 1)
+        for name in summary.unknown
+    ):
+        yield _line("report: [ood_auroc]", "how well unknown classes are told from the rest")
+    yield _line("baseline: {variant: prototype}", "each cell is compared with this")
     yield _line("decide:", "tunes and tests afresh until each comparison is settled")
     yield _line(f"  margin: {recipe.MARGIN}", "a smaller difference counts as equivalent")
-    yield _line(f"  most: {recipe.MOST_REPEATS}", "repeats; raise it later to go on")
+    yield _line(
+        f"  most: {max(recipe.MOST_REPEATS, 2 * (spec.folds or 1))}", "repeats; raise it later to go on"
+    )
 
 
 def _line(content: str, remark: str) -> str:

@@ -14,7 +14,11 @@ def check_unknown_rows(study: Study, name: str, folds: Sequence[RowSource], cell
     """`ood_auroc` needs rows of unknown classes in each split that it is measured on."""
     selected = {setup.config.values.get("select_metric") for cell in cells for setup in cell.probes}
     chooses = _METRIC in (*study.validation_scores, *selected)
-    if not chooses and _METRIC not in study.report:
+    # A table may report it for those of its data sets that have it.
+    is_elsewhere = not study.datasets[name].spec.unknown and any(
+        entry.spec.unknown for entry in study.datasets.values()
+    )
+    if not chooses and (_METRIC not in study.report or is_elsewhere):
         return
     where = f"datasets.{name}" if "dataset" in study.axes else "data"
     if not study.datasets[name].spec.unknown:

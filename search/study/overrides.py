@@ -41,6 +41,7 @@ def apply_override(document: Document, override: str, base: Path) -> None:
     parent[keys[-1]] = value
     if len(keys) == 2 and keys[0] in _ROLES:
         _give_one_role(document.content, keys[1], keys[0])
+        _take_from_variants(document.content.get("variants"), keys[1])
 
 
 def _give_one_role(content: dict[str, Any], setting: str, role: str) -> None:
@@ -48,6 +49,14 @@ def _give_one_role(content: dict[str, Any], setting: str, role: str) -> None:
     for other in others:
         if isinstance(content.get(other), dict):
             content[other].pop(setting, None)
+
+
+def _take_from_variants(variants: Any, setting: str) -> None:
+    """A variant's own value wins. But where every variant has one, the edit would change nothing."""
+    own = list(variants.values()) if isinstance(variants, dict) else []
+    if all(isinstance(each, dict) and setting in each for each in own):
+        for each in own:
+            each.pop(setting, None)
 
 
 def _from_here(value: Any, keys: Keys, base: Path) -> Any:

@@ -8,6 +8,7 @@ import torch
 from scipy import stats
 
 import models
+from models.training.acquisition import varied
 from models.training.active import acquire
 from models.training.evaluation import answer
 from models.training.fitting import fit
@@ -92,3 +93,42 @@ def test_rows_are_acquired_while_the_encoder_learns(configure, few):
 def test_what_cannot_be_acquired_is_refused(configure, settings, reason):
     with pytest.raises(models.ModelError, match=reason):
         configure(**settings)
+
+
+def test_varied_rows_are_one_from_each_cluster_and_the_most_central():
+    centres = 5 * np.eye(3, 4)
+    offsets = np.array([[0, 0, 0, 1], [0, 0, 0, 0], [0, 0, 0, -1]])
+    assert list(varied((centres[:, None] + offsets).reshape(9, 4), 3)) == [1, 4, 7]
+
+
+def test_repeated_vectors_still_give_different_rows():
+    assert len(set(varied(np.repeat(np.eye(2), 5, axis=0), 4))) == 4
+
+
+def test_diverse_margin_spreads_over_the_rows_of_least_margin(configure, few):
+    config = configure(method="prototype", acquire="diverse_margin", acquire_labels=3, acquire_rounds=1)
+    model = fit(config, few, 0, CPU, models.Hooks()).model
+    p = answer(model, model.reader.inputs(few.pool).read()).probabilities
+    by_margin, chosen = list(np.argsort(-FORMULAS["margin"](p[None]))), acquired(config, few)
+    assert set(chosen) <= set(by_margin[:24]) and set(chosen) != set(by_margin[:3])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": "probe"}, {"method": "prototype"}, {"method": "contrastive", "epochs": 1}, QUICK],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["random", "margin", "diverse_margin"])
+def test_it_can_start_from_no_labels(run, few, settings, name):
+    empty = dataclasses.replace(few, train=models.Rows([], np.empty(0, np.int64)))
+    assert run(task=empty, acquire=name, acquire_labels=12, acquire_rounds=2, **settings).labels_used == 12
+
+
+def test_the_first_rows_are_spread_over_the_kinds_of_text(configure, few):
+    config = configure(method="probe", acquire="margin", acquire_labels=4, acquire_rounds=1)
+    noise = np.random.default_rng(0).normal(size=(40, 32))
+    features = {config.recipes[0].key: (100 * np.eye(32)[few.pool.labels] + noise).astype(np.float32)}
+    empty = models.Rows([], np.empty(0, np.int64))
+    task = dataclasses.replace(few, train=empty, pool=dataclasses.replace(few.pool, features=features))
+    for seed in range(3):
+        assert sorted(few.pool.labels[acquired(config, task, seed)]) == [0, 1, 2, 3]

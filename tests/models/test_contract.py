@@ -26,7 +26,7 @@ QUICK = {"epochs": 2, "batch_size": 16, "lr": 1e-2, "eval_indices": 20}
 def test_it_learns_a_separable_problem(run, method):
     outcome = run(method=method, task=tiny.toy_task(train=40), lr=1e-2, epochs=20, penalty=1.0)
     assert outcome.test["accuracy"] >= 0.9
-    assert set(outcome.test) == set(models.METRICS)
+    assert set(outcome.test) == set(models.METRICS) - {"ood_auroc"}
     assert set(outcome.validation) == set(models.SCORES)
 
 
@@ -49,7 +49,7 @@ def test_a_seed_fixes_the_result_whatever_ran_before(run, method):
         assert run(method=method, seed=1, device="cpu", **QUICK).test != first.test
 
 
-@pytest.mark.parametrize("method", EVERY)
+@pytest.mark.parametrize("method", [name for name in EVERY if name != "contrastive"])
 def test_given_features_give_the_same_result_as_computed_ones(configure, task, method):
     config = configure(method=method, **QUICK)
 
@@ -82,6 +82,9 @@ def other_values(setting, current):
 )
 def test_each_setting_that_it_declares_changes_the_result(run, configure, method, setting):
     start = {"method": method.name, "distance": "poincare", "directions": 8, **QUICK}
+    if setting.name not in configure(**start).values:
+        base = "contrastive" if setting.name == "contrast_temperature" else "prototype"
+        start |= {"on_top_of": base, "unlabelled": True, "neighbours": 1, "encoder_lr": 1e-2}
     values = [configure(**start).values[setting.name]]
     values += other_values(setting, values[0])
     results = {run(**{**start, setting.name: value}).test["nll"] for value in values}
@@ -90,6 +93,9 @@ def test_each_setting_that_it_declares_changes_the_result(run, configure, method
 
 # For each shared setting: what makes it read, and the values that must all give different results.
 SHARED_CASES = {
+    "on_top_of": ({"method": "epinet"}, ["none", "prototype", "contrastive"]),
+    "calibrate": ({}, ["none", "temperature"]),
+    "class_weight": ({"acquire": "random", "acquire_labels": 5}, ["none", "balanced"]),
     "train": ({}, ["head", "top", "lora", "all"]),
     "prompt": ({}, ["manual", "soft", "p_tuning", "ptr"]),
     "without": ({"method": "tara_tml"}, [[], ["orth"], ["ratio"], ["l2"], ["metric"]]),
@@ -128,13 +134,13 @@ SHARED_CASES = {
     "joint_form": ({"method": "epinet"}, ["dyadic", "both_rows"]),
     "acquire": (
         {"method": "epinet", "acquire_labels": 12, "acquire_rounds": 1},
-        ["none", "random", "entropy", "margin", "bald", "variance"],
+        ["none", "random", "entropy", "margin", "diverse_margin", "bald", "variance"],
     ),
     "acquire_labels": ({"acquire": "random"}, [4, 8]),
     "acquire_rounds": ({"acquire": "margin", "acquire_labels": 12}, [1, 3]),
 }
-# These decide what may run, what is scored on the way, memory, and what the caller supplies.
-CHANGE_NO_MODEL = {"trust_remote_code", "score_epochs", "micro_batch_size", "pool_size"}
+# These decide what may run, what is scored and how, memory, and what the caller supplies.
+CHANGE_NO_MODEL = {"trust_remote_code", "score_epochs", "novelty", "micro_batch_size", "pool_size"}
 
 
 @pytest.mark.parametrize("name", sorted({s.name for s in (*SHARED, POOL_SIZE)} - CHANGE_NO_MODEL))
@@ -196,8 +202,14 @@ def assert_survives_saving(config, task, device, folder):
     assert predictor.epistemic == config.method.epistemic == bool(answers.epistemic.max() > 0)
 
 
-@pytest.mark.parametrize("train", ["head", "top", "lora", "all"])
-@pytest.mark.parametrize("method", EVERY)
+def trained_in(*modes):
+    """Each method in each mode that it has."""
+    return [
+        (method, train) for method in EVERY for train in modes if (method, train) != ("contrastive", "head")
+    ]
+
+
+@pytest.mark.parametrize(("method", "train"), trained_in("head", "top", "lora", "all"))
 def test_saving_and_loading_keeps_its_predictions(configure, task, device, tmp_path, method, train):
     config = configure(
         method=method, train=train, encoder_lr=1e-2, **{**QUICK, "epochs": 1, "batch_size": 24}
@@ -252,8 +264,7 @@ def test_a_decoder_and_modernbert_train_in_each_mode(
     assert_survives_saving(configure(family, **settings, **QUICK), task, device, tmp_path)
 
 
-@pytest.mark.parametrize("train", ["head", "all"])
-@pytest.mark.parametrize("method", EVERY)
+@pytest.mark.parametrize(("method", "train"), trained_in("head", "all"))
 def test_its_config_travels_and_resolves_to_itself(configure, method, train):
     config = configure(method=method, train=train)
     assert pickle.loads(pickle.dumps(config)) == config

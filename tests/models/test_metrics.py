@@ -90,6 +90,8 @@ def test_a_weight_counts_as_that_many_copies_of_the_row(run, task):
         run(method="zero_shot", task=dataclasses.replace(task, validation=rows)).validation
         for rows in (weighted, copies, task.validation)
     )
+    # A heavy row is one step of the risk curve, where its copies are several.
+    assert one.pop("aurc") == pytest.approx(other.pop("aurc"), abs=0.02)
     assert one == pytest.approx(other, rel=1e-5)
     assert one["nll"] != pytest.approx(plain["nll"])
 

@@ -18,6 +18,7 @@ def test_each_plans_on_toy_data(name, toy):
     """Planning resolves every cell at the corners of its space, so it finds settings that clash."""
     raw = dict(load_study(name).raw)
     data = {split: str(toy.folder / f"{split}.csv") for split in ("train", "validation", "test")}
+    data["unknown"] = ["fear"]
     if "datasets" in raw:
         raw["datasets"] = {key: data | {"fixed": own.get("fixed")} for key, own in raw["datasets"].items()}
         for own in raw["datasets"].values():

@@ -1,9 +1,11 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy import stats
 from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 
-from models import SCORES
+from models.metrics.declared import TUNABLE
 from models.metrics.scores import label_scores
 from search.comparison.jackknife import LEAVE_ONE_OUT, Answers, influence
 from tests.synthetic import metrics_of, prediction_table
@@ -18,10 +20,10 @@ def sample(rows, seed=0):
 
 
 def test_every_score_has_a_second_interval():
-    assert set(LEAVE_ONE_OUT) == set(SCORES)
+    assert set(LEAVE_ONE_OUT) == set(TUNABLE)
 
 
-@pytest.mark.parametrize("metric", ["accuracy", "macro_f1", "weighted_f1", "brier", "ece"])
+@pytest.mark.parametrize("metric", ["accuracy", "macro_f1", "weighted_f1", "brier", "ece", "aurc"])
 @pytest.mark.parametrize("rows", [9, 60])
 def test_closed_forms_equal_scoring_again_without_each_row(metric, rows):
     labels, probabilities = sample(rows)
@@ -34,7 +36,17 @@ def test_closed_forms_equal_scoring_again_without_each_row(metric, rows):
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("metric", ["accuracy", "macro_f1", "weighted_f1", "nll", "brier", "joint_nll"])
+def test_ood_auroc_leaves_out_known_and_unknown_rows_alike():
+    labels = np.array([0] * 12 + [-1] * 5)
+    novelty = np.random.default_rng(0).integers(6, size=17) - labels * 1.0
+    expected = [roc_auc_score(np.delete(labels, row) < 0, np.delete(novelty, row)) for row in range(17)]
+    found = LEAVE_ONE_OUT["ood_auroc"].scores(Answers.of(pa.table({"label": labels, "novelty": novelty})))
+    np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize(
+    "metric", ["accuracy", "macro_f1", "weighted_f1", "nll", "brier", "joint_nll", "aurc"]
+)
 def test_the_standard_error_agrees_with_scipys_bootstrap(metric):
     labels, probabilities = sample(600)
     expected = stats.bootstrap(

@@ -12,7 +12,8 @@ import search
 from data_prep import DataError, DataSpec
 from search.cli import build
 from search.errors import StudyError
-from search.onboarding import flags
+from search.onboarding import flags, recipe
+from search.store.results import Results
 from search.study import load_study
 from tests.data_prep.tables import as_csv, as_json_lines, numbered
 
@@ -112,11 +113,11 @@ def test_a_mistake_exits_with_2_and_no_traceback():
 @pytest.mark.parametrize("to", ["study.yaml", "deep/er/study.yaml"])
 def test_the_study_reads_the_same_rows_from_any_folder(folder, monkeypatch, to):
     printed = run("init", "moods.csv", "--to", to, "--drop", "love")
-    expected = search.data("moods.csv", drop="love")
+    expected = search.data("moods.csv", drop="love", folds=5)
     monkeypatch.chdir(folder.parent)
     assert search.data(folder / to) == expected
     assert printed == (folder / to).read_text()
-    assert load_study(folder / to).axes == {"method": ["zero_shot", "probe", "blend"], "shots": [5, "all"]}
+    assert load_study(folder / to).axes == {"variant": ["prototype", "probe", "blend"], "shots": [5, "all"]}
 
 
 def test_the_study_runs_as_it_stands(folder, toy_encoder):
@@ -126,6 +127,52 @@ def test_the_study_runs_as_it_stands(folder, toy_encoder):
     )
     assert result.trained
     assert not result.failed
+    assert {cell.settings["encoder"] for cell in Results(folder / "out").manifest.cells} == {str(toy_encoder)}
+
+
+def encoders_of(path):
+    return {variant.fixed["encoder"] for variant in load_study(path).variants.values()}
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"), [(0, recipe.ENGLISH), (30, recipe.MULTILINGUAL), (60, recipe.MULTILINGUAL)]
+)
+def test_texts_that_are_not_all_english_get_multilingual_encoders(folder, others, expected):
+    texts = ["Moja karta stále neprišla, čo mám teraz robiť"] * others
+    texts += ["My card has still not arrived, what should I do now"] * (60 - others)
+    rows = [(f"{text} {number}?", ("late", "lost")[number % 2]) for number, text in enumerate(texts)]
+    (folder / "cards.csv").write_text(as_csv([("text", "label"), *rows]), "utf-8")
+    assert encoders_of(search.init("cards.csv")) == set(expected)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "folds"),
+    [
+        (600, {}, 5),
+        (700, {}, None),
+        (600, {"split": [0.8, 0.1, 0.1]}, None),
+        (50, {"test": "held.csv"}, None),
+    ],
+)
+def test_a_test_split_that_would_be_tiny_gives_way_to_folds(folder, rows, options, folds):
+    for name in ("rows.csv", "held.csv"):
+        (folder / name).write_text(as_csv(numbered(joy=rows, anger=rows)))
+    [entry] = load_study(search.init("rows.csv", **options)).datasets.values()
+    assert entry.spec.folds == folds
+
+
+@pytest.mark.parametrize(
+    ("labels", "weight"), [("01", 0), (["LABEL_0", "LABEL_1"], 0), (["joy", "好"], None)]
+)
+def test_labels_that_are_not_words_are_not_read_as_names(folder, labels, weight):
+    (folder / "rows.csv").write_text(as_csv(numbered(**dict.fromkeys(labels, 30))))
+    assert load_study(search.init("rows.csv")).variants["prototype"].fixed.get("name_weight") == weight
+
+
+def test_unknown_classes_are_reported_on(folder, toy_encoder):
+    run("init", "moods.csv", "--unknown", "anger")
+    assert load_study("study.yaml").report == ["ood_auroc"]
+    assert search.plan("study.yaml", overrides=[f"encoder={toy_encoder}"]).trials
 
 
 def test_an_existing_file_is_replaced_only_by_force_and_the_data_never(folder):
@@ -149,13 +196,13 @@ def test_users_text_stays_text_and_the_commented_options_work(folder):
     rows = [("te\u2028xt: #1", "[label]"), *((f"same\nseeds: 1 {n // 2}", labels[n % 6]) for n in range(120))]
     (folder / "it's: #1.csv").write_text(as_csv(rows))
     path = search.init("it's: #1.csv", label="[label]")
-    path.write_text(path.read_text().replace("  # words", "  words").replace("  # folds", "  folds"))
     path.write_text(
-        path.read_text().replace("\n  #   ", "\n    ").replace("\n# tune", "\ntune").replace("\n#   ", "\n  ")
+        path.read_text().replace("  # words", "  words").replace("  # contrastive", "  contrastive")
     )
+    path.write_text(path.read_text().replace("\n  #   ", "\n    "))
     study = load_study(path)
     [entry] = study.datasets.values()
-    assert (len(study.seeds), len(study.tune)) == (2, 1)
+    assert (len(study.seeds), len(study.variants)) == (2, 4)
     assert set(entry.spec.words) == set(data_prep.load(entry.spec, study.base)[0].classes) == set(labels)
 
 
