@@ -25,7 +25,13 @@ def blocks(page, language):
     "text",
     [
         text
-        for page in ("README.md", "docs/study-file.md", "docs/deciding.md")
+        for page in (
+            "README.md",
+            "docs/study-file.md",
+            "docs/deciding.md",
+            "docs/few-labels.md",
+            "docs/uncertainty.md",
+        )
         for text in blocks(page, "yaml")
     ],
 )
@@ -36,8 +42,9 @@ def test_each_study_is_valid(text):
 
 @pytest.mark.ray
 def test_a_new_user_can_follow_the_commands_and_calls(tmp_path):
-    # A folder of this name stands in for the hub's model.
+    # Folders of these names stand in for the hub's models.
     tiny.build_encoder(tmp_path / "FacebookAI" / "roberta-base")
+    tiny.build_encoder(tmp_path / "sentence-transformers" / "all-mpnet-base-v2", "sentence")
     shutil.copyfile(ROOT / "data_prep/presets/demo.csv", tmp_path / "messages.csv")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 

@@ -23,6 +23,12 @@ STUDIES = (
     "best-emotion-trained",
     "best-emotion-final",
     "recipe-check",
+    "few-labels",
+    "contrastive-cpu",
+    "active-banking77",
+    "active-clinc150",
+    "active-epinet",
+    "decide-uncertainty",
     "active",
 )
 

@@ -17,7 +17,7 @@ def _kernel(rows: Tensor, anchors: Tensor) -> Tensor:
 
 
 class KernelRidge(nn.Module):
-    """k(h, anchors) α, with k(a, b) = exp(SHARPNESS · (a·b − 1)) and α = (K + RIDGE · I)⁻¹ targets."""
+    """k(h, anchors) α, with k(a, b) = exp(SHARPNESS · (a·b − 1)) and α = (K + RIDGE / weights)⁻¹ targets."""
 
     anchors: Tensor
     coefficients: Tensor
@@ -30,8 +30,8 @@ class KernelRidge(nn.Module):
     def forward(self, h: Tensor) -> Tensor:
         return _kernel(h, self.anchors) @ self.coefficients
 
-    def solve(self, h: Tensor, targets: Tensor) -> None:
-        """h: [rows, size]; targets: [rows, classes]. Many rows are fitted by Nyström's method."""
+    def solve(self, h: Tensor, targets: Tensor, weights: Tensor) -> None:
+        """h: [rows, size]; targets: [rows, classes]; weights: [rows]. Many rows take Nyström's method."""
         self.anchors = h
         if len(h) > KERNEL_ANCHORS:
             # Every class gives its first row before any gives its second, so that rare ones have anchors too.
@@ -40,13 +40,16 @@ class KernelRidge(nn.Module):
         anchors, targets = self.anchors.double(), targets.double()
         gram = _kernel(anchors, anchors)
         if len(h) <= KERNEL_ANCHORS:
-            gram.diagonal().add_(RIDGE)
+            gram.diagonal().add_(RIDGE / weights.double())
         else:
             gram, moments = RIDGE * gram, []
-            for rows, own in zip(h.split(KERNEL_ANCHORS), targets.split(KERNEL_ANCHORS), strict=True):
+            for rows, own, shares in zip(
+                *(part.split(KERNEL_ANCHORS) for part in (h, targets, weights)), strict=True
+            ):
                 similar = _kernel(rows, self.anchors).double()
-                gram.addmm_(similar.T, similar)
-                moments.append(similar.T @ own)
+                weighted = similar.T * shares
+                gram.addmm_(weighted, similar)
+                moments.append(weighted @ own)
             targets = total(moments)
             # Repeated texts give equal anchors.
             gram.diagonal().add_(_JITTER * math.sqrt(len(h)))

@@ -76,7 +76,8 @@ class Prototype(Head):
         self.means = _unit((means - self.centre) @ self.whitener)
         h = by_blocks(self._whitened, v)
         if self.kernel is not None:
-            self.kernel.solve(h, targets)
+            # A name steadies its class's mean, but is only one place where the class lies.
+            self.kernel.solve(h, targets, weights.clamp(max=1))
         if settings.unlabelled and settings.unlabelled_weight:
             self._add_soft_labels(pool, (targets.T * weights) @ h)
 

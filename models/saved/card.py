@@ -70,7 +70,8 @@ def _about_abstaining(abstain: Mapping[str, Any] | None) -> list[str]:
         return []
     rule = (
         "It gives no answer where its highest probability is under `threshold`, which was chosen on "
-        "validation rows for the `precision` below. `coverage` is the share of rows that it answers."
+        "the whole validation split for the `precision` above. That holds only for texts like those, with "
+        "as many of unknown classes. `coverage` is the share of rows that it answers."
     )
     return [*_table("Abstaining", _flat(abstain)), "", rule]
 

@@ -25,6 +25,16 @@ def setting_names(methods: Iterable[str] = (), base: Path = _HERE) -> tuple[str,
     return tuple(dict.fromkeys(setting.name for setting in _declarations(_known(methods, base))))
 
 
+def claimed_names(methods: Iterable[str], base: Path = _HERE) -> dict[str, frozenset[str]]:
+    """The names of shared settings that some of these methods declare themselves, each with those methods."""
+    own = {name: find_method(name, find_source(name, base)) for name in methods if ":" in str(name)}
+    claims = {
+        free: frozenset(name for name, method in own.items() if any(s.name == free for s in method.settings))
+        for free in sorted(FREE_NAMES)
+    }
+    return {free: names for free, names in claims.items() if names}
+
+
 def check_setting(name: str, value: Any, methods: Iterable[str] = (), base: Path = _HERE) -> Any:
     """The value in canonical, JSON-able form."""
     if name == METHOD.name:

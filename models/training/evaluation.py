@@ -11,6 +11,7 @@ from torch import Tensor
 
 from models.blocks import BLOCK_ROWS
 from models.fusion.stack import Stack
+from models.methods.on_prototypes import OnPrototypes
 from models.metrics.declared import SCORES
 from models.metrics.joint import cycle, likelihood_scores, partners, row_nlls
 from models.metrics.scores import label_scores
@@ -149,18 +150,26 @@ def _along_the_pairs(
     return wholes
 
 
+def _novelty(stack: Stack) -> str:
+    head, kind = stack.first.head, stack.first.config.novelty
+    # While the encoder learns under a head that has yet to, there are no indices to disagree.
+    return (
+        "max_logit" if kind == "epistemic" and isinstance(head, OnPrototypes) and not head.is_ready else kind
+    )
+
+
 def _doubts(stack: Stack, logits: Tensor, p: Tensor, mean: Tensor) -> list[Tensor]:
     """What the mean probabilities do not tell, each [trials, rows]: the aleatoric entropy and the variance
     if there are several indices, then the highest logit if `novelty` reads it."""
     found = []
     if p.shape[2] > 1:
         found += [torch.special.entr(p).sum(1).mean(1), (p - mean[:, :, None]).square_().mean(2).sum(1)]
-    return found + ([logits.mean(2).amax(1)] if stack.first.config.novelty == "max_logit" else [])
+    return found + ([logits.mean(2).amax(1)] if _novelty(stack) == "max_logit" else [])
 
 
 @np.errstate(all="ignore")  # The caller reports a trial that diverged.
 def _answers(stack: Stack, probabilities: NDArray[np.float32], doubts: Sequence[Tensor]) -> list[Answers]:
-    parts, kind = [part.contiguous().cpu().numpy() for part in doubts], stack.first.config.novelty
+    parts, kind = [part.contiguous().cpu().numpy() for part in doubts], _novelty(stack)
     total = -(probabilities * np.log(np.maximum(probabilities, np.finfo(np.float32).tiny))).sum(-1) + 0.0
     aleatoric, variance = parts[:2] if len(parts) > 1 else (total, np.zeros_like(total))
     epistemic = (total - aleatoric).clip(min=0)

@@ -82,7 +82,7 @@ def setting(value: Any) -> str:
 def in_sentence(metric: str) -> str:
     """A metric's title, with no capital unless it is a name."""
     title = METRICS[metric].title
-    return title if title.startswith(("NLL", "Brier")) else title[0].lower() + title[1:]
+    return title if title[:2].isupper() or title.startswith("Brier") else title[0].lower() + title[1:]
 
 
 def counted(count: int, noun: str) -> str:

@@ -54,9 +54,19 @@ def pool_size(summary: Summary) -> int:
     return min(max(_UNLABELLED_A_CLASS * len(_class_sizes(summary)), least), most)
 
 
+def _tested(summary: Summary) -> dict[str, int]:
+    return summary.splits.get("test") or summary.splits["validation"]
+
+
 def has_tiny_test_split(summary: Summary) -> bool:
-    tested = summary.splits.get("test") or summary.splits["validation"]
-    return sum(count for name, count in tested.items() if name not in summary.unknown) < FEWEST_TEST_ROWS
+    return (
+        sum(rows for name, rows in _tested(summary).items() if name not in summary.unknown) < FEWEST_TEST_ROWS
+    )
+
+
+def tests_unknown_rows(summary: Summary, folds: int | None) -> bool:
+    """In every fold. The summary shows only the first, and another may have a row less."""
+    return any(_tested(summary)[name] > bool(folds) for name in summary.unknown)
 
 
 def labels_are_words(summary: Summary) -> bool:

@@ -150,10 +150,7 @@ def _experiment(spec: DataSpec, summary: Summary) -> Iterator[str]:
     yield ""
     yield _line(f"seeds: {recipe.SEEDS}", "each tuning's winner is tested on these, paired")
     yield _line(f"metric: {recipe.METRIC}", "or accuracy, macro_f1, nll, brier, ece, aurc")
-    if any(
-        summary.splits.get("test", summary.splits["validation"])[name] >= (spec.folds or 1)
-        for name in summary.unknown
-    ):
+    if recipe.tests_unknown_rows(summary, spec.folds):
         yield _line("report: [ood_auroc]", "how well unknown classes are told from the rest")
     yield _line("baseline: {variant: prototype}", "each cell is compared with this")
     yield _line("decide:", "tunes and tests afresh until each comparison is settled")

@@ -14,7 +14,7 @@ from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.planning.cells import Cell, check_size, expand, reruns
 from search.planning.hardware import HALF_PRECISIONS, USUAL, Hardware
-from search.planning.notes import cut_texts, settings_drawn_at_random, untracked_code
+from search.planning.notes import cut_texts, settings_drawn_at_random, settings_passed_over, untracked_code
 from search.planning.rows import RowSource
 from search.planning.scorable import check_unknown_rows
 from search.planning.trials import Setup, Trial, make_trial
@@ -171,6 +171,7 @@ class Design:
             named.discard("feature_precision")  # It asks for nothing in particular.
         if unread := named.difference(*(setup.values for setup in self.setups)):
             found.append(f"No cell reads {', '.join(sorted(unread))}, which therefore changes nothing.")
+        found += settings_passed_over(study, self.cells)
         tuned_on = [study.search.tune_on] if study.search.tune_on else list(study.metrics)
         if tuned_on == ["joint_nll"] and any(cell.budget for cell in self.cells):
             found.append("Mere noise lowers joint_nll on real data: tune on nll, and report joint_nll.")

@@ -12,6 +12,7 @@ from data_prep.types import Dataset
 from models.methods.importing import untracked_modules
 from models.prompts.template import Template, load_template
 from search.planning.cells import Cell
+from search.study import Study
 
 _BYTES_TOKENISED = 1_000_000
 """For one note, which then takes under a second. Beyond that, a sample of the texts gives an estimate."""
@@ -61,6 +62,25 @@ def untracked_code(configs: Iterable[models.Config]) -> list[str]:
         f"{method} imports {module} from {place}, which is not part of its trials' ids. After an edit "
         "there, the old results are reused: put it beside the method, or use a new --out."
         for method, module, place in chain.from_iterable(found)
+    ]
+
+
+def settings_passed_over(study: Study, cells: Iterable[Cell]) -> list[str]:
+    """Values that some cells, or all, do not get."""
+    methods = {setup.values["method"] for cell in cells for setup in cell.probes}
+    variants = [each.fixed.keys() | each.tune.keys() for each in study.variants.values()]
+    return [
+        *(
+            f"{', '.join(sorted(own))} declares its own `{name}`, so the other methods do not get that "
+            "setting. Rename it there, if they should."
+            for name, own in study.claimed.items()
+            if methods - own
+        ),
+        *(
+            f"Every variant sets `{name}` itself, so the value under `fixed` changes nothing."
+            for name in study.fixed
+            if variants and all(name in own for own in variants)
+        ),
     ]
 
 

@@ -52,6 +52,9 @@ def make_setup(settings: Mapping[str, Any], base: Path, hardware: Hardware) -> S
             "with `shots: 0` there is nothing to fit this method to. Use `acquire` to choose some labels, or "
             "method: prototype, which starts from the classes' names unless name_weight is 0"
         )
+    has_partners = shots != 1 or config.values.get("name_weight") or config.values.get("acquire_labels")
+    if config.situation.contrasts and not has_partners:
+        raise StudyError("contrastive needs two rows of a class, but `shots` is 1 and name_weight is 0")
     validation = settings.get("validation", "shots")
     if validation == "shots" and not (isinstance(shots, int) and shots):
         validation = "full"

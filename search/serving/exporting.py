@@ -122,6 +122,7 @@ def export(
                 threshold, answered = _abstention(
                     built, source().dataset, precision, results.predictions(trial_id)
                 )
+                on_note(_about_threshold(source().dataset))
                 figures = {split: asdict(own) for split, own in answered.items()}
                 about_all["abstain"] = {"precision": precision, "threshold": threshold, **figures}
                 write_description(built, config, _labels(info), about_all)
@@ -145,6 +146,14 @@ def _abstention(
         tested = Answers(stored)
         judged["test"] = tested.probabilities.max(1), tested.right > 0
     return threshold, {split: Answered.of(*own, threshold) for split, own in judged.items()}
+
+
+def _about_threshold(dataset: Dataset) -> str:
+    labels = len(dataset.validation) + len(dataset.unknown_validation or ())
+    note = f"The threshold was chosen on all {labels:,} labelled validation rows, whatever the trial read."
+    if dataset.unknown_test and not dataset.unknown_validation:
+        note += " None is of an unknown class, so it makes no allowance for such texts."
+    return note
 
 
 def _kept_weights(results: Results, trial_id: str, on_note: OnNote) -> bytes | None:

@@ -56,6 +56,8 @@ class Study:
     setting_names: Sequence[str]
     """Each comes after those that decide whether it is read."""
     decide: DecideSpec | None = None
+    claimed: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """Shared settings whose name an own method uses for a setting of its own. Only those methods read it."""
 
     @property
     def validation_scores(self) -> list[str]:
@@ -116,6 +118,7 @@ def load_study(
         decide=spec.decide,
         keep_models=spec.keep_models,
         setting_names=checker.names,
+        claimed=checker.claimed,
     )
 
 

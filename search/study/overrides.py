@@ -41,7 +41,8 @@ def apply_override(document: Document, override: str, base: Path) -> None:
     parent[keys[-1]] = value
     if len(keys) == 2 and keys[0] in _ROLES:
         _give_one_role(document.content, keys[1], keys[0])
-        _take_from_variants(document.content.get("variants"), keys[1])
+        if keys[1] == "encoder":
+            _take_encoder_from(document.content.get("variants"))
 
 
 def _give_one_role(content: dict[str, Any], setting: str, role: str) -> None:
@@ -51,12 +52,12 @@ def _give_one_role(content: dict[str, Any], setting: str, role: str) -> None:
             content[other].pop(setting, None)
 
 
-def _take_from_variants(variants: Any, setting: str) -> None:
-    """A variant's own value wins. But where every variant has one, the edit would change nothing."""
+def _take_encoder_from(variants: Any) -> None:
+    """A variant's own value wins. But the study of `init` has an encoder in each, and must take a new one."""
     own = list(variants.values()) if isinstance(variants, dict) else []
-    if all(isinstance(each, dict) and setting in each for each in own):
+    if all(isinstance(each, dict) and "encoder" in each for each in own):
         for each in own:
-            each.pop(setting, None)
+            each.pop("encoder", None)
 
 
 def _from_here(value: Any, keys: Keys, base: Path) -> Any:

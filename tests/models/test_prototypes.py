@@ -47,7 +47,7 @@ def expected_logits(config, task):
     root = axes / np.sqrt((1 - values["shrinkage"]) * spectrum + values["shrinkage"])
     h, of_classes = (normalize((each - means.mean(0)) @ root) for each in (v, means))
     # Between unit vectors, exp(3 (a·b − 1)) is a Gaussian kernel.
-    ridge = KernelRidge(alpha=0.1, kernel="rbf", gamma=1.5).fit(h, np.eye(4)[labels])
+    ridge = KernelRidge(alpha=0.1, kernel="rbf", gamma=1.5).fit(h, np.eye(4)[labels], weights.clip(max=1))
 
     def scores(x):
         own = normalize((vectors(x)[0] - means.mean(0)) @ root)
@@ -67,7 +67,7 @@ def expected_logits(config, task):
         {"kernel_weight": 0},
         {},
         {"name_weight": 0, "shrinkage": 0.2, "kernel_weight": 3},
-        {"layer_means": True},
+        {"layer_means": True, "name_weight": 0.2},
         {"unlabelled": True, "neighbours": 0},
         {"unlabelled": True, "neighbours": 2, "unlabelled_weight": 0},
         {"unlabelled": True, "neighbours": 2, "layer_means": True},
@@ -137,7 +137,7 @@ def test_many_rows_are_fitted_on_some_anchors_of_every_class(monkeypatch):
     h = normalize(np.random.default_rng(0).normal(size=(50, 6)))
     targets = np.eye(3)[[0] * 45 + [1] * 4 + [2]]
     ridge = kernel.KernelRidge()
-    ridge.solve(torch.tensor(h).float(), torch.tensor(targets).float())
+    ridge.solve(torch.tensor(h).float(), torch.tensor(targets).float(), torch.ones(50))
     anchors = h[sorted([*range(7), *range(45, 50)])]
     across, among = (np.exp(3 * (rows @ anchors.T - 1)) for rows in (h, anchors))
     expected = across @ np.linalg.solve(across.T @ across + 0.1 * among, across.T @ targets)

@@ -96,6 +96,12 @@ def test_an_epoch_can_be_chosen_by_ood_auroc(run, open_task):
     assert outcome.validation["ood_auroc"] == max(epoch["val_ood_auroc"] for epoch in outcome.curves)
 
 
+def test_while_an_encoder_learns_under_an_epinet_its_prototypes_tell_the_unknown(run, open_task):
+    settings = {"task": open_task, "epochs": 2, "score_epochs": True, "eval_indices": 10}
+    on_top = run(method="epinet", on_top_of="contrastive", head_epochs=1, **settings)
+    assert on_top.curves == run(method="contrastive", **settings).curves
+
+
 def test_fused_trials_score_unknown_rows_as_they_would_alone(configure, open_task):
     config = configure(method="mlp", epochs=2)
     fused = models.run_trials([models.TrialSpec(config, open_task, seed) for seed in range(3)])

@@ -88,14 +88,17 @@ def _everywhere(analysis: Analysis) -> Iterator[str]:
     estimates = analysis.estimates[analysis.metrics[0]].values()
     if any(len(estimate.ranks) > 1 and estimate.rank for estimate in estimates):
         budgets = listed([name for name in analysis.sweep.group_axes if name != "dataset"])
-        yield f"A cell with no {budgets} competes at each value, and in a list has its best mark."
+        yield f"A cell that does not read {budgets} competes at each value, and in a list has its best mark."
 
 
 def _method(analysis: Analysis) -> Iterator[str]:
     estimates = analysis.estimates[analysis.metrics[0]].values()
     counts = sorted({estimate.score.n for estimate in estimates} - {0})
     if not counts:
-        yield "No final trial has finished yet."
+        has_ended = analysis.sweep.runs[analysis.shown].any()
+        metric = analysis.metrics[0]
+        cause = ": it needs labels under data.unknown" * METRICS[metric].needs_unknown
+        yield f"No trial has measured {metric}{cause}." if has_ended else "No final trial has finished yet."
         return
     over = ("up to " if len(counts) > 1 else "") + counted(counts[-1], analysis.unit)
     if analysis.unit == "seed" and analysis.sweep.by_repeat[analysis.shown].any():

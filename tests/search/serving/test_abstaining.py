@@ -16,6 +16,7 @@ from search.serving.abstaining import lowest_threshold
 from search.store import schema
 from search.store.results import Results
 from tests import tiny
+from tests.search.toy import ODD
 
 SPLITS = {split: f"{split}.csv" for split in ("train", "validation", "test")}
 OPEN = {**SPLITS, "unknown": ["fear"]}
@@ -65,6 +66,11 @@ def test_no_model_reads_a_training_text_of_an_unknown_class(toy):
         ({"data": OPEN, "report": ["ood_auroc"]}, "test", "the test split has no row"),
         ({"data": OPEN, "metric": "ood_auroc"}, "validation", "nothing can be chosen by ood_auroc"),
         ({"fixed": {"select_epoch": "best", "select_metric": "ood_auroc"}}, None, "data.unknown"),
+        (
+            {"fixed": {"method": "contrastive", "shots": 1, "name_weight": 0}},
+            None,
+            "needs two rows of a class",
+        ),
         ({"fixed": {"shots": 0}}, None, "nothing to fit this method to"),
     ],
 )
@@ -73,6 +79,29 @@ def test_plan_refuses_what_the_rows_cannot_give(toy, keys, lacking, reason):
         without_label(toy, lacking, "fear")
     with pytest.raises(StudyError, match=reason):
         search.plan(toy.study(**keys))
+
+
+def test_a_table_says_when_no_trial_has_measured_ood_auroc(toy):
+    toy.run(toy.study())
+    assert "needs labels under data.unknown" in search.table(toy.out, metrics="ood_auroc").render("md")
+    assert "AURC, lower is better" in search.table(toy.out, metrics="aurc").render("md")
+
+
+@pytest.mark.parametrize("role", ["fixed", "compare", "tune"])
+def test_an_own_heads_setting_of_a_shared_name_leaves_other_methods_as_they_were(toy, role):
+    toy.run(toy.study())
+    (toy.folder / "odd.py").write_text(ODD.replace('Setting("flavour", 0)', 'Setting("calibrate", False)'))
+    keys = {"compare": {"method": ["mlp", "./odd.py:Odd"]}}
+    keys[role] = keys.get(role, {}) | {"calibrate": True if role == "fixed" else [False, True]}
+    result = toy.run(toy.study(**keys))
+    assert (result.reused, result.failed) == (2, 0)
+    assert sum(trial["method"] == "mlp" for trial in toy.trials()) == 2
+    assert any("declares its own `calibrate`" in note for note in search.plan(toy.study(**keys)).warnings)
+
+
+def test_a_fixed_value_that_every_variant_overrides_is_pointed_out(toy):
+    study = toy.study(variants={"a": {"epochs": 1}, "b": {"epochs": 2}})
+    assert any("Every variant sets `epochs`" in note for note in search.plan(study).warnings)
 
 
 def test_a_study_may_have_no_shots(toy):
