@@ -16,8 +16,8 @@ from models.types import Labels
 
 LOGIT_SCALE = 25.0
 """Scores lie between −1 and 1. This suits classes that lie well apart; `calibrate` fits a better one."""
-LAYER_MEANS_LENGTH = 0.4
-"""Beside the last layer's vector, whose length is 1."""
+LAYER_MEANS_LENGTHS = (0.4, 0.8)
+"""Of the means before the first layer and after the middle one. The last layer's vector has length 1."""
 SOFT_LABEL_SCALE, SOFT_LABEL_ROUNDS = 30.0, 2
 _LEAST_SPREAD = 1e-9
 """Of rows around their class's mean. Less is rounding error, as when a class has only its name."""
@@ -108,8 +108,8 @@ class Prototype(Head):
 
     def _with_layer_means(self, last: Tensor, x: Tensor) -> Tensor:
         # Means over a text's tokens share one large direction, which would hide what tells texts apart.
-        lower = LAYER_MEANS_LENGTH * _unit(x[:, self._last_views :] - self.origin)
-        return torch.cat([last, lower.flatten(1)], 1)
+        lower = _unit(x[:, self._last_views :] - self.origin).unbind(1)
+        return torch.cat([last, *map(torch.mul, lower, LAYER_MEANS_LENGTHS)], 1)
 
     def _vectors(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
         """v, of [rows, width], and how near each row is to its neighbours."""

@@ -18,7 +18,7 @@ variants:                          # each adds one thing to the one above
   unlabelled: {layer_means: true, unlabelled: true}
 compare:
   shots: [0, 5, 10]
-seeds: 6
+seeds: [6, 7, 8, 9, 10, 11]
 metric: accuracy
 report: [ood_auroc]
 baseline: {variant: class means}

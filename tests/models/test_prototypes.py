@@ -37,7 +37,7 @@ def expected_logits(config, task):
         if values.get("neighbours"):
             around = others[np.argsort(-last @ others.T)[:, : values["neighbours"]]].mean(1)
             last, nearness = normalize(last + around), (last * normalize(around)).sum(1, keepdims=True)
-        lower = [0.4 * normalize(x[:, 1 + view] - origin[view]) for view in range(len(origin))]
+        lower = [(0.4, 0.8)[view] * normalize(x[:, 1 + view] - origin[view]) for view in range(len(origin))]
         return np.hstack([last, *lower]), nearness
 
     v = vectors(rows)[0]
