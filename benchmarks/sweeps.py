@@ -7,7 +7,8 @@ from typing import Any
 import models
 from benchmarks.materials import TEMPLATE, Materials, shots_of
 
-HEADS = {name: {"method": name} for name in models.METHODS}
+HEADS = {name: {"method": name} for name, method in models.METHODS.items() if method.base == "none"}
+"""Prototypes are never fused."""
 ADAPTERS = {
     "lora": {"method": "prompt", "train": "lora"},
     "soft": {"method": "prompt", "prompt": "soft"},

@@ -70,9 +70,9 @@ def tests_unknown_rows(summary: Summary, folds: int | None) -> bool:
 
 
 def labels_are_words(summary: Summary) -> bool:
-    """Not so for `0` and `1`, or for `LABEL_0` and `LABEL_1`."""
+    """Most of them. Not so for `0` and `1`, or for `LABEL_0` and `LABEL_1`."""
     letters = [re.sub(r"[\W\d_]", "", name) for name in summary.classes if name not in summary.unknown]
-    return len(set(letters)) > 1 and all(len(own.encode()) > 1 for own in letters)
+    return len(set(letters)) > 1 and 2 * sum(len(own.encode()) > 1 for own in letters) > len(letters)
 
 
 def is_english(texts: Sequence[str]) -> bool:

@@ -27,7 +27,7 @@ def combinations():
     """All are here. Those that are not `long` hold each pair of method, mode and prompt."""
     yield case(method="zero_shot")
     for method in LEARNING:
-        yield from (case(method=method, train=train) for train in MODES)
+        yield from (case(method=method, train=train) for train in MODES[method == "contrastive" :])
     for m, method in enumerate(CLOZE):
         for p, prompt in enumerate(PROMPTS):
             for t, train in enumerate(MODES):
@@ -37,6 +37,9 @@ def combinations():
     yield case(method="epinet", epinet_form="concat", acquire="bald", acquire_labels=4, acquire_rounds=2)
     yield case(method="mlp", family="mpnet", train="lora", select_epoch="best", select_metric="nll")
     yield case(method="probe", family="sentence", layer_means=True)
+    yield case(method="prototype", family="mpnet", layer_means=True, unlabelled=True, calibrate="temperature")
+    yield case(method="epinet", family="mpnet", on_top_of="contrastive", train="top", head_epochs=1)
+    yield case(method="mlp", class_weight="balanced", acquire="diverse_margin", acquire_labels=1)
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +94,11 @@ def test_a_bug_that_a_cpu_forgives_fails_the_trial(resolve, small, device, monke
 @pytest.mark.parametrize(
     "settings",
     [
-        *(case(method=method, train=MODES[1 + place % 3]) for place, method in enumerate(LEARNING)),
+        *(
+            case(method=method, train=MODES[1 + place % 3])
+            for place, method in enumerate(LEARNING)
+            if method != "prototype"
+        ),
         *(case(method="tara_tml", prompt=prompt) for prompt in ("soft", "p_tuning")),
         case(method="prompt", prompt="ptr", train="all"),
         *(case(method="mlp", family=family, train="all") for family in tiny.FAMILIES[1:]),

@@ -39,7 +39,7 @@ def group(configure):
     return build
 
 
-@pytest.mark.parametrize("method", models.METHODS)
+@pytest.mark.parametrize("method", [name for name, each in models.METHODS.items() if each.base == "none"])
 def test_each_method_gives_fused_what_it_gives_alone(group, device, method):
     assert_fused_as_alone(group(method=method), device)
 

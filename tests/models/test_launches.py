@@ -77,7 +77,7 @@ def test_scoring_takes_fewer_rows_at_once_and_groups_fewer_trials_until_they_fit
     parts = {
         part: dataclasses.replace(rows, features={key: models.encode(config.recipes[0], rows.texts)})
         for part, rows in vars(task).items()
-        if part != "labels"
+        if isinstance(rows, models.Rows)
     }
     trials = [models.TrialSpec(config, dataclasses.replace(task, **parts), seed) for seed in range(4)]
     roomy = models.run_trials(trials, device="gpu")

@@ -162,7 +162,7 @@ def test_a_test_split_that_would_be_tiny_gives_way_to_folds(folder, rows, option
 
 
 @pytest.mark.parametrize(
-    ("labels", "weight"), [("01", 0), (["LABEL_0", "LABEL_1"], 0), (["joy", "好"], None)]
+    ("labels", "weight"), [("01", 0), (["LABEL_0", "LABEL_1"], 0), (["joy", "好", "w2"], None)]
 )
 def test_labels_that_are_not_words_are_not_read_as_names(folder, labels, weight):
     (folder / "rows.csv").write_text(as_csv(numbered(**dict.fromkeys(labels, 30))))
