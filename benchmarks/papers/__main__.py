@@ -10,7 +10,7 @@ the page's tables from those files.
 import argparse
 from pathlib import Path
 
-from benchmarks.papers import page, runs
+from benchmarks.papers import first_studies, page, runs
 
 
 def main() -> None:
@@ -22,12 +22,17 @@ def main() -> None:
     )
     parser.add_argument("--out", type=Path, default=Path("out"), help="gets a folder for each study")
     options = parser.parse_intermixed_args()
-    if unknown := set(options.studies) - set(runs.STUDIES):
-        parser.error(f"{min(unknown)} is not among {', '.join(runs.STUDIES)}")
+    known = (*runs.STUDIES, first_studies.NAME)
+    if unknown := set(options.studies) - set(known):
+        parser.error(f"{min(unknown)} is not among {', '.join(known)}")
     if options.action == "run":
-        for name in options.studies or runs.STUDIES:
-            runs.run(name, options.data.absolute(), options.out / name)
-            runs.keep(name, options.out / name)
+        for name in options.studies or known:
+            if name == first_studies.NAME:
+                first_studies.run(options.data.absolute(), options.out)
+                first_studies.keep(options.out)
+            else:
+                runs.run(name, options.data.absolute(), options.out / name)
+                runs.keep(name, options.out / name)
     page.PAGE.write_text(page.filled(page.PAGE.read_text(encoding="utf-8")), encoding="utf-8")
 
 

@@ -23,8 +23,9 @@ _MARKS = {"better": " ▲", "worse": " ▼", "equivalent": " ≈"}
 @dataclass(frozen=True)
 class Request:
     study: str
-    rows: Sequence[str]
-    columns: Sequence[str]
+    rows: Sequence[str] = ()
+    """With none, the kept rows are shown as they stand."""
+    columns: Sequence[str] = ()
     where: Mapping[str, object] = field(default_factory=dict)
     show: Sequence[str] = ("mean",)
     """Keys of `_SHOWN`. Each gets a column for every value of `columns`."""
@@ -69,7 +70,14 @@ _SHOWN = {
 }
 
 
+def _markdown(lines: Sequence[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
 def table(request: Request) -> str:
+    if not request.rows:
+        kept = read(request.study)
+        return _markdown([list(kept[0]), ["---"] * len(kept[0]), *(list(row.values()) for row in kept)])
     wanted = {
         axis: [str(v) for v in (own if isinstance(own, list) else [own])]
         for axis, own in request.where.items()
@@ -88,7 +96,7 @@ def table(request: Request) -> str:
     for names, across in cells.items():
         entries = [_SHOWN[name](across[at], request.digits) if at in across else "–" for at, name in columns]
         lines.append([*(name or "–" for name in names), *entries])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return _markdown(lines)
 
 
 def _title(request: Request, place: Sequence[str], name: str) -> str:

@@ -1,5 +1,5 @@
 # episweep run recipe-check --out out/recipe-check
-description: The recipe of `episweep init` on banking77 and TREC, where it was not tuned. Runs on a CPU
+description: The `blend` of `episweep init` on banking77 and TREC, where it was not tuned. Runs on a CPU
 datasets:
   banking77:                       # banking_data/ of github.com/PolyAI-LDN/task-specific-datasets
     train: data/extra/banking77/train.csv
