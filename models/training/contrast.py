@@ -28,7 +28,7 @@ def in_pairs(labels: NDArray[np.int64], generator: np.random.Generator) -> NDArr
 
 
 class ContrastiveStepper(Stepper):
-    """For one trial. After FastFit (Yehudai and Bendel, 2024), a batch also holds its classes' names."""
+    """For one trial. After FastFit (arXiv 2404.12365), a batch also holds its classes' names."""
 
     main_term = "contrastive"
 

@@ -61,7 +61,7 @@ def test_the_setting_decides_whether_a_range_holds_integers(load):
         ("seeds: 2\nseeds: 3", "line 3: the key 'seeds' is repeated; it first stands at line 2"),
         ("fixed: {init: xaver}", "fixed.init: .*xavier"),
         ("fixed: {epochs: 2.5}", "fixed.epochs"),
-        ("fixed: {shots: 0}", "fixed.shots: expected a count"),
+        ("fixed: {shots: -1}", "fixed.shots: expected a count"),
         ("fixed: {shots: true}", "fixed.shots: expected a count"),
         ("compare: {without: [orth, ratio]}", "expected a list of lists"),
         ("compare: {shots: 5}", "compare.shots: expected a list"),
