@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep import arrays
+from data_prep import arrays, label_sets, pairs
 from data_prep.corpus import SPLIT_NAMES, Corpus
 from data_prep.errors import DataError
 from data_prep.names import listed
@@ -26,7 +26,7 @@ def refuse_unshared_classes(corpus: Corpus) -> None:
     """A given split with none of the training classes would score 0 whatever the model. Folds pool them."""
     names = np.array(corpus.tree.classes, object)
     trained, *held_out = (
-        names[np.flatnonzero(np.bincount(corpus.labels[corpus.given == split]))].tolist()
+        names[np.flatnonzero(corpus.counts(corpus.given == split))].tolist()
         for split in range(len(SPLIT_NAMES))
     )
     for name, own in zip(SPLIT_NAMES[1:], held_out, strict=True):
@@ -40,12 +40,12 @@ def refuse_unshared_classes(corpus: Corpus) -> None:
 
 def check_rows(corpus: Corpus) -> list[Finding]:
     """Repeats and conflicts within each split as it was given, odd classes and empty texts."""
-    findings = []
+    findings, kinds = [], label_sets.kinds(corpus.labels)
     present = np.flatnonzero(np.bincount(corpus.given)).tolist()
     for split in present:
         rows = np.flatnonzero(corpus.given == split)
-        rows = rows[np.lexsort((corpus.labels[rows], corpus.hashes[rows]))]
-        hashes, labels = corpus.hashes[rows], corpus.labels[rows]
+        rows = rows[np.lexsort((kinds[rows], corpus.hashes[rows]))]
+        hashes, labels = corpus.hashes[rows], kinds[rows]
         where = f" in {SPLIT_NAMES[split]}" if len(present) > 1 else ""
         repeat = hashes[1:] == hashes[:-1]
         conflict = rows[1:][repeat & (labels[1:] != labels[:-1])]
@@ -53,7 +53,7 @@ def check_rows(corpus: Corpus) -> list[Finding]:
         findings += _found(
             corpus, "conflicting", f"Texts{where} with differing labels", _distinct(corpus, conflict)
         )
-    counts = np.bincount(corpus.labels)
+    counts = corpus.counts()
     if rare := [corpus.tree.classes[label] for label in np.flatnonzero(counts < len(SPLIT_NAMES))]:
         message = f"Classes of one or two rows, perhaps typos (see `rename` and `drop`): {listed(rare)}."
         findings.append(Finding("rare_class", len(rare), message))
@@ -83,7 +83,7 @@ def check_splits(corpus: Corpus, splits: NDArray[np.int64]) -> list[Finding]:
                 message = f"Values of {corpus.spec.group!r} in both {one} and {other}: {len(both):,}."
                 findings.append(Finding("group_overlap", len(both), message))
     for name, own in rows.items():
-        counts = np.bincount(corpus.labels[own], minlength=len(corpus.tree.classes))
+        counts = corpus.counts(own)
         lacking = (corpus.tree.classes[label] for label in np.flatnonzero(counts == 0))
         if missing := [own for own in lacking if name != "train" or own not in corpus.unknown]:
             findings.append(
@@ -113,5 +113,5 @@ def _distinct(corpus: Corpus, rows: NDArray[np.intp]) -> NDArray[np.intp]:
 def _found(corpus: Corpus, kind: str, what: str, rows: NDArray[np.intp]) -> list[Finding]:
     if not len(rows):
         return []
-    example = listed([corpus.texts[int(rows.min())].as_py()])
+    example = listed([pairs.readable(corpus.texts[int(rows.min())].as_py())])
     return [Finding(kind, len(rows), f"{what}: {len(rows):,}, such as {example}.")]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from data_prep import arrays, capping, columns, labels, limits, one_hot, trees
+from data_prep import arrays, capping, columns, label_sets, labels, limits, one_hot, pairs, several, trees
 from data_prep.cleaning import clean, standardise
 from data_prep.errors import DataError
 from data_prep.formats.batch import Table
@@ -20,7 +20,7 @@ from data_prep.notes import Notes
 from data_prep.reading import OPTIONS, Reading
 from data_prep.sources import presets
 from data_prep.sources.files import Part
-from data_prep.spec import DataSpec
+from data_prep.spec import NOT_LABELLED, DataSpec
 
 SPLIT_NAMES = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
@@ -34,6 +34,7 @@ class Corpus:
     hashes: NDArray[np.uint64]
     """Of each text."""
     labels: NDArray[np.int64]
+    """In either form of `label_sets`."""
     tree: trees.Tree
     given: NDArray[np.int64]
     """The split that each row came in. Rows that came in none count as TRAIN."""
@@ -61,7 +62,12 @@ class Corpus:
             {name: value for name, value in options.items() if value != DataSpec.model_fields[name].default},
             {label: name for label, name in self.class_of.items() if label != name},
             self.unknown,
+            bool(self.spec.pair),
         )
+
+    def counts(self, rows: NDArray[np.bool_ | np.intp] | slice = slice(None)) -> NDArray[np.int64]:
+        """How many of these rows each class has."""
+        return label_sets.counts(self.labels[rows], len(self.tree.classes))
 
     def fingerprint(self, splits: Iterable[NDArray[np.integer]]) -> str:
         """A hash of these rows' texts, labels and coarse classes. The case of a label does not count."""
@@ -107,28 +113,44 @@ def read(spec: DataSpec, base: Path, notes: Notes, known_classes: bool = False) 
     del texts
     all_cells, splits = arrays.join(cells), np.concatenate(given)
     rows = _without_hidden_labels(rows, all_cells, splits, notes)
-    classes, positions, class_of = labels.classify(
-        arrays.take(all_cells, rows),
-        label_column,
-        lambda row: _place(rows[row], sizes),
-        spec,
-        base,
-        notes,
-        known_classes,
-    )
-    rows, positions = rows[positions != labels.LEFT_OUT], positions[positions != labels.LEFT_OUT]
-    if not len(rows):
-        raise DataError(f"no row of {first.name} has both a text and a label. {' '.join(notes)}")
-    coarse = arrays.take(arrays.join(extras["tree"]), rows) if extras["tree"] else None
-    before = positions
-    tree, positions = trees.build(classes, positions, coarse, spec, notes)
-    class_of = _through_tree(class_of, classes, before, tree.classes, positions)
+    if spec.several_labels == "multi":
+        if extras["tree"]:
+            raise DataError(
+                "a column cannot give the coarse classes of several labels; list them under `tree`"
+            )
+        distinct, codes = arrays.encode(arrays.take(all_cells, rows))
+        unjudged = np.array([cell == NOT_LABELLED for cell in distinct.to_pylist()], bool)[codes]
+        notes.tally("Rows that nobody has labelled, left out", count=int(unjudged.sum()))
+        rows = rows[~unjudged]
+        tree, positions, class_of = several.classify(
+            arrays.take(all_cells, rows), label_column, spec, base, notes, known_classes
+        )
+        labelled = _without_unlabelled_splits(positions, splits[rows], notes)
+        rows, positions = rows[labelled], positions[labelled]
+    else:
+        classes, positions, class_of = labels.classify(
+            arrays.take(all_cells, rows),
+            label_column,
+            lambda row: _place(rows[row], sizes),
+            spec,
+            base,
+            notes,
+            known_classes,
+        )
+        rows, before = rows[positions != labels.LEFT_OUT], positions[positions != labels.LEFT_OUT]
+        if not len(rows):
+            raise DataError(f"no row of {first.name} has both a text and a label. {' '.join(notes)}")
+        coarse = arrays.take(arrays.join(extras["tree"]), rows) if extras["tree"] else None
+        tree, positions = trees.build(classes, before, coarse, spec, notes)
+        class_of = _through_tree(class_of, classes, before, tree.classes, positions)
     if spec.folds is None and TRAIN in splits and TRAIN not in splits[rows]:
         raise DataError(f"no training row is left. {' '.join(notes)}")
     if spec.limit is not None and len(rows) > spec.limit:
         # The complement of the seed, so that these lots say nothing of those that make the splits.
         lots = arrays.hashes(all_texts, 2**64 - 1 - spec.seed)[rows]
-        drawn = capping.sample(lots, positions * len(SPLIT_NAMES) + splits[rows], spec.limit)
+        drawn = capping.sample(
+            lots, label_sets.strata(positions) * len(SPLIT_NAMES) + splits[rows], spec.limit
+        )
         notes.add(
             f"Drew {spec.limit:,} of {len(rows):,} rows for `limit`: stratified, with seed {spec.seed}."
         )
@@ -154,6 +176,19 @@ def read(spec: DataSpec, base: Path, notes: Notes, known_classes: bool = False) 
     )
 
 
+def _without_unlabelled_splits(
+    marks: NDArray[np.int64], splits: NDArray[np.int64], notes: Notes
+) -> NDArray[np.bool_]:
+    """The rows to keep. A row may have no label, but a split in which none has one was never labelled."""
+    is_bare, kept = marks.sum(1) == 0, np.ones(len(marks), bool)
+    for split in (VALIDATION, TEST):
+        if split in splits and is_bare[splits == split].all():
+            notes.add(f"No row of the {SPLIT_NAMES[split]} split has a label, so it is not used.")
+            kept &= splits != split
+    notes.tally("Rows with no label, kept as examples of none", count=int((is_bare & kept).sum()))
+    return kept
+
+
 def _unknown(classes: Sequence[str], spec: DataSpec) -> tuple[str, ...]:
     labels.check_known("unknown", spec.unknown, classes, spec)
     keys = {labels.key(name, spec) for name in spec.unknown}
@@ -173,7 +208,9 @@ def _with_one_hot_read(
         return spec, parts, ()
     names = tuple(one_hot.classes_of(first, found))
     notes.add(f"The columns {listed(names)} are read as one-hot: a mark or a score for each class.")
-    parts = [(split, one_hot.with_labels(table, found)) for split, table in parts]
+    parts = [
+        (split, one_hot.with_labels(table, found, spec.several_labels == "multi")) for split, table in parts
+    ]
     return spec.model_copy(update={"label": one_hot.column_name(found)}), parts, names
 
 
@@ -222,7 +259,10 @@ def _roles(table: Table, spec: DataSpec) -> tuple[tuple[str, ...], str]:
         columns.named(table, typed, option) for option, typed in options.items() if isinstance(typed, str)
     ]
     taken += filter(None, [_split_column(table, spec)])
-    text = columns.find_text(table, spec.text, taken)
+    if spec.pair:
+        text = tuple(columns.named(table, name, "pair") for name in spec.pair)
+    else:
+        text = columns.find_text(table, spec.text, taken)
     assert not isinstance(spec.label, tuple)
     label = columns.find_label(table, spec.label, [*taken, *text])
     if label in text:
@@ -246,6 +286,13 @@ def _texts(
     table: Table, names: Sequence[str], spec: DataSpec, notes: Notes
 ) -> tuple[list[pa.LargeStringArray], NDArray[np.bool_]]:
     """The texts in pieces, and which rows have one."""
+    if spec.pair and len(names) == 2:
+        (first, has_first), (second, has_second) = (_texts(table, [name], spec, notes) for name in names)
+        sides = zip(first, second, strict=True)
+        joined = [
+            pc.binary_join_element_wise(*own, arrays.repeat(pairs.JOINER, len(own[0]))) for own in sides
+        ]
+        return joined, has_first & has_second
     pieces, filled = [], [np.zeros(0, bool)]
     for typed in columns.joined_texts(table, names):
         texts = [standardise(text) for text in typed]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from data_prep import arrays, corpus, labels, new_files, one_hot
+from data_prep import arrays, corpus, label_sets, labels, new_files, one_hot
 from data_prep.errors import DataError
 from data_prep.names import SPLITS, fold, listed
 from data_prep.notes import Notes
@@ -27,12 +27,13 @@ def read_labelled(
     **options: Any,
 ) -> Split:
     """The rows of a file or folder, or those of the split `only`. `options` are DataSpec's."""
+    options = new_files.with_pair_as_text(options, trained)
     spec = new_files.spec_for(path, trained, options, notes)
     table = new_files.first_rows(path, spec)
     if not len(table):
         raise DataError(f"{path} holds no rows")
     text = new_files.text_columns(table, spec if options.get("text") else None, trained, notes)
-    changes: dict[str, Any] = {"text": text}
+    changes: dict[str, Any] = {"text": None, "pair": text} if trained.is_paired else {"text": text}
     has_label = new_files.has_columns(table, (trained.label or "",), trained) or one_hot.find(
         table, spec, text
     )
@@ -42,7 +43,7 @@ def read_labelled(
     notes.add(f"The labels are read from column {rows.label_column!r} (see --label).")
 
     chosen = _of_split(rows, only, path, notes)
-    found = [rows.tree.classes[position] for position in np.unique(rows.labels[chosen])]
+    found = [rows.tree.classes[position] for position in np.flatnonzero(rows.counts(chosen))]
     known = _positions(classes, trained, spec)
     if unknown := [name for name in found if labels.key(name, spec) not in known]:
         raise DataError(
@@ -50,6 +51,9 @@ def read_labelled(
             f"{listed(classes)}. Map them with --rename OLD=NEW, or leave their rows out with --drop"
         )
     positions = [known.get(labels.key(name, spec), labels.LEFT_OUT) for name in rows.tree.classes]
+    if rows.labels.ndim == 2:
+        marks = label_sets.gathered(rows.labels[chosen], np.array(positions), len(classes))
+        return Split(arrays.take(rows.texts, chosen), marks)
     targets = np.array(positions, np.int64)[rows.labels]
     kept = chosen[targets[chosen] != labels.LEFT_OUT]
     gone = [name for name in found if known[labels.key(name, spec)] == labels.LEFT_OUT]

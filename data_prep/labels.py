@@ -57,13 +57,22 @@ def classify(
     `place` locates a row.
     """
     distinct, codes = arrays.encode(cells)
-    split = _split(distinct, len(cells), column, spec, notes, known_classes)
+    split = split_cells(distinct, len(cells), column, spec, notes, known_classes)
     counts = np.bincount(codes, minlength=len(distinct)).tolist()
-    labels, fates = _single(split, spec)
-    typed = labels
+    typed, fates = _single(split, spec)
     for fate in dict.fromkeys(filter(None, fates)):
         rows = np.flatnonzero(np.array([own == fate for own in fates])[codes])
         notes.tally(fate, place(int(rows[0])), len(rows))
+    classes, labels = to_classes(typed, counts, column, spec, base, notes)
+    positions = {name: position for position, name in enumerate(classes)}
+    rows = np.array([positions.get(label, LEFT_OUT) for label in labels], np.int64)[codes]
+    return classes, rows, dict(zip(typed, labels, strict=True))
+
+
+def to_classes(
+    labels: list[str], counts: Sequence[int], column: str, spec: DataSpec, base: Path, notes: Notes
+) -> tuple[tuple[str, ...], list[str]]:
+    """The classes in order, and the class of each label, which has so many rows. Empty where it has none."""
     if spec.names is not None:
         labels = _named(labels, spec.names, base, notes)
     labels = _one_spelling(labels, counts, spec, notes)
@@ -74,9 +83,7 @@ def classify(
         raise _too_many(column, len(classes))
     if odd := [name for name in classes if fold(name) in _MISSING_LOOKS]:
         notes.add(f"Kept as classes: {listed(odd)}. If that means no label, list it under `drop`.")
-    positions = {name: position for position, name in enumerate(classes)}
-    rows = np.array([positions.get(label, LEFT_OUT) for label in labels], np.int64)[codes]
-    return classes, rows, dict(zip(typed, labels, strict=True))
+    return classes, labels
 
 
 def _too_many(column: str, count: int) -> DataError:
@@ -86,7 +93,7 @@ def _too_many(column: str, count: int) -> DataError:
     )
 
 
-def _split(
+def split_cells(
     distinct: pa.LargeStringArray, rows: int, column: str, spec: DataSpec, notes: Notes, known_classes: bool
 ) -> list[list[str]]:
     """The labels in each distinct cell. A column of free text or ids is refused."""
@@ -100,11 +107,11 @@ def _split(
     if count > 20 * limits.CLASSES:
         raise free_text if count > rows / 2 else _too_many(column, count)
     cells = distinct.to_pylist()
-    keeps = spec.several_labels == "keep"
-    if not keeps and (marked := one_hot.in_cells(cells)) is not None:
+    keeps, several = spec.several_labels == "keep", spec.several_labels == "multi"
+    if not keeps and (marked := one_hot.in_cells(cells, several)) is not None:
         notes.add(f"Each cell of column {column!r} is read as one-hot: a mark or a score for each class.")
         cells = marked
-    mark = None if keeps else _list_mark(cells)
+    mark = None if keeps else _list_mark(cells, several)
     split = [_labels_in(cell, mark, keeps) for cell in cells]
     if not known_classes and _is_free_text(count, examples, rows):
         alone = list(dict.fromkeys(label for own in split for label in own))
@@ -135,14 +142,19 @@ def _cut(cell: str, mark: str) -> list[str]:
     return re.split(r"(?<=.)#(?=[^#])", cell) if mark == "#" else cell.split(mark)
 
 
-def _list_mark(cells: Sequence[str]) -> str | None:
-    """The mark between several labels: one that mostly joins labels that also stand alone."""
+def _list_mark(cells: Sequence[str], are_lists: bool) -> str | None:
+    """The mark between several labels: one that mostly joins labels that also stand alone.
+
+    Where the user has said that cells are lists, a label need never stand alone.
+    """
     alone = {fold(cell) for cell in cells}
-    for mark in ",;|#":
+    written = "".join(cells) if are_lists else ""
+    usual = [] if LIST_JOINER in written else [mark for mark in "|;," if mark in written]
+    for mark in ",;|#" + " " * bool(written and not usual and LIST_JOINER not in written):
         joined = [parts for cell in cells if len(parts := _cut(cell, mark)) > 1]
         if sum(all(fold(part) in alone for part in parts) for parts in joined) > len(joined) / 3:
             return mark
-    return None
+    return next(iter(usual), None)
 
 
 def _single(split: Sequence[list[str]], spec: DataSpec) -> tuple[list[str], list[str]]:
@@ -206,5 +218,6 @@ def _kept(labels: Sequence[str], counts: Sequence[int], spec: DataSpec, notes: N
     wanted |= {key(name, spec) for name in spec.unknown}
     gone = {label for label in labels if label and key(label, spec) not in wanted}
     rows = sum(count for label, count in zip(labels, counts, strict=True) if label in gone)
-    notes.tally(f"Rows labelled {listed(in_order(gone))}, left out", count=rows)
+    fate = "which lose that label and stay" if spec.several_labels == "multi" else "left out"
+    notes.tally(f"Rows labelled {listed(in_order(gone))}, {fate}", count=rows)
     return ["" if label in gone else label for label in labels]

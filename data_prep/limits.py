@@ -11,3 +11,5 @@ ROWS = 50_000_000
 COLUMNS = 10_000
 NESTING = 32
 CLASSES = 10_000
+MARKS = 200_000_000
+"""Rows times classes, under `several_labels: multi`."""

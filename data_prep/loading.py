@@ -6,6 +6,7 @@ import numpy as np
 
 from data_prep import arrays, checks, corpus, splitting
 from data_prep.errors import DataError
+from data_prep.further_tests import with_tests
 from data_prep.notes import Notes
 from data_prep.presets import PRESETS
 from data_prep.spec import DataSpec
@@ -45,4 +46,4 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
                 notes=(*notes, *(found.message for found in findings + checks.check_splits(rows, splits))),
             )
         )
-    return tuple(set_apart(dataset, rows.unknown) for dataset in datasets)
+    return tuple(with_tests([set_apart(dataset, rows.unknown) for dataset in datasets], spec, Path(base)))

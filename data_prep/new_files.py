@@ -19,6 +19,14 @@ from data_prep.spec import DataSpec, checked
 _ASKING = ("?", "？")
 
 
+def with_pair_as_text(options: Mapping[str, Any], trained: Reading) -> dict[str, Any]:
+    """A model of pairs takes its two columns under either name."""
+    others = {name: value for name, value in options.items() if name != "pair"}
+    if options.get("pair") and not trained.is_paired:
+        raise DataError("`pair` names two columns, but the training data has single texts")
+    return others | {"text": options.get("pair") or options.get("text")}
+
+
 def spec_for(path: Path, trained: Reading, options: Mapping[str, Any], notes: Notes) -> DataSpec:
     """The caller's options, then those of training that suit this file."""
     typed = {name: value for name, value in options.items() if value is not None}
@@ -57,6 +65,8 @@ def text_columns(table: Table, typed: DataSpec | None, trained: Reading, notes: 
     else:
         _check_no_part_is_lost(table, trained)
         names = columns.find_text(table, None)
+    if trained.is_paired and len(names) != 2:
+        raise _no_pair(table, trained)
     if len(table.columns) > 1 or table.headed:
         source = f"column{'s' * (len(names) > 1)} {listed(names)}"
     else:
@@ -129,6 +139,8 @@ def _text_has_moved(table: Table, trained: Reading) -> bool:
 
 def _check_no_part_is_lost(table: Table, trained: Reading) -> None:
     """A text that was joined from several columns can come in one, but not as some of its parts."""
+    if trained.is_paired:
+        raise _no_pair(table, trained)
     if len(trained.text) < 2:
         return
     has_part = table.headed and any(name in table.columns for name in trained.text)
@@ -137,6 +149,13 @@ def _check_no_part_is_lost(table: Table, trained: Reading) -> None:
             f"the model was trained on the columns {listed(trained.text)} joined, but {table.name} has "
             f"{listed(table.columns)}; name the columns to read with --text (in Python, text=[...])"
         )
+
+
+def _no_pair(table: Table, trained: Reading) -> DataError:
+    return DataError(
+        f"the model reads pairs, and was trained on the columns {listed(trained.text)}; {table.name} has "
+        f"{listed(table.columns)}. Name the two to read, in order, with --text (in Python, text=[...])"
+    )
 
 
 def _is_unicode(path: Path) -> bool:

@@ -43,7 +43,8 @@ def find(table: Table, spec: DataSpec, taken: Iterable[str]) -> Columns | None:
     scores = {name: own for name in free if (own := _shares(table, name)) is not None}
     varying = sum(own.min() < own.max() for own in scores.values())
     # One of several classes may have a label column's name, such as `emotion` or `rating`.
-    if usual and (varying < 3 or not np.all(sum(scores.values()) == 1)):
+    several = spec.several_labels == "multi"
+    if usual and (varying < 3 or not (several or np.all(sum(scores.values()) == 1))):
         return None
     for key in _MAPPINGS:
         members = _members(table, key)
@@ -54,7 +55,7 @@ def find(table: Table, spec: DataSpec, taken: Iterable[str]) -> Columns | None:
     if varying < 2:
         return None
     is_alone = not columns.recurring(table, [name for name in free if name not in scores])
-    if not is_alone or np.isclose(sum(scores.values()), 1, atol=0.02).mean() < 0.8:
+    if not is_alone or not (several or np.isclose(sum(scores.values()), 1, atol=0.02).mean() >= 0.8):
         return None
     key = next(iter(scores)).rpartition(".")[0]
     return key if _members(table, key).keys() == scores.keys() else tuple(scores)
@@ -70,7 +71,7 @@ def classes_of(table: Table, found: Columns) -> dict[str, str]:
     return _members(table, found) if isinstance(found, str) else {name: name for name in found}
 
 
-def with_labels(table: Table, found: Columns) -> Table:
+def with_labels(table: Table, found: Columns, several: bool) -> Table:
     """The table with a column of labels, named by `column_name`. One with no such columns stays as it is."""
     classes = classes_of(table, found)
     missing = [name for name in classes if name not in table.columns]
@@ -80,20 +81,20 @@ def with_labels(table: Table, found: Columns) -> Table:
         raise DataError(f"{table.name} lacks the one-hot columns {listed(missing)}")
     scores = np.column_stack([_scores(table, name) for name in classes])
     distinct, codes = np.unique(scores, axis=0, return_inverse=True)
-    labels = [_marked(dict(zip(classes.values(), row, strict=True))) for row in distinct.tolist()]
+    labels = [_marked(dict(zip(classes.values(), row, strict=True)), several) for row in distinct.tolist()]
     return Table(
         table.name, {**table.columns, column_name(found): arrays.take(arrays.strings(labels), codes)}
     )
 
 
-def in_cells(cells: Sequence[str]) -> list[str] | None:
+def in_cells(cells: Sequence[str], several: bool) -> list[str] | None:
     """The labels of cells like `{'a': 1, 'b': 0}` or `[0, 1, 0]`, if all filled cells are like that."""
     labels, lengths = [], set()
     for cell in map(str.strip, cells):
         scores = _written_scores(cell) if cell else {}
         if scores is None:
             return None
-        labels.append(_marked(scores))
+        labels.append(_marked(scores, several))
         if cell and not cell.startswith("{"):
             lengths.add(len(scores))
     # Lists of the ids 0 and 1 would differ in length.
@@ -110,8 +111,18 @@ def _written_scores(cell: str) -> dict[str, float] | None:
     return None
 
 
-def _marked(scores: Mapping[str, float]) -> str:
-    """The classes that score over a half, best first. With none, or with counts of votes, the best ones."""
+def _marked(scores: Mapping[str, float], several: bool) -> str:
+    """The classes that score over a half, best first. With none, or with counts of votes, the best ones.
+
+    Where a row may have `several` labels, it may have none too.
+    """
+    if several:
+        for name in (name for name, score in scores.items() if not 0 <= score <= 1):
+            raise DataError(
+                f"a row has {scores[name]:g} for the label {name!r}, but under `several_labels: multi` each "
+                "mark runs from 0 to 1; turn votes into marks, and remove rows that are not labelled"
+            )
+        return LIST_JOINER.join(name for name, score in scores.items() if score > 0.5)
     best = max(scores.values(), default=0)
     ranked = sorted(scores, key=lambda name: -scores[name])
     chosen = (name for name in ranked if 0 < scores[name] == best or 0.5 < scores[name] <= best <= 1)

@@ -25,6 +25,12 @@ class Reading:
     """The labels that became a class of another name. An empty name stands for rows left out."""
     unknown: tuple[str, ...] = ()
     """The classes that no model learned."""
+    is_paired: bool = False
+    """The two columns of `text` are the sides of a pair."""
+
+    @property
+    def has_several_labels(self) -> bool:
+        return self.options.get("several_labels") == "multi"
 
     def among(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: self.options[name] for name in names if name in self.options}

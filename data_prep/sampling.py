@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from data_prep import label_sets
 from data_prep.errors import DataError
 from data_prep.types import Dataset
 
@@ -10,16 +11,21 @@ _SHOTS, _VALIDATION = range(2)
 
 
 def sample_shots(labels: NDArray[np.integer], shots: int, seed: int) -> NDArray[np.int64]:
-    """The positions, ascending, of up to `shots` rows a class. A seed's 5 shots are among its 10."""
+    """The positions, ascending, of up to `shots` rows a class. A seed's 5 shots are among its 10.
+
+    With several labels to a row, each label gets at least that many, and so do the rows with none.
+    """
     if shots < 0:
         raise DataError(f"cannot sample {shots} shots")
+    if labels.ndim == 2:
+        return _draw_for_each_label(label_sets.with_none(labels), shots, seed, _SHOTS)
     counts = np.bincount(labels)
     return _draw(labels, counts, np.minimum(counts, shots), seed, _SHOTS)
 
 
 def short_classes(dataset: Dataset, shots: int) -> list[tuple[str, int]]:
     """The classes with fewer training rows than `shots`, and how many each has."""
-    counts = np.bincount(dataset.train.labels, minlength=len(dataset.classes)).tolist()
+    counts = label_sets.counts(dataset.train.labels, len(dataset.classes)).tolist()
     return [(name, count) for name, count in zip(dataset.classes, counts, strict=True) if count < shots]
 
 
@@ -34,6 +40,13 @@ def sample_validation(
         raise DataError("a validation sample is sized by class or in total, not both")
     if any(size is not None and size < 1 for size in (per_class, total)):
         raise DataError("a validation sample needs at least one row")
+    if labels.ndim == 2 and per_class is not None:
+        marks = label_sets.with_none(labels)
+        positions = _draw_for_each_label(marks, per_class, seed, _VALIDATION)
+        # A row's chance of being drawn is that under its rarest label.
+        weights = 1 / (marks[positions] * per_class / marks.sum(0).clip(min=per_class)).max(1)
+        return positions, weights / weights.mean()
+    labels = label_sets.strata(labels)
     wanted = counts = np.bincount(labels)
     if per_class is not None:
         wanted = np.minimum(counts, per_class)
@@ -56,12 +69,21 @@ def _stratify(counts: NDArray[np.int64], total: int) -> NDArray[np.int64]:
     return wanted
 
 
+def _lots(rows: int, seed: int, stream: int) -> NDArray[np.uint64]:
+    # NumPy promises to keep a bit generator's raw stream across versions, but not a Generator's methods.
+    return np.random.PCG64([int(seed) % 2**64, stream]).random_raw(rows)
+
+
+def _draw_for_each_label(marks: NDArray[np.bool_], wanted: int, seed: int, stream: int) -> NDArray[np.int64]:
+    order = np.argsort(_lots(len(marks), seed, stream), kind="stable")
+    return np.unique(np.concatenate([order[own[order]][:wanted] for own in marks.T]))
+
+
 def _draw(
     labels: NDArray[np.integer], counts: NDArray[np.int64], wanted: NDArray[np.int64], seed: int, stream: int
 ) -> NDArray[np.int64]:
     """Each row gets a lot that depends on the seed alone, and each class gives its lowest lots."""
-    # NumPy promises to keep a bit generator's raw stream across versions, but not a Generator's methods.
-    lots = np.random.PCG64([int(seed) % 2**64, stream]).random_raw(len(labels))
+    lots = _lots(len(labels), seed, stream)
     by_class = np.argsort(labels.astype(np.min_scalar_type(len(counts))), kind="stable")
     lots = lots[by_class]
     chosen, start = [by_class[:0]], 0

@@ -3,6 +3,7 @@
 import codecs
 import math
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,8 +22,15 @@ from data_prep.names import choices, fold
 from data_prep.presets import PRESETS
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+NOT_LABELLED = "(not labelled)"
+"""Where an empty cell means that no label applies, this marks a row that nobody has judged."""
 LABEL_FILES = {"train": "label_file", "validation": "validation_label_file", "test": "test_label_file"}
 PATH_FIELDS = ("path", "file", "train", "validation", "test", *LABEL_FILES.values())
+TEST_OPTIONS = (
+    *("file", "label_file", "split", "text", "pair", "label", "names", "rename", "merge", "drop", "keep"),
+    *("encoding", "separator", "quoting", "header", "skip", "surplus", "sheet", "records"),
+)
+"""What an entry under `tests` can say. `split` there picks one of the file's own splits."""
 
 
 def _one_or_many(value: Any) -> Any:
@@ -32,6 +40,9 @@ def _one_or_many(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 Location = Annotated[
     str, BeforeValidator(lambda value: str(value) if hasattr(value, "__fspath__") else value)
+]
+TestEntry = Annotated[
+    dict[str, Any], BeforeValidator(lambda value: value if isinstance(value, Mapping) else {"file": value})
 ]
 
 
@@ -46,6 +57,7 @@ class DataSpec(BaseModel):
     train: Location | None = None
     validation: Location | None = None
     test: Location | None = None
+    tests: dict[str, TestEntry] = {}
     label_file: Location | None = None
     validation_label_file: Location | None = None
     test_label_file: Location | None = None
@@ -63,6 +75,7 @@ class DataSpec(BaseModel):
     records: str | None = None
 
     text: Names | None = Field(None, min_length=1)
+    pair: Names | None = None
     clean: bool = False
     max_characters: int = Field(50_000, ge=1)
 
@@ -75,7 +88,7 @@ class DataSpec(BaseModel):
     keep: Names | None = None
     unknown: Names = ()
     keep_case: bool = False
-    several_labels: Literal["drop", "first", "keep"] = "drop"
+    several_labels: Literal["drop", "first", "keep", "multi"] = "drop"
     words: dict[str, Names] = {}
     tree: dict[str, Names] | str | None = None
     tree_separator: str | None = Field(None, min_length=1)
@@ -95,13 +108,24 @@ class DataSpec(BaseModel):
             paths["names"] = self.names[0]
         return paths
 
+    def test_paths(self) -> dict[tuple[str, str], str]:
+        """The same for the entries under `tests`, by their names and fields."""
+        entries = self.tests.items()
+        return {(name, key): str(own[key]) for name, own in entries for key in TEST_OPTIONS[:2] if key in own}
+
     def label_columns(self) -> tuple[str, ...]:
         """The folded names or the numbers that `label` gives."""
         return tuple(map(fold, (self.label,) if isinstance(self.label, str) else self.label or ()))
 
     def named_columns(self) -> set[str]:
         """The folded names or the numbers of all the columns that an option names."""
-        typed = [*(self.text or ()), *self.label_columns(), self.group, self.split_column, self.tree]
+        typed = [
+            *(self.pair or self.text or ()),
+            *self.label_columns(),
+            self.group,
+            self.split_column,
+            self.tree,
+        ]
         return {fold(name) for name in typed if isinstance(name, str) and name}
 
     @field_validator("label")
@@ -112,6 +136,27 @@ class DataSpec(BaseModel):
         if not typed or len(set(map(fold, typed))) < len(typed):
             raise ValueError("name the label column, or each one-hot column once")
         return typed[0] if len(typed) == 1 else typed
+
+    @field_validator("pair")
+    @classmethod
+    def _two_columns(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names is not None and not len(names) == len(set(map(fold, names))) == 2:
+            raise ValueError("name two different columns, as in [premise, hypothesis]")
+        return names
+
+    @field_validator("tests")
+    @classmethod
+    def _test_sets(cls, tests: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        for name, options in tests.items():
+            if fold(name) in ("", "test", "validation") or "," in name:
+                raise ValueError(f"a further test set cannot be called {name!r}; give it another name")
+            for key in options.keys() - TEST_OPTIONS:
+                raise ValueError(f"{name} has the unknown key {key!r}. {choices(key, TEST_OPTIONS)}")
+            if not isinstance(options.get("file"), str | PathLike):
+                raise ValueError(
+                    f"{name} needs one file, as in {{{name}: b.csv}} or {{{name}: {{file: b.csv}}}}"
+                )
+        return tests
 
     @field_validator(*PATH_FIELDS, "hub")
     @classmethod
@@ -185,7 +230,9 @@ class DataSpec(BaseModel):
             raise ValueError(f"`drop` and `unknown` both name {min(both)!r}; keep one")
         if self.revision and sources not in ([], ["hub"]):
             raise ValueError("`revision` is for data on the hub, and this data is local")
-        for one, other in (("split", "folds"), ("tree", "tree_separator")):
+        if self.several_labels == "multi" and self.unknown:
+            raise ValueError("`unknown` sets whole rows apart, so it needs one label to a row; use `drop`")
+        for one, other in (("split", "folds"), ("tree", "tree_separator"), ("text", "pair")):
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise ValueError(f"`{one}` and `{other}` exclude each other; keep one")
         return self

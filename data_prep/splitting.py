@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep import arrays
+from data_prep import arrays, label_sets
 from data_prep.corpus import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
 from data_prep.errors import DataError
 from data_prep.notes import Notes
@@ -84,8 +84,9 @@ def _folds(units: Units, count: int) -> list[NDArray[np.int64]]:
 
 def _units(corpus: Corpus) -> Units:
     lots = arrays.hashes(corpus.texts, corpus.spec.seed, lower=True)
+    strata = label_sets.strata(corpus.labels)
     if corpus.groups is None:
-        return Units(lots, corpus.labels)
+        return Units(lots, strata)
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -96,7 +97,7 @@ def _units(corpus: Corpus) -> Units:
     of_row = component[ends[: len(lots)]]
     mixed = np.zeros(count, np.uint64)
     np.add.at(mixed, of_row, lots)
-    return Units(mixed[of_row], corpus.labels)
+    return Units(mixed[of_row], strata)
 
 
 def _share_out(units: Units, shares: Sequence[float], fill_first: bool = True) -> NDArray[np.int64]:

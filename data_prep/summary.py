@@ -1,11 +1,11 @@
 """What was read, and what would spoil a comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays, checks, corpus, splitting
+from data_prep import arrays, checks, corpus, label_sets, pairs, splitting
 from data_prep.checks import Finding
 from data_prep.errors import DataError
 from data_prep.names import listed
@@ -41,6 +41,10 @@ class Summary:
     """The columns that `label` stands for, where each class has its own."""
     unknown: tuple[str, ...] = ()
     """Those of `classes` that no model is to learn."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """The rows of each split. With several labels to a row, that is not the sum of its classes."""
+    is_paired: bool = False
+    """The two columns of `text` are the sides of a pair."""
 
 
 def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
@@ -64,11 +68,11 @@ def _summary(rows: corpus.Corpus, notes: Notes) -> Summary:
         findings.append(Finding("unusable", 1, "There is one class only; a classifier needs two or more."))
 
     def by_class(labels: np.ndarray) -> dict[str, int]:
-        return dict(zip(tree.classes, np.bincount(labels, minlength=len(tree.classes)).tolist(), strict=True))
+        return dict(zip(tree.classes, label_sets.counts(labels, len(tree.classes)).tolist(), strict=True))
 
     if rows.unknown:
         notes.add(f"No model learns {listed(rows.unknown)}: their held-out rows count only in ood_auroc.")
-    splits = {}
+    splits, sizes = {}, {}
     try:
         assigned = splitting.assign(rows, notes)[0]
     except DataError as error:
@@ -77,11 +81,12 @@ def _summary(rows: corpus.Corpus, notes: Notes) -> Summary:
         findings += checks.check_splits(rows, assigned)
         for split in np.flatnonzero(np.bincount(assigned)):
             splits[corpus.SPLIT_NAMES[split]] = by_class(rows.labels[assigned == split])
+            sizes[corpus.SPLIT_NAMES[split]] = int((assigned == split).sum())
     branches: dict[str, tuple[str, ...]] = dict.fromkeys(tree.coarse_classes, ())
     for name, parent in zip(tree.classes, tree.coarse_of, strict=True):
         branches[tree.coarse_classes[parent]] += (name,)
-    ordered = np.lexsort((rows.labels, rows.hashes))
-    firsts = np.unique(rows.labels, return_index=True)[1].tolist()
+    ordered = np.lexsort((label_sets.kinds(rows.labels), rows.hashes))
+    firsts = label_sets.first_rows(rows.labels)
     return Summary(
         rows=len(rows.labels),
         classes=by_class(rows.labels),
@@ -97,10 +102,13 @@ def _summary(rows: corpus.Corpus, notes: Notes) -> Summary:
         own_splits=bool(rows.given.min() != rows.given.max()),
         tree={} if tree.coarse_classes == tree.classes else branches,
         examples={
-            name: rows.texts[row].as_py()[:200] for name, row in zip(tree.classes, firsts, strict=True)
+            name: pairs.readable(rows.texts[firsts[at]].as_py()[:200]) if at in firsts else ""
+            for at, name in enumerate(tree.classes)
         },
         notes=tuple(notes),
         findings=tuple(findings),
         one_hot=rows.one_hot_columns,
         unknown=rows.unknown,
+        sizes=sizes,
+        is_paired=bool(rows.spec.pair),
     )

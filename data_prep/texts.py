@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from data_prep import arrays, columns, formats, new_files
+from data_prep import arrays, columns, formats, new_files, pairs
 from data_prep.cleaning import standardise
 from data_prep.formats.batch import LIST_JOINER, Table
 from data_prep.notes import Notes
@@ -35,6 +35,7 @@ def read_new_texts(
     path: Path, trained: Reading, notes: Notes, carry: Sequence[str] = (), **options: Any
 ) -> Iterator[TextRows]:
     """As `read_texts`, for a model whose data was read as `trained`. Every guess is told to `notes`."""
+    options = new_files.with_pair_as_text(options, trained)
     spec = new_files.spec_for(path, trained, options, notes)
     tables = (Table(path.name, batch) for batch in formats.read_file(path, spec, notes))
     first = next(tables, None)
@@ -51,7 +52,11 @@ def read_new_texts(
             typed: [cell.replace(LIST_JOINER, ",") for cell in table.columns[name].to_pylist()]
             for typed, name in carried.items()
         }
-        yield TextRows(_texts(table, names, spec.max_characters, notes), cells)
+        if trained.is_paired:
+            sides = (_texts(table, [name], spec.max_characters, notes) for name in names)
+            yield TextRows(list(map(pairs.joined, *sides)), cells)
+        else:
+            yield TextRows(_texts(table, names, spec.max_characters, notes), cells)
 
 
 def _with_columns(table: Table, names: Sequence[str]) -> Table:

@@ -12,7 +12,10 @@ from data_prep.reading import Reading
 
 @dataclass(frozen=True)
 class Split:
-    """Texts, and for each the position of its class in `Dataset.classes`."""
+    """Texts, and for each the position of its class in `Dataset.classes`.
+
+    Under `several_labels: multi`, labels are [rows, classes] of 0 and 1. A pair is one text, as in `pairs`.
+    """
 
     texts: pa.LargeStringArray
     labels: NDArray[np.int64]
@@ -46,3 +49,7 @@ class Dataset:
     unknown_validation: Split | None = None
     unknown_test: Split | None = None
     """The rows of the `unknown` classes, which no other field includes. They have labels of their own."""
+    tests: Mapping[str, Split] = field(default_factory=dict)
+    """The further test sets, by name."""
+    unknown_tests: Mapping[str, Split] = field(default_factory=dict)
+    """Their rows of `unknown` classes, where they have any."""

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from models.settings.resolution import check_setting, reads, resolve, revise, setting_names
     from models.training.acquisition import ACQUISITIONS, acquisition_scores
     from models.training.running import run_trial, run_trials
-    from models.types import Answers, Hooks, Labels, Outcome, Predictions, Rows, Task, TrialSpec
+    from models.types import Answers, Hooks, Labels, Outcome, Predictions, Rows, Task, TrialSpec, pair
 
 _HOMES = {
     "encoders.description": ("Encoder", "fetch"),
@@ -39,7 +39,7 @@ _HOMES = {
     "settings.resolution": ("check_setting", "reads", "resolve", "revise", "setting_names"),
     "training.acquisition": ("ACQUISITIONS", "acquisition_scores"),
     "training.running": ("run_trial", "run_trials"),
-    "types": ("Answers", "Hooks", "Labels", "Outcome", "Predictions", "Rows", "Task", "TrialSpec"),
+    "types": ("Answers", "Hooks", "Labels", "Outcome", "Predictions", "Rows", "Task", "TrialSpec", "pair"),
 }
 
 __all__ = [
@@ -74,6 +74,7 @@ __all__ = [
     "encode",
     "fetch",
     "load_model",
+    "pair",
     "reads",
     "resolve",
     "revise",

@@ -8,9 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from models.settings.config import Config
+    from models.metrics.own import OwnMetric
+    from models.settings.whole import AnyConfig
 
 OUT_OF_MEMORY = "memory ran out"
+PAIR_JOINER = "\x1f"
+"""Stands between the two sides of a pair, which travels as one text."""
+
+
+def pair(text: str, other: str) -> str:
+    """Two texts in the form that `Rows` holds them in, for a model of pairs."""
+    return PAIR_JOINER.join(side.replace(PAIR_JOINER, " ") for side in (text, other))
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Rows:
 
     texts: Sequence[str]
     labels: NDArray[np.int64]
+    """[rows] of positions in `Labels.names`; or with several labels to a row, [rows, classes] of 0 and 1."""
     weights: NDArray[np.float64] | None = None
     """Each row's weight in the metrics, when a balanced sample stands for an unbalanced split."""
     features: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
@@ -49,6 +58,23 @@ class Task:
     unknown_validation: Rows | None = None
     unknown_test: Rows | None = None
     """Rows of classes that are not among `labels`. Only `ood_auroc` counts them."""
+    further: Mapping[str, Rows] = field(default_factory=dict)
+    """Further test rows, as `test:NAME`. Their rows of unknown classes are `unknown_test:NAME`."""
+
+    @classmethod
+    def of(cls, labels: Labels, parts: Mapping[str, Rows]) -> "Task":
+        own = {name: rows for name, rows in parts.items() if ":" not in name}
+        return cls(labels, **own, further={name: parts[name] for name in parts if name not in own})
+
+    @property
+    def parts(self) -> dict[str, Rows]:
+        """All the rows that it has, by name."""
+        return {name: rows for name, rows in vars(self).items() if isinstance(rows, Rows)} | {**self.further}
+
+    @property
+    def tests(self) -> list[str]:
+        """The names of the parts that a trained model is tested on."""
+        return [name for name, rows in self.parts.items() if name.startswith("test") and len(rows.labels)]
 
 
 @dataclass(frozen=True)
@@ -69,10 +95,12 @@ class Hooks:
 class TrialSpec:
     """One trial of the several that `run_trials` is given."""
 
-    config: "Config"
+    config: "AnyConfig"
     task: Task
     seed: int
     hooks: Hooks = Hooks()
+    metrics: "Sequence[str | OwnMetric]" = ()
+    """To measure beside `SCORES`."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +111,19 @@ class Predictions:
     """[rows, classes], averaged over the epistemic indices."""
     joint_nll: NDArray[np.float32]
     """[rows]: the joint NLL of the pair that each row starts. Its mean is the metric."""
+    prediction: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    """In the form of the labels."""
+
+
+@dataclass(frozen=True)
+class Tested:
+    """What a trained model did on some rows."""
+
+    scores: Mapping[str, float]
+    predictions: Predictions
+    answers: "Answers | None" = None
+    unknown: "Answers | None" = None
+    """On the rows of unknown classes that go with them."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +153,10 @@ class Outcome:
     """On the test rows, with their uncertainties."""
     unknown_answers: "Answers | None" = None
     """The same on those of unknown classes."""
+    further: Mapping[str, Tested] = field(default_factory=dict)
+    """On each further set of test rows, by its name in `Task.further`."""
+    validated: Predictions | None = None
+    """Those that `validation` was measured on. None if they were made before the trial resumed."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +164,7 @@ class Answers:
     """A model's answers on texts, in their order. Entropies are in nats."""
 
     prediction: NDArray[np.int64]
-    """[rows]: a position in `Labels.names`."""
+    """[rows] of positions in `Labels.names`; or with several labels to a row, [rows, classes] of 0 and 1."""
     probabilities: NDArray[np.float32]
     """[rows, classes], averaged over the epistemic indices."""
     total: NDArray[np.float32]

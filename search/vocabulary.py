@@ -22,6 +22,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import models
+from models.metrics.own import OwnMetric
+from models.settings.whole import AnyConfig
 from models.types import Labels
 from search.planning.trials import Trial
 from search.store.manifest import Slot
@@ -105,13 +107,14 @@ class TrialInputs:
     record: Record
     """Filled with what is known beforehand."""
     slots: Sequence[Slot]
-    config: models.Config
+    config: AnyConfig
     labels: Labels
     blocks: Mapping[str, str]
-    """For each field of `models.Task`, a key of the job's blocks."""
+    """For each of `models.Task.parts`, a key of the job's blocks."""
     seed: int
     pruner: Pruner | None
     may_resume: bool
+    metrics: Sequence[str | OwnMetric] = ()
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ import safetensors.numpy
 
 import search
 from benchmarks.papers.runs import KEPT
-from models.metrics.scores import label_scores
+from models.metrics.scores import FORMULAS
+from models.targets import ONE_CLASS
 from search.comparison import winner
-from search.comparison.jackknife import Answers
 from search.store import schema
+from search.store.predictions import Answers
 from search.store.results import Results
 
 NAME = "init"
@@ -69,10 +70,9 @@ def _calibration_errors(results: Results, trial_id: str) -> list[float]:
     """On the test rows, before and after the temperature. Raising probabilities to its power undoes it."""
     stored, weights = results.predictions(trial_id), results.folder.read(schema.weights_file(trial_id))
     assert stored is not None and weights is not None
-    answers, errors = Answers.of(stored), []
+    answers, errors = Answers.of(stored).scored(), []
     for power in (float(safetensors.numpy.load(weights)["temperature"]), 1.0):
         raised = answers.probabilities**power
         probabilities = (raised / raised.sum(1, keepdims=True)).astype(np.float32)
-        even = np.full(len(raised), 1 / len(raised))
-        errors.append(float(label_scores(probabilities, answers.column("label"), even)["ece"]))
+        errors.append(float(FORMULAS["ece"].of(ONE_CLASS.scored(answers.labels, probabilities))))
     return errors

@@ -35,7 +35,7 @@ class Heading:
 
 def header_names(spec: DataSpec) -> set[str]:
     """The names that mark a row as a header."""
-    typed = [*(spec.text or ()), *spec.label_columns(), spec.group, spec.split_column]
+    typed = [*(spec.pair or spec.text or ()), *spec.label_columns(), spec.group, spec.split_column]
     usual = set().union(*TEXT_COLUMNS, *LABEL_COLUMNS)
     return usual | {fold(name) for name in typed if name and not name.isdigit()}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from data_prep.names import LABEL_COLUMNS, fold, listed
 from data_prep.notes import Notes
-from data_prep.spec import DataSpec
+from data_prep.spec import NOT_LABELLED, DataSpec
 
 _CLASSIFYING = ("choices", "taxonomy", "rating")
 _USUAL_LABELS = set().union(*LABEL_COLUMNS)
@@ -43,6 +43,12 @@ def rows(
         row |= {key: value for key, value in _data(task).items() if fold(key) not in uploaded}
         for question in questions:
             chosen = _agreed(answers.get(question, []), f"row {number} of {name}", notes)
+            if (
+                spec.several_labels == "multi"
+                and not chosen
+                and (question in answers or not _annotations(task))
+            ):
+                chosen = [NOT_LABELLED]
             row["label" if is_label else question] = chosen
         yield row
 

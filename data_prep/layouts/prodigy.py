@@ -5,7 +5,7 @@ from typing import Any
 
 from data_prep.names import LABEL_COLUMNS, fold
 from data_prep.notes import Notes
-from data_prep.spec import DataSpec
+from data_prep.spec import NOT_LABELLED, DataSpec
 
 _ANSWERS = ("accept", "reject", "ignore")
 _ANNOTATION = ("label", "accept", "cats")
@@ -41,7 +41,8 @@ def rows(
             yield row | {"label": opposite}
         else:
             notes.tally("Answers that were rejected or ignored, so give no label", f"row {number} of {name}")
-            yield row | {key: {} if isinstance(row[key], dict) else "" for key in _ANNOTATION if key in row}
+            row |= {key: {} if isinstance(row[key], dict) else "" for key in _ANNOTATION if key in row}
+            yield row | {"label": NOT_LABELLED} if spec.several_labels == "multi" else row
 
 
 def _is_choice(task: Mapping[str, Any]) -> bool:

@@ -23,6 +23,8 @@ def read(spec: DataSpec, base: Path, notes: Notes) -> tuple[DataSpec, list[files
 
 def _with_options(spec: DataSpec, preset: Preset, base: Path) -> DataSpec:
     options = dict(preset.options)
+    if spec.several_labels == "multi":
+        options.pop("drop", None)  # Published results with several labels keep them all.
     local = spec.path or spec.file
     if not (local or spec.train or spec.hub):
         options |= {"hub": preset.hub} if preset.hub else {"file": str(DEMO_FILE)}

@@ -44,6 +44,11 @@ class Batch:
         self.ids = self._send(np.maximum(self._ids, 0))
         """0 where a learned vector stands."""
         self.positions = self._send(self._spread(self._positions))
+        self.segments: Tensor | None = None
+        """1 in the second segment of a pair. None where there is only one."""
+        if texts[0].second is not None:
+            starts = np.repeat([text.second or 0 for text in texts], self.lengths)
+            self.segments = self._send(self._spread((self._positions >= starts).astype(np.int64)))
         self.reads: Tensor | None = None
         """The rows of the states that are read, text by text. None where all are pooled."""
         self._pooling = texts[0].pooling

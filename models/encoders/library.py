@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -118,19 +119,27 @@ class LibraryNetwork(nn.Module):
         """All tokens' last states, then their states after each of these numbers of layers."""
         words = self._scaled(words)
 
-        def run(inputs: Tensor, mask: Tensor | None = None) -> list[Tensor]:
-            output = self.model(inputs_embeds=inputs, attention_mask=mask, output_hidden_states=bool(depths))
+        segments = batch.segments if getattr(self.model.config, "type_vocab_size", 0) > 1 else None
+
+        def run(laid_out: Callable[[Tensor], Tensor], mask: Tensor | None = None) -> list[Tensor]:
+            given = {} if segments is None else {"token_type_ids": laid_out(segments)}
+            given |= {"inputs_embeds": laid_out(words)}
+            output = self.model(**given, attention_mask=mask, output_hidden_states=bool(depths))
             return [output[0], *(output.hidden_states[depth] for depth in depths)]
 
         if not isinstance(batch, ExactBatch):
-            padded, present = batch.pad(words), batch.present.long()
+            present = batch.present.long()
             if not words.is_cpu:
                 present = _Present.of(present, min(batch.lengths) == batch.width)
             with GivenDropout(present.shape, batch.masks.take) if batch.masks else nullcontext():
-                return [batch.pack(states) for states in run(padded, present)]
+                return [batch.pack(states) for states in run(batch.pad, present)]
         with _FixedBlocks():
-            runs = [run(words[tokens].unflatten(0, (count, -1))) for _, tokens, count in batch.runs()]
+            runs = [run(partial(_side_by_side, tokens, count)) for _, tokens, count in batch.runs()]
         return [torch.cat([states.flatten(0, 1) for states in parts]) for parts in zip(*runs, strict=True)]
+
+
+def _side_by_side(tokens: slice, texts: int, values: Tensor) -> Tensor:
+    return values[tokens].unflatten(0, (texts, -1))
 
 
 def _load(encoder: Encoder) -> Any:

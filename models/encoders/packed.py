@@ -88,6 +88,8 @@ class PackedNetwork(nn.Module):
         self.positions = nn.Parameter(positions[architecture.first_position :])
         segments = "embeddings.token_type_embeddings.weight"
         self.segment = nn.Parameter(weights.read(segments, [0])) if segments in weights else None
+        table = weights.read(segments) if segments in weights else torch.empty(0)
+        self.second_segment = nn.Parameter(table[1:2].clone()) if len(table) > 1 else None
         self.norm = weights.norm("embeddings.LayerNorm")
         self.dropout = Dropout(architecture.dropout)
         self.projection = weights.linear(layout.projection) if layout.projection else nn.Identity()
@@ -114,7 +116,9 @@ class PackedNetwork(nn.Module):
 
     def lower(self, words: Tensor, batch: Batch, depth: int) -> Tensor:
         """The states of all tokens after this many layers."""
-        if self.segment is not None:
+        if self.segment is not None and self.second_segment is not None and batch.segments is not None:
+            words = words + torch.where(batch.segments[:, None] > 0, self.second_segment, self.segment)
+        elif self.segment is not None:
             words = words + self.segment
         states = batch.drop(self.dropout, self.norm(words + self.positions.index_select(0, batch.positions)))
         return self._through(batch.rowwise(self.projection, states), batch, range(depth))

@@ -79,7 +79,7 @@ class FeatureRecipe:
             "first": "the first token",
             "last": "the last token",
         }
-        read = named.get(self.pooling, f"{self.pooling} pooling")
+        read = named.get(self.pooling, f"{self.pooling} pooling") + " of a pair" * ("{pair}" in self.template)
         means = " and layer means" * self.layer_means
         after = f', after "{self.prefix}"' * bool(self.prefix)
         half = f", in {self.precision}" * (self.precision != "fp32")

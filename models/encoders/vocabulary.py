@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
@@ -16,6 +17,16 @@ from models.errors import ModelError
 
 _BATCH = 128
 _SWITCH, _SWITCH_LOCK = "TOKENIZERS_PARALLELISM", threading.Lock()
+
+
+class PairFrame(NamedTuple):
+    """The ids that the tokenizer puts around two texts."""
+
+    opening: list[int]
+    between: list[int]
+    closing: list[int]
+    lead: int | None
+    """How many of those between belong to the second segment. None if the tokenizer marks no segments."""
 
 
 class Vocabulary:
@@ -38,8 +49,18 @@ class Vocabulary:
         inside = [place for place, sequence in enumerate(framed.sequence_ids) if sequence is not None]
         self.opening: list[int] = framed.ids[: inside[0]]
         self.closing: list[int] = framed.ids[inside[-1] + 1 :]
+        self._paired = tokenizer.encode("a", "a")
         self.blank: int = (self.ids(" ") or [min(self._special, default=0)])[0]
         """Stands for an empty text where no tokens frame it."""
+
+    def pair_frame(self) -> PairFrame:
+        ids, kinds = self._paired.ids, self._paired.type_ids
+        first, second = (
+            [at for at, own in enumerate(self._paired.sequence_ids) if own == side] for side in (0, 1)
+        )
+        between = slice(first[-1] + 1, second[0])
+        lead = kinds[between].count(1) if kinds[second[0]] == 1 else None
+        return PairFrame(ids[: first[0]], ids[between], ids[second[-1] + 1 :], lead)
 
     def special_token_in(self, text: str) -> str | None:
         return next((token for token in self._special.values() if token in text), None)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from models.settings.common import CONTRASTS, UNLABELLED
+from models.settings.common import ARE_PAIRS, CONTRASTS, SHARED, UNLABELLED
 from models.settings.declaration import Condition, Method, Setting, keeps, when
 
 _STANDARDIZE = Setting(
@@ -96,6 +96,7 @@ _PROTOTYPES = (
         "A class's name, or its label words together, count as this many rows. 0 leaves them out.",
         low=0,
         when=_HAS_PROTOTYPES,
+        unless=((ARE_PAIRS, 0.0),),
     ),
     Setting(
         "shrinkage",
@@ -125,7 +126,10 @@ _PROTOTYPES = (
         0.3,
         "What an unlabelled text counts for in the mean of the class that claims it.",
         low=0,
-        when=UNLABELLED,
+        when=Condition(
+            "`unlabelled` is on, and a row has one class",
+            lambda now: UNLABELLED.holds(now) and not now.has_several_labels,
+        ),
     ),
 )
 _CONTRAST = Setting(
@@ -289,6 +293,24 @@ _DECLARED = (
         ),
         epistemic=True,
         stacks=True,
+    ),
+    Method(
+        "tfidf",
+        "models.methods.tfidf:Tfidf",
+        "Logistic regression on TF-IDF, with no encoder.",
+        settings=(
+            Setting("word_ngrams", 2, "The most words in a term.", low=1, high=5),
+            Setting(
+                "character_ngrams",
+                0,
+                "Also counts runs of 2 to this many characters. 0 is off.",
+                low=0,
+                high=8,
+            ),
+            Setting("tfidf_penalty", 0.1, "1 / C of scikit-learn.", low=0, exclusive=True),
+            *(replace(setting, when=None) for setting in SHARED if setting.name == "class_weight"),
+        ),
+        whole=True,
     ),
 )
 

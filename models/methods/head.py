@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from models.encoders.description import Encoder
 from models.settings.declaration import Setting
+from models.targets import ONE_CLASS, Target
 from models.types import Labels
 
 
@@ -33,6 +34,8 @@ class Context:
     """The vectors that a text gives: one for each mask of each template, then any layer means."""
     terms: frozenset[str]
     """The loss terms that are not dropped."""
+    target: Target = ONE_CLASS
+    """Where `target.has_several`, labels are [rows, classes] of 0 and 1, and each logit gets a sigmoid."""
 
     @property
     def classes(self) -> int:
@@ -90,7 +93,10 @@ class Head(nn.Module):
         raise NotImplementedError(f"{type(self).__name__} needs a forward method")
 
     def losses(self, x: Tensor, output: Output, labels: Tensor) -> Mapping[str, Tensor]:
-        """A scalar for each term in `context.terms`. Cross-entropy and the weights are added outside."""
+        """A scalar for each term in `context.terms`. The weights are applied outside.
+
+        Cross-entropy is added too, unless `terms` lists `classification` and this gives it.
+        """
         return {}
 
     def undecayed(self) -> Iterable[Tensor]:

@@ -1,4 +1,4 @@
-"""Runs a user's method from its source text, apart from all other modules. Imports without torch."""
+"""Runs a user's method or metric from its source, apart from all other modules. Imports without torch."""
 
 import builtins
 import importlib
@@ -9,7 +9,7 @@ import site
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -90,19 +90,25 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 sys.modules.update(hidden)
 
 
+_importer = lru_cache(maxsize=32)(_Importer)
+
+
+def importable(source: Source) -> AbstractContextManager[None]:
+    """Inside it, the source's modules are found by their names, as in a script."""
+    return _importer(source).installed()
+
+
 @lru_cache(maxsize=32)
 def load_class(source: Source) -> Any:
-    """Runs the source, and gives the class that it names."""
+    """Runs the source, and gives the class or the function that it names."""
     try:
-        with _Importer(source).installed():
+        with importable(source):
             module = importlib.import_module(source.module)
     # The user's module may raise anything.
     except Exception as error:
-        raise ModelError(
-            f"importing the method {source.attribute} failed: {type(error).__name__}: {error}"
-        ) from error
+        raise ModelError(f"importing {source.attribute} failed: {type(error).__name__}: {error}") from error
     if not hasattr(module, source.attribute):
-        raise ModelError(f"the method's module has no class {source.attribute!r}")
+        raise ModelError(f"the module has no class or function {source.attribute!r}")
     return getattr(module, source.attribute)
 
 

@@ -1,4 +1,4 @@
-"""Multinomial logistic regression, fitted to its optimum."""
+"""Logistic regression, fitted to its optimum: multinomial, or one for each label."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from torch.nn import functional
 from models.blocks import BLOCK_ROWS, total
 from models.fusion.lifting import lifted
 from models.methods.lbfgs import minimise
-from models.methods.losses import balanced_weights
+from models.targets import ONE_CLASS, Target
 
 _BIAS_PENALTY = 1e-2
 """Too small to matter, except that a class with no rows gets a finite bias."""
@@ -25,11 +25,12 @@ def fit_logistic(
     offset: Tensor,
     penalty: float | Tensor,
     balanced: bool = False,
+    target: Target = ONE_CLASS,
 ) -> tuple[Tensor, Tensor]:
     """Minimises Σ cross-entropy(h Wᵀ + b + offset) + penalty ‖W‖² / 2 by L-BFGS. Gives W and b.
 
     h = (x − origin) · units is made a block at a time, so the fit holds only one more matrix of x's size.
-    x: [rows, size]; origin and units: [1, size]; labels: [rows]; offset: [rows, classes].
+    x: [rows, size]; origin and units: [1, size]; offset: [rows, classes].
     With `balanced`, every class has the same weight in the sum.
     """
     *trials, rows, classes = offset.shape
@@ -50,12 +51,14 @@ def fit_logistic(
     inputs *= scale
     # Classes come before rows: a softmax over a short last axis is slow on a CPU.
     offset = offset.mT.contiguous()
-    targets = torch.zeros_like(offset).scatter_(-2, labels[..., None, :], 1.0)
-    weighted = inputs * balanced_weights(targets)[..., None] if balanced else inputs
+    targets = target.indicators(labels, offset)
+    weights = (
+        target.balanced_weights(targets).reshape(*trials, rows, -1).mT if balanced else targets[..., :0, :]
+    )
     blocks = list(
         zip(
             inputs.split(BLOCK_ROWS, -2),
-            weighted.split(BLOCK_ROWS, -2),
+            weights.split(BLOCK_ROWS, -1),
             offset.split(BLOCK_ROWS, -1),
             targets.split(BLOCK_ROWS, -1),
             strict=True,
@@ -64,9 +67,12 @@ def fit_logistic(
 
     def gradient_at(flat: Tensor) -> Tensor:
         theta = flat.view(*trials, classes, -1)
-        summed = total(
-            ((theta @ own.mT + shift).softmax(-2) - right) @ counted for own, counted, shift, right in blocks
-        )
+
+        def of_block(own: Tensor, counted: Tensor, shift: Tensor, right: Tensor) -> Tensor:
+            errors = target.probabilities(theta @ own.mT + shift, -2) - right
+            return (errors * counted if balanced else errors) @ own
+
+        summed = total(of_block(*block) for block in blocks)
         return torch.add(penalties * theta, summed, alpha=1 / rows).view_as(flat)
 
     start = x.new_zeros(*trials, 1, classes * inputs.shape[-1])

@@ -1,9 +1,12 @@
 """From a method's name to its declaration, built in or the user's."""
 
+import sys
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from models.errors import ModelError
+from models.methods import whole
 from models.methods.declared import METHODS
 from models.methods.importing import load_class
 from models.methods.source import Source, read_source
@@ -32,17 +35,25 @@ def find_method(name: str, source: Source | None) -> Method:
 
 @lru_cache(maxsize=32)
 def _declare(source: Source) -> Method:
-    from models.methods.head import Head
-
     head, name = load_class(source), source.attribute
-    if not (isinstance(head, type) and issubclass(head, Head)):
-        raise ModelError(f"the method {name} must be a subclass of models.Head")
+    # Importing it here would import torch, which a whole model may not need.
+    home = sys.modules.get("models.methods.head")
+    if not (home and isinstance(head, type) and issubclass(head, home.Head)):
+        if whole.is_whole(head):
+            return whole.declare(head, name, f"{source.module}:{name}")
+        raise ModelError(
+            f"the method {name} must be a subclass of models.Head, or a class with `fit` and `predict_proba`"
+        )
+    return _declare_head(head, name, f"{source.module}:{name}")
+
+
+def _declare_head(head: Any, name: str, home: str) -> Method:
     if not isinstance(head.settings, list | tuple) or not all(isinstance(s, Setting) for s in head.settings):
         raise ModelError(f"{name}.settings must be a list of models.Setting")
     if not isinstance(head.terms, list | tuple) or not all(str(term).isidentifier() for term in head.terms):
         raise ModelError(f"{name}.terms must be a list of names")
-    if {"l2", "classification"} & set(head.terms):
-        raise ModelError(f"{name}.terms: every method already has `classification` and `l2`")
+    if "l2" in head.terms:
+        raise ModelError(f"{name}.terms: every method already has `l2`")
     for setting in head.settings:
         if setting.name in _RESERVED:
             raise ModelError(
@@ -55,10 +66,11 @@ def _declare(source: Source) -> Method:
         raise ModelError(f"{name}.defaults has {key!r}: {suggest(key, shared)}")
     return Method(
         name=name,
-        head=f"{source.module}:{name}",
+        head=home,
         summary=head.__doc__ or "",
         settings=tuple(head.settings),
-        terms=tuple(head.terms),
+        terms=tuple(term for term in head.terms if term != "classification"),
+        has_own_loss="classification" in head.terms,
         defaults={key: shared[key].check(value) for key, value in head.defaults.items()},
         cloze=head.cloze,
         epistemic=head.epistemic,

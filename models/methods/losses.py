@@ -29,22 +29,17 @@ def classification(
     return (1 - smoothing) * loss - smoothing * uniform
 
 
-def balanced_weights(targets: Tensor) -> Tensor:
-    """rows / (classes that have rows × rows of the row's class). One-hot targets: [..., classes, rows]."""
-    counts = targets.sum(-1, keepdim=True)
-    return targets.shape[-1] / ((counts > 0).sum(-2) * (targets * counts).sum(-2))
-
-
 def contrastive(vectors: Tensor, labels: Tensor, temperature: float) -> Tensor:
     """The supervised contrastive loss of Khosla et al.: the mean over rows i that have partners p of
-    −mean_p log softmax_{j ≠ i}(cos(i, j) / temperature)_p. vectors: [rows, size]; labels: [rows].
+    −mean_p log softmax_{j ≠ i}(cos(i, j) / temperature)_p. vectors: [rows, size]. Partners share a label.
     """
     units = functional.normalize(vectors, dim=1)
     itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     log_p = (
         (units @ units.T / temperature).masked_fill(itself, torch.finfo(units.dtype).min / 2).log_softmax(1)
     )
-    partners = (labels == labels[:, None]) & ~itself
+    shared = labels == labels[:, None] if labels.ndim == 1 else labels.float() @ labels.float().T > 0
+    partners = shared & ~itself
     counts = partners.sum(1)
     return -((log_p * partners).sum(1) / counts.clamp(min=1)).sum() / (counts > 0).sum().clamp(min=1)
 

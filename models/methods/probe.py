@@ -30,7 +30,8 @@ class Probe(Head):
         origin, units = self.standardizer.mean.view(1, -1), self.standardizer.scale.view(1, -1)
         offset, penalty = by_blocks(self.offset, x), self.context.settings.penalty
         balanced = getattr(self.context.settings, "class_weight", "none") == "balanced"
-        weight, bias = fit_logistic(x.flatten(1), origin, units, labels, offset, penalty, balanced)
+        target = self.context.target
+        weight, bias = fit_logistic(x.flatten(1), origin, units, labels, offset, penalty, balanced, target)
         self.weight.copy_(weight)
         self.bias.copy_(bias)
 

@@ -42,6 +42,8 @@ class Prototype(Head):
     whitener: Tensor
     means: Tensor
     absent: Tensor
+    bias: Tensor | None
+    """With several labels to a row, it gives each its base rate at the score of the rows without it."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -51,12 +53,14 @@ class Prototype(Head):
         self.kernel = KernelRidge() if settings.kernel_weight else None
         for name in ("origin", "centre", "whitener", "means", "absent"):
             self.register_buffer(name, torch.empty(0))
+        self.register_buffer("bias", torch.empty(0) if context.target.has_several else None)
 
     def forward(self, x: Tensor) -> Output:
         v, nearness = self._vectors(x)
         h = self._whitened(v)
         # A text that is far from all others must not borrow the certainty of its neighbours.
-        return Output(LOGIT_SCALE * nearness * self._scores(h, self._kernel_scores(h)), h)
+        logits = LOGIT_SCALE * nearness * self._scores(h, self._kernel_scores(h))
+        return Output(logits if self.bias is None else logits + self.bias, h)
 
     def solve(self, sample: Sample, labels: Tensor) -> None:
         """Fits everything afresh. `labels` are those of `sample.train`."""
@@ -67,30 +71,43 @@ class Prototype(Head):
         if self.neighbours is not None:
             self.neighbours.keep(self._last(pool), settings.neighbours, self.context.classes)
         v = by_blocks(lambda rows: self._vectors(rows)[0], x)
-        targets = functional.one_hot(labels, self.context.classes).to(v.dtype)
+        targets = self._indicators(labels).to(v.dtype)
         counts = weights @ targets
         self.absent = counts == 0
         means = (targets.T * weights) @ v / counts.clamp(min=1e-9)[:, None]
         self.centre = means.sum(0) / (~self.absent).sum()
-        self.whitener = _whitener(v, means, labels, weights, settings.shrinkage)
+        # A row lies around the mean of its labels' means, or with no label around that of all.
+        owners = torch.where(targets.sum(1, keepdim=True) > 0, targets, 1.0)
+        self.whitener = _whitener(v, means, owners / owners.sum(1, keepdim=True), weights, settings.shrinkage)
         self.means = _unit((means - self.centre) @ self.whitener)
         h = by_blocks(self._whitened, v)
         if self.kernel is not None:
             # A name steadies its class's mean, but is only one place where the class lies.
             self.kernel.solve(h, targets, weights.clamp(max=1))
-        if settings.unlabelled and settings.unlabelled_weight:
+        if self.bias is not None:
+            others, share = 1 - targets, (targets.sum(0) + 0.5) / (len(targets) + 1)
+            scores = by_blocks(lambda rows: self._scores(rows, self._kernel_scores(rows)), h)
+            usual = (scores * others).sum(0) / others.sum(0).clamp(min=1)
+            self.bias = (share / (1 - share)).log() - LOGIT_SCALE * usual
+        elif settings.unlabelled and settings.unlabelled_weight:
             self._add_soft_labels(pool, (targets.T * weights) @ h)
+
+    def _indicators(self, labels: Tensor) -> Tensor:
+        return labels if labels.ndim == 2 else functional.one_hot(labels, self.context.classes)
 
     def _with_names(self, sample: Sample, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Features, labels and weights of the training rows, then of the names, which share their weight."""
-        weights, name_weight = torch.ones_like(labels, dtype=torch.float32), self.context.settings.name_weight
+        weights, name_weight = (
+            labels.new_ones(len(labels), dtype=torch.float32),
+            self.context.settings.name_weight,
+        )
         if not name_weight:
             return sample.train, labels, weights
         names, classes = class_names(self.context.labels)
         shares: Sequence[float] = [name_weight / len(self.context.labels.words[own]) for own in classes]
         return (
             torch.cat([sample.train, sample.of(names)]),
-            torch.cat([labels, labels.new_tensor(classes)]),
+            torch.cat([self._indicators(labels), self._indicators(labels.new_tensor(classes))]),
             torch.cat([weights, weights.new_tensor(shares)]),
         )
 
@@ -127,13 +144,14 @@ class Prototype(Head):
         return ((h @ self.means.T + weight * kernel_scores) / (1 + weight)).masked_fill(self.absent, -1.0)
 
 
-def _whitener(v: Tensor, means: Tensor, labels: Tensor, weights: Tensor, shrinkage: float) -> Tensor:
+def _whitener(v: Tensor, means: Tensor, owners: Tensor, weights: Tensor, shrinkage: float) -> Tensor:
     """A with A Aᵀ = S⁻¹, where S = (1 − shrinkage) · Σ / τ + shrinkage · I.
 
     Σ is the covariance of the rows v around their classes' means, and τ its mean variance.
+    `owners` holds each class's share in each row.
     """
-    blocks = zip(*(part.split(BLOCK_ROWS) for part in (v, labels, weights / weights.sum())), strict=True)
-    residuals = ((rows - means[own]) * shares.sqrt()[:, None] for rows, own, shares in blocks)
+    blocks = zip(*(part.split(BLOCK_ROWS) for part in (v, owners, weights / weights.sum())), strict=True)
+    residuals = ((rows - own @ means) * shares.sqrt()[:, None] for rows, own, shares in blocks)
     covariance = total(block.T @ block for block in residuals)
     identity = torch.eye(len(covariance), device=v.device)
     variance = covariance.diagonal().sum().clamp(min=_LEAST_SPREAD) / len(covariance)

@@ -1,4 +1,4 @@
-"""A user's method as source text, which travels to any worker and imports there. Imports without torch."""
+"""A user's method or metric as source text, which imports on any worker. Imports without torch."""
 
 import ast
 import hashlib
@@ -74,19 +74,19 @@ def _text(path: Path) -> str:
         with tokenize.open(path) as stream:
             return stream.read()
     except (OSError, SyntaxError, UnicodeError) as error:
-        raise ModelError(f"the method's file {path} cannot be read: {error}") from error
+        raise ModelError(f"the file {path} cannot be read: {error}") from error
 
 
 def _lone_file(path: Path) -> tuple[str, dict[str, Path]]:
     if not path.is_file():
-        raise ModelError(f"the method's file {path} does not exist")
+        raise ModelError(f"the file {path} does not exist")
     return _ENTRY, _with_neighbours({f"{_ENTRY}.py": path}, path.parent)
 
 
 def _package(module: str, base: Path) -> tuple[str, dict[str, Path]]:
     top = module.partition(".")[0]
     if not top.isidentifier() or top in _OURS:
-        raise ModelError(f"method {module!r}: write FILE.py:Class, or module:Class for a package of your own")
+        raise ModelError(f"{module!r}: write FILE.py:NAME, or module:NAME for a package of your own")
     files = _files_of(top, base)
     if files:
         return module, _with_neighbours(files, base)
@@ -94,7 +94,7 @@ def _package(module: str, base: Path) -> tuple[str, dict[str, Path]]:
     for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else []:
         files |= _files_of(top, Path(place).parent)
     if not files:
-        raise ModelError(f"the method's module {top!r} is neither in {base} nor installed")
+        raise ModelError(f"the module {top!r} is neither in {base} nor installed")
     return module, files
 
 

@@ -1,5 +1,6 @@
 """Each metric's name, title and direction. Imports nothing heavy."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
@@ -17,17 +18,22 @@ class Metric:
     """It runs from 0 to this."""
     needs_unknown: bool = False
     """Only a trial with rows of unknown classes has it."""
+    on_request: bool = False
+    """It is slow, so a trial measures it only if something is chosen by it."""
 
 
 METRICS: Mapping[str, Metric] = {
     "accuracy": Metric("Accuracy", maximize=True, span=1),
     "macro_f1": Metric("Macro F1", maximize=True, span=1),
     "weighted_f1": Metric("Weighted F1", maximize=True, span=1),
+    "micro_f1": Metric("Micro F1", maximize=True, span=1),
+    "mcc": Metric("MCC", maximize=True, span=1),
     "nll": Metric("NLL", maximize=False),
     "brier": Metric("Brier score", maximize=False, span=2),
     "ece": Metric("Calibration error", maximize=False, span=1),
     "joint_nll": Metric("Joint NLL", maximize=False),
     "aurc": Metric("AURC", maximize=False, span=1),
+    "auroc": Metric("AUROC", maximize=True, span=1, on_request=True),
     "ood_auroc": Metric("OOD AUROC", maximize=True, span=1, needs_unknown=True),
     "mean_cosine": Metric("Mean cosine", maximize=False, geometry=True),
     "singular_median": Metric("Median singular value", maximize=True, geometry=True),
@@ -37,5 +43,25 @@ METRICS: Mapping[str, Metric] = {
 
 TUNABLE: tuple[str, ...] = tuple(name for name, metric in METRICS.items() if not metric.geometry)
 """The metrics that validation rows can have."""
-SCORES: tuple[str, ...] = tuple(name for name in TUNABLE if not METRICS[name].needs_unknown)
+SCORES: tuple[str, ...] = tuple(
+    name for name in TUNABLE if not (METRICS[name].needs_unknown or METRICS[name].on_request)
+)
 """Those that they always have."""
+
+_OWN_KEY = re.compile(r"(.+)@(max|min)-[0-9a-f]{12}", re.DOTALL)
+
+
+def own_key(title: str, maximize: bool, digest: str) -> str:
+    """The name of a user's metric in results. It says all that a table needs, so that none runs its code."""
+    return f"{title}@{'max' if maximize else 'min'}-{digest[:12]}"
+
+
+def is_own(name: str) -> bool:
+    return bool(_OWN_KEY.fullmatch(name))
+
+
+def metric_of(name: str) -> Metric:
+    """A built-in metric by its name, or a user's by its key."""
+    if own := _OWN_KEY.fullmatch(name):
+        return Metric(own[1], maximize=own[2] == "max", on_request=True)
+    return METRICS[name]

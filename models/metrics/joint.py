@@ -7,6 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from models.metrics.sums import Floats
+
 TAU = 10
 _PAIRING_SEED = 0
 
@@ -54,15 +56,16 @@ def row_nlls(log_p: Tensor, partner: NDArray[np.int64], form: str) -> Tensor:
     return torch.stack([-log_mean_exp(first), pair_nll(first, second, form)], -1)
 
 
-def likelihood_scores(
-    nlls: Tensor, weights: NDArray[np.float64]
-) -> tuple[dict[str, NDArray[np.float64]], NDArray[np.float32]]:
-    """`nll` and `joint_nll`, and each row's pair's joint NLL, from `row_nlls`. `weights` sum to 1."""
-    partner = partners(nlls.shape[-2])
-    nll, pairs = nlls.cpu().movedim(-1, 0).contiguous().double().numpy()
+def joint_score(nll: Floats, pairs: Floats, weights: Floats) -> Floats:
+    """The joint NLL of weighted rows, from the two columns of `row_nlls`."""
+    partner, weights = partners(nll.shape[-1]), weights / weights.sum(-1, keepdims=True)
     # Only what a pair adds to its two rows is weighted by pair, so a plain model scores τ × NLL exactly.
-    interaction = pairs - TAU / 2 * (nll + nll.take(partner, -1))
+    interaction = pairs - plain_pairs(nll)
     pair_weights = weights * weights.take(partner, -1)
-    mean = (weights * nll).sum(-1)
-    joint = TAU * mean + (pair_weights * interaction).sum(-1) / np.maximum(pair_weights.sum(-1), 1e-300)
-    return {"nll": mean, "joint_nll": joint}, pairs.astype(np.float32)
+    added = (pair_weights * interaction).sum(-1) / np.maximum(pair_weights.sum(-1), 1e-300)
+    return np.asarray(TAU * (weights * nll).sum(-1) + added)
+
+
+def plain_pairs(nll: Floats) -> Floats:
+    """The joint NLL of each row's pair, under a model with one index."""
+    return np.asarray(TAU / 2 * (nll + nll.take(partners(nll.shape[-1]), -1)))

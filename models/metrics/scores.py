@@ -1,46 +1,91 @@
-"""How good a model's probabilities are. Written out, since scikit-learn is slow to import in each worker."""
+"""Each metric's one formula. Written out, since scikit-learn is slow to import in each worker."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from models.metrics.ranking import aurc
+from models.metrics.ranking import risk_curve, weights_below
+from models.metrics.scored import Scored, ratio
+from models.metrics.sums import Floats, Integers
 
-_BINS = 15
+BINS = 15
 
 
-def label_scores(
-    probabilities: NDArray[np.float32], labels: NDArray[np.int64], weights: NDArray[np.float64]
-) -> dict[str, NDArray[np.float64]]:
-    """Accuracy, both F1s, the Brier score, the calibration error and AURC. `weights` sum to 1.
+def _f1(rows: Scored) -> Floats:
+    return ratio(2 * rows.counts.hits, rows.counts.true + rows.counts.called)
 
-    probabilities: [rows, classes]; labels and weights: [rows]. An axis of trials may come first.
-    """
-    classes = probabilities.shape[-1]
-    predicted = probabilities.argmax(-1)
-    right = weights * (predicted == labels)
-    support = _sums(labels, weights, classes)
-    mentions = support + _sums(predicted, weights, classes)
-    seen = mentions > 0
-    f1 = 2 * _sums(labels, right, classes) / np.where(seen, mentions, 1)
-    errors = probabilities.astype(np.float64)
-    confidence = np.take_along_axis(errors, predicted[..., None], -1)[..., 0]
-    errors[(*np.indices(labels.shape, sparse=True), labels)] -= 1
+
+def _macro_f1(rows: Scored) -> Floats:
+    return ratio(_f1(rows).sum(-1), rows.averaged_classes().sum(-1))
+
+
+def _weighted_f1(rows: Scored) -> Floats:
+    return ratio((_f1(rows) * rows.counts.true).sum(-1), rows.counts.true.sum(-1))
+
+
+def _micro_f1(rows: Scored) -> Floats:
+    hits, true, called = (each.sum(-1) for each in rows.counts)
+    return ratio(2 * hits, true + called)
+
+
+def confidence_bins(confidence: Floats) -> Integers:
     # The lower limit is for a trial that has diverged, whose confidence is no number.
-    bins = (confidence * _BINS).astype(np.int64).clip(0, _BINS - 1)
-    counts = weights / weights.max(-1, keepdims=True)
-    return {
-        "accuracy": (counts * (predicted == labels)).sum(-1) / counts.sum(-1),
-        "macro_f1": f1.sum(-1) / seen.sum(-1),
-        "weighted_f1": (f1 * support).sum(-1) / support.sum(-1),
-        "brier": (weights * np.square(errors).sum(-1)).sum(-1),
-        "ece": np.abs(_sums(bins, right - weights * confidence, _BINS)).sum(-1),
-        "aurc": aurc(confidence, predicted != labels, weights),
-    }
+    return (confidence * BINS).astype(np.int64).clip(0, BINS - 1)
 
 
-def _sums(kinds: NDArray[np.int64], weights: NDArray[np.float64], count: int) -> NDArray[np.float64]:
-    """[..., count]: the weight of the rows of each kind."""
-    by_trial = kinds.reshape(-1, kinds.shape[-1])
-    places = by_trial + count * np.arange(len(by_trial))[:, None]
-    sums = np.bincount(places.ravel(), weights.ravel(), count * len(by_trial))
-    return np.asarray(sums, np.float64).reshape(*kinds.shape[:-1], count)
+def _ece(rows: Scored) -> Floats:
+    claimed, came_true = rows.claims()
+    gaps = rows.sums.by_kind(confidence_bins(claimed), came_true - claimed, BINS)
+    return np.asarray(np.abs(gaps).sum(-1) / (rows.sums.of(1.0) * claimed.shape[-1]))
+
+
+def _aurc(rows: Scored) -> Floats:
+    """The area under the curve of risk against coverage (Geifman et al., 2019)."""
+    weights, risks = risk_curve(rows.confidence(), ~rows.right(), rows.sums.weights)
+    return np.asarray((weights * risks).sum(-1) / weights.sum(-1))
+
+
+def _auroc(rows: Scored) -> Floats:
+    """The mean over the classes that have rows both with and without them. NaN if none has."""
+    scores, is_wanted = rows.rankings()
+    weights, wins = rows.sums.weights, np.empty(scores.shape)
+    for column, (own, wanted) in enumerate(zip(scores.T, is_wanted.T, strict=True)):
+        wins[wanted, column] = weights_below(own[wanted], own[~wanted], weights[~wanted])
+        wins[~wanted, column] = weights_below(-own[~wanted], -own[wanted], weights[wanted])
+    pairs = rows.sums.of_columns(is_wanted) * rows.sums.of_columns(~is_wanted)
+    counted = (pairs > 0).sum(-1) * (np.nan if np.isnan(scores).any() else 1)
+    return np.asarray(ratio(rows.sums.of_pairs(wins), pairs).sum(-1) / np.where(counted, counted, np.nan))
+
+
+def _joint_nll(rows: Scored) -> Floats:
+    assert rows.joint_nlls is not None
+    return rows.mean(rows.joint_nlls)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Trials, tables, intervals and `evaluate` all call it."""
+
+    of: Callable[[Scored], Floats]
+    reads: tuple[str, ...] = ("probabilities",)
+    """The stored columns that it needs, beside labels and predictions."""
+    is_of_sums: bool = True
+    """It reads rows only through `Scored.sums`, so leaving out each row in turn takes one pass."""
+
+
+FORMULAS: Mapping[str, Formula] = {
+    "accuracy": Formula(lambda rows: rows.mean(rows.right()), ()),
+    "macro_f1": Formula(_macro_f1, ()),
+    "weighted_f1": Formula(_weighted_f1, ()),
+    "micro_f1": Formula(_micro_f1, ()),
+    "mcc": Formula(lambda rows: rows.correlation(), ()),
+    "nll": Formula(lambda rows: rows.mean(rows.nlls)),
+    "brier": Formula(lambda rows: rows.mean(rows.squared_errors())),
+    "ece": Formula(_ece),
+    "joint_nll": Formula(_joint_nll, ("joint_nll",)),
+    "aurc": Formula(_aurc, is_of_sums=False),
+    "auroc": Formula(_auroc),
+    "ood_auroc": Formula(_auroc, ("novelty",)),
+}
+"""`ood_auroc` is given the rows of `targets.one.known_and_unknown`."""

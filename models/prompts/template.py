@@ -1,5 +1,6 @@
 """Puts texts into a template, cutting the text and never the template. Imports without torch."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,12 +8,14 @@ from functools import lru_cache
 from tokenizers.normalizers import Lowercase
 
 from models.encoders.recipe import FeatureRecipe
-from models.encoders.vocabulary import load_vocabulary
+from models.encoders.vocabulary import PairFrame, Vocabulary, load_vocabulary
 from models.errors import ModelError
+from models.types import PAIR_JOINER
 
 _CHARACTERS_PER_TOKEN = 24
 """Far above any language's mean, so the cut by characters only spares tokenising what would be dropped."""
 _KEPT_BYTES, _BYTES_PER_TOKEN = 2**27, 40
+_SLOT = re.compile(r"\{text\}|\{pair\}")
 
 
 @dataclass(frozen=True)
@@ -37,45 +40,71 @@ class Tokens:
     reads: tuple[int, ...]
     """The positions whose vectors are read. Empty where all are pooled."""
     pooling: Pooling = MEAN
+    second: int | None = None
+    """The position at which a pair's second segment starts, if the tokenizer marks one."""
+
+
+class _Segment:
+    """The part of a template around one text."""
+
+    def __init__(self, template: str, prefix: str, vocabulary: Vocabulary) -> None:
+        self.front: list[int] = []
+        self.back: list[int] = []
+        *stretches, last = template.split("{mask}")
+        side = self.front
+        # The mask stands for a word with the space before it.
+        for place, stretch in enumerate([*(stretch.rstrip() for stretch in stretches), last]):
+            if place and vocabulary.mask is not None:
+                side.append(vocabulary.mask)
+            lead = "" if place else prefix
+            if _SLOT.search(stretch):
+                before, self.after = _SLOT.split(stretch)
+                self.before, side = lead + before, self.back
+            else:
+                side += vocabulary.ids(lead + stretch if stretch else lead.rstrip())
+        self._ending = vocabulary.ids(self.after)
+        self.beside = len(vocabulary.ids(self.before)) + len(self._ending)
+        """The tokens of the words beside the text, which are tokenised with it as in one string."""
+
+    def framed(self, middle: list[int], room: int) -> list[int]:
+        """`room` is for the text's own tokens."""
+        if len(middle) > room + self.beside:
+            middle = middle[: room + self.beside - len(self._ending)] + self._ending
+        return [*self.front, *middle, *self.back]
 
 
 class Template:
-    """A recipe's prefix and template, with `learned` prompt vectors in front of them."""
+    """A recipe's prefix and template, with `learned` prompt vectors in front of them.
+
+    For pairs, the second segment starts where the later of the two texts does.
+    """
 
     def __init__(self, recipe: FeatureRecipe, learned: int = 0) -> None:
-        self._recipe = recipe
         self._vocabulary = vocabulary = load_vocabulary(recipe.encoder)
-        *stretches, last = recipe.template.split("{mask}")
-        if stretches and vocabulary.mask is None:
+        template, sentence = recipe.template, recipe.sentence
+        if "{mask}" in template and vocabulary.mask is None:
             raise ModelError(f"the tokenizer of {recipe.encoder.name!r} has no mask token")
         if special := vocabulary.special_token_in(recipe.prefix):
             raise ModelError(
                 f"prefix {recipe.prefix!r} holds the special token {special} of {recipe.encoder.name!r}, "
                 "but a prefix is read as plain text; give one without it"
             )
-        sentence = recipe.sentence
         self._cased = Lowercase().normalize_str if sentence and sentence.lowercases else str
-        prefix = self._cased(recipe.prefix)
-        # The mask stands for a word with the space before it.
-        stretches = [*(stretch.rstrip() for stretch in stretches), last]
-        self._front = [*vocabulary.opening, *range(-1, -1 - learned, -1)]
-        self._back: list[int] = []
-        side = self._front
-        for place, stretch in enumerate(stretches):
-            if place and vocabulary.mask is not None:
-                side.append(vocabulary.mask)
-            lead = "" if place else prefix
-            if "{text}" in stretch:
-                before, self._after = stretch.split("{text}")
-                self._before, side = lead + before, self._back
-            else:
-                side += vocabulary.ids(lead + stretch if stretch else lead.rstrip())
-        self._back += vocabulary.closing
-        self._room = recipe.max_length - len(self._front) - len(self._back)
-        self._ending = vocabulary.ids(self._after)
-        self.length = recipe.max_length - self._room + len(vocabulary.ids(self._before)) + len(self._ending)
+        prefix, slots = self._cased(recipe.prefix), list(_SLOT.finditer(template))
+        self._sides = [int(slot[0] == "{pair}") for slot in slots]
+        frame = PairFrame(vocabulary.opening, [], vocabulary.closing, None)
+        opening, self._between, self._closing, self._lead = vocabulary.pair_frame() if slots[1:] else frame
+        if len(slots) == 1:
+            self._segments = [_Segment(template, prefix, vocabulary)]
+        else:
+            first, second = template[: slots[1].start()].rstrip(), template[slots[1].start() :]
+            self._segments = [_Segment(first, prefix, vocabulary), _Segment(second, "", vocabulary)]
+        self._opening = [*opening, *range(-1, -1 - learned, -1)]
+        self.length = len(self._opening) + len(self._between) + len(self._closing)
         """The tokens that it takes with no text."""
-        self.surely_fitting = recipe.max_length - self.length - 1
+        self.length += sum(len(each.front) + each.beside + len(each.back) for each in self._segments)
+        self._room = recipe.max_length - self.length
+        self.surely_fitting = self._room - len(slots)
         """A text of up to this many bytes is not cut, since a token covers at least one."""
         self.most_characters = _CHARACTERS_PER_TOKEN * recipe.max_length
         self._pooling = Pooling(sentence.modes if sentence else (recipe.pooling,))
@@ -85,33 +114,55 @@ class Template:
             self._pooling = Pooling(sentence.modes, len(framed))
 
     def fill(self, texts: Sequence[str], threads: int = 1) -> list[Tokens]:
-        return [self._frame(ids) for ids in self._split(texts, threads)]
+        return [self._frame(middles) for middles in self._split(texts, threads)]
 
     def count_cut(self, texts: Sequence[str]) -> int:
         """How many of the texts lose their end."""
         found = zip(texts, self._split(texts, 1), strict=True)
-        return sum(len(ids) > self._room or len(text.strip()) > self.most_characters for text, ids in found)
+        most = self._room + sum(segment.beside for segment in self._segments)
+        return sum(
+            sum(map(len, own)) > most or len(text.strip()) > self.most_characters for text, own in found
+        )
 
-    def _split(self, texts: Sequence[str], threads: int) -> list[list[int]]:
-        # A lone surrogate is not valid UTF-8, and the tokenizer would refuse the whole text.
-        cut = (text.strip()[: self.most_characters].encode(errors="replace").decode() for text in texts)
-        # The words beside the text are tokenised with it, as they would be in one string.
-        stretches = [self._before + self._cased(text) + self._after for text in cut]
-        return self._vocabulary.split(stretches, threads)
+    def _split(self, texts: Sequence[str], threads: int) -> list[tuple[list[int], ...]]:
+        """For each text, the ids of each segment's middle."""
+        middles = []
+        for side, segment in zip(self._sides, self._segments, strict=True):
+            own = (text.partition(PAIR_JOINER)[2 * side] for text in texts) if self._sides[1:] else texts
+            # A lone surrogate is not valid UTF-8, and the tokenizer would refuse the whole text.
+            cut = (text.strip()[: self.most_characters].encode(errors="replace").decode() for text in own)
+            stretches = [segment.before + self._cased(text) + segment.after for text in cut]
+            middles.append(self._vocabulary.split(stretches, threads))
+        return list(zip(*middles, strict=True))
 
-    def _frame(self, middle: list[int]) -> Tokens:
-        if len(middle) > self._room:
-            middle = middle[: self._room - len(self._ending)] + self._ending
-        ids = (*self._front, *middle, *self._back) or (self._vocabulary.blank,)
+    def _frame(self, middles: Sequence[list[int]]) -> Tokens:
+        second = None
+        if len(middles) == 1:
+            inner = self._segments[0].framed(middles[0], self._room)
+        else:
+            rooms = _shares(
+                self._room, *(len(ids) - own.beside for ids, own in zip(middles, self._segments, strict=True))
+            )
+            one, other = map(_Segment.framed, self._segments, middles, rooms)
+            inner = [*one, *self._between, *other]
+            if self._lead is not None:
+                second = len(self._opening) + len(one) + len(self._between) - self._lead
+        ids = (*self._opening, *inner, *self._closing) or (self._vocabulary.blank,)
         match self._pooling.modes:
             case ("mask",):
                 mask = self._vocabulary.mask
-                return Tokens(ids, tuple(place for place, number in enumerate(ids) if number == mask))
+                return Tokens(ids, tuple(at for at, number in enumerate(ids) if number == mask), MEAN, second)
             case ("first",):
-                return Tokens(ids, (min(self._pooling.skipped, len(ids) - 1),))
+                return Tokens(ids, (min(self._pooling.skipped, len(ids) - 1),), MEAN, second)
             case ("last",):
-                return Tokens(ids, (len(ids) - 1,))
-        return Tokens(ids, (), self._pooling)
+                return Tokens(ids, (len(ids) - 1,), MEAN, second)
+        return Tokens(ids, (), self._pooling, second)
+
+
+def _shares(room: int, first: int, second: int) -> tuple[int, int]:
+    """The tokens that two texts may keep, as under the tokenizers library's `longest_first`."""
+    shorter = min(first, second, room // 2)
+    return (room - shorter, shorter) if first > second else (shorter, room - shorter)
 
 
 @lru_cache(maxsize=256)

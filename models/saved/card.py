@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from models.encoders.description import Encoder
 from models.settings.config import Config
+from models.settings.whole import AnyConfig
 from models.types import Labels
 
 UNTUNED_CARD = """# The encoder before fine-tuning
@@ -21,19 +23,19 @@ def is_fine_tuned(config: Config) -> bool:
     return bool(config.values.get("train", "head") != "head")
 
 
-def model_card(config: Config, labels: Labels, about: Mapping[str, Any]) -> str:
+def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any]) -> str:
     """`about` may hold anything. `scores` (perhaps by split), `scored`, `reading` and `abstain` are known."""
     lines = [
         "# A text classifier trained with episweep",
         "",
-        f"The method {_code(config.values['method'])} on the encoder {_code(config.encoder.name)}, "
-        f"revision {_code(config.encoder.revision)}. The encoder's licence applies to its copy here.",
+        f"The method {_code(config.values['method'])}" + "".join(map(_on_encoder, config.encoders)) + ".",
         "",
         "    episweep predict THIS_FOLDER texts.csv",
         "",
-        _about_encoder(config),
+        _about_encoder(config) if isinstance(config, Config) else "`model/` holds what its own `save` wrote.",
         "",
-        f"Classes: {', '.join(map(_code, labels.names))}.",
+        f"Classes: {', '.join(map(_code, labels.names))}."
+        + " A text may get any number of them." * config.target.has_several,
         *_about_texts(about.get("reading") or {}),
         *_about_abstaining(about.get("abstain")),
         *_table("Origin", ((key, value) for key, value in about.items() if key not in _SHOWN_APART)),
@@ -45,6 +47,13 @@ def model_card(config: Config, labels: Labels, about: Mapping[str, Any]) -> str:
         reason = "" if about.get("scored", True) else ": it was refitted on all rows, and none was held out"
         lines += ["", "## Scores", "", f"This model is unscored{reason}."]
     return "\n".join([*lines, *_table("Settings", config.values.items()), ""])
+
+
+def _on_encoder(encoder: Encoder) -> str:
+    return (
+        f" on the encoder {_code(encoder.name)}, revision {_code(encoder.revision)}. "
+        "The encoder's licence applies to its copy here"
+    )
 
 
 def _about_encoder(config: Config) -> str:
@@ -61,7 +70,8 @@ def _about_encoder(config: Config) -> str:
 
 def _about_texts(reading: Mapping[str, Any]) -> list[str]:
     columns = [_code(name) for name in reading.get("text", ())]
-    joined = f"s {', '.join(columns)}, joined by a space" if len(columns) > 1 else f" {''.join(columns)}"
+    how = "as a pair" if reading.get("is_paired") else "joined by a space"
+    joined = f"s {', '.join(columns)}, {how}" if len(columns) > 1 else f" {''.join(columns)}"
     return ["", f"Its texts were read from the column{joined}."] if columns else []
 
 

@@ -8,7 +8,7 @@ from models.encoders.description import Encoder
 from models.errors import ModelError
 from models.settings.common import ENCODER, METHOD, settings_of
 from models.settings.config import without_off
-from models.settings.declaration import Method, Situation
+from models.settings.declaration import FACTS, Method, Situation
 from models.types import Labels
 
 
@@ -19,12 +19,13 @@ def check_inside(name: object, what: str) -> None:
         raise ModelError(f"{what} lists the file {name!r}, whose name leads out of its folder")
 
 
-def check_settings(values: Mapping[str, Any], method: Method, encoder: Encoder) -> None:
+def check_settings(values: Mapping[str, Any], method: Method, encoder: Encoder | None) -> None:
     """Every setting that is read is there and valid, and none is unknown."""
     # Those versions had no `prefix`. The head would now be given other vectors than it was trained on.
-    if encoder.architecture.scales_words and "prefix" not in values:
+    if encoder and encoder.architecture.scales_words and "prefix" not in values:
         raise ModelError("an earlier episweep misread its encoder's word vectors; run the study again")
     now = Situation(method, encoder, {"method": values["method"], "encoder": values.get("encoder")})
+    now.values.update({fact: True for fact in FACTS if fact in values})
     declared = settings_of(method)
     for setting in declared:
         if setting.when and not setting.when.holds(now):
@@ -35,7 +36,7 @@ def check_settings(values: Mapping[str, Any], method: Method, encoder: Encoder) 
         elif without_off({setting.name: setting.default}):
             raise ModelError(f"it lacks the setting {setting.name!r}")
         now.values[setting.name] = values.get(setting.name, setting.default)
-    for name in values.keys() - {setting.name for setting in (METHOD, ENCODER, *declared)}:
+    for name in values.keys() - {*FACTS, *(setting.name for setting in (METHOD, ENCODER, *declared))}:
         raise ModelError(f"it has the setting {name!r}, which this episweep lacks")
 
 

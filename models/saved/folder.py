@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import safetensors.numpy
+
 from models.encoders import files
 from models.encoders.copying import copy_encoder
 from models.encoders.description import describe
@@ -19,6 +21,7 @@ from models.saved.card import UNTUNED_CARD, is_fine_tuned, model_card
 from models.saved.checking import check_inside, check_settings, checked_labels
 from models.settings.common import METHOD as METHOD_SETTING
 from models.settings.config import Config
+from models.settings.whole import FILES, AnyConfig, WholeConfig
 from models.types import Labels
 
 FORMAT = 2
@@ -30,18 +33,20 @@ ENCODER = "encoder"
 UNTUNED_ENCODER = "untuned_encoder"
 """In its place if the encoder was fine-tuned, so that nobody loads the copy as the trained one."""
 METHOD = "method"
+WHOLE_MODEL = "model"
+"""What a whole model's own `save` wrote."""
 CARD = "README.md"
 
 
 @dataclass(frozen=True)
 class Saved:
-    config: Config
+    config: AnyConfig
     labels: Labels
     about: Mapping[str, Any]
 
 
 def save_model(
-    folder: Path, config: Config, labels: Labels, weights: bytes, about: Mapping[str, Any]
+    folder: Path, config: AnyConfig, labels: Labels, weights: bytes, about: Mapping[str, Any]
 ) -> None:
     """Writes a folder that needs nothing else. It appears whole or not at all, and replaces nothing."""
     folder = Path(folder).absolute()
@@ -58,24 +63,36 @@ def save_model(
         shutil.rmtree(unfinished, ignore_errors=True)
 
 
-def _write(folder: Path, config: Config, labels: Labels, weights: bytes, about: Mapping[str, Any]) -> None:
-    encoder, source = folder / (UNTUNED_ENCODER if is_fine_tuned(config) else ENCODER), config.source
-    copy_encoder(config.encoder, encoder)
-    if is_fine_tuned(config):
-        (encoder / CARD).write_text(UNTUNED_CARD, encoding="utf-8")
-    for name, text in source.files if source else ():
+def _write(folder: Path, config: AnyConfig, labels: Labels, weights: bytes, about: Mapping[str, Any]) -> None:
+    if isinstance(config, Config):
+        encoder = folder / (UNTUNED_ENCODER if is_fine_tuned(config) else ENCODER)
+        copy_encoder(config.encoder, encoder)
+        if is_fine_tuned(config):
+            (encoder / CARD).write_text(UNTUNED_CARD, encoding="utf-8")
+    else:
+        weights = _without_files(weights, folder / WHOLE_MODEL)
+    for name, text in config.source.files if config.source else ():
         _made_ready(folder / METHOD, name, "the method").write_text(text, encoding="utf-8")
     (folder / WEIGHTS).write_bytes(weights)
     write_description(folder, config, labels, about)
 
 
-def write_description(folder: Path, config: Config, labels: Labels, about: Mapping[str, Any]) -> None:
+def _without_files(weights: bytes, folder: Path) -> bytes:
+    """Writes the files among a whole model's weights into the folder, and gives the rest."""
+    arrays = safetensors.numpy.load(weights)
+    folder.mkdir()
+    for name in [name for name in arrays if name.startswith(FILES)]:
+        arrays.pop(name).tofile(_made_ready(folder, name.removeprefix(FILES), "the model"))
+    return safetensors.numpy.save(arrays)
+
+
+def write_description(folder: Path, config: AnyConfig, labels: Labels, about: Mapping[str, Any]) -> None:
     """`model.json` and the model card."""
     source = config.source
     description = {
         "format": FORMAT,
         "settings": dict(config.values),
-        "encoder_revision": config.encoder.revision,
+        "encoder_revision": next((encoder.revision for encoder in config.encoders), None),
         "method": {"module": source.module, "class": source.attribute} if source else None,
         "labels": asdict(labels),
         "about": dict(about),
@@ -115,15 +132,19 @@ def read_saved(folder: Path, trust_code: bool) -> Saved:
     if source is None and name not in METHODS:
         raise ModelError(f"{folder} holds the method {name!r}, which this episweep lacks")
     place = UNTUNED_ENCODER if (folder / UNTUNED_ENCODER).is_dir() else ENCODER
-    config = Config(values, describe(f"./{place}", folder), source)
-    if (source or config.encoder.remote_code) and not trust_code:
+    is_whole = description.get("encoder_revision", "") is None
+    encoder = None if is_whole else describe(f"./{place}", folder)
+    config = Config(values, encoder, source) if encoder else WholeConfig(values, source)
+    if (source or (encoder and encoder.remote_code)) and not trust_code:
         raise ModelError(
             f"this model runs the Python code in {folder / (METHOD if source else place)}; "
             "read it, then pass --trust-code (in Python, trust_code=True)"
         )
     method = config.method
     with _damage(folder):
-        check_settings(values, method, config.encoder)
+        if method.whole != is_whole:
+            raise ModelError("its method and its `encoder_revision` do not go together")
+        check_settings(values, method, encoder)
     return Saved(config, labels, description["about"])
 
 

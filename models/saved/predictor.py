@@ -15,20 +15,22 @@ from models.encoders.precision import does_bf16
 from models.errors import ModelError
 from models.runtime import fast_arithmetic, own_randomness
 from models.saved.checking import abstention_threshold
-from models.saved.folder import WEIGHTS, read_saved
+from models.saved.folder import WEIGHTS, WHOLE_MODEL, read_saved
 from models.settings.config import Config
+from models.settings.whole import AnyConfig, WholeConfig
 from models.training.classifier import Classifier
 from models.training.evaluation import answer
-from models.types import Answers, Labels, Rows
+from models.training.whole import WholeModel
+from models.types import PAIR_JOINER, Answers, Labels, Rows, pair
 
 
 class Predictor:
     """A trained model, ready to answer."""
 
-    def __init__(self, model: Classifier, about: Mapping[str, Any]) -> None:
+    def __init__(self, model: Classifier | WholeModel, about: Mapping[str, Any]) -> None:
         self._model = model
-        self.config: Config = model.config
-        self.labels: Labels = model.head.context.labels
+        self.config: AnyConfig = model.config
+        self.labels: Labels = model.labels
         self.epistemic: bool = model.config.method.epistemic
         self.about = about
         self.threshold = abstention_threshold(about)
@@ -38,13 +40,26 @@ class Predictor:
         """[rows]: true where its prediction is not to be used."""
         return answers.probabilities.max(1).astype(float) < (self.threshold or 0.0)
 
-    def predict(self, texts: Sequence[str], *, keep_h: bool = False) -> Answers:
-        """Memory grows with the number of texts: pass a long file a few thousand at a time."""
+    def predict(self, texts: Sequence[str] | Sequence[tuple[str, str]], *, keep_h: bool = False) -> Answers:
+        """A model of pairs takes pairs. Memory grows with their number: pass a few thousand at a time."""
         if isinstance(texts, str):
             raise ModelError("predict takes a list of texts, not one text")
+        joined = list(map(self._joined, texts))
+        if isinstance(self._model, WholeModel):
+            return self._model.answers(self._model.raw(joined), keep_h=keep_h)
         with fast_arithmetic():
-            rows = Rows(texts, np.zeros(len(texts), np.int64))
+            rows = Rows(joined, np.zeros(len(joined), np.int64))
             return answer(self._model, self._model.reader.inputs(rows).read(), keep_h=keep_h)
+
+    def _joined(self, text: str | tuple[str, str]) -> str:
+        is_paired = self.config.is_paired
+        if isinstance(text, str) and (PAIR_JOINER in text or not is_paired):
+            return text
+        if isinstance(text, str) or not is_paired or len(text) != 2:
+            raise ModelError(
+                f"this model takes {'pairs of texts' if is_paired else 'texts'}, not {text!r:.60}"
+            )
+        return pair(*text)
 
 
 def load_model(folder: str | Path, device: str | None = None, trust_code: bool = False) -> Predictor:
@@ -56,6 +71,10 @@ def load_model(folder: str | Path, device: str | None = None, trust_code: bool =
     except (OSError, safetensors.SafetensorError) as error:
         raise ModelError(f"{folder / WEIGHTS} cannot be read: {error}") from error
     where = _device(device)
+    if isinstance(saved.config, WholeConfig):
+        fitted = {name: tensor.numpy() for name, tensor in weights.items()}
+        whole = WholeModel.load(saved.config, saved.labels, folder / WHOLE_MODEL, fitted, str(where))
+        return Predictor(whole, saved.about)
     with own_randomness(where):
         model = Classifier(_suited(saved.config, where), saved.labels, where)
     model.restore(weights)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from models.errors import ModelError
-from models.metrics.declared import TUNABLE
+from models.metrics.declared import TUNABLE, is_own
 from models.settings.declaration import Condition, Method, Setting, keeps, when
 
 
@@ -15,10 +15,10 @@ def _templates(value: Any) -> str | list[str]:
             f"template must be text or a list of texts, not {value!r}; in YAML, put it in double quotes"
         )
     for template in templates:
-        unknown = set(re.findall(r"\{\w*\}", template)) - {"{text}", "{mask}"}
+        unknown = set(re.findall(r"\{\w*\}", template)) - {"{text}", "{pair}", "{mask}"}
         if unknown:
             raise ModelError(
-                f"template {template!r} has {min(unknown)}; only {{text}} and {{mask}} are filled"
+                f"template {template!r} has {min(unknown)}; only {{text}}, {{pair}} and {{mask}} are filled"
             )
         if template.count("{text}") != 1:
             raise ModelError(f"template {template!r} must hold {{text}} exactly once")
@@ -40,6 +40,13 @@ def _terms(value: Any) -> list[str]:
     return sorted(set(value))
 
 
+def _metric(value: Any) -> str:
+    if isinstance(value, str) and is_own(value):
+        return value
+    return str(Setting("select_metric", "", choices=TUNABLE).check(value))
+
+
+ARE_PAIRS = Condition("the texts are pairs", lambda now: now.is_paired)
 LEARNS = Condition("the method learns", lambda now: now.method.fit != "none")
 CLOZE = Condition("the method is a cloze method", lambda now: now.method.cloze)
 STEPS = Condition("training takes steps", lambda now: now.takes_steps)
@@ -97,8 +104,9 @@ SHARED = (
     Setting(
         "template",
         "{text} This is about {mask}.",
-        "Text with `{text}` and `{mask}`, or a list of templates to use together.",
+        "Text with `{text}` and `{mask}`, and for pairs `{pair}`; or a list of templates to use together.",
         parse=_templates,
+        unless=((ARE_PAIRS, "{text} {pair} This is about {mask}."),),
         when=Condition("a mask is read", lambda now: now.method.cloze or now.values["pooling"] == "mask"),
     ),
     Setting(
@@ -120,8 +128,8 @@ SHARED = (
     Setting(
         "max_length",
         128,
-        "The most tokens in an input. The text is cut; the prefix and the template never are. The default is "
-        "lower for an encoder that reads fewer.",
+        "The most tokens in an input. The text is cut, or the longer side of a pair; the prefix and the "
+        "template never are. The default is lower for an encoder that reads fewer.",
         low=3,
     ),
     Setting("prompt_length", 8, "Learned prompt vectors.", low=1, when=when("prompt", "soft", "p_tuning")),
@@ -286,6 +294,7 @@ SHARED = (
         "accuracy",
         "What the best epoch is best at. In a study the default is the study's metric.",
         choices=TUNABLE,
+        parse=_metric,
         when=when("select_epoch", "best"),
     ),
     Setting(
@@ -308,6 +317,15 @@ SHARED = (
         "none",
         "`temperature` divides the logits by the number that gives validation rows the lowest NLL.",
         choices=("none", "temperature"),
+    ),
+    Setting(
+        "thresholds",
+        "each",
+        "A label is predicted from this probability up: the one that gives validation rows the best F1 of "
+        "`each` label, one `shared` by all for the best micro F1, or `half`. Under `each`, a label with "
+        "fewer than 10 validation rows takes the shared one.",
+        choices=("each", "shared", "half"),
+        when=Condition("rows have several labels", lambda now: now.has_several_labels),
     ),
     Setting(
         "novelty",
@@ -362,11 +380,16 @@ POOL_SIZE = Setting(
 """Comes after a method's own settings, since some of those ask for a pool."""
 
 COMMON = (METHOD, ENCODER, *SHARED, POOL_SIZE)
-FREE_NAMES = frozenset({"prefix", "feature_precision", "on_top_of", "class_weight", "calibrate", "novelty"})
+FREE_NAMES = frozenset(
+    {"prefix", "feature_precision", "on_top_of", "class_weight", "calibrate", "novelty", "thresholds"}
+)
 """The first release let own heads declare these. A head that does goes without the shared setting."""
 
 
 def settings_of(method: Method) -> tuple[Setting, ...]:
     """All but `method` and `encoder`, each after those that decide whether it is read."""
     own = {setting.name for setting in method.own_settings}
+    if method.whole:
+        afterwards = {"calibrate", "thresholds"} - own
+        return (*method.settings, *(setting for setting in SHARED if setting.name in afterwards))
     return (*(setting for setting in SHARED if setting.name not in own), *method.own_settings, POOL_SIZE)

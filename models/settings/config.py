@@ -11,7 +11,8 @@ from models.encoders.recipe import FeatureRecipe
 from models.methods.lookup import find_method
 from models.methods.source import Source
 from models.settings.common import FREE_NAMES
-from models.settings.declaration import Method, Situation
+from models.settings.declaration import PAIRED, SEVERAL_LABELS, Method, Situation
+from models.targets import Target, target_of
 
 _VERSION = 1
 """Raised whenever a change to training would give any method another result."""
@@ -23,6 +24,7 @@ _OFF: Mapping[str, Any] = {
     "class_weight": "none",
     "calibrate": "none",
     "novelty": "auto",
+    "thresholds": "each",
 }
 """At these values a setting stays out of a trial's id, so records that lack it still count."""
 _EXACT_FIT_PASSES, _EXACT_FIT_STEPS = 60, 20
@@ -46,9 +48,44 @@ class Cost:
     steps: int
 
 
+class BaseConfig:
+    """What holds for heads and for whole models alike."""
+
+    values: Mapping[str, Any]
+    source: Source | None
+
+    @property
+    def method(self) -> Method:
+        return find_method(self.values["method"], self.source)
+
+    @property
+    def target(self) -> Target:
+        return target_of(SEVERAL_LABELS in self.values)
+
+    @property
+    def is_paired(self) -> bool:
+        return PAIRED in self.values
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that decides the result, whatever the method is called."""
+        method = self.source.digest if self.source else f"{self.method.name}/{self.method.version}"
+        return {**without_off(self.values), **self.own_free_names, "method": f"{method}/{_VERSION}"}
+
+    @property
+    def own_free_names(self) -> dict[str, Any]:
+        """The values of an own method's settings that have the name of a shared one."""
+        names = FREE_NAMES.intersection(each.name for each in self.method.settings) if self.source else ()
+        return {name: self.values[name] for name in names if name in self.values}
+
+    def shared(self, name: str) -> Any:
+        """A shared setting that may be off."""
+        return _OFF[name] if name in self.own_free_names else self.values.get(name, _OFF[name])
+
+
 @dataclass(frozen=True)
-class Config:
-    """All that a worker needs to run a trial, on any machine."""
+class Config(BaseConfig):
+    """All that a worker needs to run a trial of a head, on any machine."""
 
     values: Mapping[str, Any]
     """Exactly the settings that are read, in canonical form."""
@@ -57,33 +94,27 @@ class Config:
     """Set for a user's own method."""
 
     @property
-    def method(self) -> Method:
-        return find_method(self.values["method"], self.source)
-
-    @property
     def situation(self) -> Situation:
         return Situation(self.method, self.encoder, dict(self.values))
 
     @property
     def identity(self) -> dict[str, Any]:
         """All that decides the result, whatever the encoder and the method are called."""
-        method = self.source.digest if self.source else f"{self.method.name}/{self.method.version}"
-        return {
-            **without_off(self.values),
-            **self.own_free_names,
-            "encoder": self.encoder.identity(self.values.get("pooling")),
-            "method": f"{method}/{_VERSION}",
-        }
+        return super().identity | {"encoder": self.encoder.identity(self.values.get("pooling"))}
 
     @property
-    def own_free_names(self) -> dict[str, Any]:
-        """The values of an own head's settings that have the name of a shared one."""
-        names = FREE_NAMES.intersection(each.name for each in self.method.settings) if self.source else ()
-        return {name: self.values[name] for name in names if name in self.values}
+    def encoders(self) -> tuple[Encoder, ...]:
+        """Those that must be on a worker's machine."""
+        return (self.encoder,)
 
-    def shared(self, name: str) -> Any:
-        """A shared setting that may be off."""
-        return _OFF[name] if name in self.own_free_names else self.values.get(name, _OFF[name])
+    @property
+    def is_light(self) -> bool:
+        """One core suits it, and it keeps no share of a GPU."""
+        return not self.trains_encoder
+
+    @property
+    def acquires(self) -> bool:
+        return bool(self.values.get("acquire", "none") != "none")
 
     @property
     def trains_encoder(self) -> bool:
@@ -134,7 +165,7 @@ class Config:
     @property
     def inputs(self) -> tuple[FeatureRecipe, ...]:
         """How the encoder reads a text, once for each template."""
-        typed = self.values.get("template", "{text}")
+        typed = self.values.get("template", "{text} {pair}" if self.is_paired else "{text}")
         templates = [typed] if isinstance(typed, str) else typed
         if self.values.get("prompt") == "ptr":
             templates = [

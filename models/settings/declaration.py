@@ -12,6 +12,10 @@ from models.encoders.description import Encoder
 from models.encoders.sentence import Sentence
 from models.errors import ModelError
 
+PAIRED, SEVERAL_LABELS = "data.pair", "data.several_labels"
+FACTS = (PAIRED, SEVERAL_LABELS)
+"""What the data is like. Each stands among a trial's settings, as true, where it holds."""
+
 
 def suggest(typed: object, valid: Iterable[str]) -> str:
     """The end of a message that lists the valid names, with the nearest first."""
@@ -35,6 +39,14 @@ class Situation:
         return self.encoder.sentence if self.encoder and self.values.get("pooling") == "sentence" else None
 
     @property
+    def is_paired(self) -> bool:
+        return PAIRED in self.values
+
+    @property
+    def has_several_labels(self) -> bool:
+        return SEVERAL_LABELS in self.values
+
+    @property
     def base(self) -> str:
         """`prototype` or `contrastive`, for those methods and for a head on top of them. Otherwise `none`."""
         return self.values.get("on_top_of", "none") if self.method.stacks else self.method.base
@@ -49,7 +61,7 @@ class Situation:
 
     @property
     def uses_cross_entropy(self) -> bool:
-        return self.method.fit != "none" and self.method.base == "none"
+        return self.method.fit != "none" and self.method.base == "none" and not self.method.has_own_loss
 
     @property
     def learns_prompt(self) -> bool:
@@ -162,7 +174,7 @@ class Method:
 
     name: str
     head: str
-    """`module:Class` of its `Head`."""
+    """`module:Class` of its `Head`, or of the whole model."""
     summary: str
     settings: tuple[Setting, ...] = ()
     terms: tuple[str, ...] = ()
@@ -186,6 +198,12 @@ class Method:
     """It can stand on top of those two."""
     version: int = 1
     """Raised whenever the same settings would give another result."""
+    has_own_loss: bool = False
+    """Its `losses` gives the term `classification`, in place of the cross-entropy."""
+    whole: bool = False
+    """It is no head, but a model that fits and predicts from texts."""
+    uses_gpu: bool = False
+    """A whole model that gets a share of a GPU, where the run has some."""
 
     @cached_property
     def own_settings(self) -> tuple[Setting, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from models.encoders.description import Encoder
 from models.settings.config import KERNEL_ANCHORS, Config
+from models.settings.whole import ASSUMED_BYTES, AnyConfig
 
 _FLOAT = 4
 _COPIES_IN_TRAINING = 6
@@ -50,11 +51,13 @@ def encoding_bytes(encoder: Encoder) -> float:
     return _MARGIN * _FLOAT * _TOKENS_SCORED * (4 * encoder.hidden_size + 2 * encoder.architecture.inner_size)
 
 
-def trial_memory(config: Config, classes: int, own_rows: int, shared_rows: int, tokens: float) -> Memory:
+def trial_memory(config: AnyConfig, classes: int, own_rows: int, shared_rows: int, tokens: float) -> Memory:
     """Beside the pretrained weights. `tokens` is the length of a long text, without the template.
 
     `shared_rows` are those that every seed reads, such as the test rows.
     """
+    if not isinstance(config, Config):
+        return Memory(0.0, 1.0 if config.is_light else ASSUMED_BYTES)
     values, encoder = config.values, config.encoder
     row = _FLOAT * sum(recipe.width for recipe in config.inputs)
     # A head standardises its features, and scoring keeps each row's `h`.

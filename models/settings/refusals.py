@@ -12,6 +12,7 @@ def refuse_nonsense(config: Config) -> None:
     _check_pooling(config)
     _check_training(config)
     _check_templates(config)
+    _check_several_labels(config)
 
 
 def _check_encoder(config: Config) -> None:
@@ -109,6 +110,12 @@ def _check_templates(config: Config) -> None:
     learned = config.values.get("prompt_length", 0)
     masks = 2 if config.values.get("prompt") == "ptr" else 1
     for recipe in config.inputs:
+        if recipe.template.count("{pair}") != config.is_paired:
+            raise ModelError(
+                f"the texts are pairs, so template {recipe.template!r} must hold {{pair}} exactly once"
+                if config.is_paired
+                else f"template {recipe.template!r} has {{pair}}, but the data names no columns under `pair`"
+            )
         if recipe.reads != masks:
             raise ModelError(
                 f"template {recipe.template!r} has {recipe.reads} masks; "
@@ -122,9 +129,24 @@ def _check_templates(config: Config) -> None:
         from models.prompts.template import load_template
 
         length = load_template(recipe, learned).length
-        if length >= recipe.max_length:
+        if length + config.is_paired >= recipe.max_length:
             raise ModelError(
                 f"max_length is {recipe.max_length}, which leaves no room for the text: "
                 f"template {recipe.prefix + recipe.template!r} takes {length} tokens"
                 + (f", {learned} of them learned" if learned else "")
             )
+
+
+def _check_several_labels(config: Config) -> None:
+    if not config.target.has_several:
+        return
+    if config.method.cloze:
+        raise ModelError(
+            f"method {config.values['method']} lets label words compete for one mask, so it cannot give "
+            "a row several labels; use a method that pools, such as probe, prototype, mlp or epinet"
+        )
+    if config.values["class_frequencies"] == "estimated":
+        raise ModelError(
+            "class_frequencies: estimated shares the rows out among the classes, so it needs one label to a "
+            "row; with several, `thresholds` adapts to their frequencies"
+        )

@@ -12,8 +12,9 @@ from models.methods.declared import METHODS
 from models.methods.lookup import find_method, find_source
 from models.settings.common import ENCODER, FREE_NAMES, METHOD, POOL_SIZE, SHARED, settings_of
 from models.settings.config import Config
-from models.settings.declaration import Method, Setting, Situation, suggest
+from models.settings.declaration import FACTS, Method, Setting, Situation, suggest
 from models.settings.refusals import refuse_nonsense
+from models.settings.whole import AnyConfig, WholeConfig, refuse_for_whole
 
 _HERE = Path()
 _FULL: Mapping[str, str] = {"precision": "fp32", "feature_precision": "fp32"}
@@ -28,6 +29,7 @@ def setting_names(methods: Iterable[str] = (), base: Path = _HERE) -> tuple[str,
 def claimed_names(methods: Iterable[str], base: Path = _HERE) -> dict[str, frozenset[str]]:
     """The names of shared settings that some of these methods declare themselves, each with those methods."""
     own = {name: find_method(name, find_source(name, base)) for name in methods if ":" in str(name)}
+    own = {name: method for name, method in own.items() if not method.whole}
     claims = {
         free: frozenset(name for name, method in own.items() if any(s.name == free for s in method.settings))
         for free in sorted(FREE_NAMES)
@@ -63,6 +65,8 @@ def reads(raw: Mapping[str, Any], base: Path = _HERE) -> frozenset[str]:
     with suppress(ModelError):
         name = METHOD.check(raw.get("method", METHOD.default))
         method = find_method(name, find_source(name, base))
+    if method.whole:
+        return frozenset(_settle(Situation(method, None, {"method": name}), raw, _FULL, strict=False))
     with suppress(ModelError):
         encoder = describe(ENCODER.check(raw.get("encoder", ENCODER.default)), base)
     now = Situation(method, encoder, {"method": method.name, "encoder": None})
@@ -75,15 +79,22 @@ def resolve(
     base: Path = _HERE,
     gpu: bool = False,
     half: str | None = "usual",
-) -> Config:
+) -> AnyConfig:
     """Fills in defaults, leaves out what is not read, and refuses what makes no sense.
 
+    For pairs and for several labels to a row, set `data.pair` and `data.several_labels` to true.
     `half` is the half precision that the device does natively: "bf16", "fp16" or None. Left out, a GPU is
     taken to have bf16, and a CPU none.
     """
     name = METHOD.check(raw.get("method", METHOD.default))
     source = find_source(name, base)
     method = find_method(name, source)
+    if method.whole:
+        whole = WholeConfig(
+            _settle(Situation(method, None, {"method": name}), raw, _FULL, strict=True), source
+        )
+        refuse_for_whole(whole, raw)
+        return whole
     typed = ENCODER.check(raw.get("encoder", ENCODER.default))
     encoder = describe(typed, base)
     now = Situation(method, encoder, {"method": name, "encoder": typed})
@@ -123,6 +134,7 @@ def _automatic(gpu: bool, half: str | None) -> Mapping[str, str]:
 def _settle(
     now: Situation, raw: Mapping[str, Any], automatic: Mapping[str, str], *, strict: bool
 ) -> dict[str, Any]:
+    now.values.update({fact: True for fact in FACTS if raw.get(fact)})
     for setting in settings_of(now.method):
         if setting.when and not setting.when.holds(now):
             continue
@@ -133,7 +145,7 @@ def _settle(
             except ModelError:
                 if strict:
                     raise
-        is_own = setting.name in FREE_NAMES and setting in now.method.settings
+        is_own = now.method.whole or (setting.name in FREE_NAMES and setting in now.method.settings)
         now.values[setting.name] = value if is_own else _canonical(setting.name, value, now, automatic)
     if now.sentence and now.encoder and (now.sentence.pools_prompt or not now.values["prefix"]):
         # Its defaults are taken. What is left may be a plain pooling, whose trials it then shares.

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from models.settings.config import Config
+from models.settings.whole import AnyConfig
 
 # These act outside the batched model: on a trial's start, its rows, its rates or its scores.
 _OUTSIDE = frozenset(
@@ -31,13 +32,17 @@ def shared_settings(config: Config) -> Mapping[str, Any]:
     }
 
 
-def shape_of(config: Config, classes: int, rows: Mapping[str, int]) -> Hashable | None:
-    """Equal for trials that can be fused. None for one with an encoder of its own to train, or prototypes.
+def shape_of(config: AnyConfig, classes: int, rows: Mapping[str, int]) -> Hashable | None:
+    """Equal for trials that can be fused. None for a whole model, prototypes, or an encoder's own weights.
 
-    `rows` counts the rows of each part of the task that the trial has, by the fields of `Task`.
+    `rows` counts the rows of each part of the task that the trial has, by the names in `Task.parts`.
     """
     values = config.values
-    if values.get("train") in ("top", "all") or config.situation.has_prototypes:
+    if (
+        not isinstance(config, Config)
+        or values.get("train") in ("top", "all")
+        or config.situation.has_prototypes
+    ):
         return None
     settings = dict(shared_settings(config))
     if config.source:
@@ -48,13 +53,13 @@ def shape_of(config: Config, classes: int, rows: Mapping[str, int]) -> Hashable 
         # The exact ratio term draws from the stream that the encoder's dropout draws from.
         head = [config.method.head, config.trains_encoder and values.get("ratio_form") == "exact"]
     reads_pool = "acquire_labels" in values or values.get("class_frequencies") == "estimated"
-    parts = "train", "validation", "test", "unknown_validation", "unknown_test", *["pool"] * reads_pool
-    counts = [rows.get(part, 0) for part in parts]
+    counts = {part: count for part, count in rows.items() if count and (reads_pool or part != "pool")}
     width = sum(recipe.width for recipe in config.inputs)
     return json.dumps([head, config.encoder.revision, settings, width, classes, counts], sort_keys=True)
 
 
-def fuses_exactly(config: Config) -> bool:
+def fuses_exactly(config: AnyConfig) -> bool:
     """Whether a CPU gives this trial the same bits in any company, and is quicker for the company."""
     # With one hidden unit, the layers' matrices are vectors, which torch multiplies in other ways.
-    return config.values["method"] == "mlp" and not config.trains_encoder and config.values["hidden_size"] > 1
+    is_mlp = config.values["method"] == "mlp" and config.values["hidden_size"] > 1
+    return is_mlp and config.is_light and not config.target.has_several

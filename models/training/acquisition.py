@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from models.errors import ModelError
 from models.settings.declaration import suggest
+from models.targets import target_of
 from models.types import Answers
 
 
 def _margin(answers: Answers) -> NDArray[np.float32]:
-    ordered = np.sort(answers.probabilities, axis=1)
-    return 1 - (ordered[:, -1] - ordered[:, -2])
+    margins = target_of(answers.prediction.ndim == 2).margins(answers.probabilities)
+    return np.asarray(1 - margins, np.float32)
 
 
 _SCORES: Mapping[str, Callable[[Answers], NDArray[np.float32]]] = {

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from models.encoders.encoding import encode
 from models.errors import DivergedError
 from models.runtime import reseed
-from models.settings.config import Config
+from models.settings.whole import AnyConfig
 from models.training.acquisition import CANDIDATES, acquisition_scores, varied
 from models.training.fitting import fit_all
 from models.training.group import groups
@@ -106,7 +106,7 @@ def _round(learners: Sequence[_Learner], count: int, device: torch.device) -> No
             learner_of[member].choose_by(answers, count)
 
 
-def _with_features(config: Config, rows: Rows, device: torch.device) -> Rows:
+def _with_features(config: AnyConfig, rows: Rows, device: torch.device) -> Rows:
     features = {
         r.key: rows.features[r.key] if r.key in rows.features else encode(r, rows.texts, str(device))
         for r in config.recipes

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +12,7 @@ from models.errors import ModelError
 from models.methods.head import Context, Head, Output, Sample
 from models.methods.importing import load_class
 from models.methods.on_prototypes import OnPrototypes
+from models.metrics.sums import Floats
 from models.settings.config import Config
 from models.training.live_reader import LiveReader
 from models.training.readers import Reader
@@ -22,10 +24,12 @@ class Classifier(nn.Module):
     """Added to the logits, to move them to estimated class frequencies."""
     temperature: Tensor | None
     """Then they are divided by this."""
+    thresholds: Floats | None
+    """With several labels to a row, the probability from which each is predicted. They stay on the CPU."""
 
     def __init__(self, config: Config, labels: Labels, device: torch.device) -> None:
         super().__init__()
-        self.config, self.device = config, device
+        self.config, self.labels, self.device = config, labels, device
         now = config.situation
         context = Context(
             settings=SimpleNamespace(**config.values),
@@ -33,6 +37,7 @@ class Classifier(nn.Module):
             encoder=config.encoder,
             views=sum(recipe.views for recipe in config.inputs),
             terms=frozenset(term for term in config.method.terms if now.keeps(term)),
+            target=config.target,
         )
         own = _head_class(config)
         self.head = (
@@ -42,6 +47,7 @@ class Classifier(nn.Module):
         shifts = config.values.get("class_frequencies") == "estimated"
         self.register_buffer("shift", torch.zeros(context.classes) if shifts else None)
         self.register_buffer("temperature", torch.ones(()) if config.shared("calibrate") != "none" else None)
+        self.thresholds = np.full(context.classes, 0.5, np.float32) if config.target.has_several else None
         self.to(device).eval()
 
     def answer(self, x: Tensor) -> Output:
@@ -74,18 +80,21 @@ class Classifier(nn.Module):
 
     def snapshot(self) -> dict[str, Tensor]:
         """A copy of `fitted` on the CPU."""
-        return {
+        thresholds = {} if self.thresholds is None else {"thresholds": torch.tensor(self.thresholds)}
+        return thresholds | {
             name: tensor.data.to("cpu", copy=True, memory_format=torch.contiguous_format)
             for name, tensor in self.fitted().items()
         }
 
     def restore(self, snapshot: Mapping[str, Tensor]) -> None:
         own = self.fitted()
-        for name in own.keys() ^ snapshot.keys():
+        for name in {*own, *["thresholds"] * (self.thresholds is not None)} ^ snapshot.keys():
             raise ModelError(f"these weights belong to another model: only one of the two has {name!r}")
         for name, tensor in own.items():
             # Assigned and not copied into: shapes that depend on the training rows may differ.
             tensor.data = snapshot[name].to(self.device, copy=True)
+        if self.thresholds is not None:
+            self.thresholds = snapshot["thresholds"].numpy().copy()
 
 
 def _head_class(config: Config) -> type[Head]:

@@ -38,16 +38,26 @@ class ContrastiveStepper(Stepper):
         train, values = member.task.train, member.config.values
         names, classes = class_names(member.task.labels) if values["name_weight"] else ([], [])
         self._temperature = values["contrast_temperature"]
-        self._every_label = np.concatenate([train.labels, np.array(classes, np.int64)])
+        self._named = np.array(classes, np.int64)
+        self._classes = np.arange(len(member.task.labels.names))
+        has_several = member.config.target.has_several
+        marks = self._named[:, None] == self._classes if has_several else self._named
+        self._every_label = np.concatenate([train.labels, marks])
         self._names = np.arange(len(train.labels), len(self._every_label))
         self._inputs = LoneInputs(member.model.reader.inputs(Rows([*train.texts, *names], self._every_label)))
 
     def _order(self, trial: int, generator: np.random.Generator) -> NDArray[np.int64]:
-        return in_pairs(self._labels[trial], generator)
+        labels = self._labels[trial]
+        if labels.ndim == 2:  # In each epoch, a row stands for one of its labels.
+            labels = (labels * generator.uniform(1, 2, labels.shape)).argmax(1)
+        return in_pairs(labels, generator)
 
     def _gradients(self, rows: NDArray[np.int64]) -> Tensor:
         """Always in one part, since each row's loss depends on all the others."""
-        names = self._names[np.isin(self._every_label[self._names], self._every_label[rows])]
+        labels = self._every_label[rows[0]]
+        names = self._names[
+            np.isin(self._named, self._classes[labels.any(0)] if labels.ndim == 2 else labels)
+        ]
         batch = np.concatenate([rows[0], names])
         x = self._inputs.take(batch[None], self._stack.streams)[0]
         loss = contrastive(x.flatten(1), self._send(self._every_label[batch]), self._temperature)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 
-from models.metrics.declared import METRICS, TUNABLE
+from models.metrics.declared import metric_of
 from models.training import checkpoint
 from models.training.contrast import ContrastiveStepper
 from models.training.group import Group, partition
@@ -26,6 +26,7 @@ def run_epochs(members: Sequence[Member]) -> list[Member]:
         if member.progress.best:
             member.model.restore(member.progress.best)
         member.validation = _validation_scores(member.curves[member.progress.best_epoch - 1])
+        member.validated = member.best_validated
     return [member for member in selecting if "eval_indices" in member.config.values]
 
 
@@ -41,7 +42,7 @@ def _begin(member: Member) -> None:
 
 
 def _validation_scores(epoch: Mapping[str, float]) -> dict[str, float]:
-    return {name: epoch[f"val_{name}"] for name in TUNABLE if f"val_{name}" in epoch}
+    return {name.removeprefix("val_"): score for name, score in epoch.items() if name.startswith("val_")}
 
 
 def _until_one_ends(members: Sequence[Member], saved_at: dict[Member, float]) -> list[Member]:
@@ -81,8 +82,7 @@ def _score(group: Group) -> None:
         streams = {member: member.stream.clone() for member in group.members if member not in members}
         for member, found in zip(group.members, group.evaluate("validation", rough=rough), strict=True):
             if member in members:
-                member.validation = found.scores
-                member.check(found.scores)
+                member.note_validation(found)
                 member.curves[-1] |= {f"val_{name}": score for name, score in found.scores.items()}
             else:
                 member.stream.copy_(streams[member])
@@ -93,6 +93,7 @@ def _goes_on_after_epoch(member: Member) -> bool:
     last = epoch == member.config.epochs
     if values["select_epoch"] == "best" and member.validation and _is_best(progress, values["select_metric"]):
         progress.best_epoch, progress.best = epoch, {} if last else member.model.snapshot()
+        member.best_validated = member.validated
     if not last and member.hooks.should_stop:
         member.pruned = bool(member.hooks.should_stop(epoch, member.validation))
     return not (last or member.pruned)
@@ -103,4 +104,4 @@ def _is_best(progress: checkpoint.Progress, metric: str) -> bool:
     if not progress.best_epoch:
         return True
     newest, best = (progress.curves[place][f"val_{metric}"] for place in (-1, progress.best_epoch - 1))
-    return newest > best if METRICS[metric].maximize else newest < best
+    return newest > best if metric_of(metric).maximize else newest < best

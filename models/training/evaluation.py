@@ -12,13 +12,13 @@ from torch import Tensor
 from models.blocks import BLOCK_ROWS
 from models.fusion.stack import Stack
 from models.methods.on_prototypes import OnPrototypes
-from models.metrics.declared import SCORES
-from models.metrics.joint import cycle, likelihood_scores, partners, row_nlls
-from models.metrics.scores import label_scores
+from models.metrics.joint import cycle, partners, row_nlls
+from models.metrics.measuring import entropy, usual_scores
 from models.runtime import free_memory, is_out_of_memory
 from models.streams import Streams
+from models.targets.several import tuned_thresholds
 from models.training.classifier import Classifier
-from models.types import Answers, Predictions, Rows
+from models.types import Answers, Predictions, Rows, Tested
 
 ROUGH_INDICES = 100
 """An epistemic model's curves use this many indices; its final scores use all."""
@@ -34,14 +34,10 @@ _Summary = Callable[[slice | Tensor, Tensor, Tensor], Sequence[Tensor]]
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Tested):
     """Of one trial. If it has diverged, some scores are not finite."""
 
-    scores: dict[str, float]
-    predictions: Predictions
-    h: Tensor | None
-    answers: Answers | None
-    unknown: Answers | None = None
+    h: Tensor | None = None
 
 
 def _indices(stack: Stack, limit: int | None) -> int:
@@ -90,16 +86,18 @@ def evaluate(
     rough: bool = False,
     keep_h: bool = False,
     keep_answers: bool = False,
+    tunes: bool = False,
 ) -> list[Evaluation]:
-    """Scores the features `x` of each trial's rows. The models must be in evaluation mode."""
-    labels = np.stack([own.labels for own in rows])
+    """Scores the features `x` of each trial's rows. The models must be in evaluation mode.
+
+    With `tunes`, models that have thresholds first choose them on these rows.
+    """
+    labels, target = np.stack([own.labels for own in rows]), stack.first.config.target
     sent = torch.from_numpy(labels).to(x.device, non_blocking=True)
     form, limit = stack.first.config.values.get("joint_form", "dyadic"), ROUGH_INDICES if rough else None
 
     def summary(some: slice | Tensor, logits: Tensor, h: Tensor) -> Sequence[Tensor]:
-        log_p = logits.log_softmax(1)
-        of_labels = log_p.gather(1, sent[:, None, None, some].expand(-1, 1, log_p.shape[2], -1))[:, 0]
-        p = log_p.exp_()
+        p, of_labels = target.likelihoods(logits, sent[:, some])
         mean = p.mean(2)
         return [
             of_labels.mT,
@@ -115,21 +113,21 @@ def evaluate(
     count, most = x.shape[1], max(1, min(BLOCK_ROWS, _PAIRS_KEPT // _indices(stack, limit)))
     nlls, means, *rest = by_row(None, partners(count)) if count <= most else _along_the_pairs(by_row, x, most)
     probabilities = means.contiguous().cpu().numpy()
+    if tunes and stack.first.thresholds is not None:
+        for model, p, own in zip(stack.models, probabilities, rows, strict=True):
+            model.thresholds = tuned_thresholds(model.config.shared("thresholds"), p, own.labels, own.weights)
     found = _answers(stack, probabilities, rest[keep_h:]) if keep_answers else [None] * len(rows)
     weights = np.stack([np.ones(x.shape[1]) if own.weights is None else own.weights for own in rows])
-    weights = weights / weights.sum(1, keepdims=True)
-    with np.errstate(all="ignore"):
-        scores, pairs = likelihood_scores(nlls, weights)
-        scores |= label_scores(probabilities, labels, weights)
-    by_trial = zip(*(scores[name].tolist() for name in SCORES), strict=True)
+    scored = target.scored(labels, probabilities, weights, _decided(stack, probabilities))
+    scored.exact_nlls, pairs = nlls.cpu().movedim(-1, 0).contiguous().double().numpy()
     return [
         Evaluation(
-            dict(zip(SCORES, own, strict=True)),
-            Predictions(probabilities[trial], pairs[trial]),
-            rest[0][trial] if keep_h else None,
+            scores,
+            Predictions(probabilities[trial], pairs[trial].astype(np.float32), scored.predicted[trial]),
             found[trial],
+            h=rest[0][trial] if keep_h else None,
         )
-        for trial, own in enumerate(by_trial)
+        for trial, scores in enumerate(usual_scores(scored, pairs))
     ]
 
 
@@ -163,19 +161,25 @@ def _doubts(stack: Stack, logits: Tensor, p: Tensor, mean: Tensor) -> list[Tenso
     if there are several indices, then the highest logit if `novelty` reads it."""
     found = []
     if p.shape[2] > 1:
-        found += [torch.special.entr(p).sum(1).mean(1), (p - mean[:, :, None]).square_().mean(2).sum(1)]
+        aleatoric = stack.first.config.target.entropy(p, torch.special.entr, 1).mean(1)
+        found += [aleatoric, (p - mean[:, :, None]).square_().mean(2).sum(1)]
     return found + ([logits.mean(2).amax(1)] if _novelty(stack) == "max_logit" else [])
 
 
 @np.errstate(all="ignore")  # The caller reports a trial that diverged.
 def _answers(stack: Stack, probabilities: NDArray[np.float32], doubts: Sequence[Tensor]) -> list[Answers]:
     parts, kind = [part.contiguous().cpu().numpy() for part in doubts], _novelty(stack)
-    total = -(probabilities * np.log(np.maximum(probabilities, np.finfo(np.float32).tiny))).sum(-1) + 0.0
+    total = entropy(stack.first.config.target, probabilities)
     aleatoric, variance = parts[:2] if len(parts) > 1 else (total, np.zeros_like(total))
     epistemic = (total - aleatoric).clip(min=0)
     novelty = -parts[-1] if kind == "max_logit" else epistemic if kind == "epistemic" else total
-    by_trial = zip(probabilities, total, aleatoric, epistemic, variance, novelty, strict=True)
-    return [Answers(p.argmax(1), p, *others) for p, *others in by_trial]
+    fields = _decided(stack, probabilities), probabilities, total, aleatoric, epistemic, variance, novelty
+    return [Answers(*own) for own in zip(*fields, strict=True)]
+
+
+def _decided(stack: Stack, probabilities: NDArray[np.float32]) -> NDArray[np.int64]:
+    own = [model.thresholds for model in stack.models if model.thresholds is not None]
+    return stack.first.config.target.decide(probabilities, np.stack(own) if own else None)
 
 
 @torch.no_grad()
@@ -183,7 +187,7 @@ def answers(stack: Stack, x: Tensor, *, rough: bool = False, keep_h: bool = Fals
     """Probabilities and uncertainties for each trial's features. The models must be in evaluation mode."""
 
     def summary(_: slice | Tensor, logits: Tensor, h: Tensor) -> Sequence[Tensor]:
-        p = logits.log_softmax(1).exp_()
+        p = stack.first.config.target.probabilities(logits, 1)
         mean = p.mean(2)
         return [mean.mT, *[h] * keep_h, *_doubts(stack, logits, p, mean)]
 

@@ -23,7 +23,7 @@ def fit_all(trials: Sequence[TrialSpec], device: torch.device) -> list[Member]:
     """The trials must be of one shape. One that diverges has its `error` set, and the others go on."""
     shared: SharedInputs = {}
     members = [Member(trial, device, shared) for trial in trials]
-    config = trials[0].config
+    config = members[0].config
     now = config.situation
     if now.base == "prototype":
         for member in members:
@@ -47,8 +47,7 @@ def fit_all(trials: Sequence[TrialSpec], device: torch.device) -> list[Member]:
         unscored = members
     for group in groups(member for member in unscored if member.has("validation")):
         for member, found in zip(group.members, group.evaluate("validation"), strict=True):
-            member.validation = found.scores
-            member.check(found.scores)
+            member.note_validation(found)
     return members
 
 
@@ -112,4 +111,4 @@ def _calibrate(group: Group) -> None:
         rows = member.task.validation
         weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
         sent = (torch.tensor(each).to(own.device, non_blocking=True) for each in (rows.labels, weights))
-        member.model.temperature.copy_(fit_temperature(own, *sent))
+        member.model.temperature.copy_(fit_temperature(*member.config.target.as_choices(own, *sent)))

@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-
 from models.fusion.parts import alike
 from models.fusion.stack import Stack
-from models.metrics.ranking import ood_auroc
+from models.metrics.measuring import ood_auroc, requested_scores
 from models.streams import Streams
 from models.training.evaluation import Evaluation, answers, evaluate
 from models.training.member import Member, Part
@@ -45,30 +42,31 @@ class Group:
         return inputs[0].join(inputs, learned)
 
     def evaluate(self, part: Part, *, rough: bool = False) -> list[Evaluation]:
-        """`part` is `validation` or `test`. Its rows of unknown classes are scored too, if it has any."""
-        is_test = part == "test"
-        beside: Part = "unknown_test" if is_test else "unknown_validation"
-        rows, x = [getattr(member.task, part) for member in self.members], self.inputs(part).read()
-        has_unknown = self.members[0].has(beside)
+        """`part` holds validation or test rows. Its rows of unknown classes are scored too, if it has any."""
+        beside, is_validation = f"unknown_{part}", part == "validation"
+        rows, has_unknown = [member.parts[part] for member in self.members], self.members[0].has(beside)
         found = evaluate(
-            self.stack, x, rows, rough=rough, keep_h=is_test, keep_answers=is_test or has_unknown
+            self.stack,
+            self.inputs(part).read(),
+            rows,
+            rough=rough,
+            keep_h=part == "test",
+            keep_answers=has_unknown or not is_validation,
+            tunes=is_validation,
         )
-        if not has_unknown:
-            return found
-        others = answers(self.stack, self.inputs(beside).read(), rough=rough)
-        return [
-            _with_unknown(own, unknown, known.weights, getattr(member.task, beside).weights)
-            for member, own, unknown, known in zip(self.members, found, others, rows, strict=True)
-        ]
+        others = answers(self.stack, self.inputs(beside).read(), rough=rough) if has_unknown else None
+        for at, (member, own) in enumerate(zip(self.members, found, strict=True)):
+            more = requested_scores(member.metrics, member.config.target, rows[at], own.predictions)
+            if others and own.answers:
+                more |= ood_auroc(own.answers, others[at], rows[at].weights, member.parts[beside].weights)
+            if more:
+                found[at] = replace(
+                    own, scores={**own.scores, **more}, unknown=others[at] if others else None
+                )
+        return found
 
     def answers(self, part: Part, *, keep_h: bool = False) -> list[Answers]:
         return answers(self.stack, self.inputs(part).read(), keep_h=keep_h)
-
-
-def _with_unknown(found: Evaluation, unknown: Answers, *weights: NDArray[np.float64] | None) -> Evaluation:
-    assert found.answers is not None
-    score = ood_auroc(found.answers.novelty, unknown.novelty, *weights)
-    return replace(found, scores=found.scores | {"ood_auroc": score}, unknown=unknown)
 
 
 def partition(members: Iterable[Member]) -> list[list[Member]]:

@@ -58,6 +58,8 @@ class LiveReader(Reader):
         pretrained = load_in(torch.float32 if self.thawed else self.dtype, self.encoder, device)
         self._words = pretrained.words
         self.network = frozen_copy(pretrained.network)
+        if isinstance(self.network, PackedNetwork) and not config.is_paired:
+            self.network.second_segment = None  # It is no part of such a model's weights.
         self.rows = WordRows(self._words) if values["train"] == "all" else None
         learned = LEARNED_PROMPTS.get(values.get("prompt", ""))
         self.prompt = learned(self._words, values["prompt_length"]) if learned else None

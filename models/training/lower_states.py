@@ -16,7 +16,7 @@ from models.prompts.template import Tokens
 BUDGET = 5 * 2**28
 """Bytes: about 430,000 tokens of a base-size encoder."""
 
-_KEPT: OrderedDict[tuple[str, int, torch.device, tuple[int, ...]], Tensor] = OrderedDict()
+_KEPT: OrderedDict[tuple[str, int, torch.device, tuple[int, ...], int | None], Tensor] = OrderedDict()
 
 
 def lower_states(
@@ -31,7 +31,7 @@ def lower_states(
     pretrained = load_pretrained(encoder, device)
     network = pretrained.network
     assert isinstance(network, PackedNetwork)
-    keys = {text: (encoder.revision, depth, device, text.ids) for text in texts}
+    keys = {text: (encoder.revision, depth, device, text.ids, text.second) for text in texts}
     missing = []
     for text, key in keys.items():
         if key in _KEPT:

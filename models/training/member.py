@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from functools import cached_property
-from typing import Literal
 from weakref import proxy
 
 import numpy as np
@@ -14,14 +13,18 @@ from torch import Tensor
 from models.errors import DivergedError, ModelError
 from models.methods.on_prototypes import OnPrototypes
 from models.methods.prototype import Prototype
+from models.metrics.declared import metric_of
+from models.metrics.own import key_of
 from models.runtime import reseed
+from models.settings.config import Config
 from models.training.checkpoint import Progress
 from models.training.classifier import Classifier
 from models.training.optimizer import Optimizer
 from models.training.readers import Inputs
-from models.types import Rows, TrialSpec
+from models.types import Predictions, Tested, TrialSpec
 
-Part = Literal["train", "validation", "test", "pool", "unknown_validation", "unknown_test"]
+Part = str
+"""A name in `Task.parts`."""
 SharedInputs = dict[object, Inputs]
 """Frozen features on the device, for the trials that were given the very same rows."""
 
@@ -42,13 +45,23 @@ class Member:
     """Only while it takes steps."""
 
     def __init__(self, trial: TrialSpec, device: torch.device, shared: SharedInputs) -> None:
+        assert isinstance(trial.config, Config)
         self.config, self.task, self.seed, self.hooks = trial.config, trial.task, trial.seed, trial.hooks
         values = self.config.values
         if self.config.needs_shots and not len(self.task.train.labels):
             raise ModelError(f"method {values['method']} needs training rows, and there are none")
+        self.parts = self.task.parts
+        self.metrics = list(trial.metrics)
+        """Those that it measures beside the usual ones."""
+        chooser = values.get("select_metric")
+        if chooser and metric_of(chooser).on_request and chooser not in map(key_of, self.metrics):
+            self.metrics.append(chooser)
         self.progress = Progress(values.get("micro_batch_size") or values.get("batch_size", 0))
         self.validation: dict[str, float] = {}
         """Its latest scores. Empty if there are no validation rows."""
+        self.validated: Predictions | None = None
+        """What those were measured on."""
+        self.best_validated: Predictions | None = None
         self.pruned = False
         self.error: DivergedError | None = None
         self.fused = 1
@@ -88,11 +101,10 @@ class Member:
         head.solve(self.sample, torch.tensor(self.task.train.labels, device=self.model.device))
 
     def has(self, part: Part) -> bool:
-        rows = getattr(self.task, part)
-        return rows is not None and len(rows.labels) > 0
+        return part in self.parts and len(self.parts[part].labels) > 0
 
     def inputs(self, part: Part) -> Inputs:
-        rows: Rows = getattr(self.task, part)
+        rows = self.parts[part]
         # A user's head might change the features that it is prepared on.
         is_own = self.config.trains_encoder or (self.config.source and part in ("train", "pool"))
         # Scoring and the exact fits copy a block of rows at a time, so they need no copy of them all.
@@ -103,10 +115,15 @@ class Member:
             kept[key] = reader.borrowed(rows) if borrows else reader.inputs(rows, training=part == "train")
         return kept[key]
 
+    def note_validation(self, found: Tested) -> None:
+        self.validation, self.validated = dict(found.scores), found.predictions
+        self.check(found.scores)
+
     def check(self, figures: Mapping[str, float]) -> None:
-        """Ends the trial if one of these is not a finite number."""
+        """Ends the trial if one of these is not a finite number. A requested metric may be undefined."""
+        requested = set(map(key_of, self.metrics))
         for name, value in figures.items():
-            if not math.isfinite(value) and self.error is None:
+            if not math.isfinite(value) and self.error is None and name not in requested:
                 self.error = DivergedError(
                     f"the model diverged: {name} is {value}; a lower learning rate may help"
                 )

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from models.errors import DivergedError
+from models.metrics.own import OwnMetric
 from models.runtime import (
     fast_arithmetic,
     free_memory,
@@ -15,8 +16,10 @@ from models.runtime import (
 )
 from models.settings.config import Config
 from models.settings.shape import shape_of
+from models.settings.whole import AnyConfig
 from models.training.trial import run_together
-from models.types import OUT_OF_MEMORY, Hooks, Outcome, Rows, Task, TrialSpec
+from models.training.whole import run_whole
+from models.types import OUT_OF_MEMORY, Hooks, Outcome, Task, TrialSpec
 
 _NO_HOOKS = Hooks()
 
@@ -24,13 +27,19 @@ Result = Outcome | Exception
 
 
 def run_trial(
-    config: Config, task: Task, *, seed: int, device: str = "cpu", hooks: Hooks = _NO_HOOKS
+    config: AnyConfig,
+    task: Task,
+    *,
+    seed: int,
+    device: str = "cpu",
+    hooks: Hooks = _NO_HOOKS,
+    metrics: Sequence[str | OwnMetric] = (),
 ) -> Outcome:
     """On a CPU the outcome depends on the arguments and the thread count alone.
 
     Raises DivergedError if a loss or a score is not finite. A pruned trial is not tested.
     """
-    results = run_trials([TrialSpec(config, task, seed, hooks)], device=device)
+    results = run_trials([TrialSpec(config, task, seed, hooks, metrics)], device=device)
     if isinstance(results[0], Outcome):
         return results[0]
     # Not through a name, which would tie the error and the trial's memory into a cycle.
@@ -43,13 +52,24 @@ def run_trials(trials: Sequence[TrialSpec], *, device: str = "cpu") -> list[Resu
     Up to rounding, a trial gives what `run_trial` gives it, whatever becomes of the others.
     """
     where = torch.device(device)
-    with fast_arithmetic(), one_numpy_thread(), own_randomness(where), torch.enable_grad():
-        return _in_parts(trials, where, lambda place: _shape(trials[place]) or place)
+    heads = [trial for trial in trials if isinstance(trial.config, Config)]
+    with torch.enable_grad():
+        with fast_arithmetic(), one_numpy_thread(), own_randomness(where):
+            results = iter(_in_parts(heads, where, lambda place: _shape(heads[place]) or place))
+        return [next(results) if isinstance(t.config, Config) else _whole(t, where) for t in trials]
+
+
+def _whole(trial: TrialSpec, device: torch.device) -> Result:
+    try:
+        return run_whole(trial, device)
+    # A user's model may raise anything.
+    except Exception as error:
+        return error
 
 
 def _shape(trial: TrialSpec) -> Hashable:
     task = trial.task
-    counts = {name: len(rows.labels) for name, rows in vars(task).items() if isinstance(rows, Rows)}
+    counts = {name: len(rows.labels) for name, rows in task.parts.items()}
     return shape_of(trial.config, len(task.labels.names), counts)
 
 
@@ -92,13 +112,14 @@ def _fused(trials: Sequence[TrialSpec], device: torch.device) -> list[Result]:
 
 def _alone(trial: TrialSpec, device: torch.device) -> Result:
     """Steps and scoring shrink by themselves. If memory runs out elsewhere, it starts again with less."""
-    values = trial.config.values
+    assert isinstance(trial.config, Config)
+    values, contrasts = trial.config.values, trial.config.situation.contrasts
     rows = values.get("micro_batch_size") or values.get("batch_size", 2)
     while True:
         try:
             return run_together([trial], device)[0]
         except Exception as error:
-            if not is_out_of_memory(error) or rows == 0 or trial.config.situation.contrasts:
+            if not is_out_of_memory(error) or rows == 0 or contrasts:
                 return error
         free_memory(device)
         rows //= 2

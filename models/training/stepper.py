@@ -9,11 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import Variable
-from torch.nn import functional
 
 from models.errors import ModelError
 from models.fusion.update import FusedUpdate
-from models.methods.losses import balanced_weights, classification
 from models.runtime import free_memory, is_out_of_memory
 from models.training.classifier import Classifier
 from models.training.group import Group
@@ -38,10 +36,11 @@ class Stepper:
         self._batch = values[0]["batch_size"]
         smoothing = [own.get("label_smoothing", 0.0) for own in values]
         self._smoothing = self._send(np.array(smoothing, np.float32)) if any(smoothing) else None
-        self._row_weights = None
+        self._row_weights, self._target = None, self._stack.first.config.target
         if self._stack.first.config.shared("class_weight") == "balanced":
-            targets = functional.one_hot(torch.from_numpy(self._labels)).mT.float()
-            self._row_weights = balanced_weights(targets).numpy()
+            like = torch.empty(len(values), self._stack.first.head.context.classes, self._labels.shape[1])
+            indicators = self._target.indicators(torch.from_numpy(self._labels), like)
+            self._row_weights = self._target.balanced_weights(indicators).numpy()
         # A term that a trial drops has no weight among its settings.
         terms = self._stack.terms
         self._weights = np.array(
@@ -115,7 +114,8 @@ class Stepper:
         labels = self._send(self._labels[places])
         weights = None if self._row_weights is None else self._send(self._row_weights[places])
         logits, *own = self._stack.call(_logits_and_terms, x, labels)
-        loss = classification(logits, labels, self._smoothing, weights)
+        has_own = self._stack.first.config.method.has_own_loss
+        loss = own.pop(0) if has_own else self._target.loss(logits, labels, self._smoothing, weights)
         terms = torch.stack([loss, *own], 1) if own else loss[:, None]
         seed = self._seed(tuple(share * optimizer.scale for optimizer in self._optimizers))
         # `terms.backward(seed)` without its check of shapes, whose imports take a worker half a second.
@@ -149,7 +149,8 @@ class Stepper:
 
 
 def _logits_and_terms(model: Classifier, x: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
-    output, terms = model.answer(x), sorted(model.head.context.terms)
+    output = model.answer(x)
+    terms = [Stepper.main_term] * model.config.method.has_own_loss + sorted(model.head.context.terms)
     own = model.head.losses(x, output, labels) if terms else {}
     for term in terms:
         if term not in own or own[term].ndim:

@@ -15,7 +15,7 @@ from models.training.evaluation import Evaluation
 from models.training.fitting import fit_all
 from models.training.group import groups
 from models.training.member import Member
-from models.types import Outcome, TrialSpec
+from models.types import Outcome, Tested, TrialSpec
 
 
 def run_together(trials: Sequence[TrialSpec], device: torch.device) -> list[Outcome | DivergedError]:
@@ -24,13 +24,19 @@ def run_together(trials: Sequence[TrialSpec], device: torch.device) -> list[Outc
     ready = [trial for trial in grown if isinstance(trial, TrialSpec)]
     members = fit_all(ready, device) if ready else []
     tested: dict[Member, Evaluation] = {}
+    further: dict[Member, dict[str, Tested]] = {member: {} for member in members}
     for group in groups(member for member in members if member.has("test")):
         tested |= zip(group.members, group.evaluate("test"), strict=True)
-    outcomes = iter(_outcomes(members, tested))
+        for part in group.members[0].task.tests[1:]:
+            for member, found in zip(group.members, group.evaluate(part), strict=True):
+                further[member][part] = found
+    outcomes = iter(_outcomes(members, tested, further))
     return [next(outcomes) if isinstance(trial, TrialSpec) else trial for trial in grown]
 
 
-def _outcomes(members: Sequence[Member], tested: dict[Member, Evaluation]) -> list[Outcome | DivergedError]:
+def _outcomes(
+    members: Sequence[Member], tested: dict[Member, Evaluation], further: dict[Member, dict[str, Tested]]
+) -> list[Outcome | DivergedError]:
     vectors = {member: found.h for member, found in tested.items() if found.h is not None}
     on_host = {member: h.cpu().numpy() for member, h in vectors.items()}
     for member, found in tested.items():
@@ -40,7 +46,7 @@ def _outcomes(members: Sequence[Member], tested: dict[Member, Evaluation]) -> li
         member.error
         or Outcome(
             validation=member.validation,
-            test=tested[member].scores | figures[member] if member in tested else {},
+            test={**tested[member].scores, **figures[member]} if member in tested else {},
             curves=member.curves,
             epochs_run=len(member.curves),
             pruned=member.pruned,
@@ -51,6 +57,8 @@ def _outcomes(members: Sequence[Member], tested: dict[Member, Evaluation]) -> li
             fused=member.fused,
             answers=tested[member].answers if member in tested else None,
             unknown_answers=tested[member].unknown if member in tested else None,
+            further=further[member],
+            validated=member.validated,
         )
         for member in members
     ]

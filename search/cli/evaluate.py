@@ -28,6 +28,9 @@ def command(
         str | None,
         typer.Option(metavar="NAME", help="Score only train, validation or test, if it has splits."),
     ] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(metavar="FILE.py:FUNCTION", help="A metric of your own. Repeatable.")
+    ] = None,
     rename: Annotated[
         list[str] | None, typer.Option(metavar="OLD=NEW", help="Count a label as one of the model's classes.")
     ] = None,
@@ -50,7 +53,9 @@ def command(
     reading |= {"skip": skip, "quoting": quoting, "surplus": surplus, "records": records}
     reading |= {"text": text, "label": label, "label_file": label_file}
     reading |= {"rename": dict(map(_pair, rename or ())) or None, "drop": drop}
-    result = evaluate(model, file, split=split, device=device, trust_code=trust_code, **reading)
+    result = evaluate(
+        model, file, split=split, metrics=metric or (), device=device, trust_code=trust_code, **reading
+    )
     (print_json if format == Format.json else _print)(result)
 
 
@@ -72,7 +77,10 @@ def _print(result: "Evaluation") -> None:
 
     margins = {name: f"±{spread(half, 3)}" if half else "" for name, half in result.margins.items()}
     print_columns(
-        [[METRICS[name].title, number(score, 3), margins[name]] for name, score in result.scores.items()]
+        [
+            [METRICS[name].title if name in METRICS else name, number(score, 3), margins[name]]
+            for name, score in result.scores.items()
+        ]
     )
     unknown = f", and {result.unknown_rows:,} of unknown classes" * bool(result.unknown_rows)
     print(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import isnan
 from statistics import median_high
 
-from models import METRICS
+from models.metrics.declared import metric_of
 from search.comparison.analysis import Analysis
 from search.comparison.estimates import Estimate
 from search.comparison.statistics import MOST_SEEDS
@@ -39,7 +39,7 @@ def advice(analysis: Analysis) -> Iterator[str]:
 
 def _needs_rows(analysis: Analysis, cell: int, estimate: Estimate) -> bool:
     """Other test rows could well reverse a gap within two of their standard errors, or of under two rows."""
-    diff, is_share = estimate.diff, METRICS[analysis.metrics[0]].span == 1
+    diff, is_share = estimate.diff, metric_of(analysis.metrics[0]).span == 1
     return (
         diff.counts_rows
         or abs(diff.mean) < 2 * diff.rows_error

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, get_args
 
-from models import METRICS
+from models.metrics.declared import metric_of
 from search.comparison import published, tuning
 from search.comparison.baseline import find_baselines
 from search.comparison.effects import Effect, effects
@@ -56,6 +56,17 @@ class Analysis:
         self.failed = sweep.count(status="failed")
         self.unfinished = sweep.runs < [cell.planned for cell in sweep.cells]
 
+    def without_further_tests(self) -> "Analysis":
+        """For what does not depend on the test rows: each cell is shown once."""
+        if self.sweep.own_cells == len(self.sweep.cells):
+            return self
+        where = {name: typed for name, typed in self.options.where.items() if name != "test"}
+        placed = {
+            side: [n for n in getattr(self.options, side) if n != "test"] for side in ("rows", "columns")
+        }
+        options = replace(self.options, where=where, rows=placed["rows"], columns=placed["columns"])
+        return Analysis(Sweep(self.sweep.sources, further=False), options)
+
     def laid_out(self, **changes: Any) -> "Analysis":
         """The same statistics, with other options for their table."""
         other = copy(self)
@@ -81,7 +92,7 @@ class Analysis:
     def scale(self, metric: str) -> int:
         """Papers give scores that run from 0 to 1 in hundredths."""
         wanted = self.options.scale or (100 if self.options.for_paper else 1)
-        return wanted if METRICS[metric].span == 1 else 1
+        return wanted if metric_of(metric).span == 1 else 1
 
     def numbers(self, metric: str, values: Iterable[float] | None = None) -> Numbers:
         """With decimals that suit these values, or else the cells' mean scores."""
@@ -185,8 +196,6 @@ class Analysis:
 
 def _check(sweep: Sweep, options: Options) -> None:
     check_known("interval", options.interval, get_args(Interval))
-    for metric in options.metrics:
-        check_known("metric", metric, METRICS)
     placed = [*options.rows, *options.columns]
     for name in placed:
         check_known("axis", name, sweep.axes)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from search.comparison.sweep import Sweep
 from search.comparison.values import describe, resolve, show
-from search.deciding.baselines import baselines_of, first_value
+from search.deciding.baselines import ROW_AXES, baselines_of, first_value
 from search.errors import StudyError
 
 
@@ -45,8 +45,10 @@ def find_baselines(sweep: Sweep, chosen: Mapping[str, Any]) -> Baselines:
 
 
 def _one_value(sweep: Sweep, name: str, typed: Any) -> Any:
-    if name == "dataset":
-        raise StudyError("a baseline cannot name a data set: scores on different rows are never paired")
+    if name in ROW_AXES:
+        raise StudyError(
+            "a baseline cannot name a data set or a test set: scores on different rows are never paired"
+        )
     values = resolve(sweep.axes, name, typed)
     if len(values) > 1:
         raise StudyError(f"a baseline has one value of {name}, got {show(typed)!r}")

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from search.comparison import statistics
 from search.comparison.estimates import sign
 from search.comparison.sweep import Sweep
-from search.deciding.baselines import GROUP_AXES, keys
+from search.deciding.baselines import GROUP_AXES, ROW_AXES, keys
 from search.deciding.boundaries import ALPHA
 from search.deciding.rule import Verdict, half_width, never_moves, verdict
 
@@ -45,7 +45,7 @@ class Effect:
 
 def effects(sweep: Sweep, cells: Sequence[int], baseline: Mapping[str, Any], metric: str) -> list[Effect]:
     """Of each value against its axis's reference. The intervals hold for all the study's effects at once."""
-    axes = {axis: values for axis, values in sweep.axes.items() if axis != "dataset"}
+    axes = {axis: values for axis, values in sweep.axes.items() if axis not in ROW_AXES}
     family = sum(len(values) - 1 for values in axes.values())
     scored = [cell for cell in cells if sweep.runs[cell]]
     found = []

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from models import METRICS
+from models.metrics.declared import metric_of
 from search.comparison import statistics
 from search.comparison.measures import Cells, Interval, Measure, Measurer, Measures
 from search.comparison.statistics import Floats
@@ -45,7 +45,7 @@ class Estimate:
 
 def sign(metric: str) -> int:
     """1 when more is better, and -1 for a loss."""
-    return 1 if METRICS[metric].maximize else -1
+    return 1 if metric_of(metric).maximize else -1
 
 
 def with_companions(metrics: Sequence[str]) -> list[str]:
@@ -114,6 +114,8 @@ class Estimator:
     ) -> tuple[Measures, Floats, list[Verdict], Floats]:
         """The same under `decide`. Repeats were stopped by their scores, so a p-value would mislead."""
         family = np.full(len(differences), (self.baselines >= 0).sum())
+        # The study decided its own comparisons by their number, whatever further test sets it has.
+        family[: self.sweep.own_cells] = (self.baselines[: self.sweep.own_cells] >= 0).sum()
         diff = self.measurer.sequential(metric, differences, self.baselines, family)
         early = [cell for cell, look in self.looks.items() if not look.repeats]
         for half in (diff.half, diff.seeds.half, diff.rows.half):

@@ -16,7 +16,7 @@ def own_looks(sweep: Sweep, baselines: NDArray[np.int64]) -> dict[int, Look]:
     if manifest.decide is None or others:
         return {}
     scores, ended = sweep.scores("test", sweep.objectives[0]), _ended_repeats(sweep)
-    compared = np.flatnonzero(baselines >= 0).tolist()
+    compared = np.flatnonzero(baselines[: sweep.own_cells] >= 0).tolist()
     looks = {}
     for cell in compared:
         rule = Rule(manifest.decide, len(compared), sweep.cells[cell].data.folds, int(sweep.test_rows[cell]))

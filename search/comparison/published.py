@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from models import METRICS
+from models.metrics.declared import metric_of
 from search.comparison.sweep import Cell, Sweep
 from search.comparison.values import show
 
@@ -34,7 +34,8 @@ class Figure:
     def same_task(self, cell: Cell) -> bool:
         """The same data set and number of shots. A cell that reads no shots is trained on none."""
         shots = cell.value("shots")
-        return self.data == _preset(cell) and self.shots in ("", "0" if shots is None else show(shots))
+        is_same = self.data == _preset(cell) and not (cell.further or cell.data.has_several_labels)
+        return is_same and self.shots in ("", "0" if shots is None else show(shots))
 
     def same_arm(self, cell: Cell) -> bool:
         method = cell.value("method")
@@ -74,7 +75,7 @@ def match(sweep: Sweep, metric: str) -> dict[int, Figure]:
 
 def best_figures(sweep: Sweep, cells: Sequence[int], metric: str) -> list[Figure]:
     """The best published score for each data set and number of shots, by any method."""
-    best = max if METRICS[metric].maximize else min
+    best = max if metric_of(metric).maximize else min
     found = []
     for group in sweep.groups(cells):
         rivals = [

@@ -7,6 +7,7 @@ from math import isnan
 from search.comparison.analysis import Analysis
 from search.comparison.effects import Effect, Place
 from search.comparison.wording import in_sentence, listed
+from search.deciding.baselines import ROW_AXES
 
 _QUESTIONS = {
     "without": "Do the loss terms matter?",
@@ -41,7 +42,7 @@ def _answer(analysis: Analysis, effects: Sequence[Effect]) -> str:
 
     def where(place: Place) -> str:
         parts = [
-            f"{'on' if name == 'dataset' else 'at'} {analysis.name_of(name, own)}"
+            f"{'on' if name in ROW_AXES else 'at'} {analysis.name_of(name, own)}"
             for name, own in place
             if own
         ]

@@ -7,8 +7,11 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from search.comparison.jackknife import LEAVE_ONE_OUT, Answers, influence
+from models.metrics.declared import is_own
+from models.metrics.jackknife import influence
+from models.metrics.scores import FORMULAS
 from search.comparison.sweep import Sweep
+from search.store.predictions import Answers
 
 _CELLS_IN_MEMORY = 256
 
@@ -17,17 +20,17 @@ Influences = dict[tuple[int, int], dict[str, NDArray[np.float32]]]
 
 
 def read_answers(sweep: Sweep, cell: int, columns: Sequence[str]) -> dict[tuple[int, int], Answers]:
-    """The stored predictions of a cell's ok final trials, by the position of repeat and seed."""
-    results = sweep.cells[cell].results
+    """The stored predictions of a cell's ok final trials, by the position of repeat and seed.
+
+    `columns` are those to read beside the labels and the predictions.
+    """
+    results, part = sweep.cells[cell].results, sweep.cells[cell].part
+    names = ["label", "prediction", *columns]
     places = [(int(repeat), int(seed)) for repeat, seed in np.argwhere(sweep.finals[cell] >= 0)]
     ids = [sweep.trial_id(sweep.finals[cell][place]) for place in places]
     with ThreadPoolExecutor(16) as pool:
         each = map if results.folder.is_local else pool.map
-        tables = list(
-            each(
-                lambda trial_id: results.predictions(trial_id, list(dict.fromkeys(["label", *columns]))), ids
-            )
-        )
+        tables = list(each(lambda trial_id: results.predictions(trial_id, names, part), ids))
     return {
         place: Answers.of(table) for place, table in zip(places, tables, strict=True) if table is not None
     }
@@ -38,8 +41,9 @@ class RowSampling:
 
     def __init__(self, sweep: Sweep, metrics: Sequence[str], limit: float) -> None:
         self.sweep = sweep
-        self.metrics = [metric for metric in metrics if metric in LEAVE_ONE_OUT]
-        self.columns = sorted({name for metric in self.metrics for name in LEAVE_ONE_OUT[metric].columns})
+        self.metrics = [metric for metric in metrics if metric in FORMULAS or is_own(metric)]
+        self.formulas = {metric: FORMULAS[metric] for metric in metrics if metric in FORMULAS}
+        self.columns = sorted({name for formula in self.formulas.values() for name in formula.reads})
         self.left = limit
         self.influences = lru_cache(_CELLS_IN_MEMORY)(self._influences)
 
@@ -57,7 +61,7 @@ class RowSampling:
         by_repeat = sweep.by_repeat[involved].all()
         units: dict[tuple[int, int], list[NDArray[np.float32]]] = {}
         for repeat, seed in np.argwhere((sweep.finals[involved] >= 0).all(axis=0)).tolist():
-            if any((repeat, seed) not in found for found in stored):
+            if any(metric not in found.get((repeat, seed), ()) for found in stored):
                 return np.nan
             own, *others = (found[repeat, seed][metric] for found in stored)
             if any(len(rows) != len(own) for rows in others):
@@ -77,8 +81,19 @@ class RowSampling:
         if self.left <= 0:
             return {}
         self.left -= self.sweep.runs[cell]
+        stored = read_answers(self.sweep, cell, self.columns).items()
         return {
-            place: {metric: influence(metric, answers) for metric in self.metrics}
-            for place, answers in read_answers(self.sweep, cell, self.columns).items()
-            if len(answers.table) > 1
+            place: self._of_trial(cell, place, answers) for place, answers in stored if len(answers.table) > 1
         }
+
+    def _of_trial(
+        self, cell: int, place: tuple[int, int], answers: Answers
+    ) -> dict[str, NDArray[np.float32]]:
+        rows = {metric: answers.rows_for(formula) for metric, formula in self.formulas.items()}
+        found = {metric: influence(self.formulas[metric], own) for metric, own in rows.items() if own}
+        row, own = self.sweep.finals[cell][place], self.sweep.cells[cell]
+        for metric in filter(is_own, self.metrics):
+            attempt = self.sweep.trial_id(row), self.sweep.trials["ended"][row].as_py()
+            if (spread := own.results.late.influence(own.part, metric, attempt)) is not None:
+                found[metric] = spread
+        return found

@@ -20,7 +20,7 @@ def winner(
     results: Results, dataset: str | None = None, where: Mapping[str, str] = NO_FILTER
 ) -> tuple[int, str]:
     """The position of the cell with the best mean on validation rows, and its best seed's trial id."""
-    sweep = Sweep(results)
+    sweep = Sweep(results, further=False)
     if dataset is not None:
         check_known("data set", dataset, results.manifest.datasets)
     cells = sweep.matching(where)

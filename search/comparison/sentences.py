@@ -11,7 +11,7 @@ from search.comparison.estimates import Rank
 from search.comparison.measures import Measure
 from search.comparison.questions import questions
 from search.comparison.wording import counted, in_sentence, listed
-from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS
+from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS, ROW_AXES
 
 _MOST_SENTENCES = 6
 
@@ -51,7 +51,7 @@ class Writer:
         else:
             for hosts in naming.by_dataset(self.sweep, rivals):
                 best = [(cell, host) for host in hosts for cell in self._ranked(host, rivals[host], "best")]
-                where = naming.named(self.sweep, hosts[0], ["dataset"])
+                where = naming.named(self.sweep, hosts[0], ROW_AXES)
                 alone = sum(len(self._ranked(host, rivals[host], *get_args(Rank))) == 1 for host in hosts)
                 tested = any(not self._ranked(host, rivals[host], "untested") for host in hosts)
                 yield (
@@ -88,7 +88,9 @@ class Writer:
             return "The repeats were not run to settle these."
         advice = []
         for cell in undecided:
-            if looks[cell].gave_up:
+            if cell not in looks:
+                advice.append("No repeats are added for a further test set.")
+            elif looks[cell].gave_up:
                 advice.append(
                     "Some were given up, since most of their repeats failed: see `episweep status`."
                 )
@@ -180,7 +182,7 @@ class Writer:
             places = list(dict.fromkeys(filter(None, map(self.sweep.budget, members))))
             if len({place.partition(" ")[2] for place in places}) == 1:
                 places = [*(place.partition(" ")[0] for place in places[:-1]), places[-1]]
-            dataset = naming.named(self.sweep, members[0], ["dataset"] if "dataset" in axes else [])
+            dataset = naming.named(self.sweep, members[0], ROW_AXES if "dataset" in axes else [])
             parts.append((f" at {listed(places)}" if places else "") + (f" on {dataset}" if dataset else ""))
         return " and".join(parts) if len(parts) < 3 else f" in {len(cells)} cases"
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -20,7 +20,7 @@ from search.comparison.wording import brief, short_names
 from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS, Placed, placed_axes
 from search.deciding.rule import mean_of
 from search.errors import StudyError
-from search.store.manifest import CellInfo, DatasetInfo
+from search.store.manifest import CellInfo, DatasetInfo, TestInfo
 from search.store.results import Results
 
 Source = str | Path | Folder | Results
@@ -36,6 +36,9 @@ class Cell:
     axes: dict[str, Any]
     tuner: int
     """The position, in the sweep, of the cell whose tuning trials it uses: often its own."""
+    origin: int
+    """Its own position. On a further test set, that of the cell whose models were scored there."""
+    further: TestInfo | None = None
 
     def value(self, name: str) -> Any:
         """Its value of an axis or a fixed setting."""
@@ -47,8 +50,19 @@ class Cell:
         return Placed(self.dataset, self.axes, self.info.also)
 
     @property
+    def part(self) -> str:
+        """The test rows that it is scored on, as records know them."""
+        return self.further.part if self.further else "test"
+
+    @cached_property
     def data(self) -> DatasetInfo:
-        return self.results.manifest.datasets[self.info.dataset]
+        own = self.results.manifest.datasets[self.info.dataset]
+        if self.further is None:
+            return own
+        # Every fold is scored on the same rows there.
+        return own.model_copy(
+            update={"rows": own.rows | {"test": self.further.rows}, "scored_on": "test", "folds": 1}
+        )
 
     @property
     def planned(self) -> int:
@@ -61,9 +75,12 @@ class Cell:
 
 
 class Sweep:
-    """Arrays of final trials have the shape [cells, repeats, seeds], so equal positions are paired."""
+    """Arrays of final trials have the shape [cells, repeats, seeds], so equal positions are paired.
 
-    def __init__(self, out: Source | Sequence[Source]) -> None:
+    Each cell stands once more for each further test set, after all the others, with copies of its finals.
+    """
+
+    def __init__(self, out: Source | Sequence[Source], further: bool = True) -> None:
         sources = [out] if isinstance(out, Source) else list(out)
         if not sources:
             raise StudyError("name at least one output folder")
@@ -78,6 +95,14 @@ class Sweep:
         offsets = np.repeat(starts, [len(manifest.slots) for manifest in self.manifests])
         self.cell_of: NDArray[np.int64] = self.column("cell") + offsets
         """The position of each trial's cell."""
+        self.own_cells = len(self.cells)
+        """How many cells the studies have themselves."""
+        self.metric_names = {
+            key: own.name for each in self.manifests for key, own in each.own_metrics.items()
+        }
+        self._further: list[tuple[Results, str, NDArray[np.intp]]] = []
+        if further:
+            self._add_further_tests()
         self.by_repeat = np.array([cell.results.manifest.repeats > 1 for cell in self.cells], bool)
         self.finals = self._place_finals()
         """The row in `trials` of each ok final trial, or -1."""
@@ -87,6 +112,36 @@ class Sweep:
         """Some study's scores decided how many repeats it ran."""
         self._scores: dict[tuple[str, str], Floats] = {}
         self._short_names = {name: short_names(name, values) for name, values in self.axes.items()}
+
+    def _add_further_tests(self) -> None:
+        if not any(cell.data.tests for cell in self.cells):
+            return
+        own = [replace(cell, axes=cell.axes | {"test": cell.data.scored_on}) for cell in self.cells]
+        self.cells, tables, owners = list(own), [self.trials], [self.cell_of]
+        is_final, start = self.having(stage="final", status="ok"), 0
+        parts: dict[tuple[str, str], str] = {}
+        for source in self.sources:
+            end = start + len(source.trials)
+            copies: dict[tuple[str, str], dict[int, int]] = {}
+            for cell in (cell for cell in own if cell.results is source):
+                for name, test in cell.data.tests.items():
+                    # Two folders may give one name to other rows.
+                    is_taken = parts.setdefault((cell.dataset, name), test.part) != test.part
+                    name += f" ({cell.axes.get('study')})" * is_taken
+                    copies.setdefault((name, test.part), {})[cell.origin] = len(self.cells)
+                    axes = cell.axes | {"test": name}
+                    self.cells.append(
+                        replace(cell, dataset=f"{cell.dataset}, {name}", axes=axes, further=test)
+                    )
+            for (_, part), copy_of in copies.items():
+                rows = np.flatnonzero((is_final & np.isin(self.cell_of, list(copy_of)))[start:end])
+                self._further.append((source, part, rows))
+                tables.append(source.trials.take(rows))
+                owners.append(np.array([copy_of[cell] for cell in self.cell_of[start + rows]], np.int64))
+            start = end
+        self.trials, self.cell_of = pa.concat_tables(tables), np.concatenate(owners)
+        tests = {"test": list(dict.fromkeys(cell.axes["test"] for cell in self.cells))}
+        self.axes = {name: self.axes[name] for name in self.axes if name == "dataset"} | tests | self.axes
 
     def margin(self, metric: str) -> float:
         """Within which a difference is `equivalent`. It is 0 for a metric that no study decides."""
@@ -109,12 +164,16 @@ class Sweep:
 
     def count(self, **values: str) -> NDArray[np.intp]:
         """For each cell, the number of its trials that have these values."""
-        return np.bincount(self.cell_of[self.having(**values)], minlength=len(self.cells))
+        counts = np.bincount(self.cell_of[self.having(**values)], minlength=len(self.cells))
+        return counts[[cell.origin for cell in self.cells]]
 
     def trial_scores(self, split: str, metric: str) -> Floats:
         """A score for each row of `trials`; NaN where it is missing or not finite."""
         if (split, metric) not in self._scores:
-            found = np.concatenate([source.scores(split, metric).to_numpy() for source in self.sources])
+            parts = [source.scores(split, metric).to_numpy() for source in self.sources]
+            for source, part, rows in self._further:
+                parts.append(source.scores(part if split == "test" else split, metric).to_numpy()[rows])
+            found = np.concatenate(parts)
             self._scores[split, metric] = np.where(np.isfinite(found), found, np.nan)
         return self._scores[split, metric]
 
@@ -187,8 +246,8 @@ class Sweep:
     @cached_property
     def group_axes(self) -> list[str]:
         """What the sets of rivals differ in. It may be a setting that variants fix."""
-        keys = [self.cells[cell].group for cell in self.rivals(range(len(self.cells)))]
-        return [name for at, name in enumerate(GROUP_AXES) if len({key[at] for key in keys}) > 1]
+        hosts = [self.cells[cell] for cell in self.rivals(range(len(self.cells)))]
+        return [name for name in GROUP_AXES if len({show(cell.value(name)) for cell in hosts}) > 1]
 
     def brief(self, axis: str, value: Any) -> str:
         """As `wording.brief`, with a method's file or an encoder's owner left out where that is clear."""
@@ -234,7 +293,14 @@ def _merge(sources: Sequence[Results]) -> tuple[dict[str, list[Any]], list[Cell]
             known = {**info.settings, **own, "study": study, "dataset": names[info.dataset]}
             tuner = start + (position if info.tuned_by is None else info.tuned_by)
             cells.append(
-                Cell(source, info, known["dataset"], {name: known.get(name) for name in axes}, tuner)
+                Cell(
+                    source,
+                    info,
+                    known["dataset"],
+                    {name: known.get(name) for name in axes},
+                    tuner,
+                    len(cells),
+                )
             )
     for name, values in axes.items():
         seen = [*values, *(cell.axes[name] for cell in cells)]

@@ -14,12 +14,15 @@ from search.comparison.analysis import Analysis, Options
 from search.comparison.formats import data, latex, markdown, terminal
 from search.comparison.grid import Page
 from search.comparison.measures import Interval
+from search.comparison.metrics import metric_keys
 from search.comparison.sweep import Source, Sweep
 from search.comparison.values import check_known, describe
 from search.comparison.views import classes, effects, pareto, scores, settings, winners
 from search.deciding.baselines import LABEL_BUDGETS
 from search.errors import StudyError
 from search.store import schema
+from search.store.late_scores import LateScores
+from search.store.results import Results
 
 View = Literal["scores", "effects", "settings", "winners", "classes", "pareto"]
 VIEWS = {
@@ -39,7 +42,7 @@ class Comparison:
 
     def __init__(self, analysis: Analysis, view: View = "scores") -> None:
         check_known("view", view, VIEWS)
-        self.analysis = analysis
+        self.analysis = analysis.without_further_tests() if view in ("settings", "pareto") else analysis
         self.view = view
 
     @cached_property
@@ -50,7 +53,11 @@ class Comparison:
     @cached_property
     def _columns(self) -> data.Columns:
         columns: data.Columns = VIEWS[self.view].columns(self.analysis)
-        return columns
+        names = self.analysis.sweep.metric_names
+        typed = {f"val_{key}": f"val_{name}" for key, name in names.items()}
+        if "metric" in columns:
+            columns["metric"] = [names.get(metric, metric) for metric in columns["metric"]]
+        return {typed.get(name, name): values for name, values in columns.items()}
 
     def to_arrow(self) -> pa.Table:
         """For the view `scores`, a row for each cell and metric."""
@@ -72,7 +79,7 @@ class Comparison:
         words = [
             self.analysis.sweep.name,
             self.view,
-            *options.metrics,
+            *(metric.partition("@")[0] for metric in options.metrics),
             *options.columns,
             describe(options.where),
         ]
@@ -121,6 +128,7 @@ def table(
 
     Args:
         metrics: what to show, the leading one first. By default the study's `metric` and `report`.
+            `FILE.py:function` is a metric of your own, worked out from the stored predictions.
         rows: axes that lead the rows. Those named nowhere follow them.
         columns: axes that go across the top.
         where: the values to keep on some axes, such as `{"shots": "5,10"}`.
@@ -136,8 +144,9 @@ def table(
         caption: for LaTeX, the words that open the caption.
         label: for LaTeX, the first table's label.
     """
+    sweep = Sweep(out)
     options = Options(
-        metrics=_names(metrics),
+        metrics=metric_keys(sweep, _names(metrics)),
         rows=_names(rows),
         columns=_names(columns),
         where=where or {},
@@ -150,16 +159,16 @@ def table(
         caption=caption,
         label=label,
     )
-    return Comparison(Analysis(Sweep(out), options), view)
+    return Comparison(Analysis(sweep, options), view)
 
 
-def write_tables(folder: Folder) -> Comparison:
+def write_tables(folder: Folder, late: LateScores | None = None) -> Comparison:
     """Write the study's tables into `tables/`, and return the default comparison."""
-    comparison = table(folder)
+    comparison = table(Results(folder, late))
     analysis = comparison.analysis
     sweep = analysis.sweep
     _keep(folder, "comparison", comparison, ("csv", "json", "parquet", "md", "latex"))
-    for axis in LABEL_BUDGETS:
+    for axis in (*LABEL_BUDGETS, "test"):
         across = Comparison(analysis.laid_out(columns=[axis])) if len(sweep.axes.get(axis, ())) > 1 else None
         _keep(folder, f"by_{axis}", across, ("md", "latex"))
     tuned = Comparison(analysis, "settings") if any(cell.info.space for cell in sweep.cells) else None

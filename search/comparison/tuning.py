@@ -33,7 +33,7 @@ class Points:
 
 def scored_points(sweep: Sweep) -> Points:
     """Those whose every seed is ok, ordered by cell, repeat and number. Finalists' reruns are left out."""
-    untuned = np.array([not cell.info.space for cell in sweep.cells], bool)[sweep.cell_of]
+    untuned = np.array([not (cell.info.space or cell.further) for cell in sweep.cells], bool)[sweep.cell_of]
     rows = np.flatnonzero(
         np.where(
             untuned, sweep.having(stage="final", status="ok"), sweep.having(stage="tune") & ~sweep.is_rerun

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from math import isnan
 from typing import Any
 
-from models import METRICS
+from models.metrics.declared import is_own, metric_of
 from search.comparison.values import NOT_READ, show
 
-_NAMED_BY_VALUE = {"dataset", "study", "variant", "method", "encoder", "init", "acquire"}
+_NAMED_BY_VALUE = {"dataset", "test", "study", "variant", "method", "encoder", "init", "acquire"}
 _UNITS = {"shots": "shots", "acquire_labels": "acquired labels"}
 
 
@@ -81,8 +81,12 @@ def setting(value: Any) -> str:
 
 def in_sentence(metric: str) -> str:
     """A metric's title, with no capital unless it is a name."""
-    title = METRICS[metric].title
-    return title if title[:2].isupper() or title.startswith("Brier") else title[0].lower() + title[1:]
+    title = metric_of(metric).title
+    return (
+        title
+        if title[:2].isupper() or title.startswith("Brier") or is_own(metric)
+        else title[0].lower() + title[1:]
+    )
 
 
 def counted(count: int, noun: str) -> str:

@@ -10,7 +10,9 @@ from search.store.manifest import CellInfo
 
 LABEL_BUDGETS = ("shots", "acquire_labels")
 """Cells that differ in these saw different amounts of data, and so do not compete."""
-GROUP_AXES = ("dataset", *LABEL_BUDGETS)
+ROW_AXES = ("dataset", "test")
+"""Cells that differ in these were scored on different rows, and so are never paired."""
+GROUP_AXES = (*ROW_AXES, *LABEL_BUDGETS)
 
 Axes = Mapping[str, Sequence[Any]]
 

@@ -32,7 +32,10 @@ def history(out: str | Path, to: str | Path) -> Path:
     manifest = results.manifest
     if target.exists():
         raise StudyError(f"{target} exists; remove it, or name another file")
-    trials = results.select(["settings", "validation", "curves", "seconds", "ended", "error"])
+    metrics = [manifest.tuned_on] if manifest.tuned_on else manifest.metrics
+    trials = results.select(["settings", "curves", "seconds", "ended", "error"])
+    for metric in metrics:
+        trials = trials.append_column(metric, results.scores("validation", metric))
     tunings: dict[tuple[int, int], dict[int, list[Row]]] = {}
     tuning = trials.filter(pc.field("stage") == "tune").to_pylist()
     waiting = {(row["cell"], row["repeat"], row["number"]) for row in tuning if row["status"] == "pending"}
@@ -42,7 +45,6 @@ def history(out: str | Path, to: str | Path) -> Path:
     if not tunings:
         raise StudyError(f"{out} has no tuning trials")
 
-    metrics = [manifest.tuned_on] if manifest.tuned_on else manifest.metrics
     target.parent.mkdir(parents=True, exist_ok=True)
     # Built under a plain name, since the path goes into a URL, and moved into place when whole.
     with tempfile.TemporaryDirectory() as scratch, quiet_optuna():
@@ -51,7 +53,7 @@ def history(out: str | Path, to: str | Path) -> Path:
             cell = manifest.cells[position]
             name = title(cell.axes) + (f" (repeat {repeat})" if manifest.repeats > 1 else "")
             study = optuna.create_study(storage=storage, study_name=name, directions=directions(metrics))
-            study.set_metric_names(metrics)
+            study.set_metric_names(list(map(manifest.typed, metrics)))
             space = {setting: Dimension(**fields) for setting, fields in cell.space.items()}
             study.add_trials([_trial(rows, space, metrics) for rows in candidates.values()])
         storage.engine.dispose()
@@ -86,9 +88,7 @@ def _trial(rows: Sequence[Row], space: Mapping[str, Dimension], metrics: Sequenc
         state=state,
         params=params,
         distributions=shapes,
-        values=[fmean(dict(row["validation"])[name] for row in rows) for name in metrics]
-        if is_complete
-        else None,
+        values=[fmean(row[name] for row in rows) for name in metrics] if is_complete else None,
         intermediate_values=curve if len(metrics) == 1 else None,
         user_attrs={"trial_ids": [row["trial_id"] for row in rows], "error": first["error"]},
     )

@@ -18,7 +18,8 @@ def show(summary: Summary) -> None:
     ]
     lines = [
         f"{used} rows in {len(summary.classes):,} classes; fingerprint {summary.fingerprint}",
-        f"Text: column {' + '.join(map(repr, summary.text))}. Label: column {summary.label!r}."
+        f"{'Pair' if summary.is_paired else 'Text'}: column {' + '.join(map(repr, summary.text))}. "
+        f"Label: column {summary.label!r}."
         + (f" Others: {', '.join(map(repr, unused[:20]))}." if unused else ""),
     ]
     for line in lines:
@@ -52,8 +53,8 @@ def _classes(summary: Summary, width: int) -> Table:
     if parent:
         table.add_column("coarse", overflow="fold")
     table.add_column("class", "all", overflow="fold")
-    for title, by_class in counts.items():
-        table.add_column(title, f"{sum(by_class.values()):,}", justify="right", no_wrap=True)
+    for title in counts:
+        table.add_column(title, f"{summary.sizes.get(title, summary.rows):,}", justify="right", no_wrap=True)
     room = width - max(len(name) + len(parent.get(name, "")) for name in shown) - 10 * len(counts) - 8
     if room >= 15:
         table.add_column("first text", no_wrap=True, max_width=room)

@@ -10,12 +10,14 @@ from data_prep.errors import DataError
 
 _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "text": (list[str], "COLUMN", "The text column, by name or number. Repeat it to join several."),
+    "pair": (list[str], "A,B", "The two columns of a sentence pair."),
     "label": (list[str], "COLUMN", "The label column, by name or number. Repeat it for one-hot columns."),
     "preset": (str, "NAME", "Read SOURCE as a local copy of this preset."),
     "path": (str, "PATH", "A local copy of the preset that SOURCE names."),
     "train": (str, "FILE", "The training rows, in place of SOURCE."),
     "validation": (str, "FILE", "The validation rows; SOURCE then holds the training rows."),
     "test": (str, "FILE", "The test rows; SOURCE then holds the training rows."),
+    "tests": (list[str], "NAME=FILE", "A further test set. Repeatable."),
     "label_file": (str, "FILE", "The labels of SOURCE or --train, one for each of its lines."),
     "validation_label_file": (str, "FILE", "The labels of --validation, one for each of its lines."),
     "test_label_file": (str, "FILE", "The labels of --test, one for each of its lines."),
@@ -39,7 +41,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "keep": (list[str], "LABEL", "Keep only these classes. Repeatable."),
     "unknown": (list[str], "LABEL", "A class that models must tell apart, and never learn. Repeatable."),
     "keep_case": (bool, None, "Tell apart labels that differ only in case."),
-    "several_labels": (str, "drop|first|keep", "What becomes of rows with several labels."),
+    "several_labels": (str, "drop|first|keep|multi", "What becomes of rows with several labels."),
     "words": (list[str], "LABEL=A,B", "A class's label words. Repeatable."),
     "tree": (list[str], "COLUMN|COARSE=A,B", "Coarse classes from a column, or listed. Repeatable."),
     "tree_separator": (str, "TEXT", "What follows the coarse class in a label, as the colon in LOC:city."),
@@ -75,11 +77,12 @@ def to_options(flags: dict[str, Any]) -> dict[str, Any]:
     options = {name: value for name, value in flags.items() if value is not None and value != []}
     if "split" in options:
         options["split"] = options["split"].replace(",", " ").split()
-    if len(options.get("names", ())) == 1:
-        options["names"] = options["names"][0].split(",")
+    for name in ("names", "pair"):
+        if len(options.get(name, ())) == 1:
+            options[name] = options[name][0].split(",")
     if len(options.get("tree", ())) == 1 and "=" not in options["tree"][0]:
         options["tree"] = options["tree"][0]
-    for name in ("rename", "merge", "words", "tree"):
+    for name in ("rename", "merge", "words", "tree", "tests"):
         if isinstance(options.get(name), list):
             options[name] = _mapping(name, options[name])
     return options
@@ -92,8 +95,12 @@ def _mapping(name: str, pairs: list[str]) -> dict[str, Any]:
         key, equals, value = typed.partition("=")
         if not equals:
             raise DataError(f"--{name} takes {_FLAGS[name][1]}, not {typed!r}")
-        if name != "rename":
+        if name not in ("rename", "tests"):
             mapping.setdefault(key, []).extend(value.split(","))
         elif mapping.setdefault(key, value) != value:
-            raise DataError(f"--rename gives the label {key!r} two new names")
+            raise DataError(
+                f"--rename gives the label {key!r} two new names"
+                if name == "rename"
+                else f"--tests names {key!r} twice"
+            )
     return mapping

@@ -20,13 +20,14 @@ MULTILINGUAL = Encoders(
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "FacebookAI/xlm-roberta-base"
 )
 TEMPLATE = "{text} This is about {mask}."
+PAIR_TEMPLATE = "{text} {pair} This is about {mask}."
 PENALTIES = (10, 100, 1000)
 TUNE_ON = "nll"
 """For these methods and penalties, the winner of benchmarks/tuning_luck.py."""
 VALIDATION_ROWS = 500
 SEEDS = 2
 MARGIN, MOST_REPEATS = 0.02, 10
-METRIC = "weighted_f1"
+METRIC, METRIC_OF_SEVERAL = "weighted_f1", "macro_f1"
 FOLDS, FEWEST_TEST_ROWS = 5, 200
 """On fewer test rows, an accuracy is uncertain by more than ±0.06."""
 
@@ -59,9 +60,8 @@ def _tested(summary: Summary) -> dict[str, int]:
 
 
 def has_tiny_test_split(summary: Summary) -> bool:
-    return (
-        sum(rows for name, rows in _tested(summary).items() if name not in summary.unknown) < FEWEST_TEST_ROWS
-    )
+    rows = summary.sizes.get("test") or summary.sizes["validation"]
+    return rows - sum(_tested(summary)[name] for name in summary.unknown) < FEWEST_TEST_ROWS
 
 
 def tests_unknown_rows(summary: Summary, folds: int | None) -> bool:

@@ -84,15 +84,14 @@ def _account(summary: Summary) -> Iterator[str]:
 
 def _data(spec: DataSpec, summary: Summary, folder: Path) -> Iterator[str]:
     fields = spec.model_dump(exclude_unset=True)
-    for field, typed in spec.local_paths().items():
-        path = Path(typed).expanduser().absolute()
-        path = path.parent.resolve() / path.name
-        fields[field] = str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+    fields |= {field: _seen_from(folder, typed) for field, typed in spec.local_paths().items()}
+    for (name, field), typed in spec.test_paths().items():
+        fields["tests"][name][field] = _seen_from(folder, typed)
     if spec.hub is not None and Path(spec.hub).is_dir():
         fields["hub"] = str(Path(spec.hub).resolve())
     if spec.preset is None and summary.same_columns:
         is_mapping = all(name.startswith(f"{summary.label}.") for name in summary.one_hot)
-        fields["text"] = summary.text if len(summary.text) > 1 else summary.text[0]
+        fields["pair" if spec.pair else "text"] = summary.text if len(summary.text) > 1 else summary.text[0]
         fields["label"] = summary.label if is_mapping else summary.one_hot
     yield "data:"
     yield from (f"  {field}: {_yaml(value)}" for field, value in fields.items())
@@ -104,6 +103,12 @@ def _data(spec: DataSpec, summary: Summary, folder: Path) -> Iterator[str]:
         yield _line("  # words:", "what each class is called, if its label does not say")
         for name in [name for name in summary.classes if name not in summary.unknown][:_MOST_WORDS_SHOWN]:
             yield f"  #   {_yaml(name)}: {_yaml([name.replace('_', ' ')])}"
+
+
+def _seen_from(folder: Path, typed: str) -> str:
+    path = Path(typed).expanduser().absolute()
+    path = path.parent.resolve() / path.name
+    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
 
 
 def _variants(spec: DataSpec, summary: Summary, is_english: bool) -> Iterator[str]:
@@ -122,10 +127,20 @@ def _variants(spec: DataSpec, summary: Summary, is_english: bool) -> Iterator[st
     yield _line("  probe:", "logistic regression, on a masked-language encoder")
     yield f"    encoder: {encoders.masked}"
     yield "    method: probe"
-    yield _line("  blend:", "the same, added to the scores of the label words")
-    yield f"    encoder: {encoders.masked}"
-    yield "    method: blend"
-    yield "    layer_means: true"
+    if spec.several_labels != "multi":
+        yield _line("  blend:", "the same, added to the scores of the label words")
+        yield f"    encoder: {encoders.masked}"
+        yield "    method: blend"
+        yield "    layer_means: true"
+    yield _line("  tfidf:", "counts words, with no encoder: a cheap baseline")
+    yield "    method: tfidf"
+    if not is_english:
+        yield _line("    character_ngrams: 4", "also counts parts of words")
+    if spec.pair:
+        yield _line("  # fine_tuned:", "pairs gain much from it, and it is far slower")
+        yield f"  #   encoder: {encoders.masked}"
+        yield from ("  #   method: mlp", "  #   train: all")
+        return
     yield _line("  # contrastive:", "trains the encoder: often better, and far slower")
     yield f"  #   encoder: {encoders.sentence}"
     yield "  #   method: contrastive"
@@ -140,7 +155,8 @@ def _experiment(spec: DataSpec, summary: Summary) -> Iterator[str]:
     yield _line("  calibrate: temperature", "fits the probabilities to those rows")
     yield _line("  feature_precision: auto", "encodes in bf16 where the CPU or GPU does that natively")
     if spec.preset is None or "template" not in PRESETS[spec.preset].settings:
-        yield _line(f"  template: {_yaml(recipe.TEMPLATE)}", "reword it so that your label words fit")
+        template = recipe.PAIR_TEMPLATE if spec.pair else recipe.TEMPLATE
+        yield _line(f"  template: {_yaml(template)}", "reword it so that your label words fit")
     yield ""
     yield _line("tune:", "in each cell that reads it, on validation rows only")
     yield _line(f"  penalty: {list(recipe.PENALTIES)}", "or a range: {low: 1.0, high: 1e4, log: true}")
@@ -149,7 +165,8 @@ def _experiment(spec: DataSpec, summary: Summary) -> Iterator[str]:
     )
     yield ""
     yield _line(f"seeds: {recipe.SEEDS}", "each tuning's winner is tested on these, paired")
-    yield _line(f"metric: {recipe.METRIC}", "or accuracy, macro_f1, nll, brier, ece, aurc")
+    metric = recipe.METRIC_OF_SEVERAL if spec.several_labels == "multi" else recipe.METRIC
+    yield _line(f"metric: {metric}", "or accuracy, mcc, auroc, nll, ./mine.py:score and more")
     if recipe.tests_unknown_rows(summary, spec.folds):
         yield _line("report: [ood_auroc]", "how well unknown classes are told from the rest")
     yield _line("baseline: {variant: prototype}", "each cell is compared with this")

@@ -60,7 +60,7 @@ class Needs:
     has_heads: bool
     """Some trials train only a head, on cached features."""
     encoder_trials: Sequence[float] = ()
-    """The memory of each trial that trains the encoder."""
+    """The memory of each trial that trains the encoder, or is a whole model that may use a GPU."""
     weights: float = 0.0
     """Of the largest encoder."""
 
@@ -70,13 +70,13 @@ class Needs:
             design.first_final(cell, setup)
             for cell in design.cells
             for setup in cell.probes
-            if setup.config.trains_encoder
+            if not setup.config.is_light
         ]
         return cls(
             design.hardware.gpu,
             len(trials) < len(design.setups),
             [demand_of(trial).memory.of(1) for trial in trials],
-            max(weight_bytes(setup.config.encoder) for setup in design.setups),
+            max(map(weight_bytes, design.encoders), default=0.0),
         )
 
 

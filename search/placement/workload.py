@@ -89,7 +89,7 @@ class Workload:
         configs = [setup.config for setup in self._design.setups]
         if request.workers is not None or allocation.gpus or self._design.study.search.timeout:
             return False
-        if any(config.source or config.trains_encoder for config in configs):
+        if any(config.source or not config.is_light for config in configs):
             return False
         alone = Allocation(1, 1, 1, 0)
         saved = self._training_seconds(alone, TYPICAL_CORE) - self._training_seconds(allocation, TYPICAL_CORE)

@@ -23,6 +23,14 @@ def reasons_to_retrain(earlier: Manifest | None, planned: Manifest) -> list[str]
         if change := _data_change(earlier.datasets[before], planned.datasets[name]):
             where = f"In {name}, " if len(planned.datasets) > 1 else "In the data, "
             reasons.append(where + change)
+        old, new = (
+            {test.part for test in own.tests.values()}
+            for own in (earlier.datasets[before], planned.datasets[name])
+        )
+        if old != new:
+            reasons.append(
+                "The further test sets changed, so final trials are trained again. The tuning stands."
+            )
     reasons += _edited_files(earlier, planned)
     reasons += _changed_settings(earlier, planned, pairs)
     return reasons
@@ -61,7 +69,7 @@ def _data_change(old: DatasetInfo, new: DatasetInfo) -> str | None:
 
 
 def _edited_files(earlier: Manifest, planned: Manifest) -> Iterator[str]:
-    encoders = (value for cell in planned.cells for value in _values(cell, "encoder"))
+    encoders = (str(value) for cell in planned.cells for value in _values(cell, "encoder"))
     for name in dict.fromkeys(encoders):
         if name in earlier.versions and earlier.versions[name] != planned.versions.get(name):
             yield f"The files of the encoder {name} changed, so its trials are trained again."
@@ -71,7 +79,11 @@ def _edited_files(earlier: Manifest, planned: Manifest) -> Iterator[str]:
 
 
 def _values(cell: CellInfo, setting: str) -> list[str]:
-    return [cell.settings[setting]] if setting in cell.settings else cell.space[setting].get("choices", [])
+    return (
+        [cell.settings[setting]]
+        if setting in cell.settings
+        else cell.space.get(setting, {}).get("choices", [])
+    )
 
 
 def _changed_settings(earlier: Manifest, planned: Manifest, datasets: Mapping[str, str]) -> Iterator[str]:
@@ -101,7 +113,7 @@ def _changed_settings(earlier: Manifest, planned: Manifest, datasets: Mapping[st
 def _described(cell: CellInfo, manifest: Manifest) -> dict[str, Any]:
     """What a cell trains. An encoder or a method that only moved is the same one."""
     described = without_off(cell.settings) | cell.space
-    if "encoder" in cell.settings:
+    if isinstance(cell.settings.get("encoder"), str):
         described["encoder"] = manifest.versions.get(cell.settings["encoder"], cell.settings["encoder"])
     if cell.settings.get("method") in manifest.sources:
         described["method"] = manifest.sources[cell.settings["method"]]

@@ -17,7 +17,7 @@ class Demand:
     shape: Hashable | None
     """Equal for trials that can be fused. None for one that always runs alone."""
     is_head: bool
-    """It reads cached features, and never runs the encoder."""
+    """One core suits it: it reads cached features, or is a whole model that needs no GPU."""
     is_exact: bool
     """A CPU gives it the same bits in any group."""
     memory: Memory
@@ -61,7 +61,7 @@ def demand_of(trial: Trial) -> Demand:
     own_rows = sum(row_set.size for row_set in row_sets) - shared_rows
     return Demand(
         shape_of(config, classes, {part: row_set.size for part, row_set in trial.row_sets.items()}),
-        not config.trains_encoder,
+        config.is_light,
         fuses_exactly(config),
         trial_memory(config, classes, own_rows, shared_rows, source.most_tokens),
         work_of(trial),

@@ -6,7 +6,10 @@ from functools import cached_property
 from math import lcm
 
 import data_prep
+from data_prep.types import Dataset
+from models.encoders.description import Encoder
 from models.settings.config import without_off
+from models.settings.declaration import PAIRED, SEVERAL_LABELS
 from search.deciding.baselines import own_baselines
 from search.deciding.boundaries import LOOKS
 from search.deciding.rule import Rule, looks
@@ -14,12 +17,18 @@ from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.planning.cells import Cell, check_size, expand, reruns
 from search.planning.hardware import HALF_PRECISIONS, USUAL, Hardware
-from search.planning.notes import cut_texts, settings_drawn_at_random, settings_passed_over, untracked_code
+from search.planning.notes import (
+    cut_texts,
+    own_models,
+    settings_drawn_at_random,
+    settings_passed_over,
+    untracked_code,
+)
 from search.planning.rows import RowSource
-from search.planning.scorable import check_unknown_rows
+from search.planning.scorable import check_own_metrics, check_unknown_rows
 from search.planning.trials import Setup, Trial, make_trial
 from search.store import schema
-from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, Stage
+from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, OwnMetricInfo, Stage, TestInfo
 from search.store.versions import installed_versions
 from search.study import Study
 
@@ -51,6 +60,11 @@ class Design:
         design._check_decide()
         for name, folds in sources.items():
             check_unknown_rows(study, name, folds, [cell for cell in design.cells if cell.dataset == name])
+            check_own_metrics(study, folds[0].dataset)
+        if "test" in study.axes and any(folds[0].dataset.tests for folds in sources.values()):
+            raise StudyError(
+                "further test sets make the axis `test`, so no compared setting can have that name"
+            )
         return design
 
     def _check_decide(self) -> None:
@@ -121,7 +135,7 @@ class Design:
         return best if best is self else replace(best, keeps_precision=True)
 
     def _expanded(self) -> "Design":
-        presets = {name: folds[0].dataset.settings for name, folds in self.sources.items()}
+        presets = {name: _settings_of(folds[0].dataset) for name, folds in self.sources.items()}
         return replace(self, cells=expand(self.study, presets, self.hardware))
 
     def trial(self, cell: Cell, setup: Setup, stage: Stage, repeat: int, seed: int) -> Trial:
@@ -131,6 +145,10 @@ class Design:
     @property
     def setups(self) -> list[Setup]:
         return [setup for cell in self.cells for setup in cell.probes]
+
+    @property
+    def encoders(self) -> set[Encoder]:
+        return {encoder for setup in self.setups for encoder in setup.config.encoders}
 
     def first_final(self, cell: Cell, setup: Setup) -> Trial:
         """A trial that stands for the cell's others in estimates."""
@@ -164,7 +182,9 @@ class Design:
             configs = [setup.config for cell in self.cells if cell.dataset == name for setup in cell.probes]
             found += [f"{name}: {note}" for note in cut_texts(folds[0].dataset, configs)]
         found += settings_drawn_at_random(study.search.sampler, self.cells)
-        found += untracked_code(setup.config for setup in self.setups)
+        sources = {setup.values["method"]: setup.config.source for setup in self.setups}
+        found += untracked_code(sources | {own.name: own.source for own in study.own_metrics.values()})
+        found += own_models(setup.config for setup in self.setups)
         named = {*study.fixed, *study.tune, *study.axes} - {"dataset", "variant"}
         named.update(*(variant.tune.keys() | variant.fixed.keys() for variant in study.variants.values()))
         if study.fixed.get("feature_precision") == "auto":
@@ -189,7 +209,7 @@ class Design:
         study = self.study
         datasets = {name: self._dataset_info(name) for name in self.sources}
         configs = [setup.config for setup in self.setups]
-        encoders = {config.values["encoder"]: config.encoder.revision for config in configs}
+        encoders = {config.values["encoder"]: each for config in configs for each in config.encoders}
         return Manifest(
             format=schema.FORMAT,
             name=study.name,
@@ -208,8 +228,13 @@ class Design:
             decide=self.decide,
             tuning_seeds=study.search.seeds if study.search.finalists else None,
             tuned_on=study.search.tune_on,
-            versions=installed_versions() | encoders,
-            folder_encoders=sorted({config.values["encoder"] for config in configs if config.encoder.folder}),
+            versions=installed_versions() | {name: encoder.revision for name, encoder in encoders.items()},
+            folder_encoders=sorted(name for name, encoder in encoders.items() if encoder.folder),
+            whole_models=sorted({config.values["method"] for config in configs if config.method.whole}),
+            own_metrics={
+                key: OwnMetricInfo(name=own.name, source=asdict(own.source))
+                for key, own in study.own_metrics.items()
+            },
             sources={config.values["method"]: asdict(config.source) for config in configs if config.source},
         )
 
@@ -259,4 +284,14 @@ class Design:
             scored_on="validation" if dataset.test is None else "test",
             folds=len(self.sources[name]),
             notes=self.notes[name],
+            tests={
+                test: TestInfo(part=part, rows=len(dataset.tests[test]))
+                for test, part in self.sources[name][0].further_parts.items()
+            },
         )
+
+
+def _settings_of(dataset: Dataset) -> dict[str, object]:
+    """What its preset suggests, and what kind of task it is."""
+    facts = {PAIRED: dataset.reading.is_paired, SEVERAL_LABELS: dataset.reading.has_several_labels}
+    return {**dataset.settings, **{fact: True for fact, holds in facts.items() if holds}}

@@ -19,6 +19,7 @@ RAY_SECONDS = 4.5
 _EFFICIENCY = 0.7
 """The share of the matrix-product rate that trials reach."""
 _TRIAL_SECONDS = 0.012
+_UNCUT = 10**6
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +34,11 @@ class Work:
 def work_of(trial: Trial) -> Work:
     config, row_sets = trial.setup.config, trial.row_sets
     scored = sum(row_sets[part].size for part in row_sets.keys() - {"train", "pool"})
-    tokens = trial.source.mean_tokens(config.values["max_length"])
+    tokens = trial.source.mean_tokens(next((recipe.max_length for recipe in config.inputs), _UNCUT))
     pool = row_sets["pool"].size if "pool" in row_sets else 0
     cost = config.cost(row_sets["train"].size, scored, tokens, len(trial.source.labels.names), pool)
-    return Work(cost.flops, cost.steps * (1 + config.encoder.layers * config.trains_encoder))
+    layers = 0 if config.is_light else sum(encoder.layers for encoder in config.encoders)
+    return Work(cost.flops, cost.steps * (1 + layers))
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,17 @@
 """What a plan says of texts that are cut, and of code that no trial's id covers."""
 
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-import models
 from data_prep.types import Dataset
 from models.methods.importing import untracked_modules
+from models.methods.source import Source
+from models.methods.whole import SEEDS
 from models.prompts.template import Template, load_template
+from models.settings.whole import AnyConfig
 from search.planning.cells import Cell
 from search.study import Study
 
@@ -18,14 +19,14 @@ _BYTES_TOKENISED = 1_000_000
 """For one note, which then takes under a second. Beyond that, a sample of the texts gives an estimate."""
 
 
-def cut_texts(dataset: Dataset, configs: Iterable[models.Config]) -> list[str]:
+def cut_texts(dataset: Dataset, configs: Iterable[AnyConfig]) -> list[str]:
     """A note for each encoder and `max_length` that cuts texts, under its longest template."""
     templates: dict[tuple[str, int], list[Template]] = {}
     for config in configs:
         for recipe in config.inputs:
             template = load_template(recipe, config.values.get("prompt_length", 0))
             templates.setdefault((recipe.encoder.name, recipe.max_length), []).append(template)
-    splits = (dataset.train, dataset.validation, dataset.test)
+    splits = (dataset.train, dataset.validation, dataset.test, *dataset.tests.values())
     texts = pa.chunked_array([split.texts for split in splits if split is not None])
     notes = []
     for (name, max_length), alike in templates.items():
@@ -53,16 +54,24 @@ def _count_cut(texts: pa.ChunkedArray, template: Template) -> tuple[int, bool]:
     return round(template.count_cut(sample) * len(long) / len(sample)), step == 1
 
 
-def untracked_code(configs: Iterable[models.Config]) -> list[str]:
-    sources = {config.values["method"]: config.source for config in configs if config.source}
-    found = (
-        [(method, *module) for module in untracked_modules(source)] for method, source in sources.items()
-    )
+def untracked_code(sources: Mapping[str, Source | None]) -> list[str]:
+    """`sources` are those of methods and metrics, by name."""
     return [
-        f"{method} imports {module} from {place}, which is not part of its trials' ids. After an edit "
+        f"{name} imports {module} from {place}, which is not part of its trials' ids. After an edit "
         "there, the old results are reused: put it beside the method, or use a new --out."
-        for method, module, place in chain.from_iterable(found)
+        for name, source in sources.items()
+        for module, place in (untracked_modules(source) if source else ())
     ]
+
+
+def own_models(configs: Iterable[AnyConfig]) -> Iterator[str]:
+    own = {config.values["method"]: config for config in configs if config.source and config.method.whole}
+    for name, config in own.items():
+        for keyword in (keyword for keyword in SEEDS if keyword in config.values):
+            yield (
+                f"{name} has a default for `{keyword}`, so seeds change its rows but not that. "
+                f"With `{keyword}=None` in its constructor, it gets each trial's seed."
+            )
 
 
 def settings_passed_over(study: Study, cells: Iterable[Cell]) -> list[str]:

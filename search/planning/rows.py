@@ -103,10 +103,26 @@ class RowSource:
         split = self.dataset.unknown_validation if self.dataset.test is None else self.dataset.unknown_test
         return None if split is None else _whole(split)
 
+    @cached_property
+    def further_parts(self) -> dict[str, str]:
+        """For each further test set, its name in a trial. That follows from its rows alone."""
+        sides = self.dataset.tests, self.dataset.unknown_tests
+        return {
+            name: "test:" + digest([_whole(own[name]).digest for own in sides if name in own])
+            for name in self.dataset.tests
+        }
+
+    @cached_property
+    def further(self) -> dict[str, RowSet]:
+        parts, dataset = self.further_parts, self.dataset
+        found = {parts[name]: split for name, split in dataset.tests.items()}
+        found |= {f"unknown_{parts[name]}": split for name, split in dataset.unknown_tests.items()}
+        return {part: _whole(found[part]) for part in sorted(found)}
+
     def digests(self) -> list[str]:
         """The hash of each whole split."""
         unknown = self.unknown_validation("full", None, 0), self.unknown_test
-        wholes = self._whole_train, self._whole_validation, self.test, *unknown
+        wholes = self._whole_train, self._whole_validation, self.test, *unknown, *self.further.values()
         return [row_set.digest for row_set in wholes if row_set is not None]
 
     @cached_property

@@ -2,6 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from data_prep.types import Dataset
+from models.errors import ModelError
+from models.targets import target_of
 from search.errors import StudyError
 from search.planning.cells import Cell
 from search.planning.rows import RowSource
@@ -10,9 +15,24 @@ from search.study import Study
 _METRIC = "ood_auroc"
 
 
+def check_own_metrics(study: Study, dataset: Dataset) -> None:
+    """Tries each on the validation rows' labels with made-up probabilities, before anything is trained."""
+    if not study.own_metrics:
+        return
+    labels = dataset.validation.labels
+    shares = np.random.default_rng(0).dirichlet(np.ones(len(dataset.classes)), len(labels))
+    rows = target_of(labels.ndim == 2).scored(labels, shares.astype(np.float32))
+    for metric in study.own_metrics.values():
+        try:
+            metric(rows)
+        except ModelError as error:
+            given = f"labels of shape {labels.shape} and probabilities of shape {shares.shape}"
+            raise StudyError(f"{str(error).rstrip('.')}. It was tried on {given}") from None
+
+
 def check_unknown_rows(study: Study, name: str, folds: Sequence[RowSource], cells: Sequence[Cell]) -> None:
     """`ood_auroc` needs rows of unknown classes in each split that it is measured on."""
-    selected = {setup.config.values.get("select_metric") for cell in cells for setup in cell.probes}
+    selected = [setup.config.values.get("select_metric") for cell in cells for setup in cell.probes]
     chooses = _METRIC in (*study.validation_scores, *selected)
     # A table may report it for those of its data sets that have it.
     is_elsewhere = not study.datasets[name].spec.unknown and any(

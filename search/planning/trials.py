@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import models
+from models.settings.whole import AnyConfig
 from search.errors import StudyError
 from search.hashing import digest, stream
 from search.planning.hardware import Hardware
@@ -18,7 +19,7 @@ from search.study.settings import ROW_SETTINGS
 class Setup:
     """Every setting of a trial: the model's, and the two that choose its rows."""
 
-    config: models.Config
+    config: AnyConfig
     shots: int | str | None
     """None for a method that reads no labels."""
     validation: int | str
@@ -26,7 +27,7 @@ class Setup:
     """Equal for two setups exactly when they train the same thing."""
 
     @classmethod
-    def of(cls, config: models.Config, shots: int | str | None, validation: int | str) -> "Setup":
+    def of(cls, config: AnyConfig, shots: int | str | None, validation: int | str) -> "Setup":
         return cls(config, shots, validation, digest(config.identity, shots, validation))
 
     @property
@@ -45,15 +46,15 @@ def make_setup(settings: Mapping[str, Any], base: Path, hardware: Hardware) -> S
         typed["feature_precision"] = "fp32"
     config = models.resolve(typed, base=base, gpu=hardware.gpu, half=hardware.half)
     shots = settings.get("shots", "all") if config.uses_labels else None
-    if shots == "all" and config.values.get("acquire", "none") != "none":
+    if shots == "all" and config.acquires:
         raise StudyError("`acquire` adds labels to a few shots, but with `shots: all` none are left to add")
-    if shots == 0 and config.needs_shots and not config.values.get("acquire_labels"):
+    if shots == 0 and config.needs_shots and not (config.acquires and config.values["acquire_labels"]):
         raise StudyError(
             "with `shots: 0` there is nothing to fit this method to. Use `acquire` to choose some labels, or "
             "method: prototype, which starts from the classes' names unless name_weight is 0"
         )
     has_partners = shots != 1 or config.values.get("name_weight") or config.values.get("acquire_labels")
-    if config.situation.contrasts and not has_partners:
+    if isinstance(config, models.Config) and config.situation.contrasts and not has_partners:
         raise StudyError("contrastive needs two rows of a class, but `shots` is 1 and name_weight is 0")
     validation = settings.get("validation", "shots")
     if validation == "shots" and not (isinstance(shots, int) and shots):
@@ -72,10 +73,12 @@ class Trial:
     setup: Setup
     source: RowSource
     row_sets: Mapping[str, RowSet]
-    """By the fields of `models.Task`. A tuning trial has no `test`."""
+    """By the names in `models.Task.parts`. A tuning trial has no `test`."""
 
     @property
     def model_seed(self) -> int:
+        if self.setup.config.method.whole and (self.stage, self.repeat) == ("final", 0):
+            return self.seed  # So that a plain script can repeat it.
         return stream("model", self.stage, self.repeat, self.seed)
 
 
@@ -92,8 +95,10 @@ def make_trial(setup: Setup, source: RowSource, stage: Stage, repeat: int, seed:
     if stage == "final" and source.unknown_test:
         row_sets["unknown_test"] = source.unknown_test
     if setup.config.pool_size:
-        acquires = setup.config.values.get("acquire", "none") != "none"
-        row_sets["pool"] = source.pool(setup.config.pool_size, setup.shots if acquires else None, rows_seed)
+        shots = setup.shots if setup.config.acquires else None
+        row_sets["pool"] = source.pool(setup.config.pool_size, shots, rows_seed)
+    if stage == "final":
+        row_sets |= source.further
     rows = {part: row_set.digest for part, row_set in row_sets.items()}
     trial_id = digest(setup.key, source.labels_digest, rows, stage, repeat, seed)
     return Trial(trial_id, stage, repeat, seed, setup, source, row_sets)

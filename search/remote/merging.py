@@ -71,6 +71,8 @@ def merge(local: Manifest, pulled: Manifest, done: Set[str]) -> Manifest:
         "earlier_versions": joined_versions(map(earlier_versions, (local, pulled))),
         "folder_encoders": sorted({*local.folder_encoders, *pulled.folder_encoders}),
         "sources": local.sources | pulled.sources,
+        "whole_models": sorted({*local.whole_models, *pulled.whole_models}),
+        "own_metrics": local.own_metrics | pulled.own_metrics,
         "report": list(dict.fromkeys([*local.report, *pulled.report])),
         "decide": _longer(pulled.decide, local.decide),
         "seeds": seeds,
@@ -105,6 +107,8 @@ def difference(local: Manifest, pulled: Manifest) -> str | None:
     for name in sorted(shared):
         if local.datasets[name].fingerprint != pulled.datasets[name].fingerprint:
             return f"its data set {name!r} has other rows"
+        if local.datasets[name].tests != pulled.datasets[name].tests:
+            return f"its data set {name!r} has other further test sets"
     runs = _Run(local), _Run(pulled)
     return _edited_part(*runs) or _setting_difference(*runs) or _budget_difference(*runs)
 

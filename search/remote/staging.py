@@ -10,11 +10,12 @@ from ruamel.yaml import YAML
 
 from cluster.bundle import Bundle
 from models.encoders.files import encoder_files
-from models.methods.lookup import find_source
+from models.methods.source import read_source
 from search.study import Study
 
 _STUDY_FILE = "submitted-study.yaml"
-_NO_SETTINGS = ("name", "description", "paper", "data", "datasets", "seeds", "metric", "report")
+_NO_SETTINGS = ("name", "description", "paper", "data", "datasets", "seeds")
+_CODE = ("method", "metric", "report", "tune_on", "select_metric")
 
 
 def stage(study: Study) -> tuple[Bundle, str]:
@@ -26,9 +27,15 @@ def stage(study: Study) -> tuple[Bundle, str]:
     }
     content["name"] = study.name
     for name, entry in study.datasets.items():
-        places = {field: bundle.add_matches(typed) for field, typed in entry.spec.local_paths().items()}
+        places: dict[str, Any] = {
+            field: bundle.add_matches(typed) for field, typed in entry.spec.local_paths().items()
+        }
         if (hub := entry.spec.hub) and (study.base / Path(hub).expanduser()).is_dir():
             places["hub"] = bundle.add_path(hub)
+        tests = {test: dict(options) for test, options in entry.spec.tests.items()}
+        for (test, field), typed in entry.spec.test_paths().items():
+            tests[test][field] = bundle.add_path(typed)
+        places |= {"tests": tests} if tests else {}
         if content.get("data") is not None:
             content["data"] = {**content["data"], **places}
             continue
@@ -41,7 +48,7 @@ def stage(study: Study) -> tuple[Bundle, str]:
 
 
 def _send_settings(value: Any, setting: str | None, bundle: Bundle, base: Path) -> Any:
-    """The value, with each local encoder and user's method in it added to the bundle, and renamed to suit."""
+    """The value, with each local encoder and user's code in it added to the bundle, and renamed to suit."""
     if isinstance(value, Mapping):
         return {
             key: _send_settings(item, setting if key == "choices" else key, bundle, base)
@@ -55,16 +62,14 @@ def _send_settings(value: Any, setting: str | None, bundle: Bundle, base: Path) 
         and (folder := base / Path(value).expanduser()).is_dir()
     ):
         return bundle.add_path(value, encoder_files(folder))
-    if isinstance(value, str) and setting == "method":
+    if isinstance(value, str) and setting in _CODE and ":" in value:
         return _send_method(value, bundle, base)
     return value
 
 
 def _send_method(name: str, bundle: Bundle, base: Path) -> str:
     """A package goes beside the study, where it is looked for first, even if it is installed here."""
-    source = find_source(name, base)
-    if source is None:
-        return name
+    source = read_source(name, base)
     target, files, folder = name.rpartition(":")[0], dict(source.files), "."
     if target.endswith(".py"):
         target = bundle.add_path(target)

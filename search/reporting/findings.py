@@ -22,18 +22,21 @@ class Findings:
 
 
 def find(analysis: Analysis) -> Findings:
-    writer = Writer(analysis, analysis.metrics[0])
+    writer, own = Writer(analysis, analysis.metrics[0]), analysis.without_further_tests()
     if analysis.sweep.is_sequential:
         results = [*writer.decided(), *writer.leaders()]
     else:
         results = [*writer.leaders(), *writer.against_baseline()]
-    results += [*(questions(analysis, GROUP_AXES) if analysis.has_averages else ()), *writer.winners()]
+    results += [
+        *(questions(analysis, GROUP_AXES) if analysis.has_averages else ()),
+        *Writer(own, own.metrics[0]).winners(),
+    ]
     for axis, along in analysis.contrasts.items():
         results += Writer(along, along.metrics[0]).along(axis)
     for metric in analysis.metrics[1:]:
         results += Writer(analysis, metric).further()
     cautions = [*notes.caveats(analysis), *notes.one_tuning(analysis), *advice(analysis), *_noise(analysis)]
-    cautions += [*_gaps(analysis), *_edges(analysis)]
+    cautions += [*_gaps(own), *_edges(own)]
     return Findings(results or ["No final trial has finished yet."], cautions)
 
 

@@ -19,8 +19,8 @@ from search.comparison import table
 from search.comparison.analysis import Analysis
 from search.comparison.formats.fitting import tidied
 from search.comparison.grid import Page
+from search.comparison.views import classes, scores, settings
 from search.comparison.views import effects as effects_view
-from search.comparison.views import scores, settings
 from search.reporting import facts
 from search.reporting.charts.canvas import STYLE, Chart
 from search.reporting.charts.coverage import coverage
@@ -90,30 +90,35 @@ def report(
     folder.check_writable()
     if to is None:
         folder.check_no_link_out(FIGURES)
-    gallery = _Gallery(folder, analysis, progress)
+    gallery, own = _Gallery(folder, progress), analysis.without_further_tests()
     compared = scores.page(analysis)
     compared = replace(compared, grids=[tidied(grid, _TABLE_WIDTH) for grid in compared.grids])
     averaged = [effects_view.page(analysis)] if analysis.has_averages else []
-    tuned = [settings.page(analysis)] if settings.chosen(analysis) else []
-    spent = [facts.cost(sweep), facts.labels_used(analysis)]
+    tuned = [settings.page(own)] if settings.chosen(own) else []
+    spent = [facts.cost(sweep), facts.labels_used(own)]
+    # A row with several labels has no place in a confusion matrix.
+    has_several = any(sweep.cells[cell].data.has_several_labels for cell in analysis.shown)
+    by_label = [classes.page(analysis)] if has_several else []
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         sections = [
-            gallery.section("Comparison", [*_trends(analysis.metrics[:1]), differences], [compared]),
-            gallery.section("Effects", [effects], averaged),
-            gallery.section("Further metrics", _trends(analysis.metrics[1:])),
-            gallery.section("Learning curves", [curves]),
-            gallery.section("Tuning", [tuning], tuned),
-            gallery.section("Pareto front", [fronts]),
-            gallery.section("Calibration and errors", [coverage, predictions]),
-            gallery.section("Features", [geometry]),
+            gallery.section(
+                "Comparison", analysis, [*_trends(analysis.metrics[:1]), differences], [compared]
+            ),
+            gallery.section("Effects", analysis, [effects], averaged),
+            gallery.section("Further metrics", analysis, _trends(analysis.metrics[1:])),
+            gallery.section("Learning curves", own, [curves]),
+            gallery.section("Tuning", own, [tuning], tuned),
+            gallery.section("Pareto front", own, [fronts]),
+            gallery.section("Calibration and errors", analysis, [coverage, predictions], by_label),
+            gallery.section("Features", own, [geometry]),
             _Section("Failures and cost", pages=[facts.failures(sweep), *spent]),
         ]
     findings = find(analysis)
     html = _template().render(
         manifest=sweep.manifests[0],
         written=datetime.now(UTC),
-        cells=len(analysis.shown),
+        cells=len(own.shown),
         trials=len(set(sweep.column("trial_id")[~sweep.having(status="pending")])),
         findings=findings,
         sections=[s for s in sections if s.pictures or any(page.grids or page.notes for page in s.pages)],
@@ -134,17 +139,18 @@ def _trends(metrics: Sequence[str]) -> list[_Kind]:
 class _Gallery:
     """Saves each chart as it is drawn, so that only one is in memory."""
 
-    def __init__(self, folder: Folder, analysis: Analysis, progress: Callable[[str], None]) -> None:
+    def __init__(self, folder: Folder, progress: Callable[[str], None]) -> None:
         self.folder = folder
-        self.analysis = analysis
         self.progress = progress
         self.names: list[str] = []
 
-    def section(self, title: str, kinds: Sequence[_Kind], pages: Sequence[Page] = ()) -> _Section:
+    def section(
+        self, title: str, analysis: Analysis, kinds: Sequence[_Kind], pages: Sequence[Page] = ()
+    ) -> _Section:
         self.progress(title)
         pictures, cut_short = [], False
         for draw in kinds:
-            charts = draw(self.analysis)
+            charts = draw(analysis)
             pictures += [self._save(chart) for chart in islice(charts, _MOST_CHARTS)]
             cut_short |= next(charts, None) is not None
         more = [f"Only {_MOST_CHARTS} charts of a kind are drawn: use --where to see the others."] * cut_short

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import models
+from models.metrics.own import OwnMetric
 from models.runtime import using_threads
 from models.types import Outcome, Task
 from search.features.requests import FeatureRequests
@@ -22,10 +23,11 @@ from search.workers.worker import device_for, threads_for
 _TEXTS_AT_ONCE = 1024
 
 
-def run_alone(trial: Trial, device: str, threads: int) -> Outcome:
+def run_alone(trial: Trial, device: str, threads: int, metrics: Sequence[str | OwnMetric] = ()) -> Outcome:
     """Features come from the cache, and go into it."""
     config = trial.setup.config
-    models.fetch(config.encoder)
+    for encoder in config.encoders:
+        models.fetch(encoder)
     with using_threads(threads), closing(FeatureRequests()) as requests:
         while not requests.request(trial):
             if taken := requests.take(_TEXTS_AT_ONCE):
@@ -35,7 +37,7 @@ def run_alone(trial: Trial, device: str, threads: int) -> Outcome:
         rows = {part: block.handle for part, block in Blocks(requests, lambda rows: rows).of(trial).items()}
     with using_threads(threads_for(config, threads)):
         return models.run_trial(
-            config, Task(trial.source.labels, **rows), seed=trial.model_seed, device=device
+            config, Task.of(trial.source.labels, rows), seed=trial.model_seed, device=device, metrics=metrics
         )
 
 
@@ -51,4 +53,5 @@ def debug(
     design = Design.of(load_study(study, overrides), backend.hardware.gpu, backend.hardware.half)
     allocation = backend.allocate(Needs.of(design))
     first = Schedule(design, {}).take_new()[0]
-    return first.trial, run_alone(first.trial, device_for(allocation.gpus), allocation.threads)
+    metrics = design.study.requested(first.trial.setup.config.values)
+    return first.trial, run_alone(first.trial, device_for(allocation.gpus), allocation.threads, metrics)

@@ -22,10 +22,11 @@ from search.running.execution import DEFAULT_WAIT, execute
 from search.running.progress import Display
 from search.running.writer import trials_with_files
 from search.scheduling.budget import Budget
-from search.scheduling.ended import read_ended
+from search.scheduling.ended import outdated_note, read_ended
 from search.scheduling.proposals import read_proposals
 from search.scheduling.schedule import Schedule
 from search.store.derived import write_derived
+from search.store.late_scores import LateScores
 from search.store.manifest import Manifest
 from search.store.output import opened
 from search.store.results import write_manifest
@@ -91,12 +92,16 @@ def run(
         output = stack.enter_context(opened(folder, design.study.name, tell))
         design = design.continuing(output.previous)
         manifest = carried_over(design.manifest(), output.previous)
-        for warning in design.warnings + reasons_to_retrain(output.previous, manifest):
+        late = LateScores(folder, design.study.own_metrics.values())
+        earlier = read_ended(folder, design, late)
+        changes = reasons_to_retrain(output.previous, manifest) + outdated_note(earlier, output.previous)
+        for warning in design.warnings + changes:
             display.say(f"note: {warning}")
 
-        ended = read_ended(folder, design)
+        ended: Mapping[str, EndedTrial] = earlier
         trained, stopped, table, schedule = 0, None, None, None
         try:
+            late.save()
             if finished := _finished_before(manifest, output.previous, ended, retry_failed):
                 manifest = finished
                 write_manifest(folder, manifest)
@@ -110,9 +115,19 @@ def run(
                     backend = InProcess(request)
                     allocation = backend.allocate(needs)
                 placement = Placement(request, allocation, needs)
-                execute(schedule, manifest, output, backend, placement, wait or DEFAULT_WAIT, display)
-            write_derived(folder)
-            table = write_tables(folder)
+                execute(
+                    schedule,
+                    manifest,
+                    output,
+                    backend,
+                    placement,
+                    wait or DEFAULT_WAIT,
+                    display,
+                    earlier.outdated,
+                )
+            write_derived(folder, late)
+            table = write_tables(folder, late)
+            late.save()
         except OSError as error:
             stopped = f"cannot write the results: {error}"
 

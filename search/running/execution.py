@@ -1,5 +1,6 @@
 """Starts the workers for a schedule, runs the loop, and leaves the manifest true however the run ends."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 
 import models
@@ -35,16 +36,20 @@ def execute(
     placement: Placement,
     wait: float,
     display: Display,
+    outdated: Mapping[str, Sequence[float]] | None = None,
 ) -> None:
-    """Run until the schedule is done or stopped. Raises OSError if the last manifest cannot be written."""
+    """Run until the schedule is done or stopped. Raises OSError if the last manifest cannot be written.
+
+    `outdated` is as in `Ended`.
+    """
     events = Events()
-    with closing(Writer(output, events.put)) as writer, on_interrupt(raise_interrupt):
+    with closing(Writer(output, events.put, outdated or {})) as writer, on_interrupt(raise_interrupt):
         # The workers are stopped last, since a job scheduler kills everything soon after its SIGTERM.
         with suppress(*_INTERRUPTS), ExitStack() as running:
             try:
                 if not schedule.is_done:
                     setup = _worker_setup(schedule.design, placement.allocation, output.folder)
-                    for encoder in {each.config.encoder for each in schedule.design.setups}:
+                    for encoder in schedule.design.encoders:
                         models.fetch(encoder)
                     writer.describe_now(schedule.described_in(manifest), schedule.proposals.by_key)
                     display.say(_summary(schedule, placement.allocation))
@@ -71,7 +76,7 @@ def execute(
 
 
 def _worker_setup(design: Design, allocation: Allocation, folder: Folder) -> WorkerSetup:
-    study, encoders = design.study, [setup.config.encoder for setup in design.setups]
+    study, encoders = design.study, design.encoders
     rules = Rules(
         metric=study.metrics[0],
         keep_models=study.keep_models,

@@ -18,7 +18,7 @@ from search.placement.workload import Workload
 from search.planning.changes import reasons_to_retrain
 from search.planning.design import Design
 from search.planning.estimate import RAY_SECONDS, START_SECONDS, measure_core
-from search.scheduling.ended import read_ended
+from search.scheduling.ended import Ended, outdated_note, read_ended
 from search.scheduling.proposals import read_proposals
 from search.scheduling.schedule import Schedule
 from search.store.results import read_manifest
@@ -98,7 +98,7 @@ def plan(
     needs = Needs.of(design)
     may_grow = needs.gpu and not machine.gpus
     allocation = allocate(request, [machine], needs, may_grow)
-    ended = {} if out is None else read_ended(Folder(out), design)
+    ended = Ended() if out is None else read_ended(Folder(out), design)
     schedule = Schedule(design, ended, None if out is None else read_proposals(Folder(out), design, previous))
     done = Counter(slot.cell for slot in schedule.slots() if slot.trial_id in ended)
     least = Workload(schedule, fuse)
@@ -134,6 +134,8 @@ def plan(
         at_most=cost_of(most) if design.decide else None,
         warnings=design.warnings
         + reasons_to_retrain(previous, design.manifest())
+        + outdated_note(ended, previous)
+        + _unknown_costs(design)
         + _advice(design, allocation),
     )
 
@@ -144,6 +146,15 @@ def _seconds_of_gpus(workload: Workload, request: Request, node: machines.Node, 
     allocation = allocate(request, [node], replace(needs, gpu=True))
     memory = GpuMemory(allocation.gpus, needs.weights, is_fixed=bool(request.gpus_per_trial))
     return workload.seconds_of_gpus(allocation.workers, memory, Place("0", node.gpu_memory))
+
+
+def _unknown_costs(design: Design) -> list[str]:
+    names = {
+        setup.values["method"] for setup in design.setups if setup.config.source and setup.config.method.whole
+    }
+    return [
+        f"Nothing tells how long {name} takes, so the time given may be far off." for name in sorted(names)
+    ]
 
 
 def _advice(design: Design, allocation: Allocation) -> list[str]:

@@ -45,6 +45,7 @@ class TrainingJobs:
                 seed=trial.model_seed,
                 pruner=rivals[key],
                 may_resume=self._schedule.files.has_checkpoint(trial.id),
+                metrics=self._schedule.design.study.requested(trial.setup.config.values),
             )
 
         cells = {slot.cell for group in groups for pending in group for slot in pending.slots}

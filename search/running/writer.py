@@ -17,8 +17,9 @@ from search.store.index import IndexKeeper
 from search.store.manifest import Manifest
 from search.store.output import Output
 from search.store.points import write_points
-from search.store.records import Record, write_records
+from search.store.records import Record, replacing, write_records
 from search.store.results import write_manifest
+from search.store.validated import ValidatedKeeper
 from search.vocabulary import TrialsWithFiles
 from search.workers.backend import Stop
 
@@ -47,12 +48,16 @@ def trials_with_files(folder: Folder) -> TrialsWithFiles:
 class Writer:
     """Records, the manifest with the index, and deletions have threads of their own."""
 
-    def __init__(self, output: Output, post: Callable[[Stored | Stop], None]) -> None:
+    def __init__(
+        self, output: Output, post: Callable[[Stored | Stop], None], outdated: Mapping[str, Sequence[float]]
+    ) -> None:
         self.manifest_seconds = 0.0
         """The processor time that the last one took."""
         self._output = output
         self._folder = output.folder
         self._post = post
+        self._outdated = outdated
+        self._validated = ValidatedKeeper(output.folder)
         self._index = IndexKeeper(output.folder)
         self._records = ThreadPoolExecutor(1, "records")
         self._others = ThreadPoolExecutor(1, "manifest")
@@ -65,9 +70,12 @@ class Writer:
         """Write them as one file."""
 
         def write() -> None:
-            name = write_records(self._folder, [record for records in reports for record in records])
+            records = [record for records in reports for record in records]
+            name = write_records(self._folder, records + replacing(records, self._outdated))
             self._output.check()
             self._submit(self._others, partial(_if_possible, self._index.update, [name]))
+            answers = [((each.trial_id, each.ended), each.validated) for each in records if each.validated]
+            self._submit(self._others, partial(self._validated.add, answers))
 
         self._submit(self._records, write).add_done_callback(
             lambda written: self._post(Stored(() if written.exception() else reports))
@@ -95,6 +103,7 @@ class Writer:
         if self._bug:
             raise self._bug
         self._output.check()
+        self._validated.flush()
         self._describe(manifest, points)
 
     def close(self) -> None:

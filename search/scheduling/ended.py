@@ -3,18 +3,18 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from itertools import compress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-import models
 from cluster.storage import Folder
-from search.errors import StudyError
+from models.metrics.declared import metric_of
 from search.hashing import digest
 from search.planning.cells import Cell
 from search.planning.design import Design
+from search.store.late_scores import LateScores
+from search.store.manifest import Manifest
 from search.store.records import Record, counted, read_records
 from search.study import Study
 from search.vocabulary import EndedTrial
@@ -22,7 +22,7 @@ from search.vocabulary import EndedTrial
 
 def merit(metric: str, score: float) -> float:
     """The score, signed so that more is better."""
-    return score if models.METRICS[metric].maximize else -score
+    return score if metric_of(metric).maximize else -score
 
 
 def _curve(curves: str | None, metric: str) -> tuple[float, ...]:
@@ -49,41 +49,67 @@ def _finite(score: float | None) -> float:
     return score if score is not None and math.isfinite(score) else math.nan
 
 
-def read_ended(folder: Folder, design: Design) -> dict[str, EndedTrial]:
-    """The trials that need not run, by id. A pruned one counts only under the rule that pruned it."""
-    study = design.study
+class Ended(dict[str, EndedTrial]):
+    """The trials that need not run, by id."""
+
+    def __init__(self) -> None:
+        self.outdated: dict[str, list[float]] = {}
+        """Those that must run again, since a score that the study chooses by cannot be worked out for them.
+        With each, the ends of its `ok` records."""
+
+
+def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -> Ended:
+    """A pruned trial counts only under the rule that pruned it."""
+    study, late = design.study, late or LateScores(folder, design.study.own_metrics.values())
     stopping = study.search.early_stopping is not None
     columns = ["trial_id", "status", "ended", "validation", "epochs_run", "error", "stopping"]
-    records = counted(read_records(folder, columns + ["curves"] * stopping + ["test"] * bool(study.decide)))
+    every = read_records(folder, columns + ["curves"] * stopping + ["test", "stage"] * bool(study.decide))
     current = pc.field("stopping").isin([stopping_key(study, cell) for cell in design.cells])
-    records = records.filter((pc.field("status") != "pruned") | current)
+    records = counted(every).filter((pc.field("status") != "pruned") | current)
+    attempts = list(zip(records["trial_id"].to_pylist(), records["ended"].to_pylist(), strict=True))
+    is_scored = pc.not_equal(records["status"], "failed")
 
-    def column(split: str, metric: str) -> list[Any]:
-        return list(pc.map_lookup(records[split], pa.scalar(metric), "first").to_pylist())
+    def column(split: str, metric: str, is_expected: pa.ChunkedArray) -> list[Any]:
+        found = pc.map_lookup(records[split], pa.scalar(metric), "first")
+        lacking = pc.indices_nonzero(pc.and_(found.is_null(), is_expected).combine_chunks()).to_pylist()
+        scores = list(found.to_pylist())
+        if lacking:
+            for row, score in zip(
+                lacking, late.scores(split, metric, [attempts[r] for r in lacking]), strict=True
+            ):
+                scores[row] = score
+        return scores
 
-    scores = [column("validation", name) for name in study.validation_scores]
-    for name, found in zip(study.validation_scores, scores, strict=True):
-        # Only trials with other rows, and so other ids, lack a score that needs unknown classes.
-        if name in models.SCORES and None in compress(found, pc.equal(records["status"], "ok").to_pylist()):
-            raise StudyError(
-                f"{folder} holds trials from before episweep measured {name} on validation rows, so nothing "
-                "there can be chosen by it. List it under `report`, or name a new --out"
-            )
-    tests = column("test", study.metrics[0]) if study.decide else [None] * len(records)
+    scores = [column("validation", name, is_scored) for name in study.validation_scores]
+    tests: list[Any] = [None] * len(records)
+    if study.decide:
+        tests = column("test", study.metrics[0], pc.and_(is_scored, pc.equal(records["stage"], "final")))
     curves = records["curves"].to_pylist() if stopping else [None] * len(records)
     rows = zip(
         *(records[name].to_pylist() for name in ("trial_id", "status", "epochs_run", "error")), strict=True
     )
-    return {
-        trial_id: EndedTrial(
-            status,
-            () if status == "failed" else score,
-            _curve(curve, study.metrics[0]),
-            epochs,
-            error,
-            _finite(test),
+    ended, lacking = Ended(), []
+    for (trial_id, status, epochs, error), score, curve, test in zip(
+        rows, zip(*scores, strict=True), curves, tests, strict=True
+    ):
+        if status != "failed" and any(math.isnan(_finite(each)) for each in score):
+            lacking.append(trial_id)
+            continue
+        own = () if status == "failed" else score
+        ended[trial_id] = EndedTrial(
+            status, own, _curve(curve, study.metrics[0]), epochs, error, _finite(test)
         )
-        for (trial_id, status, epochs, error), score, curve, test in zip(
-            rows, zip(*scores, strict=True), curves, tests, strict=True
-        )
-    }
+    if lacking:
+        old = every.filter(pc.field("trial_id").isin(lacking) & (pc.field("status") == "ok"))
+        for trial_id, end in zip(old["trial_id"].to_pylist(), old["ended"].to_pylist(), strict=True):
+            ended.outdated.setdefault(trial_id, []).append(end)
+    return ended
+
+
+def outdated_note(ended: Ended, previous: Manifest | None) -> list[str]:
+    count = len(ended.outdated.keys() & {slot.trial_id for slot in previous.slots}) if previous else 0
+    note = (
+        f"{count:,} earlier trials kept no answers on their validation rows for the new metric to score, "
+        "so those that it needs are trained again."
+    )
+    return [note] * bool(count)

@@ -12,8 +12,8 @@ from optuna import samplers
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-import models
 from models.errors import ModelError
+from models.metrics.declared import metric_of
 from search.errors import StudyError
 from search.hashing import stream
 from search.planning.cells import spell
@@ -73,7 +73,7 @@ def _at_share(dimension: Dimension, share: float) -> Any:
 
 
 def directions(metrics: Sequence[str]) -> list[Literal["minimize", "maximize"]]:
-    return ["maximize" if models.METRICS[metric].maximize else "minimize" for metric in metrics]
+    return ["maximize" if metric_of(metric).maximize else "minimize" for metric in metrics]
 
 
 def _sampler(search: SearchSpec, seed: int, lasting_seed: int) -> samplers.BaseSampler:

@@ -1,22 +1,24 @@
 """`evaluate`: an exported model's scores on a labelled file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from scipy.special import ndtri
 
 import models
 from data_prep.labelled import UNKNOWN, read_labelled
 from data_prep.notes import Notes
-from models.metrics.ranking import ood_auroc
-from models.metrics.scores import label_scores
+from models.metrics.declared import TUNABLE
+from models.metrics.jackknife import influence
+from models.metrics.own import OwnMetric, formula_of
+from models.metrics.scored import Scored
+from models.metrics.scores import FORMULAS, Formula
 from models.saved.folder import read_saved
-from search.comparison.jackknife import LEAVE_ONE_OUT, Answers, influence
+from models.targets.one import known_and_unknown
 from search.comparison.statistics import ALPHA
 from search.serving.abstaining import Answered
 from search.serving.inputs import BATCH, OnNote, print_note, trained_reading
@@ -41,7 +43,7 @@ class Evaluation:
     """Half the width of each score's 95% interval over the rows. None when the rows show no spread."""
     classes: dict[str, ClassScores]
     confusion: list[list[int]]
-    """Counts of [true class][predicted class], in the order of `classes`."""
+    """Counts of [true class][predicted class], in the order of `classes`. Empty with several labels."""
     notes: list[str]
     unknown_rows: int = 0
     """Those of classes that were `unknown` in training. They count only in `ood_auroc` and `answered`."""
@@ -56,6 +58,7 @@ def evaluate(
     text: str | Sequence[str] | None = None,
     label: str | None = None,
     split: str | None = None,
+    metrics: Sequence[str] = (),
     device: str | None = None,
     trust_code: bool = False,
     on_note: OnNote = print_note,
@@ -65,72 +68,71 @@ def evaluate(
 
     `split` picks `train`, `validation` or `test` where the data has splits. `reading` takes the options of
     `data`, such as `encoding`, `rename` and `drop`. `on_note` is told how the file was read.
+    `metrics` names your own, as `FILE.py:function`, to measure beside the built-in ones.
     """
     saved, notes = read_saved(Path(model), trust_code), Notes()
     names = saved.labels.names
+    typed = [metrics] if isinstance(metrics, str) else metrics
+    own = [OwnMetric.named(name, Path.cwd()) for name in typed if name not in TUNABLE]
     options = {"text": text, "label": label, "clean": bool(saved.about.get("clean")), **reading}
     rows = read_labelled(Path(file), trained_reading(model), names, notes, split, **options)
     for note in notes:
         on_note(note)
     predictor = models.load_model(Path(model), device=device, trust_code=trust_code)
-    probabilities, novelty = answers_on(predictor, rows.texts)
+    found = answers_on(predictor, rows.texts)
 
-    is_known = rows.labels != UNKNOWN
-    answers = _answers(rows.labels, probabilities, novelty)
-    count = len(answers.table)
-    found = label_scores(probabilities[is_known], rows.labels[is_known], np.full(count, 1 / count))
-    found["nll"] = -np.log(np.maximum(answers.of_label, np.finfo(np.float32).tiny)).mean()
-    scores = {name: float(found[name]) for name in models.SCORES if name in found}
+    is_known = (rows.labels != UNKNOWN).reshape(len(rows), -1).all(1)
+    target, count = predictor.config.target, int(is_known.sum())
+    known = target.scored(
+        rows.labels[is_known], found.probabilities[is_known], None, found.prediction[is_known]
+    )
+    measured = {name: (FORMULAS[name], known) for name in TUNABLE if name not in ("joint_nll", "ood_auroc")}
+    measured |= {metric.name: (formula_of(metric), known) for metric in own}
     if count < len(rows):
-        scores["ood_auroc"] = ood_auroc(novelty[is_known], novelty[~is_known])
-    confusion, threshold = answers.confusion(len(names)), predictor.threshold
-    right = probabilities.argmax(1) == rows.labels
+        apart = known_and_unknown(found.novelty[is_known], found.novelty[~is_known])
+        measured["ood_auroc"] = FORMULAS["ood_auroc"], apart
+    scores = {name: float(formula.of(scored)) for name, (formula, scored) in measured.items()}
+    scores = {name: score for name, score in scores.items() if np.isfinite(score)}
+    answered = None
+    if predictor.threshold is not None:
+        answered = Answered.of(
+            found.probabilities.max(1), found.prediction == rows.labels, predictor.threshold
+        )
     return Evaluation(
         rows=count,
         scores=scores,
-        margins={name: _margin(name, answers) for name in scores},
-        classes={name: _class_scores(confusion, position) for position, name in enumerate(names)},
-        confusion=confusion.tolist(),
+        margins={name: _margin(*measured[name]) for name in scores},
+        classes={
+            name: _class_scores(*map(int, own)) for name, *own in zip(names, *known.counts, strict=True)
+        },
+        confusion=[] if target.has_several else _confusion(known, len(names)),
         notes=list(notes),
         unknown_rows=len(rows) - count,
-        answered=None if threshold is None else Answered.of(probabilities.max(1), right, threshold),
+        answered=answered,
     )
 
 
-def answers_on(
-    predictor: "models.Predictor", texts: pa.Array
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Probabilities and novelty."""
+def answers_on(predictor: "models.Predictor", texts: pa.Array) -> models.Answers:
     found = [
         predictor.predict(texts[start : start + BATCH].to_pylist()) for start in range(0, len(texts), BATCH)
     ]
-    return np.concatenate([own.probabilities for own in found]), np.concatenate(
-        [own.novelty for own in found]
-    )
+    names = [field.name for field in fields(models.Answers) if field.name != "h"]
+    return models.Answers(**{name: np.concatenate([getattr(own, name) for own in found]) for name in names})
 
 
-def _answers(
-    labels: NDArray[np.int64], probabilities: NDArray[np.float32], novelty: NDArray[np.float32]
-) -> Answers:
-    lists = pa.FixedSizeListArray.from_arrays(probabilities.ravel(), probabilities.shape[1])
-    table = pa.table(
-        {"label": labels, "prediction": probabilities.argmax(1), "probabilities": lists, "novelty": novelty}
-    )
-    return Answers(table.filter(labels != UNKNOWN), table.filter(labels == UNKNOWN))
-
-
-def _margin(metric: str, answers: Answers) -> float | None:
-    if len(answers.table) < 2 or metric not in LEAVE_ONE_OUT:
+def _margin(formula: Formula, rows: Scored) -> float | None:
+    if len(rows.labels) < 2:
         return None
-    margin = float(ndtri(1 - ALPHA / 2) * np.linalg.norm(influence(metric, answers)))
+    margin = float(ndtri(1 - ALPHA / 2) * np.linalg.norm(influence(formula, rows)))
     return margin if margin > 1e-9 else None
 
 
-def _class_scores(confusion: NDArray[np.intp], position: int) -> ClassScores:
-    hits, rows, called = (
-        int(counts.sum())
-        for counts in (confusion[position, position], confusion[position], confusion[:, position])
-    )
+def _confusion(rows: Scored, classes: int) -> list[list[int]]:
+    counts = np.bincount(rows.labels * classes + rows.predicted, minlength=classes**2)
+    return list(counts.reshape(classes, classes).tolist())
+
+
+def _class_scores(hits: int, rows: int, called: int) -> ClassScores:
     return ClassScores(
         rows,
         precision=hits / called if called else None,

@@ -23,10 +23,12 @@ from data_prep.types import Dataset
 from models.encoders.description import describe
 from models.errors import ModelError
 from models.methods.source import Source
+from models.metrics.declared import METRICS, metric_of
+from models.metrics.own import OwnMetric
 from models.saved.checking import check_inside
 from models.saved.folder import write_description
+from models.settings.whole import AnyConfig, WholeConfig
 from search.comparison import winner
-from search.comparison.jackknife import Answers
 from search.errors import StudyError
 from search.planning.cells import title
 from search.planning.rows import RowSource
@@ -38,6 +40,7 @@ from search.serving.retraining import refitted, trained_again
 from search.serving.trust import check_may_run
 from search.store import schema
 from search.store.manifest import DatasetInfo, Manifest
+from search.store.predictions import Answers
 from search.store.results import Results
 
 
@@ -81,29 +84,43 @@ def export(
     results = Results(out)
     manifest = results.manifest
     position, trial_id = winner(results, dataset, where or {})
-    row = results.trials.slice(pc.index(results.trials["trial_id"], trial_id).as_py(), 1).to_pylist()[0]
+    at = pc.index(results.trials["trial_id"], trial_id).as_py()
+    row = results.trials.slice(at, 1).to_pylist()[0]
     cell = manifest.cells[position]
     info, paths = manifest.datasets[cell.dataset], Path(base or manifest.base)
     # The record may be from before the study renamed its encoder or method.
     names = {name: cell.settings[name] for name in ("encoder", "method") if name in cell.settings}
     settings = json.loads(row["settings"]) | names
     config = _config(settings, manifest, paths)
+    if precision is not None and info.has_several_labels:
+        raise StudyError("--precision abstains from a row's one class, and these rows have several labels")
 
-    weights = None if refit else _kept_weights(results, trial_id, on_note)
-    validation, test = dict(row["validation"]), dict(row["test"])
+    # Results never hold a user's whole model, and what passed for one would reach its `load`.
+    is_own_model = isinstance(config, WholeConfig) and config.source is not None
+    weights = None if refit or is_own_model else _kept_weights(results, trial_id, on_note)
+    validation, test = (_scores(results, at, split) for split in ("validation", "test"))
+    further = {name: _scores(results, at, own.part) for name, own in info.tests.items()}
+    metrics = _chooser(settings, manifest) if weights is None and not refit else []
     source = cache(lambda: _rows(manifest, cell.dataset, row["repeat"], paths))
     if (weights is None or precision is not None) and not trust_code:
-        check_may_run(config, results, None if base is None else paths)
+        check_may_run(config, metrics, results, None if base is None else paths)
+    if isinstance(config, WholeConfig) and weights is None:
+        config.check_can_be_saved()
     if weights is None:
         setup = Setup.of(config, settings.get("shots"), settings["validation"])
         if refit:
             config, weights = refitted(setup, source(), row)
         else:
             # On other hardware, or any GPU, it need not come out as recorded.
-            outcome = trained_again(setup, source(), row)
-            weights, validation, test = outcome.weights(), dict(outcome.validation), dict(outcome.test)
+            outcome = trained_again(setup, source(), row, metrics)
+            weights = outcome.weights()
+            if outcome.test["nll"] != test["nll"]:
+                validation, test = (_typed(own, manifest) for own in (outcome.validation, outcome.test))
+                further = {
+                    n: _typed(outcome.further[own.part].scores, manifest) for n, own in info.tests.items()
+                }
 
-    scores = {} if refit else {"validation": validation, info.scored_on: test}
+    scores = {} if refit else {"validation": validation, info.scored_on: test, **further}
     about = {"study": manifest.name, "data": cell.dataset, "cell": title(cell.axes), "trial_id": trial_id}
     about_all: dict[str, Any] = {**about, "seed": row["seed"], "scored": not refit, "scores": scores}
     about_all |= {
@@ -116,7 +133,9 @@ def export(
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
             built = Path(scratch, "model")
             models.save_model(built, config, _labels(info), weights, about_all)
-            if config.source is None and not config.encoder.remote_code:
+            # A user's whole model has just been trained here, so its code is trusted.
+            runs_code = config.source or any(encoder.remote_code for encoder in config.encoders)
+            if not runs_code or is_own_model:
                 _check_loads(built, trial_id)
             if precision is not None:
                 threshold, answered = _abstention(
@@ -132,19 +151,40 @@ def export(
     return Exported(target, title(cell.axes), trial_id, None if refit else test, answered)
 
 
+def _chooser(settings: Mapping[str, Any], manifest: Manifest) -> list[OwnMetric]:
+    """The user's metric that picks the trial's epoch, if one does."""
+    key = str(settings.get("select_metric"))
+    own = manifest.own_metrics.get(key)
+    return [OwnMetric(own.name, _source(own.source), metric_of(key).maximize)] if own else []
+
+
+def _scores(results: Results, row: int, split: str) -> dict[str, float]:
+    """What the record holds, and the study's own metrics where they are known."""
+    manifest, recorded = results.manifest, dict(results.trials[split.partition(":")[0]][row].as_py())
+    found = {name: recorded.get(schema.score_key(name, split)) for name in [*METRICS, *manifest.own_metrics]}
+    attempt = results.trials["trial_id"][row].as_py(), results.trials["ended"][row].as_py()
+    for name in (name for name in [*manifest.metrics, *manifest.report] if found[name] is None):
+        [found[name]] = results.late.scores(split, name, [attempt])
+    return _typed({name: score for name, score in found.items() if score is not None}, manifest)
+
+
+def _typed(scores: Mapping[str, float], manifest: Manifest) -> dict[str, float]:
+    return {manifest.typed(name): score for name, score in scores.items()}
+
+
 def _abstention(
     folder: Path, dataset: Dataset, precision: float, stored: pa.Table | None
 ) -> tuple[float, dict[str, Answered]]:
     """The threshold, chosen on the whole validation split. Test rows only show how it does."""
     known, unknown = dataset.validation, dataset.unknown_validation
     texts = pa.concat_arrays([split.texts for split in (known, unknown) if split])
-    probabilities, _ = answers_on(models.load_model(folder, trust_code=True), texts)
+    found = answers_on(models.load_model(folder, trust_code=True), texts)
     labels = np.append(known.labels, np.full(len(texts) - len(known), schema.UNKNOWN))
-    judged = {"validation": (probabilities.max(1), probabilities.argmax(1) == labels)}
+    judged = {"validation": (found.probabilities.max(1), found.prediction == labels)}
     threshold = lowest_threshold(*judged["validation"], precision)
     if stored is not None and dataset.test is not None:
-        tested = Answers(stored)
-        judged["test"] = tested.probabilities.max(1), tested.right > 0
+        tested = Answers(stored).scored()
+        judged["test"] = tested.confidence().astype(np.float32), tested.right()
     return threshold, {split: Answered.of(*own, threshold) for split, own in judged.items()}
 
 
@@ -170,7 +210,8 @@ def _kept_weights(results: Results, trial_id: str, on_note: OnNote) -> bytes | N
 
 def _check_loads(folder: Path, trial_id: str) -> None:
     try:
-        models.load_model(folder, "cpu").predict(["A text."])
+        predictor = models.load_model(folder, "cpu", trust_code=True)
+        predictor.predict([models.pair("A text.", "Another.") if predictor.config.is_paired else "A text."])
     except (ModelError, RuntimeError) as error:
         raise StudyError(
             f"the model of trial {trial_id} would not load, so nothing was saved: {error}. "
@@ -195,11 +236,15 @@ def _labels(info: DatasetInfo) -> models.Labels:
     )
 
 
-def _config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> models.Config:
+def _config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> AnyConfig:
     """The trial's own settings, encoder revision and method source, whatever has changed since."""
-    name = settings["encoder"]
-    if name not in manifest.versions or settings["method"] not in {*models.METHODS, *manifest.sources}:
-        raise StudyError(f"the winner ran as {settings['method']} on {name}: give them those names again")
+    method, name = settings["method"], settings.get("encoder", "")
+    is_whole = method in manifest.whole_models
+    if not is_whole and (name not in manifest.versions or method not in {*models.METHODS, *manifest.sources}):
+        raise StudyError(f"the winner ran as {method} on {name}: give them those names again")
+    source = _source(manifest.sources[method]) if method in manifest.sources else None
+    if is_whole:
+        return WholeConfig(model_settings(settings), source)
     revision, is_folder = manifest.versions[name], name in manifest.folder_encoders
     try:
         encoder = describe(name if is_folder else f"{name.partition('@')[0]}@{revision}", base)
@@ -209,15 +254,14 @@ def _config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> mode
         ) from None
     if revision not in (encoder.revision, encoder.transformer_revision):
         raise StudyError(f"the encoder in {encoder.folder} has changed since the study ran")
-    kept = manifest.sources.get(settings["method"])
-    return models.Config(model_settings(settings), encoder, _source(kept) if kept else None)
+    return models.Config(model_settings(settings), encoder, source)
 
 
 def _source(kept: Mapping[str, Any]) -> Source:
     try:
         source = TypeAdapter(Source).validate_python(kept)
     except ValidationError as error:
-        raise StudyError(f"the method's source in {schema.MANIFEST} is damaged") from error
+        raise StudyError(f"a source in {schema.MANIFEST} is damaged") from error
     for name, _ in source.files:
         check_inside(name, schema.MANIFEST)
     return source

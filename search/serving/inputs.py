@@ -1,6 +1,6 @@
 """A model's input, from a file or from Python, read as its training data was."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
+from data_prep import pairs
 from data_prep.cleaning import standardise
 from data_prep.errors import DataError
 from data_prep.notes import Notes
@@ -18,8 +19,8 @@ from models.errors import ModelError
 from models.saved.folder import DESCRIPTION, read_description
 from search.terminal import tell
 
-Texts = str | Path | Iterable[str]
-"""A file, or the texts themselves."""
+Texts = str | Path | Iterable[str] | Iterable[tuple[str, str]]
+"""A file, or the texts or pairs themselves."""
 OnNote = Callable[[str], object]
 
 BATCH = 256
@@ -80,7 +81,16 @@ def _given(texts: Iterable[Any], trained: Reading) -> Iterator[TextRows]:
     if isinstance(texts, Mapping) or hasattr(texts, "columns") or not isinstance(texts, Iterable):
         raise DataError(f"expected a file or a list of texts, not a {type(texts).__name__}; pass one column")
     most = checked({"file": "texts", **trained.among(("max_characters",))}).max_characters
-    rows = (standardise(_checked_text(each, number))[:most] for number, each in enumerate(texts, 1))
+
+    def read(value: Any, number: int) -> str:
+        if not trained.is_paired:
+            return standardise(_checked_text(value, number))[:most]
+        sides = value.as_py() if isinstance(value, pa.Scalar) else value
+        if isinstance(sides, str | Mapping) or not isinstance(sides, Collection) or len(sides) != 2:
+            raise DataError(f"the model reads pairs of texts, but row {number} is {sides!r:.60}")
+        return pairs.joined(*(standardise(_checked_text(side, number))[:most] for side in sides))
+
+    rows = (read(each, number) for number, each in enumerate(texts, 1))
     while batch := list(islice(rows, BATCH)):
         yield TextRows(batch, {})
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import data_prep
 import models
+from data_prep import pairs
 from data_prep.texts import TextRows
 from models.training.acquisition import CANDIDATES, varied
 from search.errors import StudyError
@@ -53,7 +54,8 @@ def predict(
     as `encoding`. `keep` names columns to carry over, and `on_note` is told how the file was read.
 
     A model that abstains adds `abstained`, and gives no `prediction` where that is true. One whose study had
-    unknown classes adds `novelty`.
+    unknown classes adds `novelty`. One of pairs adds `pair`. With several labels to a row, `prediction` lists
+    them between commas.
     """
     kept = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     source = Input(model, texts, kept, on_note, text=text, **reading)
@@ -93,9 +95,9 @@ def rank(
     best: dict[str, _Candidate] = {}
     for batch in _answered(predictor, source, keep_h=is_varied):
         answers = batch.answers
-        scores = models.acquisition_scores(answers, acquire)
+        scores, labels = models.acquisition_scores(answers, acquire), _named(predictor, answers)
         for place, at in enumerate(batch.filled):
-            each, label = _writable(batch.rows.texts[at]), predictor.labels.names[answers.prediction[place]]
+            each, label = _writable(batch.rows.texts[at]), labels[place]
             # A copy, or one candidate would keep its whole batch in memory.
             h = None if answers.h is None else answers.h[place].copy()
             best.setdefault(each, _Candidate(batch.first + at, each, float(scores[place]), label, h))
@@ -104,19 +106,38 @@ def rank(
     chosen = list(best.values())
     if is_varied:
         chosen = [chosen[place] for place in varied(np.array([own.h for own in chosen]), top)]
-    layout = pa.schema(
-        {"row": pa.int64(), "text": pa.string(), "score": pa.float64(), "prediction": pa.string()}
-    )
-    return pa.Table.from_pylist([own._asdict() for own in chosen], layout)
+    texts = _text_columns(predictor, [own.text for own in chosen])
+    types = {"row": pa.int64(), **dict.fromkeys(texts, pa.string()), "score": pa.float64()}
+    layout = pa.schema(types | {"prediction": pa.string()})
+    others = {name: [getattr(own, name) for own in chosen] for name in ("row", "score", "prediction")}
+    return pa.table(others | texts, layout)
+
+
+def _named(predictor: models.Predictor, answers: models.Answers) -> NDArray[np.object_]:
+    names = np.array(predictor.labels.names, object)
+    if answers.prediction.ndim == 1:
+        return names[answers.prediction]
+    mark = next((mark for mark in ",|;" if mark not in "".join(names)), "\n")
+    return np.array([mark.join(names[marks > 0]) for marks in answers.prediction], object)
+
+
+def _text_columns(predictor: models.Predictor, texts: Sequence[str]) -> dict[str, list[str]]:
+    if not predictor.config.is_paired:
+        return {"text": list(texts)}
+    sides = [text.partition(pairs.JOINER) for text in texts]
+    return {"text": [own[0] for own in sides], "pair": [own[2] for own in sides]}
 
 
 def _answered(predictor: models.Predictor, source: Input, keep_h: bool = False) -> Iterator[_Answered]:
     first = 1
     for rows in source:
-        texts = data_prep.clean(rows.texts) if predictor.about.get("clean") else rows.texts
+        typed = list(_text_columns(predictor, rows.texts).values())
+        sides = list(map(data_prep.clean, typed)) if predictor.about.get("clean") else typed
+        texts = [pairs.JOINER.join(own) if all(own) else "" for own in zip(*sides, strict=True)]
         for at, each in enumerate(texts):
             if not each:
-                what = "whose text `clean` left empty" if rows.texts[at] else "with an empty text"
+                was_filled = all(side[at] for side in typed)
+                what = "whose text `clean` left empty" if was_filled else "with an empty text"
                 source.notes.tally(f"Rows {what}, given no label", f"row {first + at}")
         filled = [at for at, each in enumerate(texts) if each]
         yield _Answered(rows, first, filled, predictor.predict([texts[at] for at in filled], keep_h=keep_h))
@@ -134,7 +155,7 @@ def _layout(predictor: models.Predictor, kept: Sequence[str]) -> pa.Schema:
     numbers = [*(f"p_{name}" for name in predictor.labels.names), *_uncertainties(predictor)]
     types = {"prediction": pa.string(), **dict.fromkeys(numbers, pa.float32())}
     types |= {} if predictor.threshold is None else {"abstained": pa.bool_()}
-    types |= {"row": pa.int64(), "text": pa.string()}
+    types |= {"row": pa.int64(), **dict.fromkeys(_text_columns(predictor, []), pa.string())}
     for name in kept:
         while name in types:
             name = f"input_{name}"
@@ -145,9 +166,7 @@ def _layout(predictor: models.Predictor, kept: Sequence[str]) -> pa.Schema:
 def _batch(predictor: models.Predictor, answered: _Answered, layout: pa.Schema) -> pa.RecordBatch:
     answers, (texts, carried) = answered.answers, answered.rows
     abstained = predictor.abstains(answers)
-    names = pa.array(
-        np.array(predictor.labels.names, object)[answers.prediction], pa.string(), mask=abstained
-    )
+    names = pa.array(_named(predictor, answers), pa.string(), mask=abstained)
     uncertainties = [getattr(answers, field) for field in _uncertainties(predictor).values()]
     numbers = map(pa.array, [*np.ascontiguousarray(answers.probabilities.T), *uncertainties])
     flags = [] if predictor.threshold is None else [pa.array(abstained)]
@@ -155,7 +174,8 @@ def _batch(predictor: models.Predictor, answered: _Answered, layout: pa.Schema) 
     spread = pa.array([place.get(at) for at in range(len(texts))], pa.int64())
     rows = np.arange(len(texts)) + answered.first
     columns = [column.take(spread) for column in (names, *numbers, *flags)]
-    return pa.record_batch([*columns, rows, list(map(_writable, texts)), *carried.values()], layout)
+    written = _text_columns(predictor, list(map(_writable, texts))).values()
+    return pa.record_batch([*columns, rows, *written, *carried.values()], layout)
 
 
 def _writable(text: str) -> str:

@@ -1,6 +1,6 @@
 """Training at export: a trial whose weights were not kept, or its settings on all the rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,27 +10,33 @@ import safetensors.numpy
 
 import models
 from data_prep.types import Split
+from models.metrics.own import OwnMetric
+from models.settings.whole import AnyConfig
 from search.errors import StudyError
 from search.placement import machines
 from search.planning.rows import RowSource
 from search.planning.trials import Setup, Trial, make_trial
 
 
-def trained_again(setup: Setup, source: RowSource, row: Mapping[str, Any]) -> "models.Outcome":
+def trained_again(
+    setup: Setup, source: RowSource, row: Mapping[str, Any], metrics: Sequence[OwnMetric]
+) -> "models.Outcome":
     """`row` is the trial's record."""
     trial = make_trial(setup, source, "final", row["repeat"], row["seed"])
     if trial.id != row["trial_id"]:
         raise StudyError(
             "the trial's weights were not kept, and it would not come out the same now: run the study again"
         )
-    return _run(trial, row["threads"])
+    return _run(trial, row["threads"], metrics)
 
 
-def refitted(setup: Setup, source: RowSource, row: Mapping[str, Any]) -> tuple[models.Config, bytes]:
+def refitted(setup: Setup, source: RowSource, row: Mapping[str, Any]) -> tuple[AnyConfig, bytes]:
     """The settings that it was trained with, and its weights."""
     dataset, threads = source.dataset, int(machines.this_machine().cpus)
-    # No rows are left to choose an epoch on or to acquire.
-    config = models.revise(setup.config, {"select_epoch": "last", "acquire": "none"})
+    config = setup.config
+    if isinstance(config, models.Config):
+        # No rows are left to choose an epoch on or to acquire.
+        config = models.revise(config, {"select_epoch": "last", "acquire": "none"})
     setup = Setup.of(config, "all" if config.uses_labels else None, "full")
 
     def weights(validation: Split, *train: Split | None) -> bytes:
@@ -39,21 +45,23 @@ def refitted(setup: Setup, source: RowSource, row: Mapping[str, Any]) -> tuple[m
             pa.concat_arrays([s.texts for s in splits]), np.concatenate([s.labels for s in splits])
         )
         rows = replace(dataset, train=joined, validation=validation, test=None, unknown_validation=None)
+        rows = replace(rows, tests={}, unknown_tests={})
         return _run(
             make_trial(setup, RowSource(rows), "final", row["repeat"], row["seed"]), threads
         ).weights()
 
     few = Split(dataset.train.texts[:32], dataset.train.labels[:32])  # Their scores are thrown away.
     found = weights(few, dataset.train, dataset.validation, dataset.test)
-    if config.shared("calibrate") != "none":
-        # A temperature fitted on training rows would make it too sure. So it takes that of a twin.
+    if config.shared("calibrate") != "none" or config.target.has_several:
+        # A temperature or thresholds fitted on training rows would be too sure. So it takes those of a twin.
         twin = safetensors.numpy.load(weights(dataset.validation, dataset.train, dataset.test))
-        found = safetensors.numpy.save(safetensors.numpy.load(found) | {"temperature": twin["temperature"]})
+        chosen = {name: twin[name] for name in ("temperature", "thresholds") if name in twin}
+        found = safetensors.numpy.save(safetensors.numpy.load(found) | chosen)
     return config, found
 
 
-def _run(trial: Trial, threads: int) -> "models.Outcome":
+def _run(trial: Trial, threads: int, metrics: Sequence[OwnMetric] = ()) -> "models.Outcome":
     from search.running.alone import run_alone
     from search.workers.worker import device_for
 
-    return run_alone(trial, device_for(machines.this_machine().gpus), threads)
+    return run_alone(trial, device_for(machines.this_machine().gpus), threads, metrics)

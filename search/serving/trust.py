@@ -1,33 +1,38 @@
 """Whether the code that results name may run. The results may be anybody's, and so may every path in them."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
-import models
 from models.errors import ModelError
-from models.methods.source import read_source
+from models.methods.source import Source, read_source
+from models.metrics.own import OwnMetric
+from models.settings.whole import AnyConfig
 from search.errors import StudyError
 from search.store.results import Results
 
 _REMEDY = "pass --trust-code (in Python, trust_code=True)"
 
 
-def check_may_run(config: models.Config, results: Results, base: Path | None) -> None:
-    """Refuses to run any code but a method that the user's own study holds too. `base` is the user's word."""
-    if config.encoder.remote_code:
+def check_may_run(
+    config: AnyConfig, metrics: Sequence[OwnMetric], results: Results, base: Path | None
+) -> None:
+    """Refuses to run any code but what the user's own study holds too. `base` is the user's word."""
+    for encoder in (encoder for encoder in config.encoders if encoder.remote_code):
         raise StudyError(
-            f"this export runs the Python code that comes with the encoder {config.encoder.name!r}; "
+            f"this export runs the Python code that comes with the encoder {encoder.name!r}; "
             f"read it, then {_REMEDY}"
         )
-    if config.source is None:
-        return
+    code = [("method", config.values["method"], config.source, "sources")]
+    code += [("metric", metric.name, metric.source, "own_metrics") for metric in metrics]
     folder = base.resolve() if base else _study_folder(results)
-    if folder is None or not _holds_method(folder, config, results):
-        raise StudyError(
-            f"this export runs the method {config.values['method']!r} as these results hold it, and the "
-            "same source does not lie beside your study. Name your study's folder with --base, or read the "
-            f"code under `sources` in {results.folder.path('manifest.json')}, then {_REMEDY}"
-        )
+    for kind, name, source, key in code:
+        if source is not None and (folder is None or not _holds(folder, name, source, results)):
+            raise StudyError(
+                f"this export runs the {kind} {name!r} as these results hold it, and the same source does "
+                "not lie beside your study. Name your study's folder with --base, or read the code under "
+                f"`{key}` in {results.folder.path('manifest.json')}, then {_REMEDY}"
+            )
 
 
 def _study_folder(results: Results) -> Path | None:
@@ -38,8 +43,7 @@ def _study_folder(results: Results) -> Path | None:
     return folder if folder == Path.cwd() or any(folder.glob("*.y*ml")) else None
 
 
-def _holds_method(folder: Path, config: models.Config, results: Results) -> bool:
-    name = config.values["method"]
+def _holds(folder: Path, name: str, source: Source, results: Results) -> bool:
     target = name.rpartition(":")[0]
     stem = target.partition(".")[0]
     places = [folder / target] if target.endswith(".py") else [folder / f"{stem}.py", folder / stem]
@@ -49,7 +53,7 @@ def _holds_method(folder: Path, config: models.Config, results: Results) -> bool
     if results.folder.is_local and path.is_relative_to(_came_with(Path(results.folder.root), folder)):
         return False
     try:
-        return read_source(name, folder) == config.source
+        return read_source(name, folder) == source
     except ModelError:
         return False
 

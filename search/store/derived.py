@@ -1,23 +1,25 @@
 """The files that are derived from the records, for pandas or DuckDB. Each can be made again."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.storage import Folder
+from models.metrics.declared import METRICS
 from search.store import schema
 from search.store.index import write_index
+from search.store.late_scores import LateScores
 from search.store.results import Results
 
 _LAST = ("error", "host", "pid", "device", "gpu_ids", "threads", "fused", "versions")
 
 
-def write_derived(folder: Folder) -> None:
+def write_derived(folder: Folder, late: LateScores | None = None) -> None:
     write_index(folder)
-    results = Results(folder)
+    results = Results(folder, late)
     folder.write(schema.TRIALS, schema.to_parquet(trials_table(results)))
     folder.write(schema.CURVES, schema.to_parquet(curves_table(results)))
 
@@ -25,7 +27,8 @@ def write_derived(folder: Folder) -> None:
 def trials_table(results: Results) -> pa.Table:
     """A row for each ended trial of the current study, with a column for each setting and score."""
     manifest = results.manifest
-    trials = results.trials.filter(pc.not_equal(results.trials["status"], "pending"))
+    has_ended = pc.not_equal(results.trials["status"], "pending")
+    trials = results.trials.filter(has_ended)
     first = ("trial_id", "stage", "status", "seed", "seconds", "repeat", "number", "cell")
     columns = {name: trials[name] for name in first}
     columns["dataset"] = pa.array([cell.dataset for cell in manifest.cells]).take(trials["cell"])
@@ -39,12 +42,30 @@ def trials_table(results: Results) -> pa.Table:
         column = _column([values.get(name) for values in settings]).take(encoded.indices)
         columns[f"setting_{name}" if name in own else name] = column
 
-    for prefix, split in (("val", "validation"), ("test", "test")):
-        scores = trials[split].combine_chunks()
-        for metric in pc.unique(scores.keys).to_pylist():
-            columns[f"{prefix}_{metric}"] = pc.map_lookup(scores, pa.scalar(metric), "first")
+    columns |= {name: scores.filter(has_ended) for name, scores in _scores(results)}
     last = ("epochs_run", "train_labels", "validation_labels", *_LAST)
     return pa.table(columns | {name: trials[name] for name in last})
+
+
+def _scores(results: Results) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    """The built-in metrics that the records hold, and those that the study names."""
+    manifest = results.manifest
+    named = [*manifest.metrics, *manifest.report, *filter(None, [manifest.tuned_on])]
+    further = {
+        (f"test_{name}", test.part): None
+        for info in manifest.datasets.values()
+        for name, test in info.tests.items()
+    }
+    found: dict[str, pa.ChunkedArray] = {}
+    for prefix, split in [("val", "validation"), ("test", "test"), *further]:
+        keys = pc.unique(results.trials[split.partition(":")[0]].combine_chunks().keys).to_pylist()
+        held = [metric for key in keys if schema.score_key(metric := key.rpartition("/")[2], split) == key]
+        for metric in dict.fromkeys([*(metric for metric in held if metric in METRICS), *named]):
+            scores, name = results.scores(split, metric), f"{prefix}_{manifest.typed(metric)}"
+            if scores.null_count < len(scores):
+                # Two data sets may each have a test set of this name.
+                found[name] = pc.coalesce(found.get(name, scores), scores)
+    yield from found.items()
 
 
 def _column(values: Sequence[Any]) -> pa.Array:
@@ -68,4 +89,6 @@ def curves_table(results: Results) -> pa.Table:
         if rows and (len(rows) > 20_000 or position == len(curves)):
             parts.append(pa.Table.from_struct_array(pa.array(rows)))
             rows = []
-    return pa.concat_tables(parts, promote_options="permissive")
+    table = pa.concat_tables(parts, promote_options="permissive")
+    typed = {f"val_{key}": f"val_{own.name}" for key, own in results.manifest.own_metrics.items()}
+    return table.rename_columns([typed.get(name, name) for name in table.column_names])

@@ -13,6 +13,20 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
+class TestInfo(_Frozen):
+    """A further test set."""
+
+    part: str
+    """`test:` and a hash of its rows. Records and predictions know it by that."""
+    rows: int
+
+
+class OwnMetricInfo(_Frozen):
+    name: str
+    """As the study has it."""
+    source: dict[str, Any]
+
+
 class DatasetInfo(_Frozen):
     """A data set of the study. Counts are those of the first fold, when there are folds."""
 
@@ -33,6 +47,11 @@ class DatasetInfo(_Frozen):
     folds: int = 1
     """With several, repeat r is scored on the test rows of fold `r % folds`."""
     notes: list[str] = []
+    tests: dict[str, TestInfo] = {}
+
+    @property
+    def has_several_labels(self) -> bool:
+        return self.reading is not None and self.reading.has_several_labels
 
 
 class CellInfo(_Frozen):
@@ -120,7 +139,15 @@ class Manifest(_Frozen):
     """The encoders that are local folders."""
     sources: dict[str, dict[str, Any]] = {}
     """The source of each of the user's own methods, so that a model can be exported after it has changed."""
+    whole_models: list[str] = []
+    """The methods that are no heads."""
+    own_metrics: dict[str, OwnMetricInfo] = {}
+    """The user's metrics, by the keys that `metrics`, `report` and the records know them by."""
     slots: list[Slot] = []
+
+    def typed(self, metric: str) -> str:
+        """A metric's name in the study."""
+        return self.own_metrics[metric].name if metric in self.own_metrics else metric
 
     def repeats_of(self, cell: CellInfo) -> int:
         return self.repeats if cell.repeats is None else cell.repeats

@@ -131,7 +131,8 @@ def _set_damage_aside(folder: Folder, aside: _SetAside) -> None:
     aside.move(write_index(folder), "damaged records", "Their trials run again.")
     if predictions := damaged_trial_files(folder, schema.PREDICTIONS):
         # The records go first, so that a kill in between leaves no record without its predictions.
-        withdraw(folder, {PurePosixPath(name).stem for name in predictions}, "its predictions were damaged")
+        trial_ids = {PurePosixPath(name).stem.partition("-")[0] for name in predictions}
+        withdraw(folder, trial_ids, "its predictions were damaged")
         aside.move(predictions, "damaged predictions", "Their trials run again.")
     for part, outcome in (
         (schema.CHECKPOINTS, "Their trials start from the first epoch."),

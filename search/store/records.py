@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 
 from cluster.storage import Folder
 from search.store import schema
+from search.store.errors import DamagedFileError
 from search.store.index import read_through_index
+from search.store.validated import Validated
 from search.terminal import tell
 
 _WITHDRAWN = "withdrawn"
@@ -47,6 +49,8 @@ class Record:
     stopping: str | None = None
     fused: int | None = None
     versions: str | None = None
+    validated: Validated | None = field(default=None, compare=False, repr=False)
+    """It travels with the record, and is stored apart."""
 
 
 def write_records(folder: Folder, records: Sequence[Record]) -> str:
@@ -63,6 +67,16 @@ def read_records(folder: Folder, columns: Sequence[str] = tuple(schema.RECORD.na
     for name in damaged:
         warn_of_damage(folder, name)
     return records.drop_columns("file_size")
+
+
+def read_trial_file(folder: Folder, name: str, columns: list[str] | None) -> pa.Table | None:
+    """None if it is absent or damaged."""
+    content = folder.read(name)
+    try:
+        return None if content is None else schema.from_parquet(content, folder.path(name), columns)
+    except DamagedFileError:
+        warn_of_damage(folder, name)
+        return None
 
 
 def warn_of_damage(folder: Folder, name: str) -> None:
@@ -91,6 +105,16 @@ def withdraw(folder: Folder, trial_ids: Collection[str], reason: str) -> None:
     changes = {"status": _WITHDRAWN, "error": reason}
     if len(cancelled):
         write_records(folder, [Record(**row | changes) for row in cancelled.to_pylist()])
+
+
+def replacing(records: Sequence[Record], outdated: Mapping[str, Sequence[float]]) -> list[Record]:
+    """Withdrawals of the earlier records that these take the place of. `outdated` has the ends of those."""
+    return [
+        replace(record, status=_WITHDRAWN, ended=ended, error="it was trained again for another metric")
+        for record in records
+        if record.status == "ok"
+        for ended in outdated.get(record.trial_id, ())
+    ]
 
 
 def _without_withdrawn(records: pa.Table) -> pa.Table:

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import ValidationError
 
 from cluster.storage import Folder
-from models.metrics.ranking import aurc
+from models.metrics.declared import metric_of
 from search.errors import StudyError
 from search.store import schema
 from search.store.errors import DamagedFileError
+from search.store.late_scores import LateScores
 from search.store.manifest import Manifest, Slot
-from search.store.records import counted, read_records, warn_of_damage
+from search.store.records import counted, read_records, read_trial_file
 from search.store.versions import earlier_versions, joined_versions
 
 _SLOT_TYPES = (pa.string(), pa.int64(), pa.int64(), pa.string(), pa.int64(), pa.int64())
@@ -47,12 +47,13 @@ def write_manifest(folder: Folder, manifest: Manifest) -> None:
 class Results:
     """A snapshot of an output folder or URI. It is safe to take while the study runs."""
 
-    def __init__(self, out: str | Path | Folder) -> None:
+    def __init__(self, out: str | Path | Folder, late: LateScores | None = None) -> None:
         self.folder = out if isinstance(out, Folder) else Folder(out)
         manifest = read_manifest(self.folder)
         if manifest is None:
             raise StudyError(f"{out} holds no study: it has no {schema.MANIFEST}")
         self.manifest = manifest
+        self.late = late or LateScores(self.folder)
 
     @cached_property
     def trials(self) -> pa.Table:
@@ -87,41 +88,30 @@ class Results:
         return self.manifest.versions | joined_versions(map(json.loads, noted))
 
     def scores(self, split: str, metric: str) -> pa.ChunkedArray:
-        """One metric for each row of `trials`, on `validation` or `test`; null where it is missing."""
-        found = pc.map_lookup(self.trials[split], pa.scalar(metric), "first")
-        if (split, metric) != ("test", "aurc"):
+        """One metric for each row of `trials`; null where it is missing.
+
+        `split` is `validation`, `test` or the part of a further test set. What a final trial's record lacks
+        is worked out from its stored answers.
+        """
+        column, key = self.trials[split.partition(":")[0]], schema.score_key(metric, split)
+        found = pc.map_lookup(column, pa.scalar(key), "first")
+        if metric_of(metric).geometry or metric_of(metric).needs_unknown:
             return found
-        # Trials from before it was recorded still have the predictions that it follows from.
-        rows = zip(
-            found.to_pylist(),
-            *self.trials.select(["trial_id", "stage", "status"]).to_pydict().values(),
-            strict=True,
-        )
-        filled = [
-            self._aurc(trial_id) if (score, *state) == (None, "final", "ok") else score
-            for score, trial_id, *state in rows
-        ]
-        return pa.chunked_array([filled], pa.float64())
+        lacks = pc.and_(found.is_null(), pc.is_in(self.trials["status"], pa.array(["ok", "pruned"])))
+        for stage in ("final", "tune") if split == "validation" else ("final",):
+            rows = pc.and_(lacks, pc.equal(self.trials["stage"], stage)).combine_chunks()
+            if rows.true_count:
+                columns = self.trials.select(["trial_id", "ended"]).filter(rows).to_pydict().values()
+                late = self.late.scores(split, metric, list(zip(*columns, strict=True)), stage == "tune")
+                found = pc.replace_with_mask(found, rows, pa.array(late, pa.float64()))
+        return found
 
-    def _aurc(self, trial_id: str) -> float | None:
-        if (table := self.predictions(trial_id, ["label", "prediction", "probabilities"])) is None:
-            return None
-        confidence = pc.list_flatten(table["probabilities"]).to_numpy().reshape(len(table), -1).max(axis=1)
-        wrong = pc.not_equal(table["label"], table["prediction"]).to_numpy()
-        return float(aurc(confidence, wrong, np.full(len(table), 1 / len(table))))
-
-    def predictions(self, trial_id: str, columns: list[str] | None = None) -> pa.Table | None:
+    def predictions(
+        self, trial_id: str, columns: list[str] | None = None, part: str = "test"
+    ) -> pa.Table | None:
         """A final trial's answers on each test row (`schema.PREDICTION`)."""
-        return self._table(schema.predictions_file(trial_id), columns)
+        return read_trial_file(self.folder, schema.predictions_file(trial_id, part), columns)
 
     def sample(self, trial_id: str) -> pa.Table | None:
         """Some test rows' `h` (`schema.SAMPLE`). Kept for each cell's best seed on validation."""
-        return self._table(schema.sample_file(trial_id), None)
-
-    def _table(self, name: str, columns: list[str] | None) -> pa.Table | None:
-        content = self.folder.read(name)
-        try:
-            return None if content is None else schema.from_parquet(content, self.folder.path(name), columns)
-        except DamagedFileError:
-            warn_of_damage(self.folder, name)
-            return None
+        return read_trial_file(self.folder, schema.sample_file(trial_id), None)

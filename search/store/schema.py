@@ -23,6 +23,10 @@ TRIALS = "trials.parquet"
 CURVES = "curves.parquet"
 TABLES = "tables"
 PREDICTIONS = "predictions"
+VALIDATION = "validation"
+"""Saves time: trials' answers on their validation rows, many to a file."""
+SCORES = "scores"
+"""Saves time, and lets tables run no user's code: the scores that were worked out after their trials."""
 SAMPLES = "samples"
 WEIGHTS = "weights"
 CHECKPOINTS = "checkpoints"
@@ -81,14 +85,46 @@ PREDICTION = pa.schema(
         ("novelty", pa.float32()),  # what `ood_auroc` ranks the rows by
     ]
 )
+PREDICTION_OF_SEVERAL = pa.schema(
+    [*((name, pa.list_(pa.int8())) for name in PREDICTION.names[:2]), *list(PREDICTION)[2:]]
+)
+"""With several labels to a row, `label` and `prediction` hold a 0 or a 1 for each class."""
 UNKNOWN = -1
 """The label of the rows of unknown classes, which follow all others. They have no `joint_nll`."""
 
 SAMPLE = pa.schema([("label", pa.int32()), ("h", pa.list_(pa.float32()))])
 
 
-def predictions_file(trial_id: str) -> str:
-    return f"{PREDICTIONS}/{trial_id}.parquet"
+VALIDATED = pa.schema(
+    [
+        ("trial_id", pa.string()),
+        ("ended", pa.float64()),  # that of its record
+        *((name, pa.list_(pa.int32())) for name in ("labels", "prediction")),  # all lists go row by row
+        ("probabilities", pa.list_(pa.float32())),
+        ("weights", pa.list_(pa.float64())),
+    ]
+)
+
+LATE_SCORE = pa.schema(
+    [
+        ("trial_id", pa.string()),
+        ("ended", pa.float64()),
+        ("split", pa.string()),
+        ("metric", pa.string()),
+        ("score", pa.float64()),
+        ("influence", pa.list_(pa.float32())),  # what the interval over the rows is made from
+    ]
+)
+
+
+def predictions_file(trial_id: str, part: str = "test") -> str:
+    """`part` is `test`, or `test:HASH` for a further test set."""
+    return f"{PREDICTIONS}/{trial_id}{part.removeprefix('test').replace(':', '-')}.parquet"
+
+
+def score_key(metric: str, part: str) -> str:
+    """Where a record's `test` holds a score on this part."""
+    return f"{part}/{metric}" if ":" in part else metric
 
 
 def sample_file(trial_id: str) -> str:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import models
 from data_prep import DataSpec
-from models.metrics.declared import TUNABLE
+from models.metrics.declared import metric_of
+from models.metrics.own import OwnMetric
 from search.errors import StudyError
 from search.study.document import Document, Keys, nearest, read_document
+from search.study.metrics import with_metric_keys
 from search.study.overrides import apply_override
 from search.study.settings import SettingChecker, validated
 from search.study.shipped import shipped_studies
@@ -58,11 +59,21 @@ class Study:
     decide: DecideSpec | None = None
     claimed: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """Shared settings whose name an own method uses for a setting of its own. Only those methods read it."""
+    own_metrics: Mapping[str, OwnMetric] = field(default_factory=dict)
+    """The user's, by their keys, which stand for them in `metrics`, `report` and `search`."""
 
     @property
     def validation_scores(self) -> list[str]:
         """Those that the schedule reads."""
         return list(dict.fromkeys([*self.metrics, *self.search.objectives(self.metrics)]))
+
+    def requested(self, settings: Mapping[str, Any]) -> list[str | OwnMetric]:
+        """What a trial with these settings must measure beside the usual scores."""
+        chooser = str(settings.get("select_metric"))
+        names = [*self.validation_scores, *[chooser] * (chooser in self.own_metrics)]
+        return [
+            self.own_metrics.get(name, name) for name in dict.fromkeys(names) if metric_of(name).on_request
+        ]
 
 
 def load_study(
@@ -78,9 +89,9 @@ def load_study(
     for override in overrides:
         apply_override(document, override, base)
     spec = validated(StudySpec, document.content, document, ())
-    checker = SettingChecker(document, base)
+    spec, own = with_metric_keys(spec, document, base)
+    checker = SettingChecker(document, base, {name: metric.key for name, metric in own.items()})
     _check_roles(spec, document)
-    _check_metrics(spec, document)
     _check_tuning(spec, document)
     _check_decide(spec, document)
 
@@ -119,6 +130,7 @@ def load_study(
         keep_models=spec.keep_models,
         setting_names=checker.names,
         claimed=checker.claimed,
+        own_metrics={metric.key: metric for metric in own.values()},
     )
 
 
@@ -155,23 +167,8 @@ def _check_roles(spec: StudySpec, document: Document) -> None:
                 raise document.error((role, name), f"it stands under {seen[name]} too; keep one of them")
 
 
-def _check_metrics(spec: StudySpec, document: Document) -> None:
-    for key, names in (("metric", spec.metric), ("report", spec.report)):
-        for name in names:
-            if name not in models.METRICS:
-                raise document.error((key,), f"unknown metric {name!r}; {nearest(name, models.METRICS)}")
-    for name in spec.metric:
-        if name not in TUNABLE:
-            raise document.error(("metric",), f"{name} is measured on test rows only; list it under report")
-
-
 def _check_tuning(spec: StudySpec, document: Document) -> None:
     search = spec.search
-    if search.tune_on is not None and search.tune_on not in TUNABLE:
-        raise document.error(
-            ("search", "tune_on"),
-            f"{search.tune_on!r} is no score of validation rows; {nearest(search.tune_on, TUNABLE)}",
-        )
     if search.sampler == "nsga2" and len(spec.metric) > 1:
         for key in ("early_stopping", "tune_on"):
             if getattr(search, key):
@@ -182,10 +179,10 @@ def _check_decide(spec: StudySpec, document: Document) -> None:
     if spec.decide is None:
         return
     metric, margin = spec.metric[0], spec.decide.margin
-    if margin >= models.METRICS[metric].span:
+    if margin >= metric_of(metric).span:
         raise document.error(
             ("decide", "margin"),
-            f"{metric} runs from 0 to {models.METRICS[metric].span:g}, so every difference is within "
+            f"{metric} runs from 0 to {metric_of(metric).span:g}, so every difference is within "
             f"{margin:g}; for {margin:g} in a hundred, write {margin / 100:g}",
         )
 

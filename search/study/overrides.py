@@ -55,7 +55,7 @@ def _give_one_role(content: dict[str, Any], setting: str, role: str) -> None:
 def _take_encoder_from(variants: Any) -> None:
     """A variant's own value wins. But the study of `init` has an encoder in each, and must take a new one."""
     own = list(variants.values()) if isinstance(variants, dict) else []
-    if all(isinstance(each, dict) and "encoder" in each for each in own):
+    if all(isinstance(each, dict) and ("encoder" in each or each.get("method") == "tfidf") for each in own):
         for each in own:
             each.pop("encoder", None)
 

@@ -77,7 +77,8 @@ def _methods_named(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
 class SettingChecker:
     """Knows the built-in settings, and those of the methods that a study names."""
 
-    def __init__(self, document: Document, base: Path) -> None:
+    def __init__(self, document: Document, base: Path, metric_keys: Mapping[str, str]) -> None:
+        self._metric_keys = metric_keys
         self._document = document
         self._base = base
         named = {method: keys for keys, method in _methods_named(document.content)}
@@ -109,6 +110,10 @@ class SettingChecker:
             raise self._document.error(
                 keys, f"expected a count of rows from {least}, or {words}, not {value!r}"
             )
+        if name == "select_metric" and ":" in str(value):
+            if value not in self._metric_keys:
+                raise self._document.error(keys, f"list {value} under `metric` or `report` too")
+            return self._metric_keys[value]
         try:
             return models.check_setting(name, value, self._methods, base=self._base)
         except ModelError as error:

@@ -1,14 +1,16 @@
 """The files that a worker writes for a trial: its checkpoint, predictions, weights and sample of `h`."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from models.types import Outcome, Task
+from models.types import Outcome, Task, Tested
 from search.scheduling.ended import merit
 from search.store import schema
+from search.store.predictions import as_column, prediction_table
 from search.vocabulary import ModelKeeper, Rules, TrialInputs, TrialsWithFiles
 
 SAMPLE_ROWS = 1000
@@ -62,51 +64,38 @@ class TrialFiles:
         for found, position, outcome, test in sorted(finals, key=lambda final: -final[0]):
             trial_id, slots = group[position].record.trial_id, group[position].slots
             try:
-                self._write_predictions(trial_id, test.labels, outcome)
+                self._write_predictions(trial_id, tasks[position], outcome)
                 if any(keeper.would_be_best(slot, found) for slot in slots):
                     wrote.model.add(trial_id)
-                    self._write_model(trial_id, test.labels, outcome)
+                    self._write_model(group[position], test.labels, outcome)
                     for slot in slots:
                         keeper.add(slot, found)
             except Exception as error:
                 errors[position] = error
         return errors
 
-    def _write_predictions(self, trial_id: str, labels: Any, outcome: Outcome) -> None:
-        if outcome.predictions and outcome.answers:
-            parts = list(filter(None, [outcome.answers, outcome.unknown_answers]))
-            prediction, probabilities, *doubts = (
-                np.concatenate([getattr(part, name) for part in parts])
-                for name in ("prediction", "probabilities", "total", "epistemic", "novelty")
-            )
-            unknown = len(prediction) - len(labels)
-            columns = [
-                np.append(labels, np.full(unknown, schema.UNKNOWN)),
-                prediction,
-                _lists(probabilities),
-                pa.chunked_array([outcome.predictions.joint_nll, pa.nulls(unknown, pa.float32())]),
-                *doubts,
-            ]
-            self._write_table(schema.predictions_file(trial_id), columns, schema.PREDICTION)
+    def _write_predictions(self, trial_id: str, task: Task, outcome: Outcome) -> None:
+        assert outcome.predictions is not None
+        own = Tested(outcome.test, outcome.predictions, outcome.answers, outcome.unknown_answers)
+        for part, found in {"test": own, **outcome.further}.items():
+            table = prediction_table(task.parts[part].labels, found)
+            self._write(schema.predictions_file(trial_id, part), schema.to_parquet(table))
 
-    def _write_model(self, trial_id: str, labels: Any, outcome: Outcome) -> None:
+    def _write_model(self, inputs: TrialInputs, labels: NDArray[np.int64], outcome: Outcome) -> None:
+        trial_id, config = inputs.record.trial_id, inputs.config
         if outcome.h is not None:
-            rows = np.sort(np.random.default_rng(0).permutation(len(labels))[:SAMPLE_ROWS])
-            self._write_table(
-                schema.sample_file(trial_id), [labels[rows], _lists(outcome.h[rows])], schema.SAMPLE
-            )
-        if self._rules.keep_models:
+            # The pictures give each row one colour.
+            plain = np.arange(len(labels)) if labels.ndim == 1 else np.flatnonzero(labels.sum(1) == 1)
+            rows = plain[np.sort(np.random.default_rng(0).permutation(len(plain))[:SAMPLE_ROWS])]
+            classes = labels[rows] if labels.ndim == 1 else labels[rows].argmax(1)
+            table = pa.table([classes, as_column(outcome.h[rows])], names=schema.SAMPLE.names)
+            self._write(schema.sample_file(trial_id), schema.to_parquet(table.cast(schema.SAMPLE)))
+        # What a user's own `save` writes may be a pickle, and results hold none.
+        if self._rules.keep_models and not (config.method.whole and config.source):
             self._write(schema.weights_file(trial_id), outcome.weights())
-
-    def _write_table(self, name: str, columns: list[Any], layout: pa.Schema) -> None:
-        self._write(name, schema.to_parquet(pa.table(columns, names=layout.names).cast(layout)))
 
     def _write(self, name: str, content: bytes) -> None:
         try:
             self._files.write(name, content)
         except OSError as error:
             raise Trouble(f"cannot write {name}: {error}") from error
-
-
-def _lists(matrix: Any) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), matrix.shape[1])

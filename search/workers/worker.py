@@ -13,13 +13,19 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 
 import models
+from models.errors import ModelError
+from models.metrics.declared import metric_of
 from models.runtime import is_out_of_memory
+from models.settings.whole import AnyConfig
 from models.types import Hooks, Outcome, Rows, Task, TrialSpec
 from search.scheduling.ended import merit
+from search.store import schema
 from search.store.records import Record
+from search.store.validated import MOST, MOST_OF_A_HEAD, Validated
 from search.store.versions import installed_versions
 from search.vocabulary import Encode, GroupReport, Job, Report, Rules, Train, TrialInputs
 from search.workers.limits import TimedOut, time_limit
@@ -38,10 +44,10 @@ def device_for(gpus: float) -> str:
     return "cuda" if gpus and torch.cuda.is_available() else "cpu"
 
 
-def threads_for(config: models.Config, threads: int) -> int:
+def threads_for(config: AnyConfig, threads: int) -> int:
     # A head on cached features is too small to gain from threads, and with one its result
     # does not depend on the number of workers.
-    return threads if config.trains_encoder else 1
+    return 1 if config.is_light else threads
 
 
 class Worker:
@@ -127,10 +133,11 @@ class Worker:
         rows = cache(lambda key: self._block(key, job))
         trials = [
             TrialSpec(
-                self._placed(inputs.config),
-                Task(inputs.labels, **{part: rows(block) for part, block in inputs.blocks.items()}),
+                self._placed(inputs.config) if isinstance(inputs.config, models.Config) else inputs.config,
+                Task.of(inputs.labels, {part: rows(block) for part, block in inputs.blocks.items()}),
                 inputs.seed,
                 self._hooks(inputs, report),
+                inputs.metrics,
             )
             for inputs in group
         ]
@@ -182,14 +189,15 @@ class Worker:
             record = replace(
                 inputs.record, **where, seconds=seconds * share, fused=1 if len(group) == 1 else None
             )
-            ended.records.append(self._record(record, trial.task, result))
+            ended.records.append(self._record(record, trial, result))
             if isinstance(result, Outcome) and (reason := result.split_because):
                 ended.split_because[reason] = max(result.fused, ended.split_because.get(reason, 1))
             elif isinstance(result, BaseException) and is_out_of_memory(result):
                 ended.out_of_memory.add(record.trial_id)
         return ended
 
-    def _record(self, record: Record, task: Task, result: Result) -> Record:
+    def _record(self, record: Record, trial: TrialSpec, result: Result) -> Record:
+        task = trial.task
         if isinstance(result, TimedOut):
             return replace(record, error=self._rules.timeout_message)
         if isinstance(result, BaseException):
@@ -200,7 +208,15 @@ class Worker:
             record,
             status="pruned" if result.pruned else "ok",
             validation=dict(result.validation),
-            test=dict(result.test),
+            test={
+                schema.score_key(metric, part): score
+                for part, scores in [
+                    ("test", result.test),
+                    *((p, own.scores) for p, own in result.further.items()),
+                ]
+                for metric, score in scores.items()
+            },
+            validated=_validated(trial, result),
             curves=json.dumps([dict(epoch) for epoch in result.curves]),
             epochs_run=result.epochs_run,
             train_labels=result.labels_used,
@@ -235,8 +251,18 @@ class Worker:
         )
 
 
+def _validated(trial: TrialSpec, outcome: Outcome) -> Validated | None:
+    found, rows = outcome.validated, trial.task.validation
+    if found is None or found.probabilities.size > (MOST_OF_A_HEAD if trial.config.recipes else MOST):
+        return None
+    weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
+    return Validated(rows.labels, found.prediction, found.probabilities, weights)
+
+
 def _checked(result: Result) -> Result:
     for name, score in result.validation.items() if isinstance(result, Outcome) else ():
+        if not math.isfinite(score) and (metric := metric_of(name)).on_request:
+            return ModelError(f"the metric {metric.title} is {score} on the validation rows")
         if not math.isfinite(score):
             return FloatingPointError(f"it diverged: its validation {name} is {score}")
     return result

@@ -16,9 +16,8 @@ def class_scores(sweep: Sweep, cell: int) -> dict[str, Summary]:
     """`support`, `precision`, `recall` and `f1`, each with an entry a class."""
     classes = len(sweep.cells[cell].data.classes)
     values = np.full((4, classes, *sweep.finals.shape[1:]), np.nan)
-    for (repeat, seed), answers in read_answers(sweep, cell, ["label", "prediction"]).items():
-        confusion = answers.confusion(classes)
-        hits, true, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    for (repeat, seed), answers in read_answers(sweep, cell, []).items():
+        hits, true, called = answers.scored(classes).counts
         ratios = np.stack([hits, hits, 2 * hits]) / np.maximum([called, true, true + called], 1)
         values[:, :, repeat, seed] = [true, *np.where(true > 0, ratios, np.nan)]
     by_repeat = np.full(classes, sweep.by_repeat[cell])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from models import METRICS
+from models.metrics.declared import metric_of
 from search.comparison import grid
 from search.comparison.analysis import Analysis
 from search.comparison.effects import Effect
@@ -39,7 +39,7 @@ def page(analysis: Analysis) -> Page:
         text_column("reference", [name(each.axis, each.reference) for each in found]),
     ]
     numbers = {name: analysis.numbers(name) for name in analysis.metrics}
-    values = [Column(METRICS[metric].title, [_entry(numbers[metric], each) for each in found])]
+    values = [Column(metric_of(metric).title, [_entry(numbers[metric], each) for each in found])]
     if not for_paper:
         values.append(Column("verdict", [Entry(each.verdict) for each in found], numeric=False, role="test"))
     values.append(Column("pairs", [Entry(str(each.pairs)) for each in found], role="detail"))
@@ -52,7 +52,7 @@ def page(analysis: Analysis) -> Page:
     for other in further:
         by_name = {(each.axis, show(each.value)): each for each in analysis.effects[other]}
         entries = [_entry(numbers[other], by_name.get((each.axis, show(each.value)))) for each in found]
-        values.append(Column(METRICS[other].title + analysis.times(other), entries, role="further"))
+        values.append(Column(metric_of(other).title + analysis.times(other), entries, role="further"))
     subject = f"effect of each axis on {analysis.in_title(metric)}"
     grids = [Grid(axes.title(analysis, analysis.shown, subject), keys, values)]
     told = [

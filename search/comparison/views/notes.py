@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from math import isnan
 
-from models import METRICS
+from models.metrics.declared import is_own, metric_of
 from search.comparison import grid
 from search.comparison.advice import advice
 from search.comparison.analysis import Analysis
 from search.comparison.grid import Grid
 from search.comparison.wording import counted, listed
+from search.deciding.baselines import ROW_AXES
 
 
 def notes(analysis: Analysis) -> list[str]:
@@ -87,7 +88,7 @@ def margin(analysis: Analysis, metric: str) -> str:
 def _everywhere(analysis: Analysis) -> Iterator[str]:
     estimates = analysis.estimates[analysis.metrics[0]].values()
     if any(len(estimate.ranks) > 1 and estimate.rank for estimate in estimates):
-        budgets = listed([name for name in analysis.sweep.group_axes if name != "dataset"])
+        budgets = listed([name for name in analysis.sweep.group_axes if name not in ROW_AXES])
         yield f"A cell that does not read {budgets} competes at each value, and in a list has its best mark."
 
 
@@ -97,8 +98,10 @@ def _method(analysis: Analysis) -> Iterator[str]:
     if not counts:
         has_ended = analysis.sweep.runs[analysis.shown].any()
         metric = analysis.metrics[0]
-        cause = ": it needs labels under data.unknown" * METRICS[metric].needs_unknown
-        yield f"No trial has measured {metric}{cause}." if has_ended else "No final trial has finished yet."
+        cause = ": it needs labels under data.unknown" * metric_of(metric).needs_unknown
+        cause += ": a run does as it ends" * is_own(metric)
+        name = analysis.sweep.metric_names.get(metric, metric)
+        yield f"No trial has measured {name}{cause}." if has_ended else "No final trial has finished yet."
         return
     over = ("up to " if len(counts) > 1 else "") + counted(counts[-1], analysis.unit)
     if analysis.unit == "seed" and analysis.sweep.by_repeat[analysis.shown].any():
@@ -134,7 +137,7 @@ def _no_interval(analysis: Analysis) -> Iterator[str]:
     estimates = analysis.estimates[analysis.metrics[0]].values()
     if any(e.score.n > 1 and isnan(e.score.half) for e in estimates):
         remedy = (
-            "" if METRICS[analysis.metrics[0]].geometry else " unless predictions are read: --interval rows"
+            "" if metric_of(analysis.metrics[0]).geometry else " unless predictions are read: --interval rows"
         )
         yield f"Scores that seeds do not move have no interval{remedy}."
 

@@ -1,6 +1,6 @@
 """The Pareto front of a study with several objectives."""
 
-from models import METRICS
+from models.metrics.declared import metric_of
 from search.comparison import wording
 from search.comparison.analysis import Analysis
 from search.comparison.formats.data import Columns
@@ -18,7 +18,7 @@ def page(analysis: Analysis) -> Page:
     values = []
     for metric, scores in _scores(analysis).items():
         texts = list(map(analysis.numbers(metric, scores).plain, scores))
-        values.append(text_column(METRICS[metric].title, texts, numeric=True))
+        values.append(text_column(metric_of(metric).title, texts, numeric=True))
     rows = _settings(analysis)
     for name in dict.fromkeys(name for row in rows for name in row):
         texts = [wording.setting(row[name]) if name in row else NOT_READ for row in rows]

@@ -6,7 +6,7 @@ from functools import partial
 from math import isnan
 from typing import Any
 
-from models import METRICS
+from models.metrics.declared import metric_of
 from search.comparison import grid, wording
 from search.comparison.analysis import Analysis
 from search.comparison.estimates import highest
@@ -35,7 +35,7 @@ class Entries:
     def __init__(self, analysis: Analysis, metric: str) -> None:
         self.analysis = analysis
         self.leads = metric == analysis.metrics[0]
-        self.title = METRICS[metric].title + ("" if self.leads else analysis.times(metric))
+        self.title = metric_of(metric).title + ("" if self.leads else analysis.times(metric))
         self.estimates = analysis.estimates[metric]
         self.figures = analysis.published.get(metric, {})
         self.numbers = analysis.numbers(metric)
@@ -199,7 +199,7 @@ def _across(analysis: Analysis) -> list[str]:
 
 
 def _subject(analysis: Analysis) -> str:
-    direction = "higher" if METRICS[analysis.metrics[0]].maximize else "lower"
+    direction = "higher" if metric_of(analysis.metrics[0]).maximize else "lower"
     return f"{analysis.in_title(analysis.metrics[0])}, {direction} is better"
 
 
@@ -243,7 +243,7 @@ def _pivots(analysis: Analysis, entries: Sequence[Entries], across: Sequence[str
     sections: dict[str, list[int]] = {}
     for cell in analysis.shown:
         placed = "dataset" in (*options.rows, *across)
-        sections.setdefault("" if placed else sweep.cells[cell].dataset, []).append(cell)
+        sections.setdefault("" if placed else sweep.cells[sweep.cells[cell].origin].dataset, []).append(cell)
     grids = []
     differences: list[Field] = [(each.title, each.diff) for each in entries]
     for cells in sections.values():

@@ -1,6 +1,6 @@
 """The cell that the validation rows pick in each group, and what it then scores on the test rows."""
 
-from models import METRICS
+from models.metrics.declared import metric_of
 from search.comparison.analysis import Analysis
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Grid, Page, text_column
@@ -17,7 +17,7 @@ def page(analysis: Analysis) -> Page:
     entries = [scores.Entries(analysis, metric) for metric in analysis.metrics]
     means = sweep.cell_means(sweep.trial_scores("validation", objective))[cells]
     texts = list(map(analysis.numbers(objective).plain, means))
-    values = [text_column(f"{METRICS[objective].title} (validation)", texts, numeric=True)]
+    values = [text_column(f"{metric_of(objective).title} (validation)", texts, numeric=True)]
     values += [Column(each.title, [each.score(cell) for cell in cells]) for each in entries]
     title = axes.title(
         analysis, analysis.shown, "winners on validation rows" + ", ×100" * (analysis.scale(objective) == 100)

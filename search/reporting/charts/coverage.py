@@ -8,11 +8,11 @@ from matplotlib.ticker import PercentFormatter
 from models.metrics.ranking import risk_curve
 from search.comparison import naming
 from search.comparison.analysis import Analysis
-from search.comparison.jackknife import Answers
 from search.comparison.sampling import read_answers
 from search.comparison.statistics import Floats
 from search.reporting import focus
 from search.reporting.charts.canvas import Chart, canvas, legend, styled
+from search.store.predictions import Answers
 
 COVERAGES = np.linspace(0.05, 1, 96)
 
@@ -21,8 +21,8 @@ def mean_risks(answers: Sequence[Answers]) -> Floats:
     """At each of `COVERAGES`, the mean over trials of the error rate among that share of the rows."""
     curves = []
     for each in answers:
-        weights = np.full(len(each.table), 1 / len(each.table))
-        _, risks = risk_curve(each.probabilities.max(axis=1), each.right == 0, weights)
+        rows, weights = each.scored(), np.full(len(each.table), 1 / len(each.table))
+        _, risks = risk_curve(rows.confidence(), ~rows.right(), weights)
         curves.append(np.interp(COVERAGES, np.cumsum(weights), risks))
     return np.asarray(np.mean(curves, axis=0))
 
@@ -33,7 +33,7 @@ def coverage(analysis: Analysis) -> Iterator[Chart]:
         figure, axes = canvas("coverage: rows answered", "risk: answers that are wrong")
         series = []
         for cell, arm, style in styled(sweep, cells):
-            if answers := list(read_answers(sweep, cell, ["label", "prediction", "probabilities"]).values()):
+            if answers := list(read_answers(sweep, cell, ["probabilities"]).values()):
                 series.append((axes.plot(COVERAGES, mean_risks(answers), markevery=19, **style)[0], arm))
         axes.set_ylim(bottom=0)
         for axis in (axes.xaxis, axes.yaxis):

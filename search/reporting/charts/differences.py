@@ -6,6 +6,7 @@ from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.views import axes as table_axes
 from search.comparison.wording import in_sentence, listed
+from search.deciding.baselines import ROW_AXES
 from search.reporting.charts.canvas import Chart, legend
 from search.reporting.charts.forest import MOST_ROWS, Row, forest
 
@@ -34,11 +35,11 @@ def _forests(analysis: Analysis, subject: str, remark: str) -> Iterator[Chart]:
 
     def row(cell: int) -> Row:
         diff, verdict = estimates[cell].diff, str(estimates[cell].verdict)
-        return Row(naming.arm(sweep, cell, ["dataset"]), diff.mean, diff.half, verdict)
+        return Row(naming.arm(sweep, cell, ROW_AXES), diff.mean, diff.half, verdict)
 
     for cells in naming.by_dataset(sweep, compared):
         rows = [row(cell) for cell in table_axes.in_order(sweep, cells, table_axes.varying(sweep, cells))]
-        title = naming.titled(subject, naming.named(sweep, cells[0], ["dataset"]))
+        title = naming.titled(subject, naming.named(sweep, cells[0], ROW_AXES))
         for start in range(0, len(rows), MOST_ROWS):
             some = rows[start : start + MOST_ROWS]
             figure, _, series = forest(some, f"difference in {in_sentence(metric)}", sweep.margin(metric))

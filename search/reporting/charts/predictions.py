@@ -4,27 +4,27 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from models.metrics.scores import BINS, confidence_bins
 from search.comparison import naming
 from search.comparison.analysis import Analysis
-from search.comparison.jackknife import ECE_BINS, Answers, confidence_bins
 from search.comparison.sampling import read_answers
 from search.comparison.statistics import Floats
 from search.reporting import focus
 from search.reporting.charts.canvas import GREY, WIDTH, Chart, canvas, legend, points_only, styled
 from search.reporting.charts.matrix import class_matrix
+from search.store.predictions import Answers
 
 _FEWEST_ROWS = 5
 
 
 def reliability(answers: Sequence[Answers]) -> tuple[Floats, Floats, Floats]:
     """Mean confidence, accuracy and share of the rows, in each bin that holds enough rows a trial."""
-    confidence = np.concatenate([each.probabilities.max(axis=1) for each in answers])
-    right, bins = np.concatenate([each.right for each in answers]), confidence_bins(confidence)
-    rows = np.bincount(bins, minlength=ECE_BINS)
+    claims = (each.scored().claims() for each in answers)
+    confidence, right = (np.concatenate(own, axis=None) for own in zip(*claims, strict=True))
+    bins = confidence_bins(confidence)
+    rows = np.bincount(bins, minlength=BINS)
     kept = rows >= _FEWEST_ROWS * len(answers)
-    mean_confidence, accuracy = (
-        np.bincount(bins, v, ECE_BINS)[kept] / rows[kept] for v in (confidence, right)
-    )
+    mean_confidence, accuracy = (np.bincount(bins, v, BINS)[kept] / rows[kept] for v in (confidence, right))
     return mean_confidence, accuracy, rows[kept] / rows.sum()
 
 
@@ -39,10 +39,12 @@ def predictions(analysis: Analysis) -> Iterator[Chart]:
 
 def _reliability(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
     sweep, series = analysis.sweep, []
-    figure, axes = canvas("confidence", "accuracy", height=0.85 * WIDTH)
+    has_several = sweep.cells[cells[0]].data.has_several_labels
+    titles = ("probability of a label", "share that has it") if has_several else ("confidence", "accuracy")
+    figure, axes = canvas(*titles, height=0.85 * WIDTH)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.9, linestyle="--")
     for cell, arm, style in styled(sweep, cells):
-        answers = list(read_answers(sweep, cell, ["label", "prediction", "probabilities"]).values())
+        answers = list(read_answers(sweep, cell, ["probabilities"]).values())
         if answers:
             confidence, accuracy, share = reliability(answers)
             series.append((axes.plot(confidence, accuracy, markersize=3, **style)[0], arm))
@@ -58,8 +60,8 @@ def _reliability(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
 
 def _confusion(analysis: Analysis, cell: int) -> Iterator[Chart]:
     sweep, data = analysis.sweep, analysis.sweep.cells[cell].data
-    answers = read_answers(sweep, cell, ["label", "prediction"]).values()
-    if answers:
+    answers = read_answers(sweep, cell, []).values()
+    if answers and not data.has_several_labels:
         counts = np.sum([each.confusion(len(data.classes)) for each in answers], axis=0)
         shares = counts / np.where(counts.any(axis=1), counts.sum(axis=1), np.nan)[:, None]
         figure = class_matrix(shares, data, "Blues", 0, "predicted", "true", counts / len(answers))

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from models import METRICS
+from models.metrics.declared import metric_of
 from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.sweep import Sweep
-from search.deciding.baselines import GROUP_AXES
+from search.deciding.baselines import GROUP_AXES, ROW_AXES
 from search.reporting.charts.canvas import Chart, Line, canvas, draw_lines, legend, styled
 from search.reporting.charts.trends import Lines, in_charts, reading
 
@@ -24,13 +24,13 @@ def spending(analysis: Analysis, metrics: Sequence[str]) -> Iterator[Chart]:
             lines.setdefault(naming.arm(sweep, cell, _along(sweep, cell)), []).append(cell)
         for some, remark in in_charts(sweep, lines):
             for metric in metrics:
-                yield _chart(analysis, metric, some, remark, naming.named(sweep, cells[0], ["dataset"]))
+                yield _chart(analysis, metric, some, remark, naming.named(sweep, cells[0], ROW_AXES))
 
 
 def _along(sweep: Sweep, cell: int) -> Sequence[str]:
     """The axes that a line's name leaves out: acquired labels grow from one start, or the shots do."""
     return (
-        GROUP_AXES if sweep.cells[cell].axes.get("acquire_labels") is None else ["dataset", "acquire_labels"]
+        GROUP_AXES if sweep.cells[cell].axes.get("acquire_labels") is None else [*ROW_AXES, "acquire_labels"]
     )
 
 
@@ -39,7 +39,7 @@ def _acquires(sweep: Sweep, cell: int) -> bool:
 
 
 def _chart(analysis: Analysis, metric: str, lines: Lines, remark: str, dataset: str) -> Chart:
-    sweep, estimates, title = analysis.sweep, analysis.estimates[metric], METRICS[metric].title
+    sweep, estimates, title = analysis.sweep, analysis.estimates[metric], metric_of(metric).title
     spent = sweep.cell_means(sweep.column("train_labels"))
     figure, axes = canvas("training labels spent", title)
     drawn = []

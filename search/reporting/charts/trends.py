@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from models import METRICS
+from models.metrics.declared import metric_of
 from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.sweep import Sweep
@@ -59,7 +59,9 @@ def in_charts(sweep: Sweep, lines: Lines) -> Iterator[tuple[Lines, str]]:
 
 
 def reading(metric: str) -> str:
-    return f"{'Higher' if METRICS[metric].maximize else 'Lower'} is better. Bands and bars are 95% intervals."
+    return (
+        f"{'Higher' if metric_of(metric).maximize else 'Lower'} is better. Bands and bars are 95% intervals."
+    )
 
 
 def _nearest(analysis: Analysis, cells: Sequence[int], example: int) -> list[int]:
@@ -102,7 +104,7 @@ def _positions(values: Sequence[Any]) -> dict[str, float]:
 
 
 def _trend(analysis: Analysis, metric: str, axis: str, place: str, lines: Lines, remark: str) -> Chart:
-    sweep, estimates, title = analysis.sweep, analysis.estimates[metric], METRICS[metric].title
+    sweep, estimates, title = analysis.sweep, analysis.estimates[metric], metric_of(metric).title
     against, positions = _AXIS_TITLES.get(axis, axis), _positions(sweep.axes[axis])
     figure, axes = canvas(against, title)
     drawn, is_level = [], False

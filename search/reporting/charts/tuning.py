@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from models import METRICS
+from models.metrics.declared import metric_of
 from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.estimates import sign
@@ -50,7 +50,7 @@ def fronts(analysis: Analysis) -> Iterator[Chart]:
         front = [point for point in analysis.front if points.cell[point] in group]
         for pair in combinations(sweep.objectives, 2) if front else ():
             x, y = (points.scores[metric] for metric in pair)
-            x_title, y_title = (f"{METRICS[metric].title} on validation" for metric in pair)
+            x_title, y_title = (f"{metric_of(metric).title} on validation" for metric in pair)
             figure, axes = canvas(x_title, y_title)
             leading = list(dict.fromkeys([*points.cell[front].tolist(), *group]))[: len(COLOURS)]
             series = []
@@ -74,7 +74,7 @@ def _first_repeat(analysis: Analysis, cell: int) -> NDArray[np.intp]:
 
 def _history(analysis: Analysis, group: Sequence[int]) -> Chart:
     sweep, points, metric = analysis.sweep, analysis.points, analysis.sweep.tuned_on
-    figure, axes = canvas("tuning trial", f"{METRICS[metric].title} on validation")
+    figure, axes = canvas("tuning trial", f"{metric_of(metric).title} on validation")
     series = []
     for cell, arm, style in styled(sweep, group):
         own = _first_repeat(analysis, cell)
@@ -137,7 +137,7 @@ def _slice(analysis: Analysis, group: Sequence[int], name: str) -> Iterator[Char
     )
     if choices and not all(space.get("choices") for space in spaces):
         return
-    figure, axes = canvas(name, f"{METRICS[metric].title} on validation")
+    figure, axes = canvas(name, f"{metric_of(metric).title} on validation")
     series = []
     for place, (cell, arm, style) in enumerate(styled(sweep, group)):
         tried = {

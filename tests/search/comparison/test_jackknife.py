@@ -3,11 +3,11 @@ import pyarrow as pa
 import pytest
 from scipy import stats
 from scipy.special import softmax
+from search.comparison.jackknife import LEAVE_ONE_OUT, Answers, influence
 from sklearn.metrics import roc_auc_score
 
 from models.metrics.declared import TUNABLE
 from models.metrics.scores import label_scores
-from search.comparison.jackknife import LEAVE_ONE_OUT, Answers, influence
 from tests.synthetic import metrics_of, prediction_table
 
 

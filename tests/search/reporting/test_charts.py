@@ -5,7 +5,6 @@ from scipy.spatial.distance import cdist
 from sklearn.calibration import calibration_curve
 
 from search.comparison import table
-from search.comparison.jackknife import Answers
 from search.reporting.charts.differences import differences
 from search.reporting.charts.effects import effects
 from search.reporting.charts.geometry import LabelledVectors, label_similarity
@@ -14,6 +13,7 @@ from search.reporting.charts.spending import spending
 from search.reporting.charts.trends import trends
 from search.reporting.charts.tuning import tuning
 from search.reporting.importance import importance
+from search.store.predictions import Answers
 from search.store.results import read_manifest, write_manifest
 from tests.synthetic import LR, Scored, build, prediction_table
 

@@ -1,0 +1,45 @@
+"""Labels in either form: [rows] of positions among the classes, or [rows, classes] of 0 and 1."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def counts(labels: NDArray[np.integer], classes: int) -> NDArray[np.int64]:
+    """The rows of each class."""
+    return np.asarray(labels.sum(0)) if labels.ndim == 2 else np.bincount(labels, minlength=classes)
+
+
+def kinds(labels: NDArray[np.int64]) -> NDArray[np.int64]:
+    """[rows]: equal for rows with the same labels."""
+    if labels.ndim == 1:
+        return labels
+    return np.unique(np.packbits(labels, axis=1), axis=0, return_inverse=True)[1]
+
+
+def with_none(marks: NDArray[np.integer]) -> NDArray[np.bool_]:
+    """With one more column, which marks the rows that have no label."""
+    return np.column_stack([marks > 0, ~marks.any(1)])
+
+
+def strata(labels: NDArray[np.integer]) -> NDArray[np.int64]:
+    """[rows]: what splits and samples keep in proportion. Of several labels, that is the rarest."""
+    if labels.ndim == 1:
+        return np.asarray(labels, np.int64)
+    marks = with_none(labels)
+    by_rarity = np.argsort(marks.sum(0), kind="stable")
+    return np.asarray(by_rarity[marks[:, by_rarity].argmax(1)])
+
+
+def first_rows(labels: NDArray[np.int64]) -> dict[int, int]:
+    """Of each class that has rows."""
+    if labels.ndim == 2:
+        return {label: int(own.argmax()) for label, own in enumerate(labels.T) if own.any()}
+    return dict(zip(*(each.tolist() for each in np.unique(labels, return_index=True)), strict=True))
+
+
+def gathered(marks: NDArray[np.int64], positions: NDArray[np.int64], classes: int) -> NDArray[np.int64]:
+    """Each column moved to its position among other classes. One with a negative position is dropped."""
+    moved = np.zeros((len(marks), classes), np.int64)
+    for column in np.flatnonzero(positions >= 0):
+        moved[:, positions[column]] |= marks[:, column]
+    return moved

@@ -1,0 +1,99 @@
+"""What every metric is a function of: some rows' labels, and a model's answers on them."""
+
+from abc import ABC, abstractmethod
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from models.metrics.sums import Array, Floats, Integers, Sums
+
+LEAST_PROBABILITY = float(np.finfo(float).eps)
+"""As in scikit-learn's `log_loss`, so that one probability of 0 does not make the NLL infinite."""
+
+
+class Counts(NamedTuple):
+    """The weight of the rows, for each class."""
+
+    hits: Floats
+    true: Floats
+    called: Floats
+
+
+@dataclass
+class Scored(ABC):
+    """Each kind of target has a subclass. An axis of trials may come first in every array."""
+
+    labels: Integers
+    predicted: Integers
+    """In the form of `labels`."""
+    probabilities: Floats
+    """[rows, classes]. A metric that counts only decisions needs none, and may be given no columns."""
+    sums: Sums
+    exact_nlls: Floats | None = None
+    """From the logits, where those are at hand."""
+    joint_nlls: Floats | None = None
+
+    def summed_by(self, sums: Sums) -> Self:
+        """The same rows, with what has been worked out for each of them."""
+        other = copy(self)
+        other.sums = sums
+        vars(other).pop("counts", None)
+        return other
+
+    def mean(self, values: Array) -> Floats:
+        return self.sums.of(values) / self.sums.of(1.0)
+
+    @cached_property
+    def counts(self) -> Counts:
+        return self._counts()
+
+    @cached_property
+    def nlls(self) -> Floats:
+        return self._nlls() if self.exact_nlls is None else self.exact_nlls
+
+    @abstractmethod
+    def _counts(self) -> Counts: ...
+
+    @abstractmethod
+    def _nlls(self) -> Floats: ...
+
+    @abstractmethod
+    def right(self) -> Array:
+        """[rows]: whether the whole prediction is."""
+
+    @abstractmethod
+    def confidence(self) -> Floats:
+        """[rows]: the probability of the prediction."""
+
+    @abstractmethod
+    def squared_errors(self) -> Floats:
+        """[rows]: summed over the classes."""
+
+    @abstractmethod
+    def claims(self) -> tuple[Floats, Array]:
+        """[rows, any]: the probabilities whose calibration counts, and whether each came true."""
+
+    @abstractmethod
+    def rankings(self) -> tuple[Floats, Array]:
+        """[rows, any]: the columns that AUROC is averaged over, and the rows that each should put first."""
+
+    @abstractmethod
+    def averaged_classes(self) -> Array:
+        """[classes]: true for those that macro F1 is the mean of."""
+
+    @abstractmethod
+    def correlation(self) -> Floats:
+        """Matthews's, of the labels and the predictions."""
+
+    def alike(self) -> tuple[Integers, Integers]:
+        """One row for each distinct pair of label and prediction, and each row's place among those."""
+        every = np.arange(len(self.labels))
+        return every, every
+
+
+def ratio(above: Array, below: Array) -> Floats:
+    """0 where there is nothing to divide by, as in scikit-learn."""
+    return np.asarray(above / np.where(below > 0, below, np.inf))

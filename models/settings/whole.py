@@ -1,0 +1,69 @@
+"""The settings of a trial whose method is a whole model, and so has no encoder of ours."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from math import inf
+from typing import Any
+
+from models.errors import ModelError
+from models.methods.importing import load_class
+from models.methods.source import Source
+from models.methods.whole import missing_keywords
+from models.settings.config import BaseConfig, Config, Cost
+
+FILES = "files/"
+"""Among a whole model's weights, the bytes of each file that its `save` wrote stand under this."""
+ASSUMED_FLOPS, ASSUMED_BYTES = 4e11, 6e9
+"""Nothing tells what a user's model needs. Plans take ten seconds of a core, and a base-size fine-tuning's
+share of a GPU."""
+_FLOPS_A_WEIGHT, _MOST_TERMS = 20_000, 300_000
+
+
+@dataclass(frozen=True)
+class WholeConfig(BaseConfig):
+    values: Mapping[str, Any]
+    source: Source | None = None
+    """None for `tfidf`."""
+
+    inputs = recipes = encoders = ()
+    uses_labels = needs_shots = True
+    pool_size = 0
+    acquires = False
+
+    @property
+    def model(self) -> Any:
+        """Its class. This runs a user's source."""
+        module, _, name = self.method.head.partition(":")
+        return load_class(self.source) if self.source else getattr(import_module(module), name)
+
+    @property
+    def is_light(self) -> bool:
+        return not self.method.uses_gpu
+
+    def check_can_be_saved(self) -> None:
+        if not all(hasattr(self.model, name) for name in ("save", "load")):
+            raise ModelError(
+                f"{self.values['method']} cannot be exported, since episweep never pickles a model: give it "
+                "`save(self, folder)` and a classmethod `load(cls, folder)`"
+            )
+
+    def cost(
+        self, n_train: int, n_eval: int, mean_tokens: float, n_classes: int, n_pool: float = inf
+    ) -> Cost:
+        weights = n_classes * min(n_train * mean_tokens, _MOST_TERMS)
+        return Cost(ASSUMED_FLOPS if self.source else _FLOPS_A_WEIGHT * weights, 0)
+
+
+AnyConfig = Config | WholeConfig
+
+
+def refuse_for_whole(config: WholeConfig, raw: Mapping[str, Any]) -> None:
+    name = config.values["method"]
+    if config.source and (missing := missing_keywords(config.model, config.values)):
+        raise ModelError(f"{name} has no default for {', '.join(missing)}; set it under `fixed`")
+    if "acquire" not in config.values and raw.get("acquire", "none") != "none":
+        raise ModelError(
+            f"{name} is a whole model, which cannot acquire labels; give `acquire` to the other methods in "
+            "variants of their own"
+        )

@@ -1,0 +1,117 @@
+"""Each row has one class. Labels are [rows], each a position among the classes."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from models.metrics.scored import LEAST_PROBABILITY, Counts, Scored, ratio
+from models.metrics.sums import Array, Floats, Integers
+from models.targets.target import Target
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class _Scored(Scored):
+    def _counts(self) -> Counts:
+        labels, predicted = self.labels[..., None], self.predicted[..., None]
+        classes = self.probabilities.shape[-1] or 1 + int(max(labels.max(), predicted.max()))
+        hits = self.sums.by_kind(labels, labels == predicted, classes)
+        return Counts(hits, *(self.sums.by_kind(kinds, 1.0, classes) for kinds in (labels, predicted)))
+
+    def _of(self, classes: Integers) -> Floats:
+        return np.take_along_axis(self.probabilities, classes[..., None], -1)[..., 0].astype(float)
+
+    def _nlls(self) -> Floats:
+        return np.asarray(-np.log(np.maximum(self._of(self.labels), LEAST_PROBABILITY)))
+
+    def right(self) -> Array:
+        return np.asarray(self.labels == self.predicted)
+
+    def confidence(self) -> Floats:
+        return self._of(self.predicted)
+
+    def squared_errors(self) -> Floats:
+        errors = self.probabilities.astype(float)
+        errors[(*np.indices(self.labels.shape, sparse=True), self.labels)] -= 1
+        return np.asarray(np.square(errors).sum(-1))
+
+    def claims(self) -> tuple[Floats, Array]:
+        return self.confidence()[..., None], self.right()[..., None]
+
+    def rankings(self) -> tuple[Floats, Array]:
+        classes = self.probabilities.shape[-1]
+        first = int(classes == 2)  # Of two classes, scikit-learn ranks by the second.
+        return self.probabilities[:, first:], self.labels[:, None] == np.arange(first, classes)
+
+    def averaged_classes(self) -> Array:
+        return self.counts.true + self.counts.called > 0
+
+    def correlation(self) -> Floats:
+        hits, true, called = self.counts
+
+        def differing(one: Floats, other: Floats) -> Floats:
+            """The pairs of rows whose classes differ."""
+            return np.asarray((one * (other.sum(-1, keepdims=True) - other)).sum(-1))
+
+        covariance = hits.sum(-1) * true.sum(-1) - (true * called).sum(-1)
+        return ratio(covariance, np.sqrt(differing(true, true) * differing(called, called)))
+
+    def alike(self) -> tuple[Integers, Integers]:
+        pairs = self.labels * (1 + self.predicted.max()) + self.predicted
+        return np.unique(pairs, return_index=True, return_inverse=True)[1:]
+
+
+class OneClass(Target):
+    has_several = False
+    answered = _Scored
+
+    def decide(self, probabilities: Floats, thresholds: Floats | None = None) -> Integers:
+        return np.asarray(probabilities.argmax(-1))
+
+    def entropy(self, p: Any, term: Callable[[Any], Any], axis: int) -> Any:
+        return term(p).sum(axis)
+
+    def margins(self, probabilities: Floats) -> Floats:
+        ordered = np.sort(probabilities, axis=1)
+        return np.asarray(ordered[:, -1] - ordered[:, -2])
+
+    def indicators(self, labels: "Tensor", like: "Tensor") -> "Tensor":
+        return like.new_zeros(like.shape).scatter_(-2, labels[..., None, :], 1.0)
+
+    def balanced_weights(self, indicators: "Tensor") -> "Tensor":
+        """rows / (classes that have rows × rows of the row's class)."""
+        counts = indicators.sum(-1, keepdim=True)
+        return indicators.shape[-1] / ((counts > 0).sum(-2) * (indicators * counts).sum(-2))
+
+    def probabilities(self, logits: "Tensor", axis: int) -> "Tensor":
+        return logits.softmax(axis)
+
+    def likelihoods(self, logits: "Tensor", labels: "Tensor") -> "tuple[Tensor, Tensor]":
+        log_p = logits.log_softmax(1)
+        of_labels = log_p.gather(1, labels[:, None, None].expand(-1, 1, log_p.shape[2], -1))[:, 0]
+        return log_p.exp_(), of_labels
+
+    def loss(
+        self, logits: "Tensor", labels: "Tensor", smoothing: "Tensor | None", weights: "Tensor | None"
+    ) -> "Tensor":
+        from models.methods.losses import classification
+
+        return classification(logits, labels, smoothing, weights)
+
+    def as_choices(
+        self, logits: "Tensor", labels: "Tensor", weights: "Tensor"
+    ) -> "tuple[Tensor, Tensor, Tensor]":
+        return logits, labels, weights
+
+    def logits_of(self, probabilities: Floats) -> Floats:
+        return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
+
+
+def known_and_unknown(known: Floats, unknown: Floats, *weights: Floats | None) -> Scored:
+    """Telling the two apart by their novelty, as a task of two classes."""
+    sides = zip((known, unknown), weights or (None, None), strict=True)
+    joined = np.concatenate([np.ones(len(side)) if own is None else own for side, own in sides])
+    labels, novelty = np.repeat([0, 1], [len(known), len(unknown)]), np.concatenate([known, unknown])
+    return OneClass().scored(labels, np.stack([-novelty, novelty], 1), joined)

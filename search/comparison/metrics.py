@@ -1,0 +1,32 @@
+"""The metrics that a table is asked for, by the names that a user types."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from models.metrics.declared import METRICS, metric_of
+from models.metrics.own import OwnMetric
+from search.comparison.sweep import Sweep
+from search.comparison.values import check_known
+
+
+def metric_keys(sweep: Sweep, typed: Sequence[str]) -> tuple[str, ...]:
+    return tuple(_key(sweep, name) for name in typed)
+
+
+def _key(sweep: Sweep, name: str) -> str:
+    """A file that is here is run, since the user named it. Otherwise the study's stored scores are shown."""
+    known = {
+        spelling: key
+        for key, own in sweep.metric_names.items()
+        for spelling in (own.rpartition(":")[2], metric_of(key).title, own, key)
+    }
+    known |= {built_in: built_in for built_in in METRICS}
+    if ":" in name and (name not in known or Path(name.rpartition(":")[0]).is_file()):
+        metric = OwnMetric.named(name, Path.cwd())
+        sweep.metric_names.setdefault(metric.key, name)
+        for source in sweep.sources:
+            source.late.ask_for(metric)
+        return metric.key
+    if name not in known:
+        check_known("metric", name, [*METRICS, *sweep.metric_names.values()])
+    return known[name]

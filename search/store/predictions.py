@@ -1,0 +1,85 @@
+"""A trial's answers on each row, as a table and back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from models.metrics.scored import Scored
+from models.metrics.scores import Formula
+from models.metrics.sums import Array
+from models.targets import target_of
+from models.targets.one import known_and_unknown
+from models.types import Tested
+from search.store import schema
+
+
+def as_column(values: Array) -> pa.Array:
+    """A matrix becomes a list for each row."""
+    flat = pa.array(values.reshape(-1))
+    return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+
+
+def prediction_table(labels: NDArray[np.int64], found: Tested) -> pa.Table:
+    parts = [part for part in (found.answers, found.unknown) if part]
+    prediction, *numbers = (
+        as_column(np.concatenate([getattr(part, name) for part in parts]))
+        for name in ("prediction", "probabilities", "total", "epistemic", "novelty")
+    )
+    unknown = len(prediction) - len(labels)
+    every = np.append(labels, np.full(unknown, schema.UNKNOWN)) if unknown else labels
+    joint = pa.chunked_array([found.predictions.joint_nll, pa.nulls(unknown, pa.float32())])
+    layout = schema.PREDICTION if labels.ndim == 1 else schema.PREDICTION_OF_SEVERAL
+    columns = [as_column(every), prediction, numbers[0], joint, *numbers[1:]]
+    return pa.table(columns, names=layout.names).cast(layout)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A trial's stored predictions. Only the columns that were read can be used."""
+
+    table: pa.Table
+    """The rows of known classes."""
+    unknown: pa.Table | None = None
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "Answers":
+        """From a stored table, read with its labels."""
+        if pa.types.is_nested(table["label"].type):
+            return cls(table)
+        known = int(np.count_nonzero(table["label"].to_numpy() != schema.UNKNOWN))
+        return cls(table.slice(0, known), table.slice(known) if known < len(table) else None)
+
+    def column(self, name: str) -> Array:
+        column = self.table[name]
+        if pa.types.is_nested(column.type):
+            return np.asarray(pc.list_flatten(column).to_numpy()).reshape(len(column), -1)
+        return np.asarray(column.to_numpy())
+
+    def scored(self, classes: int = 0) -> Scored:
+        """`classes` is their number, where the probabilities were not read and counts must cover all."""
+        labels, predicted = (self.column(name).astype(np.int64) for name in ("label", "prediction"))
+        read = self.table.column_names
+        p = (
+            self.column("probabilities")
+            if "probabilities" in read
+            else np.broadcast_to(np.nan, (len(labels), classes))
+        )
+        rows = target_of(labels.ndim == 2).scored(labels, p, predicted=predicted)
+        rows.joint_nlls = self.column("joint_nll").astype(float) if "joint_nll" in read else None
+        return rows
+
+    def rows_for(self, formula: Formula) -> Scored | None:
+        """None if it needs rows of unknown classes, and there are not two."""
+        if "novelty" not in formula.reads:
+            return self.scored()
+        if self.unknown is None or len(self.unknown) < 2:
+            return None
+        return known_and_unknown(self.column("novelty"), np.asarray(self.unknown["novelty"].to_numpy()))
+
+    def confusion(self, classes: int) -> NDArray[np.intp]:
+        """Counts of [true class, predicted class], where a row has one."""
+        pairs = self.column("label").astype(np.int64) * classes + self.column("prediction")
+        return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
