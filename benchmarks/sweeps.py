@@ -7,7 +7,11 @@ from typing import Any
 import models
 from benchmarks.materials import TEMPLATE, Materials, shots_of
 
-HEADS = {name: {"method": name} for name, method in models.METHODS.items() if method.base == "none"}
+HEADS = {
+    name: {"method": name}
+    for name, method in models.METHODS.items()
+    if method.base == "none" and not method.whole
+}
 """Prototypes are never fused."""
 ADAPTERS = {
     "lora": {"method": "prompt", "train": "lora"},

@@ -157,6 +157,8 @@ class Outcome:
     """On each further set of test rows, by its name in `Task.further`."""
     validated: Predictions | None = None
     """Those that `validation` was measured on. None if they were made before the trial resumed."""
+    metric_errors: Sequence[str] = ()
+    """Why a user's metric gave no score, where it failed."""
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from models.methods.declared import METHODS
 from models.types import Labels, Rows, Task
 
+HEADS = {name: method for name, method in METHODS.items() if not method.whole}
 FAMILIES = ("roberta", "bert", "distilbert", "albert", "xlm-roberta", "sentence", "mpnet")
 """`sentence` is a BERT with mean pooling and no masked-language head. `mpnet` trains in the library."""
 DECODERS = ("llama", "gpt2", "gemma2")
@@ -43,6 +45,17 @@ def toy_rows(per_class, seed=0):
         words = [*generator.choice(CUES[name], 3), *generator.choice(FILLERS, generator.integers(1, 4))]
         texts.append(" ".join(generator.permutation(words)))
     return texts, names
+
+
+def rows_of_several(count, seed=0):
+    """Texts and the names of their labels. Each label of a text puts two of its own words into it."""
+    generator = np.random.default_rng(seed)
+    labels = [[name for name in CUES if generator.random() < 0.3] for _ in range(count)]
+    words = [
+        [*generator.choice(FILLERS, 3), *(w for name in own for w in generator.choice(CUES[name], 2))]
+        for own in labels
+    ]
+    return [" ".join(generator.permutation(own)) for own in words], labels
 
 
 def toy_task(train=12, others=8, pool=10, seed=0):
@@ -140,7 +153,13 @@ def _save_tokenizer(folder, family):
     )
     frame = [(special[role], tokenizer.token_to_id(special[role])) for role in ("cls", "sep")]
     single = "$A" if family in DECODERS else f"{special['cls']} $A {special['sep']}"
-    tokenizer.post_processor = processors.TemplateProcessing(single=single, special_tokens=frame)
+    if family in DECODERS:
+        pair = "$A $B:1"
+    elif special["sep"] == "</s>":
+        pair = f"{single} </s> $B </s>"
+    else:
+        pair = f"{single} $B:1 [SEP]:1"
+    tokenizer.post_processor = processors.TemplateProcessing(single=single, pair=pair, special_tokens=frame)
     tokenizer.save(str(folder / "tokenizer.json"))
     declared = {f"{role}_token": token for role, token in special.items()}
     (folder / "tokenizer_config.json").write_text(

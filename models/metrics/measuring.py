@@ -1,10 +1,12 @@
 """The scores that a trial records, whatever kind of model it trained."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from models.errors import ModelError
 from models.metrics.declared import SCORES
 from models.metrics.joint import joint_score
 from models.metrics.own import OwnMetric, formula_of, key_of
@@ -25,13 +27,20 @@ def usual_scores(rows: Scored, pairs: Floats) -> list[dict[str, float]]:
 
 
 def requested_scores(
-    metrics: Iterable[str | OwnMetric], target: Target, rows: Rows, found: Predictions
+    metrics: Sequence[str | OwnMetric], target: Target, rows: Rows, found: Predictions, errors: list[str]
 ) -> dict[str, float]:
-    """Empty for a trial that diverged, which its usual scores show."""
-    if not metrics or not np.isfinite(found.probabilities).all():
+    """A metric that fails gives NaN and adds to `errors`, since the training is sound without it."""
+    if not metrics:
         return {}
     scored = target.scored(rows.labels, found.probabilities, rows.weights, found.prediction)
-    return {key_of(metric): float(formula_of(metric).of(scored)) for metric in metrics}
+    scores = dict.fromkeys(map(key_of, metrics), math.nan)
+    # A trial that diverged has no answers, as its usual scores show.
+    for metric in metrics if np.isfinite(found.probabilities).all() else ():
+        try:
+            scores[key_of(metric)] = float(formula_of(metric).of(scored))
+        except ModelError as error:
+            errors.append(str(error))
+    return scores
 
 
 def ood_auroc(known: Answers, unknown: Answers, *weights: Floats | None) -> dict[str, float]:

@@ -56,7 +56,9 @@ class Group:
         )
         others = answers(self.stack, self.inputs(beside).read(), rough=rough) if has_unknown else None
         for at, (member, own) in enumerate(zip(self.members, found, strict=True)):
-            more = requested_scores(member.metrics, member.config.target, rows[at], own.predictions)
+            more = requested_scores(
+                member.metrics, member.config.target, rows[at], own.predictions, member.metric_errors
+            )
             if others and own.answers:
                 more |= ood_auroc(own.answers, others[at], rows[at].weights, member.parts[beside].weights)
             if more:

@@ -53,6 +53,7 @@ class Member:
         self.parts = self.task.parts
         self.metrics = list(trial.metrics)
         """Those that it measures beside the usual ones."""
+        self.metric_errors: list[str] = []
         chooser = values.get("select_metric")
         if chooser and metric_of(chooser).on_request and chooser not in map(key_of, self.metrics):
             self.metrics.append(chooser)
@@ -118,6 +119,12 @@ class Member:
     def note_validation(self, found: Tested) -> None:
         self.validation, self.validated = dict(found.scores), found.predictions
         self.check(found.scores)
+        chooser = self.config.values.get("select_metric")
+        if chooser and not self.error and math.isnan(found.scores[chooser]):
+            cause = next(
+                iter(self.metric_errors), f"{metric_of(chooser).title} is nan on the validation rows"
+            )
+            raise ModelError(f"no epoch can be chosen: {cause}")
 
     def check(self, figures: Mapping[str, float]) -> None:
         """Ends the trial if one of these is not a finite number. A requested metric may be undefined."""

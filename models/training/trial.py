@@ -59,6 +59,7 @@ def _outcomes(
             unknown_answers=tested[member].unknown if member in tested else None,
             further=further[member],
             validated=member.validated,
+            metric_errors=member.metric_errors,
         )
         for member in members
     ]

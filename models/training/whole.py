@@ -165,13 +165,14 @@ def run_whole(trial: TrialSpec, device: torch.device) -> Outcome:
     assert isinstance(config, WholeConfig)
     config.model  # noqa: B018 (its libraries must be loaded before their threads can be limited)
     found: dict[str, Tested] = {}
+    errors: list[str] = []
     with _seeded(seed, device), threadpool_limits(torch.get_num_threads()):
         model = WholeModel.fit(config, task.labels, task.train, seed, str(device))
         for part in ["validation"] * bool(len(task.validation.labels)) + task.tests:
             raw = model.raw(task.parts[part].texts)
             if part == "validation":
                 model.tune(raw, task.validation)
-            found[part] = _tested(model, trial, part, model.answers(raw))
+            found[part] = _tested(model, trial, part, model.answers(raw), errors)
     validation, test = found.pop("validation", None), found.pop("test", None)
     return Outcome(
         validation=validation.scores if validation else {},
@@ -186,11 +187,12 @@ def run_whole(trial: TrialSpec, device: torch.device) -> Outcome:
         answers=test.answers if test else None,
         unknown_answers=test.unknown if test else None,
         further=found,
+        metric_errors=errors,
         validated=validation.predictions if validation else None,
     )
 
 
-def _tested(model: WholeModel, trial: TrialSpec, part: str, answers: Answers) -> Tested:
+def _tested(model: WholeModel, trial: TrialSpec, part: str, answers: Answers, errors: list[str]) -> Tested:
     rows, others, target = (
         trial.task.parts[part],
         trial.task.parts.get(f"unknown_{part}"),
@@ -200,7 +202,9 @@ def _tested(model: WholeModel, trial: TrialSpec, part: str, answers: Answers) ->
     scored = target.scored(rows.labels[None], answers.probabilities[None], weights, answers.prediction[None])
     pairs = plain_pairs(scored.nlls)
     predictions = Predictions(answers.probabilities, pairs[0].astype(np.float32), answers.prediction)
-    scores = usual_scores(scored, pairs)[0] | requested_scores(trial.metrics, target, rows, predictions)
+    scores = usual_scores(scored, pairs)[0] | requested_scores(
+        trial.metrics, target, rows, predictions, errors
+    )
     if others is None or not len(others.labels):
         return Tested(scores, predictions, answers)
     unknown = model.answers(model.raw(others.texts))

@@ -116,7 +116,13 @@ class Sweep:
     def _add_further_tests(self) -> None:
         if not any(cell.data.tests for cell in self.cells):
             return
-        own = [replace(cell, axes=cell.axes | {"test": cell.data.scored_on}) for cell in self.cells]
+        self.axes = (
+            {name: self.axes[name] for name in self.axes if name == "dataset"} | {"test": []} | self.axes
+        )
+        own = [
+            replace(cell, axes=dict.fromkeys(self.axes) | cell.axes | {"test": cell.data.scored_on})
+            for cell in self.cells
+        ]
         self.cells, tables, owners = list(own), [self.trials], [self.cell_of]
         is_final, start = self.having(stage="final", status="ok"), 0
         parts: dict[tuple[str, str], str] = {}
@@ -140,8 +146,7 @@ class Sweep:
                 owners.append(np.array([copy_of[cell] for cell in self.cell_of[start + rows]], np.int64))
             start = end
         self.trials, self.cell_of = pa.concat_tables(tables), np.concatenate(owners)
-        tests = {"test": list(dict.fromkeys(cell.axes["test"] for cell in self.cells))}
-        self.axes = {name: self.axes[name] for name in self.axes if name == "dataset"} | tests | self.axes
+        self.axes["test"] = list(dict.fromkeys(cell.axes["test"] for cell in self.cells))
 
     def margin(self, metric: str) -> float:
         """Within which a difference is `equivalent`. It is 0 for a metric that no study decides."""

@@ -54,4 +54,7 @@ def debug(
     allocation = backend.allocate(Needs.of(design))
     first = Schedule(design, {}).take_new()[0]
     metrics = design.study.requested(first.trial.setup.config.values)
-    return first.trial, run_alone(first.trial, device_for(allocation.gpus), allocation.threads, metrics)
+    outcome = run_alone(first.trial, device_for(allocation.gpus), allocation.threads, metrics)
+    for error in outcome.metric_errors:
+        raise models.ModelError(error)
+    return first.trial, outcome

@@ -122,7 +122,10 @@ class Dispatcher:
         """These records have been stored."""
         for record in records:
             self.placement.forget(record.trial_id)
-            self.schedule.finish(record.trial_id, ended_from(record, self.schedule.design.study))
+            ended = ended_from(record, self.schedule.design.study)
+            if ended.status != record.status:
+                self._note(f"{ended.error}. Such trials count as failed, but are kept for another metric")
+            self.schedule.finish(record.trial_id, ended)
         self._queue_new_trials()
 
     def keep_to_budget(self, workers: int) -> None:

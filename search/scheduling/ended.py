@@ -28,7 +28,8 @@ def merit(metric: str, score: float) -> float:
 def _curve(curves: str | None, metric: str) -> tuple[float, ...]:
     epochs: Sequence[Mapping[str, float]] = json.loads(curves or "[]")
     scores = [epoch[f"val_{metric}"] for epoch in epochs if f"val_{metric}" in epoch]
-    return tuple(merit(metric, score) for score in scores) if len(scores) == len(epochs) else ()
+    is_whole = len(scores) == len(epochs) and all(map(math.isfinite, scores))
+    return tuple(merit(metric, score) for score in scores) if is_whole else ()
 
 
 def stopping_key(study: Study, cell: Cell) -> str:
@@ -42,7 +43,16 @@ def ended_from(record: Record, study: Study) -> EndedTrial:
     scores = tuple(record.validation[name] for name in names)
     curve = _curve(record.curves, study.metrics[0]) if study.search.early_stopping else ()
     test = _finite(record.test.get(study.metrics[0]))
-    return EndedTrial(record.status, scores, curve, record.epochs_run, record.error, test)
+    return _ranked(EndedTrial(record.status, scores, curve, record.epochs_run, record.error, test), study)
+
+
+def _ranked(ended: EndedTrial, study: Study) -> EndedTrial:
+    """A trial on which a metric has no value fails for this study. Its record stays good for another."""
+    for name, score in zip(study.validation_scores, ended.scores, strict=False):
+        if not math.isfinite(score):
+            cause = ended.error or f"the metric {metric_of(name).title} is {score} on the validation rows"
+            return EndedTrial("failed", (), (), ended.epochs, cause, ended.test)
+    return ended
 
 
 def _finite(score: float | None) -> float:
@@ -92,12 +102,12 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
     for (trial_id, status, epochs, error), score, curve, test in zip(
         rows, zip(*scores, strict=True), curves, tests, strict=True
     ):
-        if status != "failed" and any(math.isnan(_finite(each)) for each in score):
+        if status != "failed" and None in score:
             lacking.append(trial_id)
             continue
         own = () if status == "failed" else score
-        ended[trial_id] = EndedTrial(
-            status, own, _curve(curve, study.metrics[0]), epochs, error, _finite(test)
+        ended[trial_id] = _ranked(
+            EndedTrial(status, own, _curve(curve, study.metrics[0]), epochs, error, _finite(test)), study
         )
     if lacking:
         old = every.filter(pc.field("trial_id").isin(lacking) & (pc.field("status") == "ok"))

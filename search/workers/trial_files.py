@@ -1,5 +1,6 @@
 """The files that a worker writes for a trial: its checkpoint, predictions, weights and sample of `h`."""
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -24,6 +25,11 @@ class Files(Protocol):
 
 class Trouble(BaseException):
     """A fault of the machine or the storage. It passes through a trial without failing it."""
+
+
+def _merit(metric: str, outcome: Outcome) -> float:
+    score = outcome.validation[metric]
+    return merit(metric, score) if math.isfinite(score) else -math.inf
 
 
 class TrialFiles:
@@ -55,7 +61,7 @@ class TrialFiles:
         """
         metric = self._rules.metric
         finals = [
-            (merit(metric, result.validation[metric]), position, result, task.test)
+            (_merit(metric, result), position, result, task.test)
             for position, (task, result) in enumerate(zip(tasks, results, strict=True))
             if isinstance(result, Outcome) and task.test is not None
         ]

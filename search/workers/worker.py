@@ -17,7 +17,6 @@ import numpy as np
 import torch
 
 import models
-from models.errors import ModelError
 from models.metrics.declared import metric_of
 from models.runtime import is_out_of_memory
 from models.settings.whole import AnyConfig
@@ -217,6 +216,7 @@ class Worker:
                 for metric, score in scores.items()
             },
             validated=_validated(trial, result),
+            error=next(iter(result.metric_errors), None),
             curves=json.dumps([dict(epoch) for epoch in result.curves]),
             epochs_run=result.epochs_run,
             train_labels=result.labels_used,
@@ -261,9 +261,7 @@ def _validated(trial: TrialSpec, outcome: Outcome) -> Validated | None:
 
 def _checked(result: Result) -> Result:
     for name, score in result.validation.items() if isinstance(result, Outcome) else ():
-        if not math.isfinite(score) and (metric := metric_of(name)).on_request:
-            return ModelError(f"the metric {metric.title} is {score} on the validation rows")
-        if not math.isfinite(score):
+        if not math.isfinite(score) and not metric_of(name).on_request:
             return FloatingPointError(f"it diverged: its validation {name} is {score}")
     return result
 

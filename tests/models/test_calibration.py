@@ -11,7 +11,8 @@ from sklearn.utils.class_weight import compute_sample_weight
 from torch.nn import functional
 
 import models
-from models.methods.losses import balanced_weights, classification
+from models.methods.losses import classification
+from models.targets import ONE_CLASS
 from models.training.temperature import fit_temperature
 from tests import tiny
 from tests.models.test_contract import assert_survives_saving
@@ -91,7 +92,7 @@ def test_a_balanced_probe_equals_scikit_learns(configure, run, uneven):
 def test_a_balanced_loss_weighs_each_row_as_scikit_learn_does():
     labels = torch.tensor([0, 0, 0, 0, 3, 3, 1])
     logits = torch.randn(2, 7, 4, generator=torch.Generator().manual_seed(0))
-    weights = balanced_weights(functional.one_hot(labels).T.float())
+    weights = ONE_CLASS.balanced_weights(functional.one_hot(labels).T.float())
     np.testing.assert_allclose(weights, compute_sample_weight("balanced", labels), rtol=1e-6)
     each = [functional.cross_entropy(own, labels, reduction="none", label_smoothing=0.1) for own in logits]
     expected = (torch.stack(each) * weights).mean()

@@ -1,4 +1,4 @@
-"""What every method promises. A newly declared method is tested here with no edit."""
+"""What every head promises. A newly declared one is tested here with no edit."""
 
 import dataclasses
 import json
@@ -15,9 +15,10 @@ from models.settings.common import POOL_SIZE, SHARED
 from models.training.classifier import Classifier
 from models.training.fitting import fit
 from tests import tiny
+from tests.tiny import HEADS
 
-EVERY = list(models.METHODS)
-LEARNING = [name for name, method in models.METHODS.items() if method.fit != "none"]
+EVERY = list(HEADS)
+LEARNING = [name for name, method in HEADS.items() if method.fit != "none"]
 CLOZE = [name for name in LEARNING if models.METHODS[name].cloze]
 QUICK = {"epochs": 2, "batch_size": 16, "lr": 1e-2, "eval_indices": 20}
 
@@ -26,7 +27,7 @@ QUICK = {"epochs": 2, "batch_size": 16, "lr": 1e-2, "eval_indices": 20}
 def test_it_learns_a_separable_problem(run, method):
     outcome = run(method=method, task=tiny.toy_task(train=40), lr=1e-2, epochs=20, penalty=1.0)
     assert outcome.test["accuracy"] >= 0.9
-    assert set(outcome.test) == set(models.METRICS) - {"ood_auroc"}
+    assert set(outcome.test) == set(models.METRICS) - {"auroc", "ood_auroc"}
     assert set(outcome.validation) == set(models.SCORES)
 
 
@@ -76,7 +77,7 @@ def other_values(setting, current):
     ("method", "setting"),
     [
         pytest.param(method, setting, id=f"{method.name}-{setting.name}")
-        for method in models.METHODS.values()
+        for method in HEADS.values()
         for setting in method.own_settings
     ],
 )

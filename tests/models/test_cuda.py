@@ -13,7 +13,7 @@ pytestmark = pytest.mark.gpu
 
 MODES = ("head", "top", "lora", "all")
 PROMPTS = ("soft", "p_tuning", "ptr")
-LEARNING = [name for name, method in models.METHODS.items() if method.fit != "none"]
+LEARNING = [name for name, method in tiny.HEADS.items() if method.fit != "none"]
 CLOZE = [name for name in LEARNING if models.METHODS[name].cloze]
 SHORT = {"epochs": 2, "batch_size": 8, "lr": 1e-3, "encoder_lr": 1e-3, "eval_indices": 20}
 

@@ -11,6 +11,7 @@ import models
 from models.encoders import linear
 from models.fusion.stack import Stack
 from models.types import OUT_OF_MEMORY
+from tests import tiny
 from tests.models.fusing import alone, assert_alike, assert_fused_as_alone, toy_trial
 
 pytestmark = pytest.mark.both_devices
@@ -39,7 +40,7 @@ def group(configure):
     return build
 
 
-@pytest.mark.parametrize("method", [name for name, each in models.METHODS.items() if each.base == "none"])
+@pytest.mark.parametrize("method", [name for name, each in tiny.HEADS.items() if each.base == "none"])
 def test_each_method_gives_fused_what_it_gives_alone(group, device, method):
     assert_fused_as_alone(group(method=method), device)
 

@@ -13,7 +13,7 @@ from tests.models.fusing import assert_alike
 
 pytestmark = pytest.mark.second_device
 
-STEPPING = [name for name, method in models.METHODS.items() if method.fit == "steps"]
+STEPPING = [name for name, method in tiny.HEADS.items() if method.fit == "steps"]
 TASK = tiny.toy_task(train=2, others=1)
 
 

@@ -12,36 +12,44 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from models.metrics.geometry import geometry
-from models.metrics.joint import TAU, likelihood_scores, pair_nll, partners, row_nlls
-from models.metrics.scores import label_scores
+from models.metrics.joint import TAU, joint_score, pair_nll, partners, row_nlls
+from models.metrics.scores import FORMULAS
+from models.targets import ONE_CLASS
 
 
 @pytest.mark.filterwarnings("ignore")
-@given(seed=st.integers(0, 999), rows=st.integers(1, 60), classes=st.integers(3, 8), weighted=st.booleans())
+@given(seed=st.integers(0, 999), rows=st.integers(1, 60), classes=st.integers(2, 8), weighted=st.booleans())
 def test_scores_equal_scikit_learns(seed, rows, classes, weighted):
     generator = np.random.default_rng(seed)
     p = generator.dirichlet(np.ones(classes), rows)
     labels = generator.integers(classes, size=rows)
     weights = generator.uniform(0.1, 5, rows) if weighted else np.ones(rows)
-    ours = label_scores(p, labels, weights / weights.sum())
+    scored = ONE_CLASS.scored(labels, p, weights)
+    ours = {name: formula.of(scored) for name, formula in FORMULAS.items() if name != "joint_nll"}
     log_p = torch.tensor(np.log(p[np.arange(rows), labels]))[None]
-    ours |= likelihood_scores(row_nlls(log_p, partners(rows), "dyadic"), weights / weights.sum())[0]
+    ours["joint_nll"] = joint_score(*row_nlls(log_p, partners(rows), "dyadic").numpy().T, weights)
     given_as = {"sample_weight": weights, "labels": range(classes)}
     expected = {
         "accuracy": metrics.accuracy_score(labels, p.argmax(1), sample_weight=weights),
         "macro_f1": metrics.f1_score(labels, p.argmax(1), average="macro", sample_weight=weights),
         "weighted_f1": metrics.f1_score(labels, p.argmax(1), average="weighted", sample_weight=weights),
-        "brier": metrics.brier_score_loss(labels, p, **given_as),
+        "micro_f1": metrics.f1_score(labels, p.argmax(1), average="micro", sample_weight=weights),
+        "mcc": metrics.matthews_corrcoef(labels, p.argmax(1), sample_weight=weights),
+        "brier": metrics.brier_score_loss(labels, p, **given_as, scale_by_half=False),
         "nll": metrics.log_loss(labels, p, **given_as),
         "joint_nll": TAU * metrics.log_loss(labels, p, **given_as),
     }
-    assert {name: ours[name] for name in expected} == pytest.approx(expected)
+    if len(set(labels)) == classes:
+        ranked = p[:, 1] if classes == 2 else p
+        expected["auroc"] = metrics.roc_auc_score(labels, ranked, multi_class="ovr", sample_weight=weights)
+    assert {name: ours[name] for name in expected} == pytest.approx(expected, abs=1e-7)
 
 
 def test_calibration_error_is_the_weighted_gap_in_each_bin():
     p = np.array([[0.9, 0.1], [0.9, 0.1], [0.45, 0.55], [0.0, 1.0]])
-    scores = label_scores(p, np.array([0, 1, 1, 1]), np.full(4, 0.25))
-    assert scores["ece"] == pytest.approx(0.5 * abs(0.5 - 0.9) + 0.25 * abs(1 - 0.55) + 0.25 * 0)
+    assert FORMULAS["ece"].of(ONE_CLASS.scored(np.array([0, 1, 1, 1]), p)) == pytest.approx(
+        0.5 * abs(0.5 - 0.9) + 0.25 * abs(1 - 0.55) + 0.25 * 0
+    )
 
 
 @pytest.mark.parametrize(("form", "kept"), [("dyadic", 0), ("both_rows", 1)])
@@ -61,7 +69,7 @@ def test_joint_nll_equals_brute_force_sampling(form, kept):
 def test_indices_that_agree_score_as_a_plain_model(form):
     log_p = -torch.rand(1, 9, generator=torch.Generator().manual_seed(0))
     plain, many = (
-        likelihood_scores(row_nlls(rows, partners(9), form), np.full(9, 1 / 9))[0]
+        joint_score(*row_nlls(rows, partners(9), form).numpy().T, np.ones(9))
         for rows in (log_p, log_p.expand(5, -1))
     )
     assert many == pytest.approx(plain, rel=1e-5)

@@ -14,7 +14,7 @@ from models.settings.memory import trial_memory
 from models.settings.shape import shared_settings
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text(encoding="utf-8")
-BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
+BLOCKS = dict(reversed(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL)))
 NAME = "./head.py:Prototypes"
 
 
@@ -122,7 +122,7 @@ def test_its_saved_model_holds_the_source_and_runs_it_only_when_trusted(own, tas
     [
         ("(Head):", "(Head)", "head.py, line 8"),
         ("import torch\n", "import no_such_library\n", "no_such_library"),
-        ("class Prototypes", "class Other", "no class 'Prototypes'"),
+        ("class Prototypes", "class Other", "no class or function 'Prototypes'"),
         ("(Head):", "(nn.Module):", "subclass of models.Head"),
         ('"temperature"', '"epochs"', "whose name is taken"),
         ('{"lr"', '{"lrr"', "did you mean 'lr'"),
@@ -151,3 +151,21 @@ def test_it_keeps_a_setting_whose_name_became_a_shared_one(own, task, name):
     )
     assert shared_settings(bf16)[name] == "bf16"
     assert models.run_trial(bf16, task, seed=0, device="cpu").epochs_run
+
+
+@pytest.mark.both_devices
+def test_it_can_replace_the_main_loss(own, task, device, tmp_path):
+    def replacing(loss, **settings):
+        code = BLOCKS["python"].replace('("spread",)', '("spread", "classification")')
+        return own(
+            BLOCKS["python"], code.replace('{"spread":', f'{{"classification": {loss}, "spread":'), **settings
+        )
+
+    plain = models.run_trial(own(epochs=3), task, seed=0, device=device)
+    same = replacing("functional.cross_entropy(output.logits[0], labels)", epochs=3, label_smoothing=0.5)
+    assert "label_smoothing" not in same.values
+    outcomes = models.run_trials([models.TrialSpec(same, task, seed) for seed in (0, 1)], device=device)
+    assert (outcomes[0].fused, outcomes[0].curves[-1]) == (2, pytest.approx(plain.curves[-1], abs=1e-4))
+    idle = models.run_trial(replacing("0 * output.logits.sum()", epochs=3), task, seed=0, device=device)
+    assert idle.curves[-1]["loss_classification"] == 0
+    assert idle.test["accuracy"] < 0.6 < plain.test["accuracy"]

@@ -10,8 +10,15 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import models
-from models.metrics.ranking import aurc, ood_auroc
+from models.metrics.scores import FORMULAS
+from models.targets import ONE_CLASS
+from models.targets.one import known_and_unknown
 from models.training.fitting import fit
+
+
+def aurc(confidence, wrong, weights):
+    rows = ONE_CLASS.scored(wrong.astype(np.int64), confidence[..., None], weights)
+    return FORMULAS["aurc"].of(rows)
 
 
 def plain_aurc(wrong_by_confidence):
@@ -35,7 +42,9 @@ def test_ood_auroc_equals_scikit_learns_with_ties_and_weights():
     rng = np.random.default_rng(0)
     known, unknown, weights = rng.integers(8, size=30) * 1.0, rng.integers(3, 10, 12) * 1.0, rng.random(42)
     expected = roc_auc_score([0] * 30 + [1] * 12, [*known, *unknown], sample_weight=weights)
-    assert ood_auroc(known, unknown, weights[:30], weights[30:]) == pytest.approx(expected)
+    assert FORMULAS["ood_auroc"].of(
+        known_and_unknown(known, unknown, weights[:30], weights[30:])
+    ) == pytest.approx(expected)
 
 
 @pytest.fixture(scope="module")
