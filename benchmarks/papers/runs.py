@@ -30,6 +30,8 @@ STUDIES = (
     "active-epinet",
     "decide-uncertainty",
     "active",
+    "pairs-cpu",
+    "several-labels-cpu",
 )
 
 _FOLDERS = {"emotion": "emotion", "goemotions": "goemotions", "csfd": "csfd/csfd-cs-sk"}
@@ -51,7 +53,7 @@ def _local_paths(name: str, data: Path) -> Iterator[str]:
     for key, entry in (entries or {"data": raw["data"]}).items():
         if "preset" in entry:
             yield f"{key}.path={data / _FOLDERS[entry['preset']]}"
-        for field in ("file", "train", "test"):
+        for field in ("file", "train", "validation", "test"):
             if field in entry:
                 yield f"{key}.{field}={data / Path(entry[field]).relative_to('data')}"
 

@@ -1,0 +1,21 @@
+# episweep run pairs-cpu --out out/pairs-cpu
+description: Sentence pairs. A distilled encoder is fine-tuned on SICK's entailment labels. Runs on a CPU
+data:                              # SemEval 2014 Task 1, by Marelli et al.
+  train: data/extra/sick/SICK_train.txt
+  validation: data/extra/sick/SICK_trial.txt
+  test: data/extra/sick/SICK_test_annotated.txt
+  pair: [sentence_A, sentence_B]
+  label: entailment_judgment
+variants:
+  tfidf: {method: tfidf}
+  fine_tuned:
+    encoder: distilbert/distilroberta-base
+    method: mlp
+    train: all
+    epochs: 3
+    batch_size: 16
+    encoder_lr: 4e-5
+    select_epoch: best
+seeds: 1
+metric: accuracy
+report: [mcc, auroc]
