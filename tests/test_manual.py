@@ -5,11 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
+import search
 from search.study import load_study
 from tests import tiny
 
@@ -31,6 +33,7 @@ def blocks(page, language):
             "docs/deciding.md",
             "docs/few-labels.md",
             "docs/uncertainty.md",
+            "docs/tasks.md",
         )
         for text in blocks(page, "yaml")
     ],
@@ -61,6 +64,28 @@ def test_a_new_user_can_follow_the_commands_and_calls(tmp_path):
     for page in ("export", "result-format", "running"):
         follow(f"docs/{page}.md")
     assert (tmp_path / "refit" / "model.json").exists()
+
+
+@pytest.mark.real
+def test_the_guide_runs_and_exports_the_real_setfit(tmp_path, real_encoder):
+    model, saving = blocks("docs/own-model.md", "python")
+    (tmp_path / "rival.py").write_text(model + textwrap.indent(saving, "    "))
+    (tmp_path / "study.yaml").write_text(*blocks("docs/own-model.md", "yaml"))
+    real_encoder(load_study(tmp_path / "study.yaml").fixed["encoder"])
+    quick = ["seeds=1", "steps=2", "method=./rival.py:SetFit"]
+    assert search.run(tmp_path / "study.yaml", tmp_path / "out", overrides=quick, workers=0).exit_code == 0
+    exported = search.export(tmp_path / "out", tmp_path / "model")
+    assert exported.test["accuracy"] > 0.7
+    answers = search.predict(exported.folder, ["Please give me my money back."], trust_code=True).read_all()
+    assert answers["prediction"].to_pylist() == ["refund"]
+
+
+def test_the_metric_in_the_guide_is_taken(tmp_path):
+    (tmp_path / "mine.py").write_text(*blocks("docs/metrics.md", "python"))
+    (tmp_path / "study.yaml").write_text(
+        "data: {preset: demo}\nfixed: {method: tfidf}\n" + blocks("docs/metrics.md", "yaml")[0]
+    )
+    assert "lower" in str(search.run(tmp_path / "study.yaml", tmp_path / "out", workers=0).table)
 
 
 def anchors(page):

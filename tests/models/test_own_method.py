@@ -14,7 +14,7 @@ from models.settings.memory import trial_memory
 from models.settings.shape import shared_settings
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text(encoding="utf-8")
-BLOCKS = dict(reversed(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL)))
+BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
 NAME = "./head.py:Prototypes"
 
 

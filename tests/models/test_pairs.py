@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 import models
+from benchmarks import trainer_on_pairs
 from data_prep import pairs
 from models.prompts.template import load_template
 from models.types import PAIR_JOINER
@@ -149,3 +150,10 @@ def test_only_a_model_of_pairs_trains_the_second_segments_vector(run, task):
     assert name not in safetensors.numpy.load(run(**settings).weights())
     shorter, longer = (run(task=paired(task), **settings | {"epochs": n}, **PAIRED).weights() for n in (1, 2))
     assert not np.allclose(safetensors.numpy.load(shorter)[name], safetensors.numpy.load(longer)[name])
+
+
+def test_without_dropout_fine_tuning_on_pairs_gives_what_the_trainer_gives(encoder, tmp_path):
+    task = paired(tiny.toy_task(train=12))
+    ours, theirs = trainer_on_pairs.both(encoder("distilbert", dropout=0), task, 1e-3, 3, tmp_path)
+    assert np.abs(theirs - 0.25).max() > 0.1
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)

@@ -86,3 +86,15 @@ def test_only_what_the_study_needs_is_sent(study, tmp_path):
     arrived(study, [], tmp_path)
     sent = {path.name for path in (tmp_path / "head").rglob("*")}
     assert sent.isdisjoint({".env", "other.csv", "notes.py", "pytorch_model.bin"})
+
+
+def test_own_metrics_and_further_test_sets_arrive(study, tmp_path):
+    (study.parent / "mine.py").write_text(
+        "def score(labels, probabilities):\n    return probabilities.max()\n"
+    )
+    (study.parent / "other.csv").write_text("text,label\nso very happy,joy\nwe feel dread,fear\n")
+    metric = f"{study.parent}/mine.py:score"
+    changes = [f"metric={metric}", f"search.tune_on={metric}", f"data.tests.other={study.parent}/other.csv"]
+    before, after = arrived(study, changes, tmp_path)
+    assert after.metrics == before.metrics == tuple(before.own_metrics)
+    assert after.datasets["data"].spec.tests == {"other": {"file": "./other.csv"}}
