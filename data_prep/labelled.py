@@ -37,6 +37,9 @@ def read_labelled(
     has_label = new_files.has_columns(table, (trained.label or "",), trained) or one_hot.find(
         table, spec, text
     )
+    marked = one_hot.columns_of(trained.label or "") if trained.has_several_labels else []
+    if not options.get("label") and 0 < len(lacking := set(marked) - set(table.columns)) < len(marked):
+        raise DataError(f"{path.name} lacks the label columns {listed(sorted(lacking))}, which training had")
     if not options.get("label") and not has_label:
         changes["label"] = None
     rows = corpus.read(spec.model_copy(update=changes), Path(), notes, known_classes=True)
@@ -53,6 +56,8 @@ def read_labelled(
     positions = [known.get(labels.key(name, spec), labels.LEFT_OUT) for name in rows.tree.classes]
     if rows.labels.ndim == 2:
         marks = label_sets.gathered(rows.labels[chosen], np.array(positions), len(classes))
+        if absent := [name for name, count in zip(classes, marks.sum(0), strict=True) if not count]:
+            notes.add(f"No row has {listed(absent)}, so macro F1 counts each of those as 0.")
         return Split(arrays.take(rows.texts, chosen), marks)
     targets = np.array(positions, np.int64)[rows.labels]
     kept = chosen[targets[chosen] != labels.LEFT_OUT]

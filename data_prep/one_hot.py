@@ -33,7 +33,7 @@ def find(table: Table, spec: DataSpec, taken: Iterable[str]) -> Columns | None:
         key = fold(spec.label)
         if key in table.columns:
             return None
-        if set(parts := key.split(_PLUS)) <= set(table.columns):
+        if set(parts := columns_of(key)) <= set(table.columns):
             return tuple(parts)
         return key if _members(table, key) else None
     free = [name for name in table.columns if name not in taken]
@@ -64,6 +64,11 @@ def find(table: Table, spec: DataSpec, taken: Iterable[str]) -> Columns | None:
 def column_name(found: Columns) -> str:
     """A name that `find` understands too."""
     return found if isinstance(found, str) else _PLUS.join(found)
+
+
+def columns_of(name: str) -> list[str]:
+    """The columns that `column_name` joined."""
+    return name.split(_PLUS)
 
 
 def classes_of(table: Table, found: Columns) -> dict[str, str]:

@@ -9,7 +9,7 @@ import site
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from functools import lru_cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -102,7 +102,7 @@ def importable(source: Source) -> AbstractContextManager[None]:
 def load_class(source: Source) -> Any:
     """Runs the source, and gives the class or the function that it names."""
     try:
-        with importable(source):
+        with importable(source), printing_aside():
             module = importlib.import_module(source.module)
     # The user's module may raise anything.
     except Exception as error:
@@ -128,3 +128,8 @@ def untracked_modules(source: Source) -> list[tuple[str, Path]]:
             if not any(map(place.is_relative_to, libraries)):
                 found.append((name, place))
     return found
+
+
+def printing_aside() -> AbstractContextManager[object]:
+    """What a user's code prints must not land among the tables and predictions on standard output."""
+    return redirect_stdout(sys.stderr)

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any
 
 from models.errors import ModelError
@@ -44,7 +45,9 @@ def arguments(model: type, values: Mapping[str, Any], seed: int, device: str) ->
             given[keyword] = device
         elif _takes_the_seed(keyword, default):
             given[keyword] = seed
-        elif keyword not in _NOT_SETTINGS and (value := values[keyword]) != _as_typed(default):
+        # By their spelling, since 1 and 1.0 may mean a count and a share.
+        elif keyword not in _NOT_SETTINGS and repr(values[keyword]) != repr(_as_typed(default)):
+            value = deepcopy(values[keyword])  # Other trials have the same object.
             is_tuple = isinstance(default, tuple) and isinstance(value, list)
             given[keyword] = None if value == NONE else tuple(value) if is_tuple else value
     return given
@@ -75,6 +78,6 @@ def _parser(keyword: str, default: Any) -> Callable[[Any], Any]:
         typed = _as_typed(value)
         if typed == UNSET != value:
             raise ModelError(f"{keyword} cannot be {value!r}: use finite numbers, text, lists and mappings")
-        return float(typed) if isinstance(default, float) and type(typed) is int else typed
+        return typed
 
     return parse

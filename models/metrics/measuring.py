@@ -19,9 +19,9 @@ from models.types import Answers, Predictions, Rows
 
 
 @np.errstate(all="ignore")  # The caller reports a trial that diverged.
-def usual_scores(rows: Scored, pairs: Floats) -> list[dict[str, float]]:
-    """`SCORES` for each trial. `rows` has an axis of trials, and so have the joint NLLs of the `pairs`."""
-    joint = joint_score(rows.nlls, pairs, rows.sums.weights)
+def usual_scores(rows: Scored, nlls: Floats, pairs: Floats) -> list[dict[str, float]]:
+    """`SCORES` for each trial. `rows` has an axis of trials, and so have the two columns of `row_nlls`."""
+    joint = joint_score(nlls, pairs, rows.sums.weights)
     columns = [(joint if name == "joint_nll" else FORMULAS[name].of(rows)).tolist() for name in SCORES]
     return [dict(zip(SCORES, own, strict=True)) for own in zip(*columns, strict=True)]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from models.errors import ModelError
-from models.methods.importing import load_class
+from models.methods.importing import load_class, printing_aside
 from models.methods.source import Source, read_source
 from models.metrics.declared import own_key
 from models.metrics.scored import Scored
@@ -61,7 +61,8 @@ class OwnMetric:
             further["predictions"] = rows.predicted[kept]
         try:
             # Each is a copy, which the function may change.
-            score = function(rows.labels[kept], rows.probabilities[kept], **further)
+            with printing_aside():
+                score = function(rows.labels[kept], rows.probabilities[kept], **further)
         # The user's function may raise anything.
         except Exception as error:
             raise ModelError(f"the metric {self.name} failed: {type(error).__name__}: {error}") from error

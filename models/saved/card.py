@@ -28,7 +28,9 @@ def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any]) -> s
     lines = [
         "# A text classifier trained with episweep",
         "",
-        f"The method {_code(config.values['method'])}" + "".join(map(_on_encoder, config.encoders)) + ".",
+        f"The method {_code(config.values['method'])}"
+        + (_on_encoder(config.encoder) if isinstance(config, Config) else "")
+        + ".",
         "",
         "    episweep predict THIS_FOLDER texts.csv",
         "",

@@ -92,7 +92,7 @@ def write_description(folder: Path, config: AnyConfig, labels: Labels, about: Ma
     description = {
         "format": FORMAT,
         "settings": dict(config.values),
-        "encoder_revision": next((encoder.revision for encoder in config.encoders), None),
+        "encoder_revision": config.encoder.revision if isinstance(config, Config) else None,
         "method": {"module": source.module, "class": source.attribute} if source else None,
         "labels": asdict(labels),
         "about": dict(about),

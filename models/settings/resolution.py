@@ -90,9 +90,10 @@ def resolve(
     source = find_source(name, base)
     method = find_method(name, source)
     if method.whole:
-        whole = WholeConfig(
-            _settle(Situation(method, None, {"method": name}), raw, _FULL, strict=True), source
-        )
+        values = _settle(Situation(method, None, {"method": name}), raw, _FULL, strict=True)
+        folder = values.get("encoder")
+        is_folder = isinstance(folder, str) and folder and (base / Path(folder).expanduser()).is_dir()
+        whole = WholeConfig(values, source, (describe(str(folder), base),) if is_folder else ())
         refuse_for_whole(whole, raw)
         return whole
     typed = ENCODER.check(raw.get("encoder", ENCODER.default))

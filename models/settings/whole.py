@@ -1,11 +1,13 @@
-"""The settings of a trial whose method is a whole model, and so has no encoder of ours."""
+"""The settings of a trial whose method is a whole model, which reads the texts itself."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from math import inf
+from pathlib import Path
 from typing import Any
 
+from models.encoders.description import Encoder
 from models.errors import ModelError
 from models.methods.importing import load_class
 from models.methods.source import Source
@@ -25,8 +27,10 @@ class WholeConfig(BaseConfig):
     values: Mapping[str, Any]
     source: Source | None = None
     """None for `tfidf`."""
+    encoders: tuple[Encoder, ...] = ()
+    """The folder that its keyword `encoder` names, if it does. That travels, and counts in its id."""
 
-    inputs = recipes = encoders = ()
+    inputs = recipes = ()
     uses_labels = needs_shots = True
     pool_size = 0
     acquires = False
@@ -36,6 +40,13 @@ class WholeConfig(BaseConfig):
         """Its class. This runs a user's source."""
         module, _, name = self.method.head.partition(":")
         return load_class(self.source) if self.source else getattr(import_module(module), name)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return super().identity | ({"encoder": self.encoders[0].revision} if self.encoders else {})
+
+    def with_encoder_folder(self, path: str | Path) -> "WholeConfig":
+        return replace(self, encoders=tuple(encoder.at(path) for encoder in self.encoders))
 
     @property
     def is_light(self) -> bool:

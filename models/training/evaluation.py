@@ -119,7 +119,9 @@ def evaluate(
     found = _answers(stack, probabilities, rest[keep_h:]) if keep_answers else [None] * len(rows)
     weights = np.stack([np.ones(x.shape[1]) if own.weights is None else own.weights for own in rows])
     scored = target.scored(labels, probabilities, weights, _decided(stack, probabilities))
-    scored.exact_nlls, pairs = nlls.cpu().movedim(-1, 0).contiguous().double().numpy()
+    of_rows, pairs = nlls.cpu().movedim(-1, 0).contiguous().double().numpy()
+    # Over several indices, that of a row's labels together is not the sum of each label's.
+    scored.exact_nlls = None if target.has_several and stack.first.config.method.epistemic else of_rows
     return [
         Evaluation(
             scores,
@@ -127,7 +129,7 @@ def evaluate(
             found[trial],
             h=rest[0][trial] if keep_h else None,
         )
-        for trial, scores in enumerate(usual_scores(scored, pairs))
+        for trial, scores in enumerate(usual_scores(scored, of_rows, pairs))
     ]
 
 

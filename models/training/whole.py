@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from models.errors import DivergedError, ModelError
-from models.methods.importing import importable
+from models.methods.importing import importable, printing_aside
 from models.methods.whole import arguments, keywords
 from models.metrics.joint import plain_pairs
 from models.metrics.measuring import entropy, ood_auroc, requested_scores, usual_scores
@@ -41,6 +41,8 @@ class WholeModel:
     @classmethod
     def fit(cls, config: WholeConfig, labels: Labels, train: Rows, seed: int, device: str) -> Self:
         given = arguments(config.model, config.values, seed, device if config.method.uses_gpu else "cpu")
+        for encoder in config.encoders:
+            given["encoder"] = str(encoder.locate())
         model = cls(config, labels, config.model(**given), {})
         named = train.labels.copy() if config.target.has_several else np.array(labels.names)[train.labels]
         model._model.fit(model._texts(train.texts), named)
@@ -53,7 +55,7 @@ class WholeModel:
         config.check_can_be_saved()
         where = {"device": device} if "device" in keywords(config.model.load) else {}
         try:
-            with importable(config.source) if config.source else nullcontext():
+            with importable(config.source) if config.source else nullcontext(), printing_aside():
                 model = config.model.load(files, **where)
         # A user's `load` may raise anything.
         except Exception as error:
@@ -66,7 +68,8 @@ class WholeModel:
         self.config.check_can_be_saved()
         source = self.config.source
         with tempfile.TemporaryDirectory() as folder, importable(source) if source else nullcontext():
-            self._model.save(Path(folder))
+            with printing_aside():
+                self._model.save(Path(folder))
             files = {
                 FILES + path.relative_to(folder).as_posix(): np.fromfile(path, np.uint8)
                 for path in Path(folder).rglob("*")
@@ -81,7 +84,8 @@ class WholeModel:
         """[texts, classes], as the model gives them."""
         if not len(texts):
             return np.empty((0, len(self.labels.names)))
-        has_several, found = self.config.target.has_several, self._model.predict_proba(self._texts(texts))
+        with printing_aside():
+            has_several, found = self.config.target.has_several, self._model.predict_proba(self._texts(texts))
         found = np.asarray(found.detach().cpu().double() if torch.is_tensor(found) else found, float)
         if has_several and found.ndim == 3:
             found = found[..., -1].T  # scikit-learn's MultiOutputClassifier gives [rows, 2] for each label.
@@ -166,7 +170,7 @@ def run_whole(trial: TrialSpec, device: torch.device) -> Outcome:
     config.model  # noqa: B018 (its libraries must be loaded before their threads can be limited)
     found: dict[str, Tested] = {}
     errors: list[str] = []
-    with _seeded(seed, device), threadpool_limits(torch.get_num_threads()):
+    with _seeded(seed, device), threadpool_limits(torch.get_num_threads()), printing_aside():
         model = WholeModel.fit(config, task.labels, task.train, seed, str(device))
         for part in ["validation"] * bool(len(task.validation.labels)) + task.tests:
             raw = model.raw(task.parts[part].texts)
@@ -202,7 +206,7 @@ def _tested(model: WholeModel, trial: TrialSpec, part: str, answers: Answers, er
     scored = target.scored(rows.labels[None], answers.probabilities[None], weights, answers.prediction[None])
     pairs = plain_pairs(scored.nlls)
     predictions = Predictions(answers.probabilities, pairs[0].astype(np.float32), answers.prediction)
-    scores = usual_scores(scored, pairs)[0] | requested_scores(
+    scores = usual_scores(scored, scored.nlls, pairs)[0] | requested_scores(
         trial.metrics, target, rows, predictions, errors
     )
     if others is None or not len(others.labels):

@@ -120,11 +120,16 @@ class Analysis:
         estimator = Estimator(self.sweep, self.baselines.of, self.looks, self.metrics, self.options.interval)
         return {metric: estimator.estimate(metric, self.shown) for metric in self.metrics}
 
+    @property
+    def averaged(self) -> list[int]:
+        """The cells that effects are taken over. Further test sets count only where they alone are shown."""
+        return [cell for cell in self.shown if cell < self.sweep.own_cells] or self.shown
+
     @cached_property
     def effects(self) -> dict[str, list[Effect]]:
         """By metric."""
         baseline = next(iter(self.baselines.values), {})
-        return {metric: effects(self.sweep, self.shown, baseline, metric) for metric in self.metrics}
+        return {metric: effects(self.sweep, self.averaged, baseline, metric) for metric in self.metrics}
 
     @property
     def has_averages(self) -> bool:

@@ -69,6 +69,8 @@ def _named(values: Sequence[Any], text: str) -> list[Any]:
 
 
 def _spelt_otherwise(value: Any, text: str) -> bool:
+    if (value, text) == ("None", "null"):
+        return True
     if isinstance(value, list):
         if "," in text and not re.fullmatch(r"\[[^\]]*\]", text):
             return False

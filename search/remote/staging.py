@@ -22,7 +22,7 @@ def stage(study: Study) -> tuple[Bundle, str]:
     """The bundle, and the path of the study file in it."""
     bundle = Bundle(study.base)
     content = {
-        key: value if key in _NO_SETTINGS else _send_settings(value, None, bundle, study.base)
+        key: value if key in _NO_SETTINGS else _send_settings(value, key, bundle, study.base)
         for key, value in study.raw.items()
     }
     content["name"] = study.name

@@ -125,6 +125,8 @@ class Dispatcher:
             ended = ended_from(record, self.schedule.design.study)
             if ended.status != record.status:
                 self._note(f"{ended.error}. Such trials count as failed, but are kept for another metric")
+            elif record.status != "failed" and record.error:
+                self._note(record.error)
             self.schedule.finish(record.trial_id, ended)
         self._queue_new_trials()
 

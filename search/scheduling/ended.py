@@ -16,6 +16,7 @@ from search.planning.design import Design
 from search.store.late_scores import LateScores
 from search.store.manifest import Manifest
 from search.store.records import Record, counted, read_records
+from search.store.results import no_value
 from search.study import Study
 from search.vocabulary import EndedTrial
 
@@ -50,8 +51,8 @@ def _ranked(ended: EndedTrial, study: Study) -> EndedTrial:
     """A trial on which a metric has no value fails for this study. Its record stays good for another."""
     for name, score in zip(study.validation_scores, ended.scores, strict=False):
         if not math.isfinite(score):
-            cause = ended.error or f"the metric {metric_of(name).title} is {score} on the validation rows"
-            return EndedTrial("failed", (), (), ended.epochs, cause, ended.test)
+            cause = ended.error or no_value(name)
+            return EndedTrial("failed", (), (), ended.epochs, cause)
     return ended
 
 

@@ -243,7 +243,7 @@ def _config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> AnyC
     if not is_whole and (name not in manifest.versions or method not in {*models.METHODS, *manifest.sources}):
         raise StudyError(f"the winner ran as {method} on {name}: give them those names again")
     source = _source(manifest.sources[method]) if method in manifest.sources else None
-    if is_whole:
+    if is_whole and name not in manifest.folder_encoders:
         return WholeConfig(model_settings(settings), source)
     revision, is_folder = manifest.versions[name], name in manifest.folder_encoders
     try:
@@ -254,7 +254,8 @@ def _config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> AnyC
         ) from None
     if revision not in (encoder.revision, encoder.transformer_revision):
         raise StudyError(f"the encoder in {encoder.folder} has changed since the study ran")
-    return models.Config(model_settings(settings), encoder, source)
+    values = model_settings(settings)
+    return WholeConfig(values, source, (encoder,)) if is_whole else models.Config(values, encoder, source)
 
 
 def _source(kept: Mapping[str, Any]) -> Source:

@@ -44,6 +44,10 @@ def write_manifest(folder: Folder, manifest: Manifest) -> None:
     folder.write(schema.MANIFEST, manifest.model_dump_json().encode())
 
 
+def no_value(metric: str) -> str:
+    return f"the metric {metric_of(metric).title} is no finite number on the validation rows"
+
+
 class Results:
     """A snapshot of an output folder or URI. It is safe to take while the study runs."""
 
@@ -71,7 +75,12 @@ class Results:
         )
         extra = [name for name in columns if name not in (*Slot._fields, "status")]
         needed = list(dict.fromkeys(["trial_id", "status", "ended", *extra]))
+        ranking = [*self.manifest.metrics, *filter(None, [self.manifest.tuned_on])]
+        if ranking := [metric for metric in ranking if metric_of(metric).on_request]:
+            needed = list(dict.fromkeys([*needed, "validation", "error"]))
         records = counted(read_records(self.folder, needed))
+        for metric in ranking:
+            records = self._failed_without(metric, records)
         if "versions" in extra and (earlier := earlier_versions(self.manifest)):
             versions = pc.fill_null(records["versions"], json.dumps(earlier))
             records = records.drop_columns("versions").append_column("versions", versions)
@@ -80,6 +89,20 @@ class Results:
         for name in extra:
             table = table.append_column(name, records[name])
         return table
+
+    def _failed_without(self, metric: str, records: pa.Table) -> pa.Table:
+        """As the schedule counts them: a trial fails for the study that cannot rank it."""
+        attempts = list(zip(records["trial_id"].to_pylist(), records["ended"].to_pylist(), strict=True))
+        late = pa.array(self.late.scores("validation", metric, attempts, only_known=True), pa.float64())
+        scores = pc.coalesce(pc.map_lookup(records["validation"], pa.scalar(metric), "first"), late)
+        is_ranked = pc.fill_null(pc.is_finite(scores), True)
+        error = pc.if_else(is_ranked, records["error"], pc.fill_null(records["error"], no_value(metric)))
+        status = pc.if_else(is_ranked, records["status"], "failed")
+        return (
+            records.drop_columns(["status", "error"])
+            .append_column("status", status)
+            .append_column("error", error)
+        )
 
     @property
     def versions(self) -> dict[str, str]:

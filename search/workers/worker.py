@@ -34,7 +34,7 @@ REPORT_EVERY = 1.0
 """Seconds after which a worker reports, and leaves the rest of its job for later."""
 _KEPT_BLOCKS = 32
 
-Placed = TypeVar("Placed", models.Config, models.FeatureRecipe)
+Placed = TypeVar("Placed", AnyConfig, models.FeatureRecipe)
 Result = Outcome | BaseException
 
 
@@ -115,8 +115,10 @@ class Worker:
             raise Trouble(f"cannot encode with {job.recipe.encoder.name}: {_describe(error)}") from error
 
     def _placed(self, placed: Placed) -> Placed:
-        folder = placed.encoder.folder and self._fetch_encoder(placed.encoder)
-        return placed.with_encoder_folder(folder) if folder else placed
+        for encoder in [placed.encoder] if isinstance(placed, models.FeatureRecipe) else placed.encoders:
+            if folder := encoder.folder and self._fetch_encoder(encoder):
+                return placed.with_encoder_folder(folder)
+        return placed
 
     def _block(self, key: str, job: Train) -> Rows:
         if key not in self._blocks:
@@ -132,7 +134,7 @@ class Worker:
         rows = cache(lambda key: self._block(key, job))
         trials = [
             TrialSpec(
-                self._placed(inputs.config) if isinstance(inputs.config, models.Config) else inputs.config,
+                self._placed(inputs.config),
                 Task.of(inputs.labels, {part: rows(block) for part, block in inputs.blocks.items()}),
                 inputs.seed,
                 self._hooks(inputs, report),

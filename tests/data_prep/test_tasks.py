@@ -196,3 +196,14 @@ def test_it_takes_options_of_its_own_and_changes_no_other_rows(tmp_path):
 def test_a_bad_test_set_is_refused_with_its_cause(tmp_path, options, cause):
     with pytest.raises(DataError, match=cause):
         with_tests(tmp_path, "text,label\nsome text,up\n", **options)
+
+
+def test_a_test_set_that_lacks_a_label_says_so(tmp_path):
+    rows = "".join(f"text {'a' * n},{n % 2},{n // 2 % 2},{n // 4 % 2}\n" for n in range(40))
+    (tmp_path / "rows.csv").write_text(f"text,red,blue,tall\n{rows}")
+    spec = checked({"file": "rows.csv", "several_labels": "multi", "tests": {"other": "other.csv"}})
+    (tmp_path / "other.csv").write_text("text,red,blue\nsome text,1,0\nmore text,0,1\n")
+    with pytest.raises(DataError, match="lacks the label columns 'tall'"):
+        data_prep.load(spec, tmp_path)
+    (tmp_path / "other.csv").write_text("text,labels\nsome text,red\nmore text,red|blue\n")
+    assert "No row has 'tall', so macro F1 counts" in " ".join(data_prep.load(spec, tmp_path)[0].notes)

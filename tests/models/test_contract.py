@@ -141,7 +141,14 @@ SHARED_CASES = {
     "acquire_rounds": ({"acquire": "margin", "acquire_labels": 12}, [1, 3]),
 }
 # These decide what may run, what is scored and how, memory, and what the caller supplies.
-CHANGE_NO_MODEL = {"trust_remote_code", "score_epochs", "novelty", "micro_batch_size", "pool_size"}
+CHANGE_NO_MODEL = {
+    "trust_remote_code",
+    "score_epochs",
+    "novelty",
+    "thresholds",
+    "micro_batch_size",
+    "pool_size",
+}
 
 
 @pytest.mark.parametrize("name", sorted({s.name for s in (*SHARED, POOL_SIZE)} - CHANGE_NO_MODEL))

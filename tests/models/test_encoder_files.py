@@ -53,7 +53,7 @@ def pickled_copy(original, folder, shards=1, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"shards": 3}, {"_use_new_zipfile_serialization": False}], ids=str)
-@pytest.mark.parametrize("family", ["roberta", "mpnet"])
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
 def test_pickled_weights_give_the_same_and_are_saved_as_safetensors(encoder, task, tmp_path, family, options):
     folder = pickled_copy(encoder(family), tmp_path / "pickled", **options)
     assert np.array_equal(features(folder), features(encoder(family)))
@@ -73,7 +73,7 @@ assert "torch" not in sys.modules
 
 @pytest.mark.filterwarnings("ignore:Detected pickle protocol")
 @pytest.mark.parametrize("protocol", [2, 4])
-@pytest.mark.parametrize("family", ["roberta", "mpnet"])
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
 def test_no_code_in_a_pickle_runs(encoder, tmp_path, family, protocol):
     class MakesAFolder:
         def __reduce__(self):
@@ -94,11 +94,12 @@ def test_a_pickle_that_is_cut_short_is_refused(encoder, tmp_path, kept):
         configured(file.parent)
 
 
-@pytest.mark.parametrize("family", ["roberta", "mpnet"])
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
 def test_a_missing_tensor_is_not_filled_with_random_numbers(encoder, tmp_path, family):
     file = shutil.copytree(encoder(family), tmp_path / "short") / "model.safetensors"
     tensors = safetensors.torch.load(file.read_bytes())
-    safetensors.torch.save_file({n: t for n, t in tensors.items() if "layer.1.intermediate" not in n}, file)
+    lost = "layer.1.intermediate" if family == "roberta" else "layers.1.mlp"
+    safetensors.torch.save_file({name: each for name, each in tensors.items() if lost not in name}, file)
     with pytest.raises(models.ModelError, match="no tensor"):
         features(file.parent)
 
@@ -120,7 +121,7 @@ def test_a_tokenizer_that_is_only_a_sentencepiece_model_is_converted(encoder, de
     assert list(text.ids[1:-1]) == pieces.encode("so happy")
 
 
-@pytest.mark.parametrize("family", ["roberta", "mpnet"])
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
 def test_a_folder_that_is_overwritten_before_loading_is_refused(task, tmp_path, family):
     folder = tiny.build_encoder(tmp_path / "encoder", family, seed=5)
     frozen, trained = configured(folder), configured(folder, train="all")
@@ -136,7 +137,7 @@ def test_a_folder_that_is_overwritten_before_loading_is_refused(task, tmp_path, 
     assert np.array_equal(models.encode(frozen.recipes[0], TEXTS), features(folder))
 
 
-@pytest.mark.parametrize("family", ["roberta", "mpnet"])
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
 def test_a_loaded_encoder_stays_as_it_was_when_its_file_is_overwritten(task, tmp_path, family):
     folder, other = (tiny.build_encoder(tmp_path / str(seed), family, seed=seed) for seed in (7, 8))
     [recipe], cloze = configured(folder).recipes, configured(folder, method="zero_shot")

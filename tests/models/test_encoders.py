@@ -241,7 +241,7 @@ def test_bf16_features_are_near_full_ones_and_leave_those_alone(configure, devic
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("family", ["roberta", "mpnet"])
+@pytest.mark.parametrize("family", ["roberta", "mpnet", "modernbert"])
 def test_features_are_the_same_bits_on_any_number_of_threads(configure, family, precision):
     [recipe] = configure(family, layer_means=True, feature_precision=precision).recipes
     texts, _ = tiny.toy_rows(120)
@@ -333,7 +333,7 @@ def test_no_kernel_is_fetched_from_the_hub_for_an_encoder_that_is_not_trusted(
     folder = shutil.copytree(encoder("mpnet"), tmp_path / "naming")
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | ({key: "someone/attention"} if key else {})))
-    model = load_pretrained(models.resolve({"encoder": str(folder)}).encoder, CPU).network.model
+    model = load_pretrained(models.resolve({"encoder": str(folder)}).live_encoder, CPU).network.model
     assert not asked
     assert not model.use_kernels
     assert model.config._attn_implementation == "eager"

@@ -307,7 +307,7 @@ def test_p_tuning_gives_what_torchs_lstm_gives():
 def test_adapters_have_pefts_names_start_and_results(configure, family):
     peft = pytest.importorskip("peft")
     config, cpu = configure(family, train="lora", lora_rank=3, lora_alpha=5), torch.device("cpu")
-    pretrained = load_pretrained(config.encoder, cpu)
+    pretrained = load_pretrained(config.live_encoder, cpu)
     theirs = torch.nn.ModuleDict({"network": frozen_copy(pretrained.network)})
     torch.manual_seed(0)
     targets = ["q", "v"] if family == "mpnet" else ["query", "value"]

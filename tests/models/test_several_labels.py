@@ -111,6 +111,8 @@ def test_every_pooled_method_learns_them_and_is_saved(configure, task, device, t
         metrics.f1_score(task.test.labels, predicted, average="macro")
     )
     assert outcome.test["macro_f1"] > 0.8
+    by_label = zip(task.test.labels.T, outcome.predictions.probabilities.T.astype(float), strict=True)
+    assert outcome.test["nll"] == pytest.approx(sum(metrics.log_loss(*own) for own in by_label), rel=1e-3)
     assert set(predicted.sum(1)) >= {0, 1, 2}
     models.save_model(tmp_path / "model", config, task.labels, outcome.weights(), {})
     answers = models.load_model(tmp_path / "model", "cpu").predict(task.test.texts)

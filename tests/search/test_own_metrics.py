@@ -178,16 +178,30 @@ def test_a_bad_metric_is_refused_before_any_training(toy, metric, cause):
         search.plan(toy.study(report=[metric]))
 
 
-@pytest.mark.parametrize(("name", "cause"), [("nothing", "mine.nothing is nan"), ("moody", "too few rows")])
+@pytest.mark.parametrize(
+    ("name", "cause"), [("nothing", "mine.nothing is no finite number"), ("moody", "too few rows")]
+)
 def test_a_metric_with_no_value_fails_only_the_study_that_ranks_by_it(toy, capfd, name, cause):
     metric = f"./mine.py:{name}"
     runs = [toy.run(toy.study(metric=metric), progress=True) for _ in range(2)]
     assert [(run.trained, run.failed) for run in runs] == [(2, 2), (0, 2)]
     assert cause in capfd.readouterr().err
+    assert (search.status(toy.out).failed, cause in toy.trials()[0]["error"]) == (2, True)
     mended = toy.run(toy.study(metric=RIGHT, report=[metric]))
     assert (mended.trained, mended.exit_code) == (0, 0)
     assert toy.run(toy.study({"select_epoch": "best"}, metric=metric)).failed == 2
     assert cause in toy.trials()[0]["error"]
+
+
+def test_trials_with_no_value_on_test_rows_are_not_left_out_in_silence(toy, capfd):
+    toy.run(toy.study({"epochs": 1}, seeds=4))
+    least = sorted(trial["test_accuracy"] for trial in toy.trials())[1]
+    (toy.folder / "mine.py").write_text(
+        f"{MINE}\ndef picky(labels, p):\n    print('thinking')\n"
+        f"    return right(labels, p) if right(labels, p) >= {least} else np.nan"
+    )
+    assert "has no value for 1 of 4 final trials" in str(search.table(toy.out, metrics="./mine.py:picky"))
+    assert "thinking" not in capfd.readouterr().out
 
 
 def test_a_table_that_is_asked_for_a_bad_metric_says_why(toy):

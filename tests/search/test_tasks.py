@@ -141,6 +141,7 @@ def test_adding_a_test_set_repeats_no_tuning_and_moves_no_score(toy, further, de
         assert ("shifted" in search.table(toy.out, view=view).render("csv")) == (
             view not in ("settings", "effects")
         )
+    assert [row["effect"] for row in table(toy.out, view="effects")] == [pytest.approx(before[1]["diff"])]
     assert "shifted" in search.table(toy.out, columns="test").render("latex")
     assert "shifted" in " ".join(search.report(toy.out).findings)
     assert search.status(toy.out).state == "done"

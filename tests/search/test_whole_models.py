@@ -3,6 +3,7 @@
 import csv
 import json
 import runpy
+import shutil
 import subprocess
 import sys
 
@@ -71,6 +72,14 @@ class Guess:
         if self.diary:
             with open(self.diary, "a") as file:
                 print(json.dumps(seen), file=file)
+
+
+class Picky(Guess):
+    def __init__(self, encoder, options=None, count=1, share=1.0):
+        print("building")
+        assert (options.pop("c"), repr(count), repr(share)) == (100, "1.0", "1")
+        assert json.loads(open(encoder + "/config.json").read())
+        super().__init__()
 
 
 class Needy(Guess):
@@ -149,7 +158,7 @@ def test_it_gets_the_rows_that_a_head_gets_and_no_other_label(toy):
 
 
 @pytest.mark.ray
-def test_ray_gives_the_same_scores_and_a_share_of_a_gpu(toy):
+def test_ray_gives_the_same_scores(toy):
     path = toy.study(compare={"method": ["./mine.py:Forest", "./mine.py:Guess", "tfidf"]}, metric="auroc")
     toy.run(path, toy.folder / "alone")
     assert toy.run(path, workers=2).exit_code == 0
@@ -186,6 +195,15 @@ def test_it_is_exported_through_its_own_save_and_load(toy, name, options):
         np.testing.assert_allclose(found.probabilities, stored, atol=1e-6)
     assert search.evaluate(exported.folder, toy.folder / "test.csv", trust_code=True).scores["accuracy"] > 0.7
     assert len(search.rank(exported.folder, texts, acquire="diverse_margin", top=3, trust_code=True)) == 3
+
+
+def test_each_trial_gets_its_settings_as_typed_and_a_local_encoder_that_counts_in_its_id(toy, capfd):
+    folder = shutil.copytree(toy.encoder, toy.folder / "local")
+    path = study(toy, "Picky", {"encoder": "./local", "options": {"c": 100}, "count": 1.0, "share": 1})
+    assert [(run.trained, run.failed) for run in (toy.run(path), toy.run(path))] == [(2, 0), (0, 0)]
+    assert "building" not in capfd.readouterr().out
+    (folder / "config.json").write_text((folder / "config.json").read_text().replace("{", '{"edited": 1,', 1))
+    assert toy.run(path).trained == 2
 
 
 def test_a_model_with_no_save_is_not_pickled(toy):

@@ -54,7 +54,7 @@ def page(analysis: Analysis) -> Page:
         entries = [_entry(numbers[other], by_name.get((each.axis, show(each.value)))) for each in found]
         values.append(Column(metric_of(other).title + analysis.times(other), entries, role="further"))
     subject = f"effect of each axis on {analysis.in_title(metric)}"
-    grids = [Grid(axes.title(analysis, analysis.shown, subject), keys, values)]
+    grids = [Grid(axes.title(analysis, analysis.averaged, subject), keys, values)]
     told = [
         "An effect is the mean difference between cells that differ in that axis alone, with equal weight on "
         f"each data set and number of labels. The 95% intervals are over {analysis.unit}s, on these test "

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from math import isnan
 
-from models.metrics.declared import is_own, metric_of
+import numpy as np
+
+from models.metrics.declared import metric_of
 from search.comparison import grid
 from search.comparison.advice import advice
 from search.comparison.analysis import Analysis
@@ -48,6 +50,7 @@ def caveats(analysis: Analysis) -> Iterator[str]:
             f"No test split in {listed(untested)}: scores are on the validation rows, "
             "so any tuning flatters them."
         )
+    yield from _missing_scores(analysis)
     for manifest in analysis.sweep.manifests:
         if manifest.state == "running":
             yield f"The study {manifest.name} is still running, or was interrupted: figures may change."
@@ -56,6 +59,18 @@ def caveats(analysis: Analysis) -> Iterator[str]:
             yield f"The study {manifest.name} stopped early: {reason}."
         elif manifest.reason:
             yield f"The study {manifest.name} finished, but note: {manifest.reason.rstrip('.')}."
+
+
+def _missing_scores(analysis: Analysis) -> Iterator[str]:
+    sweep = analysis.sweep
+    for metric in (metric for metric in analysis.metrics if metric_of(metric).on_request):
+        name, runs = sweep.metric_names.get(metric, metric), sweep.runs[analysis.shown].sum()
+        lacking = int(runs - np.isfinite(sweep.scores("test", metric)[analysis.shown]).sum())
+        if list(sweep.metric_names.values()).count(name) > 1 and lacking:
+            yield f"The studies have different versions of {name}; --metric {name} scores them all by yours."
+        elif lacking:
+            share = f"{lacking:,} of {counted(runs, 'final trial')}"
+            yield f"{name} has no value for {share}, which its means leave out."
 
 
 def legend(analysis: Analysis, grids: Sequence[Grid], reference: str = "the baseline") -> dict[str, str]:
@@ -99,7 +114,6 @@ def _method(analysis: Analysis) -> Iterator[str]:
         has_ended = analysis.sweep.runs[analysis.shown].any()
         metric = analysis.metrics[0]
         cause = ": it needs labels under data.unknown" * metric_of(metric).needs_unknown
-        cause += ": a run does as it ends" * is_own(metric)
         name = analysis.sweep.metric_names.get(metric, metric)
         yield f"No trial has measured {name}{cause}." if has_ended else "No final trial has finished yet."
         return
