@@ -120,9 +120,10 @@ class Member:
         self.validation, self.validated = dict(found.scores), found.predictions
         self.check(found.scores)
         chooser = self.config.values.get("select_metric")
-        if chooser and not self.error and math.isnan(found.scores[chooser]):
+        if chooser and not self.error and not math.isfinite(found.scores[chooser]):
             cause = next(
-                iter(self.metric_errors), f"{metric_of(chooser).title} is nan on the validation rows"
+                iter(self.metric_errors),
+                f"{metric_of(chooser).title} is no finite number on the validation rows",
             )
             raise ModelError(f"no epoch can be chosen: {cause}")
 

@@ -159,11 +159,11 @@ def _chooser(settings: Mapping[str, Any], manifest: Manifest) -> list[OwnMetric]
 
 
 def _scores(results: Results, row: int, split: str) -> dict[str, float]:
-    """What the record holds, and the study's own metrics where they are known."""
+    """What the record holds, and what can be worked out of AUROC and the study's metrics."""
     manifest, recorded = results.manifest, dict(results.trials[split.partition(":")[0]][row].as_py())
     found = {name: recorded.get(schema.score_key(name, split)) for name in [*METRICS, *manifest.own_metrics]}
     attempt = results.trials["trial_id"][row].as_py(), results.trials["ended"][row].as_py()
-    for name in (name for name in [*manifest.metrics, *manifest.report] if found[name] is None):
+    for name in (name for name in [*manifest.metrics, *manifest.report, "auroc"] if found[name] is None):
         [found[name]] = results.late.scores(split, name, [attempt])
     return _typed({name: score for name, score in found.items() if score is not None}, manifest)
 

@@ -199,7 +199,7 @@ def test_a_bad_test_set_is_refused_with_its_cause(tmp_path, options, cause):
 
 
 def test_a_test_set_that_lacks_a_label_says_so(tmp_path):
-    rows = "".join(f"text {'a' * n},{n % 2},{n // 2 % 2},{n // 4 % 2}\n" for n in range(40))
+    rows = "".join(f"row b{'a' * n},{n % 2},{n // 2 % 2},{n // 4 % 2}\n" for n in range(40))
     (tmp_path / "rows.csv").write_text(f"text,red,blue,tall\n{rows}")
     spec = checked({"file": "rows.csv", "several_labels": "multi", "tests": {"other": "other.csv"}})
     (tmp_path / "other.csv").write_text("text,red,blue\nsome text,1,0\nmore text,0,1\n")

@@ -65,7 +65,7 @@ def test_the_second_interval_covers_the_score_on_fresh_rows(tmp_path, monkeypatc
         stored[f"final-{trial.cell}-{trial.repeat}--1-{trial.seed}"] = right
         return Scored({"accuracy": right.mean()})
 
-    def predictions(self, trial_id, columns):
+    def predictions(self, trial_id, columns, part):
         return pa.table({"label": np.ones(150, int), "prediction": stored[trial_id].astype(int)})
 
     monkeypatch.setattr(Results, "predictions", predictions)

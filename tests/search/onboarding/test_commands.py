@@ -117,7 +117,10 @@ def test_the_study_reads_the_same_rows_from_any_folder(folder, monkeypatch, to):
     monkeypatch.chdir(folder.parent)
     assert search.data(folder / to) == expected
     assert printed == (folder / to).read_text()
-    assert load_study(folder / to).axes == {"variant": ["prototype", "probe", "blend"], "shots": [5, "all"]}
+    assert load_study(folder / to).axes == {
+        "variant": ["prototype", "probe", "blend", "tfidf"],
+        "shots": [5, "all"],
+    }
 
 
 def test_the_study_runs_as_it_stands(folder, toy_encoder):
@@ -127,11 +130,14 @@ def test_the_study_runs_as_it_stands(folder, toy_encoder):
     )
     assert result.trained
     assert not result.failed
-    assert {cell.settings["encoder"] for cell in Results(folder / "out").manifest.cells} == {str(toy_encoder)}
+    assert {cell.settings.get("encoder") for cell in Results(folder / "out").manifest.cells} == {
+        str(toy_encoder),
+        None,
+    }
 
 
 def encoders_of(path):
-    return {variant.fixed["encoder"] for variant in load_study(path).variants.values()}
+    return {variant.fixed.get("encoder") for variant in load_study(path).variants.values()} - {None}
 
 
 @pytest.mark.parametrize(
@@ -202,7 +208,7 @@ def test_users_text_stays_text_and_the_commented_options_work(folder):
     path.write_text(path.read_text().replace("\n  #   ", "\n    "))
     study = load_study(path)
     [entry] = study.datasets.values()
-    assert (len(study.seeds), len(study.variants)) == (2, 4)
+    assert (len(study.seeds), len(study.variants)) == (2, 5)
     assert set(entry.spec.words) == set(data_prep.load(entry.spec, study.base)[0].classes) == set(labels)
 
 

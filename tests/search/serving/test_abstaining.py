@@ -124,8 +124,7 @@ def test_trials_stored_before_aurc_get_it_from_their_predictions(toy):
     (toy.out / schema.INDEX).unlink()
     assert Results(toy.out).scores("test", "aurc").to_pylist() == pytest.approx(expected)
     assert toy.run(toy.study(report=["aurc"])).trained == 0
-    with pytest.raises(StudyError, match="before episweep measured aurc"):
-        toy.run(toy.study(metric="aurc"))
+    assert toy.run(toy.study(metric="aurc")).trained == 0
 
 
 def test_the_threshold_answers_the_most_rows_that_wilsons_bound_allows():

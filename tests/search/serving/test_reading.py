@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from sklearn import metrics
 
+import models
 import search
 from data_prep import DataError
 from models import ModelError
@@ -130,7 +131,7 @@ def test_evaluating_on_the_test_file_gives_the_trials_scores_and_scikit_learns(d
     assert result.scores == pytest.approx(
         {name: desk.exported.test[name] for name in result.scores}, abs=1e-5
     )
-    assert result.scores.keys() == {"accuracy", "macro_f1", "weighted_f1", "nll", "brier", "ece", "aurc"}
+    assert result.scores.keys() == {*models.SCORES, "auroc"} - {"joint_nll"}
     labels, predicted = (recorded(desk)[name].to_pylist() for name in ("label", "prediction"))
     assert result.confusion == metrics.confusion_matrix(labels, predicted).tolist()
     expected = np.array(metrics.precision_recall_fscore_support(labels, predicted, zero_division=np.nan)).T
