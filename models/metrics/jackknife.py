@@ -19,7 +19,9 @@ def left_out(formula: Formula, rows: Scored) -> Floats:
         groups = np.random.default_rng(0).permutation(size) % GROUPS if size > GROUPS else np.arange(size)
         return formula.of(rows.summed_by(Sums(1.0 * (groups != np.arange(min(size, GROUPS))[:, None]))))
     distinct, places = (np.arange(size), np.arange(size)) if formula.reads else rows.alike()
-    blocks = np.array_split(distinct, 1 + len(distinct) * len(rows.counts.true) // _NUMBERS_AT_ONCE)
+    classes = rows.probabilities.shape[-1] or len(rows.counts.true)
+    step = max(_NUMBERS_AT_ONCE // classes, 1)
+    blocks = (distinct[start : start + step] for start in range(0, len(distinct), step))
     return np.concatenate([formula.of(rows.summed_by(SumsWithout(size, own))) for own in blocks])[places]
 
 

@@ -15,8 +15,9 @@ def risk_curve(confidence: Floats, wrong: Array, weights: Floats) -> tuple[Float
     order = np.argsort(-confidence, axis=-1, kind="stable")
     is_new = np.diff(np.take_along_axis(confidence, order, -1), axis=-1, prepend=np.inf) != 0
     wrong = np.take_along_axis(wrong, order, -1)
-    weights = np.take_along_axis(weights, np.broadcast_to(order, weights.shape), -1)
-    ties = np.cumsum(np.broadcast_to(is_new, weights.shape)) - 1
+    if weights.ndim > order.ndim:
+        order, is_new = order[None], np.tile(is_new, len(weights))
+    weights, ties = np.take_along_axis(weights, order, -1), np.cumsum(is_new) - 1
     errors = ratio(np.bincount(ties, (weights * wrong).ravel()), np.bincount(ties, weights.ravel()))
     return weights, ratio(
         np.cumsum(weights * errors[ties].reshape(weights.shape), -1), np.cumsum(weights, -1)

@@ -44,7 +44,7 @@ class Scored(ABC):
         return other
 
     def mean(self, values: Array) -> Floats:
-        return self.sums.of(values) / self.sums.of(1.0)
+        return self.sums.of(values) / self.sums.total
 
     @cached_property
     def counts(self) -> Counts:
@@ -54,6 +54,16 @@ class Scored(ABC):
     def nlls(self) -> Floats:
         return self._nlls() if self.exact_nlls is None else self.exact_nlls
 
+    @cached_property
+    def right(self) -> Array:
+        """[rows]: whether the whole prediction is."""
+        return self._right()
+
+    @cached_property
+    def confidence(self) -> Floats:
+        """[rows]: the probability of the prediction."""
+        return self._confidence()
+
     @abstractmethod
     def _counts(self) -> Counts: ...
 
@@ -61,12 +71,10 @@ class Scored(ABC):
     def _nlls(self) -> Floats: ...
 
     @abstractmethod
-    def right(self) -> Array:
-        """[rows]: whether the whole prediction is."""
+    def _right(self) -> Array: ...
 
     @abstractmethod
-    def confidence(self) -> Floats:
-        """[rows]: the probability of the prediction."""
+    def _confidence(self) -> Floats: ...
 
     @abstractmethod
     def squared_errors(self) -> Floats:

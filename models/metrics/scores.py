@@ -37,12 +37,12 @@ def confidence_bins(confidence: Floats) -> Integers:
 def _ece(rows: Scored) -> Floats:
     claimed, came_true = rows.claims()
     gaps = rows.sums.by_kind(confidence_bins(claimed), came_true - claimed, BINS)
-    return np.asarray(np.abs(gaps).sum(-1) / (rows.sums.of(1.0) * claimed.shape[-1]))
+    return np.asarray(np.abs(gaps).sum(-1) / (rows.sums.total * claimed.shape[-1]))
 
 
 def _aurc(rows: Scored) -> Floats:
     """The area under the curve of risk against coverage (Geifman et al., 2019)."""
-    weights, risks = risk_curve(rows.confidence(), ~rows.right(), rows.sums.weights)
+    weights, risks = risk_curve(rows.confidence, ~rows.right, rows.sums.weights)
     return np.asarray((weights * risks).sum(-1) / weights.sum(-1))
 
 
@@ -75,7 +75,7 @@ class Formula:
 
 
 FORMULAS: Mapping[str, Formula] = {
-    "accuracy": Formula(lambda rows: rows.mean(rows.right()), ()),
+    "accuracy": Formula(lambda rows: rows.mean(rows.right), ()),
     "macro_f1": Formula(_macro_f1, ()),
     "weighted_f1": Formula(_weighted_f1, ()),
     "micro_f1": Formula(_micro_f1, ()),

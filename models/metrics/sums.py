@@ -1,5 +1,6 @@
 """Weighted sums over rows. A metric that is written with these also gives its own jackknife."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,10 @@ class Sums:
         # Equal weights become 1, so that counts are exact and equal scores tie.
         self.weights = weights / weights.max(-1, keepdims=True)
 
+    @cached_property
+    def total(self) -> Floats:
+        return self.of(1.0)
+
     def of(self, values: Array | float) -> Floats:
         """[rows] to a number."""
         return np.asarray((self.weights * values).sum(-1))
@@ -30,9 +35,9 @@ class Sums:
         return self.of_columns(values) / 2
 
     def by_kind(self, kinds: Integers, values: Array | float, count: int) -> Floats:
-        """[rows, any] to [count]: the sum of the values of each kind."""
+        """[rows, any] to [count]: the sum of the values of each kind. One number stands for a column."""
         trials = kinds.shape[:-2]
-        weighted = np.broadcast_to(self.weights[..., None] * values, kinds.shape)
+        weighted = self.weights[..., None] * values
         return _by_kind(kinds.reshape(-1, kinds.shape[-2] * kinds.shape[-1]), weighted, count).reshape(
             *trials, count
         )
@@ -55,7 +60,7 @@ class SumsWithout(Sums):
         return np.asarray(values.sum(0) / 2 - values[self._rows])
 
     def by_kind(self, kinds: Integers, values: Array | float, count: int) -> Floats:
-        own = np.broadcast_to(values, kinds.shape)[self._rows]
+        own = (self.weights[:, None] * values)[self._rows]
         return super().by_kind(kinds, values, count) - _by_kind(kinds[self._rows], own, count)
 
 

@@ -26,10 +26,10 @@ class _Scored(Scored):
     def _nlls(self) -> Floats:
         return np.asarray(-np.log(np.maximum(self._of(self.labels), LEAST_PROBABILITY)))
 
-    def right(self) -> Array:
+    def _right(self) -> Array:
         return np.asarray(self.labels == self.predicted)
 
-    def confidence(self) -> Floats:
+    def _confidence(self) -> Floats:
         return self._of(self.predicted)
 
     def squared_errors(self) -> Floats:
@@ -38,7 +38,7 @@ class _Scored(Scored):
         return np.asarray(np.square(errors).sum(-1))
 
     def claims(self) -> tuple[Floats, Array]:
-        return self.confidence()[..., None], self.right()[..., None]
+        return self.confidence[..., None], self.right[..., None]
 
     def rankings(self) -> tuple[Floats, Array]:
         classes = self.probabilities.shape[-1]

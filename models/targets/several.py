@@ -26,10 +26,10 @@ class _Scored(Scored):
     def _nlls(self) -> Floats:
         return np.asarray(-np.log(np.maximum(self._of(self.labels), LEAST_PROBABILITY)).sum(-1))
 
-    def right(self) -> Array:
+    def _right(self) -> Array:
         return np.asarray((self.labels == self.predicted).all(-1))
 
-    def confidence(self) -> Floats:
+    def _confidence(self) -> Floats:
         return np.asarray(self._of(self.predicted).prod(-1))
 
     def squared_errors(self) -> Floats:

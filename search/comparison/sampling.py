@@ -89,7 +89,8 @@ class RowSampling:
     def _of_trial(
         self, cell: int, place: tuple[int, int], answers: Answers
     ) -> dict[str, NDArray[np.float32]]:
-        rows = {metric: answers.rows_for(formula) for metric, formula in self.formulas.items()}
+        known = answers.scored()
+        rows = {m: answers.apart() if "novelty" in each.reads else known for m, each in self.formulas.items()}
         found = {metric: influence(self.formulas[metric], own) for metric, own in rows.items() if own}
         row, own = self.sweep.finals[cell][place], self.sweep.cells[cell]
         for metric in filter(is_own, self.metrics):

@@ -184,7 +184,7 @@ def _abstention(
     threshold = lowest_threshold(*judged["validation"], precision)
     if stored is not None and dataset.test is not None:
         tested = Answers(stored).scored()
-        judged["test"] = tested.confidence().astype(np.float32), tested.right()
+        judged["test"] = tested.confidence.astype(np.float32), tested.right
     return threshold, {split: Answered.of(*own, threshold) for split, own in judged.items()}
 
 

@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from models.metrics.scored import Scored
-from models.metrics.scores import Formula
 from models.metrics.sums import Array
 from models.targets import target_of
 from models.targets.one import known_and_unknown
@@ -71,10 +70,8 @@ class Answers:
         rows.joint_nlls = self.column("joint_nll").astype(float) if "joint_nll" in read else None
         return rows
 
-    def rows_for(self, formula: Formula) -> Scored | None:
-        """None if it needs rows of unknown classes, and there are not two."""
-        if "novelty" not in formula.reads:
-            return self.scored()
+    def apart(self) -> Scored | None:
+        """The rows for `ood_auroc`. None unless there are two of unknown classes."""
         if self.unknown is None or len(self.unknown) < 2:
             return None
         return known_and_unknown(self.column("novelty"), np.asarray(self.unknown["novelty"].to_numpy()))

@@ -22,7 +22,7 @@ def mean_risks(answers: Sequence[Answers]) -> Floats:
     curves = []
     for each in answers:
         rows, weights = each.scored(), np.full(len(each.table), 1 / len(each.table))
-        _, risks = risk_curve(rows.confidence(), ~rows.right(), weights)
+        _, risks = risk_curve(rows.confidence, ~rows.right, weights)
         curves.append(np.interp(COVERAGES, np.cumsum(weights), risks))
     return np.asarray(np.mean(curves, axis=0))
 
