@@ -12,34 +12,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import safetensors
-from pydantic import TypeAdapter, ValidationError
 
-import data_prep
 import models
-from data_prep.names import fold
-from data_prep.reading import OPTIONS, Reading
-from data_prep.spec import checked
 from data_prep.types import Dataset
-from models.encoders.description import describe
 from models.errors import ModelError
-from models.methods.source import Source
-from models.metrics.declared import METRICS, metric_of
-from models.metrics.own import OwnMetric
-from models.saved.checking import check_inside
 from models.saved.folder import write_description
-from models.settings.whole import AnyConfig, WholeConfig
+from models.settings.whole import WholeConfig
 from search.comparison import winner
 from search.errors import StudyError
 from search.planning.cells import title
-from search.planning.rows import RowSource
-from search.planning.trials import Setup, model_settings
+from search.planning.trials import Setup
+from search.serving import recorded
 from search.serving.abstaining import Answered, check_precision, lowest_threshold
 from search.serving.evaluating import answers_on
 from search.serving.inputs import OnNote, print_note
 from search.serving.retraining import refitted, trained_again
 from search.serving.trust import check_may_run
 from search.store import schema
-from search.store.manifest import DatasetInfo, Manifest
 from search.store.predictions import Answers
 from search.store.results import Results
 
@@ -91,17 +80,17 @@ def export(
     # The record may be from before the study renamed its encoder or method.
     names = {name: cell.settings[name] for name in ("encoder", "method") if name in cell.settings}
     settings = json.loads(row["settings"]) | names
-    config = _config(settings, manifest, paths)
+    config = recorded.config(settings, manifest, paths)
     if precision is not None and info.has_several_labels:
         raise StudyError("--precision abstains from a row's one class, and these rows have several labels")
 
     # Results never hold a user's whole model, and what passed for one would reach its `load`.
     is_own_model = isinstance(config, WholeConfig) and config.source is not None
     weights = None if refit or is_own_model else _kept_weights(results, trial_id, on_note)
-    validation, test = (_scores(results, at, split) for split in ("validation", "test"))
-    further = {name: _scores(results, at, own.part) for name, own in info.tests.items()}
-    metrics = _chooser(settings, manifest) if weights is None and not refit else []
-    source = cache(lambda: _rows(manifest, cell.dataset, row["repeat"], paths))
+    validation, test = (recorded.scores(results, at, split) for split in ("validation", "test"))
+    further = {name: recorded.scores(results, at, own.part) for name, own in info.tests.items()}
+    metrics = recorded.chooser(settings, manifest) if weights is None and not refit else []
+    source = cache(lambda: recorded.rows(manifest, cell.dataset, row["repeat"], paths))
     if (weights is None or precision is not None) and not trust_code:
         check_may_run(config, metrics, results, None if base is None else paths)
     if isinstance(config, WholeConfig) and weights is None:
@@ -115,9 +104,12 @@ def export(
             outcome = trained_again(setup, source(), row, metrics)
             weights = outcome.weights()
             if outcome.test["nll"] != test["nll"]:
-                validation, test = (_typed(own, manifest) for own in (outcome.validation, outcome.test))
+                validation, test = (
+                    recorded.by_typed_names(own, manifest) for own in (outcome.validation, outcome.test)
+                )
                 further = {
-                    n: _typed(outcome.further[own.part].scores, manifest) for n, own in info.tests.items()
+                    n: recorded.by_typed_names(outcome.further[own.part].scores, manifest)
+                    for n, own in info.tests.items()
                 }
 
     scores = {} if refit else {"validation": validation, info.scored_on: test, **further}
@@ -125,14 +117,14 @@ def export(
     about_all: dict[str, Any] = {**about, "seed": row["seed"], "scored": not refit, "scores": scores}
     about_all |= {
         "clean": info.clean,
-        "reading": asdict(info.reading or _typed_reading(manifest, cell.dataset)),
+        "reading": asdict(info.reading or recorded.typed_reading(manifest, cell.dataset)),
     }
     answered: dict[str, Answered] = {}
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
             built = Path(scratch, "model")
-            models.save_model(built, config, _labels(info), weights, about_all)
+            models.save_model(built, config, recorded.labels(info), weights, about_all)
             # A user's whole model has just been trained here, so its code is trusted.
             runs_code = config.source or any(encoder.remote_code for encoder in config.encoders)
             if not runs_code or is_own_model:
@@ -144,32 +136,11 @@ def export(
                 on_note(_about_threshold(source().dataset))
                 figures = {split: asdict(own) for split, own in answered.items()}
                 about_all["abstain"] = {"precision": precision, "threshold": threshold, **figures}
-                write_description(built, config, _labels(info), about_all)
+                write_description(built, config, recorded.labels(info), about_all)
             built.replace(target)
     except OSError as error:
         raise StudyError(f"cannot write {target}: {error}") from error
     return Exported(target, title(cell.axes), trial_id, None if refit else test, answered)
-
-
-def _chooser(settings: Mapping[str, Any], manifest: Manifest) -> list[OwnMetric]:
-    """The user's metric that picks the trial's epoch, if one does."""
-    key = str(settings.get("select_metric"))
-    own = manifest.own_metrics.get(key)
-    return [OwnMetric(own.name, _source(own.source), metric_of(key).maximize)] if own else []
-
-
-def _scores(results: Results, row: int, split: str) -> dict[str, float]:
-    """What the record holds, and what can be worked out of AUROC and the study's metrics."""
-    manifest, recorded = results.manifest, dict(results.trials[split.partition(":")[0]][row].as_py())
-    found = {name: recorded.get(schema.score_key(name, split)) for name in [*METRICS, *manifest.own_metrics]}
-    attempt = results.trials["trial_id"][row].as_py(), results.trials["ended"][row].as_py()
-    for name in (name for name in [*manifest.metrics, *manifest.report, "auroc"] if found[name] is None):
-        [found[name]] = results.late.scores(split, name, [attempt])
-    return _typed({name: score for name, score in found.items() if score is not None}, manifest)
-
-
-def _typed(scores: Mapping[str, float], manifest: Manifest) -> dict[str, float]:
-    return {manifest.typed(name): score for name, score in scores.items()}
 
 
 def _abstention(
@@ -217,67 +188,3 @@ def _check_loads(folder: Path, trial_id: str) -> None:
             f"the model of trial {trial_id} would not load, so nothing was saved: {error}. "
             f"If {schema.weights_file(trial_id)} is at fault, remove it, and the trial is trained again"
         ) from error
-
-
-def _typed_reading(manifest: Manifest, name: str) -> Reading:
-    """Older results do not hold the columns that were found, but those that the study named."""
-    spec = _data_spec(manifest, name)
-    options = {option: getattr(spec, option) for option in OPTIONS if option in spec.model_fields_set}
-    return Reading(tuple(map(fold, spec.text or ())), next(iter(spec.label_columns()), None), options=options)
-
-
-def _labels(info: DatasetInfo) -> models.Labels:
-    return models.Labels(
-        tuple(info.classes),
-        tuple(map(tuple, info.words)),
-        tuple(info.coarse_classes),
-        tuple(map(tuple, info.coarse_words)),
-        tuple(info.coarse_of),
-    )
-
-
-def _config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> AnyConfig:
-    """The trial's own settings, encoder revision and method source, whatever has changed since."""
-    method, name = settings["method"], settings.get("encoder", "")
-    is_whole = method in manifest.whole_models
-    if not is_whole and (name not in manifest.versions or method not in {*models.METHODS, *manifest.sources}):
-        raise StudyError(f"the winner ran as {method} on {name}: give them those names again")
-    source = _source(manifest.sources[method]) if method in manifest.sources else None
-    if is_whole and name not in manifest.folder_encoders:
-        return WholeConfig(model_settings(settings), source)
-    revision, is_folder = manifest.versions[name], name in manifest.folder_encoders
-    try:
-        encoder = describe(name if is_folder else f"{name.partition('@')[0]}@{revision}", base)
-    except ModelError as error:
-        raise StudyError(
-            f"{error}" + ". If the study's folder has moved, name it with --base" * is_folder
-        ) from None
-    if revision not in (encoder.revision, encoder.transformer_revision):
-        raise StudyError(f"the encoder in {encoder.folder} has changed since the study ran")
-    values = model_settings(settings)
-    return WholeConfig(values, source, (encoder,)) if is_whole else models.Config(values, encoder, source)
-
-
-def _source(kept: Mapping[str, Any]) -> Source:
-    try:
-        source = TypeAdapter(Source).validate_python(kept)
-    except ValidationError as error:
-        raise StudyError(f"a source in {schema.MANIFEST} is damaged") from error
-    for name, _ in source.files:
-        check_inside(name, schema.MANIFEST)
-    return source
-
-
-def _data_spec(manifest: Manifest, name: str) -> data_prep.DataSpec:
-    """Not through `load_study`, which imports every method that it finds named."""
-    entry = (manifest.study.get("datasets") or {}).get(name) or manifest.study.get("data") or {}
-    return checked({key: value for key, value in entry.items() if key != "fixed"})
-
-
-def _rows(manifest: Manifest, name: str, repeat: int, base: Path) -> RowSource:
-    folds = data_prep.load(_data_spec(manifest, name), base)
-    if folds[0].fingerprint != manifest.datasets[name].fingerprint:
-        raise StudyError(
-            f"the data of {name} has changed since the study ran, so its rows cannot be read again"
-        )
-    return RowSource(folds[repeat % len(folds)])

@@ -1,0 +1,111 @@
+"""What results say of a trial: its settings, code, classes, rows and scores."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+import data_prep
+import models
+from data_prep.names import fold
+from data_prep.reading import OPTIONS, Reading
+from data_prep.spec import checked
+from models.encoders.description import describe
+from models.errors import ModelError
+from models.methods.source import Source
+from models.metrics.declared import METRICS, metric_of
+from models.metrics.own import OwnMetric
+from models.saved.checking import check_inside
+from models.settings.whole import AnyConfig, WholeConfig
+from search.errors import StudyError
+from search.planning.rows import RowSource
+from search.planning.trials import model_settings
+from search.store import schema
+from search.store.manifest import DatasetInfo, Manifest
+from search.store.results import Results
+
+
+def chooser(settings: Mapping[str, Any], manifest: Manifest) -> list[OwnMetric]:
+    """The user's metric that picks the trial's epoch, if one does."""
+    key = str(settings.get("select_metric"))
+    own = manifest.own_metrics.get(key)
+    return [OwnMetric(own.name, _source(own.source), metric_of(key).maximize)] if own else []
+
+
+def scores(results: Results, row: int, split: str) -> dict[str, float]:
+    """What the record holds, and what can be worked out of AUROC and the study's metrics."""
+    manifest, recorded = results.manifest, dict(results.trials[split.partition(":")[0]][row].as_py())
+    found = {name: recorded.get(schema.score_key(name, split)) for name in [*METRICS, *manifest.own_metrics]}
+    attempt = results.trials["trial_id"][row].as_py(), results.trials["ended"][row].as_py()
+    for name in (name for name in [*manifest.metrics, *manifest.report, "auroc"] if found[name] is None):
+        [found[name]] = results.late.scores(split, name, [attempt])
+    return by_typed_names({name: score for name, score in found.items() if score is not None}, manifest)
+
+
+def by_typed_names(found: Mapping[str, float], manifest: Manifest) -> dict[str, float]:
+    return {manifest.typed(name): score for name, score in found.items()}
+
+
+def typed_reading(manifest: Manifest, name: str) -> Reading:
+    """Older results do not hold the columns that were found, but those that the study named."""
+    spec = _data_spec(manifest, name)
+    options = {option: getattr(spec, option) for option in OPTIONS if option in spec.model_fields_set}
+    return Reading(tuple(map(fold, spec.text or ())), next(iter(spec.label_columns()), None), options=options)
+
+
+def labels(info: DatasetInfo) -> models.Labels:
+    return models.Labels(
+        tuple(info.classes),
+        tuple(map(tuple, info.words)),
+        tuple(info.coarse_classes),
+        tuple(map(tuple, info.coarse_words)),
+        tuple(info.coarse_of),
+    )
+
+
+def config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> AnyConfig:
+    """The trial's own settings, encoder revision and method source, whatever has changed since."""
+    method, name = settings["method"], settings.get("encoder", "")
+    is_whole = method in manifest.whole_models
+    if not is_whole and (name not in manifest.versions or method not in {*models.METHODS, *manifest.sources}):
+        raise StudyError(f"the winner ran as {method} on {name}: give them those names again")
+    source = _source(manifest.sources[method]) if method in manifest.sources else None
+    if is_whole and name not in manifest.folder_encoders:
+        return WholeConfig(model_settings(settings), source)
+    revision, is_folder = manifest.versions[name], name in manifest.folder_encoders
+    try:
+        encoder = describe(name if is_folder else f"{name.partition('@')[0]}@{revision}", base)
+    except ModelError as error:
+        raise StudyError(
+            f"{error}" + ". If the study's folder has moved, name it with --base" * is_folder
+        ) from None
+    if revision not in (encoder.revision, encoder.transformer_revision):
+        raise StudyError(f"the encoder in {encoder.folder} has changed since the study ran")
+    values = model_settings(settings)
+    return WholeConfig(values, source, (encoder,)) if is_whole else models.Config(values, encoder, source)
+
+
+def _source(kept: Mapping[str, Any]) -> Source:
+    try:
+        source = TypeAdapter(Source).validate_python(kept)
+    except ValidationError as error:
+        raise StudyError(f"a source in {schema.MANIFEST} is damaged") from error
+    for name, _ in source.files:
+        check_inside(name, schema.MANIFEST)
+    return source
+
+
+def _data_spec(manifest: Manifest, name: str) -> data_prep.DataSpec:
+    """Not through `load_study`, which imports every method that it finds named."""
+    entry = (manifest.study.get("datasets") or {}).get(name) or manifest.study.get("data") or {}
+    return checked({key: value for key, value in entry.items() if key != "fixed"})
+
+
+def rows(manifest: Manifest, name: str, repeat: int, base: Path) -> RowSource:
+    folds = data_prep.load(_data_spec(manifest, name), base)
+    if folds[0].fingerprint != manifest.datasets[name].fingerprint:
+        raise StudyError(
+            f"the data of {name} has changed since the study ran, so its rows cannot be read again"
+        )
+    return RowSource(folds[repeat % len(folds)])
