@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# pytest imports readline, which sets this behind `os.environ`. Commands would then wrap their tables by it.
+os.unsetenv("COLUMNS")
 
 # `make gpu-check` installs nothing, and its tests can do without Hypothesis.
 with suppress(ImportError):

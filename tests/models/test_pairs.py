@@ -51,13 +51,13 @@ def test_both_packages_join_a_pair_alike():
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "albert", "gpt2"])
-@given(first=SIDES, second=SIDES, most=st.integers(6, 30))
-def test_ids_segments_and_the_cut_are_the_tokenizers_own(configure, encoder, family, first, second, most):
+@given(first=SIDES, other=SIDES, most=st.integers(6, 30))
+def test_ids_segments_and_the_cut_are_the_tokenizers_own(configure, encoder, family, first, other, most):
     [recipe] = configure(family, method="mlp", max_length=most, **PAIRED).inputs
     tokenizer = library_tokenizer(encoder(family))
     tokenizer.enable_truncation(most, strategy="longest_first")
     assert_same_tokens(
-        load_template(recipe).fill([models.pair(first, second)])[0], tokenizer.encode(first, second)
+        load_template(recipe).fill([models.pair(first, other)])[0], tokenizer.encode(first, other)
     )
 
 
@@ -75,7 +75,7 @@ def test_real_tokenizers_agree(real_encoder, name, most):
 
 
 @pytest.mark.parametrize(
-    ("template", "most", "first", "second"),
+    ("template", "most", "first", "other"),
     [
         ("{text} ? {mask} , {pair} .", 64, "so very happy ? [MASK] ,", "a day was the day ."),
         ("{text} ? {mask} , {pair} .", 13, "so very happy ? [MASK] ,", "a day was ."),
@@ -84,13 +84,13 @@ def test_real_tokenizers_agree(real_encoder, name, most):
     ],
 )
 def test_a_template_is_kept_whole_and_the_longer_side_is_cut(
-    configure, encoder, template, most, first, second
+    configure, encoder, template, most, first, other
 ):
     [recipe] = configure("bert", method="prompt", template=template, max_length=most, **PAIRED).inputs
     [tokens] = load_template(recipe).fill([models.pair("so very happy", "a day was the day")])
-    expected = library_tokenizer(encoder("bert")).encode(first, second)
+    expected = library_tokenizer(encoder("bert")).encode(first, other)
     assert_same_tokens(tokens, expected)
-    assert tokens.reads == (expected.tokens.index("[MASK]"),)
+    assert tokens.reads == (expected.ids.index(library_tokenizer(encoder("bert")).token_to_id("[MASK]")),)
 
 
 @pytest.mark.parametrize(
