@@ -17,7 +17,7 @@ from search.hashing import stream
 from search.placement.allocation import Allocation, Needs
 from search.planning.hardware import Hardware
 from search.vocabulary import GroupReport, Job, Place, Report, Train
-from search.workers.backend import Capacity, Joined, Post, Reported, WorkerEvent, Workers, WorkerSetup
+from search.workers.backend import Capacity, Host, Joined, Post, Reported, WorkerEvent, Workers, WorkerSetup
 
 
 class SlowFolder(Folder):
@@ -105,6 +105,9 @@ class Simulated(_Backend):
     def add(self, worker: int, is_beside_gpus: bool) -> None:
         self._post(Joined(worker, Place()))
 
+    def avoid(self, host: Host) -> None:
+        """All are on one node."""
+
     def send(self, jobs: Mapping[int, Job | None]) -> None:
         for worker, job in jobs.items():
             if job is not None:
@@ -142,7 +145,7 @@ class OnRay(_Backend):
 
             together = partial(self._post_together, post, [])
             with TuneWorkers(
-                start_mailbox(), setup, together, lambda: Capacity(self._count), self._sleeper
+                start_mailbox(), setup, together, lambda _: Capacity(self._count), self._sleeper
             ).running() as workers:
                 yield workers
                 self._on_end()

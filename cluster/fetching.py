@@ -3,12 +3,13 @@
 import io
 import shlex
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 from cluster.errors import ClusterError
 from cluster.head import Head, head_path
+from cluster.onhead.outputs import noting_pulled
 from cluster.storage import PARTIAL, Folder
 
 _BATCH_FILES = 500
@@ -69,6 +70,10 @@ class HeadSource:
                             yield member.name, file.read()
             except tarfile.TarError as error:
                 raise ClusterError(f"the files of {self} arrived damaged: {error}") from error
+
+    def note_pulled(self, records: Iterable[str]) -> None:
+        """An idle head then knows that it does not hold the only copy."""
+        self._head.run(noting_pulled(records))
 
     def _run(self, command: str) -> bytes:
         root = head_path(self._path)

@@ -1,6 +1,6 @@
 """What a check found."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
@@ -11,7 +11,23 @@ class Findings:
     """These would stop a study, or expose the cluster."""
     warnings: list[str] = field(default_factory=list)
 
+    def __add__(self, other: "Findings") -> "Findings":
+        return Findings(self.problems + other.problems, self.warnings + other.warnings)
+
 
 def unknown_key(where: str, key: str, known: Iterable[str]) -> str:
-    nearest = get_close_matches(str(key), list(known), n=1)
-    return f"{where}: unknown key {key!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
+    return f"{where}: unknown key {key!r}{_guess(key, known)}"
+
+
+def unknown_name(where: str, name: str, known: Collection[str], sdk: str) -> list[str]:
+    """A warning at most, since the name may be newer than the SDK."""
+    return (
+        []
+        if name in known
+        else [f"{where}: {sdk} does not know {name!r}, which may be new{_guess(name, known)}"]
+    )
+
+
+def _guess(typed: str, known: Iterable[str]) -> str:
+    nearest = get_close_matches(str(typed), list(known), n=1)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""

@@ -2,13 +2,14 @@
 
 import base64
 import hashlib
-import platform
-import shutil
+import re
+import sys
 import zipfile
 from importlib import metadata
 from pathlib import Path
 
 from cluster.errors import ClusterError
+from cluster.systems import refuse_windows
 
 PROJECT = "episweep"
 SUFFIX = ".install"
@@ -29,6 +30,10 @@ def fingerprint() -> str:
     return digest.hexdigest()[:12]
 
 
+def python_version() -> str:
+    return f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
 def packed_fingerprint(folder: Path) -> str | None:
     file = folder / "fingerprint.txt"
     return file.read_text().strip() if file.is_file() else None
@@ -36,6 +41,7 @@ def packed_fingerprint(folder: Path) -> str | None:
 
 def pack(folder: Path) -> Path:
     """Write all that `setup_node.sh` needs into the folder, and return the wheel."""
+    refuse_windows("packing for a cluster")
     if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not packed_fingerprint(folder)):
         raise ClusterError(f"{folder} exists and is not a packed install; name a new folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -44,9 +50,11 @@ def pack(folder: Path) -> Path:
         old.unlink()
     wheel = _build_wheel(folder)
     (folder / "wheel.txt").write_text(f"{wheel.name}\n")
-    (folder / "python.txt").write_text(f"{platform.python_version()}\n")
+    # A distribution's own patch release, such as Debian's 3.11.2, may be one that uv cannot get.
+    (folder / "python.txt").write_text(f"{python_version()}\n")
+    (folder / "torch-build.txt").write_text(f"{_torch_build()}\n")
     (folder / "constraints.txt").write_text("".join(f"{pin}\n" for pin in _pins()))
-    shutil.copyfile(Path(__file__).with_name("setup_node.sh"), folder / "setup_node.sh")
+    (folder / "setup_node.sh").write_text(Path(__file__).with_name("setup_node.sh").read_text())
     return wheel
 
 
@@ -89,8 +97,14 @@ def _digest(content: bytes) -> str:
     return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
 
 
+def _torch_build() -> str:
+    """Such as `cu126`. Empty for the usual one, and for a CPU's: that is a CUDA torch on the nodes."""
+    tag = metadata.version("torch").partition("+")[2]
+    return tag if re.fullmatch(r"cu\d+|rocm[\d.]+", tag) else ""
+
+
 def _pins() -> list[str]:
-    """This machine's versions, less their build tags: a CPU-only torch here is a CUDA torch there."""
+    """This machine's versions, less their build tags."""
     pins: dict[str, str] = {}
     for installed in metadata.distributions():
         name = (installed.name or "").lower().replace("_", "-")

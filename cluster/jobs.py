@@ -72,9 +72,9 @@ class Jobs:
         request = {"submission_id": job_id, "entrypoint": command, "metadata": metadata}
         self._request("POST", "jobs/", json={**request, "runtime_env": runtime_env})
 
-    def all(self) -> list[Job]:
-        """The submitted jobs, oldest first."""
-        found = [_job(fields) for fields in self._request("GET", "jobs/") if fields.get("submission_id")]
+    def all(self, drivers: bool = False) -> list[Job]:
+        """The submitted jobs, oldest first. With `drivers`, also programs that joined Ray by themselves."""
+        found = [_job(each) for each in self._request("GET", "jobs/") if drivers or each.get("submission_id")]
         return sorted(found, key=lambda job: job.started)
 
     def get(self, job_id: str) -> Job:
@@ -156,7 +156,7 @@ class Jobs:
 
 def _job(fields: dict[str, Any]) -> Job:
     return Job(
-        id=fields["submission_id"],
+        id=fields.get("submission_id") or fields["job_id"],
         state=fields["status"].lower(),
         started=(fields.get("start_time") or 0) / 1000,
         ended=fields["end_time"] / 1000 if fields.get("end_time") else None,

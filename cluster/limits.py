@@ -34,7 +34,9 @@ class Limits(BaseModel):
     @model_validator(mode="after")
     def _price_the_cap(self) -> Self:
         if self.worker_price is None and (self.max_cost or self.head_price is not None):
-            raise ValueError("cost is counted in node-hours, so it needs --worker-price")
+            raise ValueError(
+                "cost is counted in node-hours, so it needs --worker-price, or prices in the file"
+            )
         return self
 
     def hourly(self, workers: int) -> float:

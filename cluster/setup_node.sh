@@ -20,6 +20,13 @@ fail() {
     exit 1
 }
 
+# A running study would go on with a mixture of two versions.
+installed=$(cat "$home/installed.txt" 2>/dev/null || true)
+if [ -n "$installed" ] && [ "$installed" != "$(cat "$packed/fingerprint.txt")" ] &&
+    (. "$home/activate.sh" && python -P -m cluster.onhead.busy) >/dev/null 2>&1; then
+    fail "a job is running on another version of episweep; stop it, and run \`ray up\` again"
+fi
+
 if [ "$mode" = new ]; then
     extras=$1
     shift
@@ -29,13 +36,16 @@ if [ "$mode" = new ]; then
     if ! command -v uv >/dev/null; then
         curl -LsSf https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL=$home/uv sh
     fi
-    if [ "$("$environment/bin/python" -V 2>/dev/null)" != "Python $python_version" ]; then
+    build=${UV_TORCH_BACKEND:-$(cat "$packed/torch-build.txt")}
+    if [ "$(cat "$environment/.made-for" 2>/dev/null)" != "$python_version $build" ]; then
         rm -rf "$environment"
         uv venv --python "$python_version" "$environment"
+        echo "$python_version $build" >"$environment/.made-for"
     fi
     cd "$packed"
     uv pip install --python "$environment/bin/python" --compile-bytecode --constraint constraints.txt \
-        --reinstall-package episweep -- "./${wheel##*/}${extras:+[$extras]}" "$@"
+        ${build:+--torch-backend "$build"} --reinstall-package episweep \
+        -- "./${wheel##*/}${extras:+[$extras]}" "$@"
     site=
 else
     environment=${1/#\~/$HOME}
@@ -55,6 +65,8 @@ fi
     printf 'export PATH=%q:"$PATH"\n' "$environment/bin"
     if [ -n "$site" ]; then printf 'export PYTHONPATH=%q"${PYTHONPATH:+:$PYTHONPATH}"\n' "$site"; fi
     echo 'export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled'
+    echo '# Nodes that are set up on different days may get different patch releases of Python.'
+    echo 'export RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor'
     echo '# The second autoscaler never starts workers on machines of your own.'
     echo 'export RAY_enable_autoscaler_v2=0'
     echo '# `ray up` silences warnings, those about your data too.'
@@ -62,6 +74,7 @@ fi
     echo 'ulimit -n 65536 2>/dev/null || ulimit -n "$(ulimit -Hn)"'
 } >"$home/activate.sh.new"
 mv "$home/activate.sh.new" "$home/activate.sh"
+cp "$packed/fingerprint.txt" "$home/installed.txt"
 
 # `ray down`, `ray exec` and `ray attach` look for `ray` in a login shell. Other shells are left as they are.
 activate=$(printf %q "$home/activate.sh")

@@ -37,6 +37,10 @@ class Survey(BaseModel):
     nodes: list[Node]
     """The head is the first."""
     expected_workers: int
+    refusals: tuple[str, ...] = ()
+    """Why the workers that were waited for did not come."""
+    has_hub_token: bool = False
+    """On the head."""
     scaling: Scaling = Scaling()
     launched: bool
     """Whether `ray up` started it, so that the head can take it down."""
@@ -78,9 +82,8 @@ class Survey(BaseModel):
             if version != head.versions[name]
         ]
         if len(workers) < self.expected_workers:
-            found.warnings.append(
-                f"{len(workers)} of {self.expected_workers} workers have joined; `ray monitor` shows why"
-            )
+            why = "; ".join(self.refusals) or "`ray monitor` shows why"
+            found.warnings.append(f"{len(workers)} of {self.expected_workers} workers have joined; {why}")
         return found
 
 

@@ -12,6 +12,7 @@ _HOMES = {
     "debug": "search.running.alone",
     "evaluate": "search.serving",
     "export": "search.serving",
+    "fetch": "search.running.fetching",
     "history": "search.monitoring",
     "init": "search.onboarding",
     "plan": "search.running.plan",

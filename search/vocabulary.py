@@ -164,6 +164,6 @@ class Report:
     wrote: TrialsWithFiles = field(default_factory=TrialsWithFiles)
     features: NDArray[np.float32] | None = None
     trouble: str | None = None
-    """A fault that is no trial's own, such as a full disk. It stops the run."""
+    """A fault that is no trial's own, such as a full disk. The worker's node gets no more jobs."""
     is_last: bool = False
     """The worker can do no more, and must be replaced."""

@@ -205,3 +205,14 @@ def _word_pieces(special):
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.decoder = decoders.WordPiece()
     return tokenizer
+
+
+def in_hub_cache(cache, name, encoder):
+    """Makes it seem that the hub had once given this folder's encoder under this name."""
+    repository, commit = cache / f"models--{name.replace('/', '--')}", "c0ffee00" * 5
+    for part in ("refs", "blobs", f"snapshots/{commit}"):
+        (repository / part).mkdir(parents=True)
+    (repository / "refs" / "main").write_text(commit)
+    for file in encoder.iterdir():
+        (repository / "blobs" / file.name).write_bytes(file.read_bytes())
+        (repository / "snapshots" / commit / file.name).symlink_to(f"../../blobs/{file.name}")

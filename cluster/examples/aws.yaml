@@ -2,9 +2,10 @@
 #
 #   episweep cluster check aws.yaml
 #   ray up aws.yaml
-#   episweep cluster submit STUDY --out OUT --cluster aws.yaml
-#   episweep pull aws.yaml --to results
-#   ray down aws.yaml
+#   episweep cluster submit STUDY --out s3://my-results/NAME --deadline 8h --down --cluster aws.yaml
+#   episweep pull s3://my-results/NAME --to results
+#
+# --down takes the cluster down when the study ends. To do so by hand: ray down aws.yaml
 
 cluster_name: "episweep"
 auth_mode: token
@@ -21,6 +22,10 @@ provider:
   buckets: ["my-results"]  # With none named, the nodes may use all of the account's.
   ssh_from: ["203.0.113.0/24"]
   cache_stopped_nodes: false
+  # The head takes the cluster down after this long with no job, unless it holds the only copy of results.
+  idle_head_minutes: 60  # 0 is never.
+  # For an hour on demand; spot costs less. Check them: `check` and --max-cost count with them.
+  prices: {"m6i.xlarge": 0.192, "g5.xlarge": 1.006}
 
 auth:
   ssh_user: "ubuntu"
@@ -59,12 +64,13 @@ head_setup_commands: []
 worker_setup_commands: []
 
 # The dashboard listens on loopback only; episweep reaches it through ssh.
+# While a job runs, `ray up` does not restart Ray.
 head_start_ray_commands:
-  - . ~/.episweep/episweep/activate.sh && ray stop
+  - . ~/.episweep/episweep/activate.sh && python -P -m cluster.onhead.idle
   - >-
-    . ~/.episweep/episweep/activate.sh &&
+    . ~/.episweep/episweep/activate.sh && if ! python -P -m cluster.onhead.busy; then ray stop &&
     EPISWEEP_GPUS=1 ray start --head --port=6379 --num-cpus=0 --num-gpus=0
-    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml ; fi
 worker_start_ray_commands:
   - . ~/.episweep/episweep/activate.sh && ray stop
   - . ~/.episweep/episweep/activate.sh && ray start --address=$RAY_HEAD_IP:6379

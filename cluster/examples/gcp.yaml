@@ -2,9 +2,10 @@
 #
 #   episweep cluster check gcp.yaml
 #   ray up gcp.yaml
-#   episweep cluster submit STUDY --out OUT --cluster gcp.yaml
-#   episweep pull gcp.yaml --to results
-#   ray down gcp.yaml
+#   episweep cluster submit STUDY --out gs://BUCKET/NAME --deadline 8h --down --cluster gcp.yaml
+#   episweep pull gs://BUCKET/NAME --to results
+#
+# --down takes the cluster down when the study ends. To do so by hand: ray down gcp.yaml
 
 cluster_name: "episweep"
 auth_mode: token
@@ -22,6 +23,10 @@ provider:
   availability_zone: "us-central1-a"
   ssh_from: ["203.0.113.0/24"]
   cache_stopped_nodes: false
+  # The head takes the cluster down after this long with no job, unless it holds the only copy of results.
+  idle_head_minutes: 60  # 0 is never.
+  # For an hour on demand; spot costs less. Check them: `check` and --max-cost count with them.
+  prices: {"n2-standard-4": 0.195, "g2-standard-8": 0.854}
 
 auth:
   ssh_user: "ubuntu"
@@ -38,6 +43,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 150
+            diskType: zones/us-central1-a/diskTypes/pd-balanced
             sourceImage: "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580"
       networkInterfaces:
         - network: global/networks/default
@@ -54,6 +60,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 150
+            diskType: zones/us-central1-a/diskTypes/pd-balanced
             sourceImage: "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580"
       networkInterfaces:
         - network: global/networks/default
@@ -74,12 +81,13 @@ head_setup_commands: []
 worker_setup_commands: []
 
 # The dashboard listens on loopback only; episweep reaches it through ssh.
+# While a job runs, `ray up` does not restart Ray.
 head_start_ray_commands:
-  - . ~/.episweep/episweep/activate.sh && ray stop
+  - . ~/.episweep/episweep/activate.sh && python -P -m cluster.onhead.idle
   - >-
-    . ~/.episweep/episweep/activate.sh &&
+    . ~/.episweep/episweep/activate.sh && if ! python -P -m cluster.onhead.busy; then ray stop &&
     EPISWEEP_GPUS=1 ray start --head --port=6379 --num-cpus=0 --num-gpus=0
-    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml ; fi
 worker_start_ray_commands:
   - . ~/.episweep/episweep/activate.sh && ray stop
   - . ~/.episweep/episweep/activate.sh && ray start --address=$RAY_HEAD_IP:6379

@@ -33,12 +33,12 @@ head_setup_commands: []
 worker_setup_commands: []
 
 # The dashboard listens on loopback only; episweep reaches it through ssh.
+# While a job runs, `ray up` does not restart Ray.
 head_start_ray_commands:
-  - . ~/.episweep/episweep/activate.sh && ray stop
   - >-
-    . ~/.episweep/episweep/activate.sh &&
+    . ~/.episweep/episweep/activate.sh && if ! python -P -m cluster.onhead.busy; then ray stop &&
     EPISWEEP_GPUS=1 ray start --head --port=6379 --node-ip-address=gpu1
-    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml ; fi
 worker_start_ray_commands:
   - . ~/.episweep/episweep/activate.sh && ray stop
   - . ~/.episweep/episweep/activate.sh && ray start --address=gpu1:6379

@@ -5,18 +5,15 @@ import json
 import logging
 import re
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from cluster import install
-from cluster.errors import ClusterError
 from cluster.findings import Findings, unknown_key
+from cluster.launch.cloud_checks import check_cloud
 from cluster.launch.file import LaunchFile
-from cluster.launch.options import ssh_range
 
 _ANY_PROVIDER = {"type", "module", "use_internal_ips", "use_external_head_ip", "cache_stopped_nodes"}
-_CLOUD = {"region", "availability_zone", "ssh_from"}
+_CLOUD = {"region", "availability_zone", "ssh_from", "prices", "idle_head_minutes"}
 _PROVIDER_KEYS = {
     "aws": _CLOUD | {"buckets", "security_group", "key_pair", "cloudwatch", "aws_credentials"},
     "gcp": _CLOUD | {"project_id", "gcp_credentials"},
@@ -42,6 +39,8 @@ def check_launch_file(launch: LaunchFile) -> Findings:
     if not found.problems:
         found.problems += [*_typos(launch), *_exposures(launch), *_missing_files(launch)]
         found.warnings += [*_costs(launch), *_install_warnings(launch)]
+        if launch.kind in ("aws", "gcp"):
+            found += check_cloud(launch)
     return found
 
 
@@ -79,41 +78,15 @@ def _typos(launch: LaunchFile) -> Iterator[str]:
         return
     known = _ANY_PROVIDER | _PROVIDER_KEYS[launch.kind]
     yield from (unknown_key("provider", key, known) for key in provider if key not in known)
-    if launch.is_rented:
-        try:
-            launch.require_sdk()
-        except ClusterError as error:
-            yield str(error)
-            return
-        cloud = import_module(f"cluster.providers.{launch.kind}")
-        for name, node_type in _node_types(launch).items():
-            yield from cloud.node_config_faults(f"{name}.node_config", node_type.get("node_config", {}))
 
 
 def _exposures(launch: LaunchFile) -> Iterator[str]:
-    config = launch.config
-    start = " ".join(config.get("head_start_ray_commands", []))
+    config, start = launch.config, launch.head_start
     if config.get("auth_mode") == "disabled" or "RAY_AUTH_MODE=disabled" in start:
         yield "token authentication is off, so anyone who reaches Ray's ports can run code"
     host = re.search(r"--dashboard-host[= ]['\"]?([^\s'\"]+)", start)
     if (host and host[1] not in ("127.0.0.1", "localhost", "::1")) or (launch.is_rented and not start):
         yield "the dashboard listens beyond loopback; start Ray with --dashboard-host=127.0.0.1"
-    if launch.kind not in ("aws", "gcp"):
-        return
-    if config["provider"]["type"] == "external":
-        ranges = config["provider"].get("ssh_from")
-        if not ranges or not isinstance(ranges, list):
-            yield "provider.ssh_from must list the ranges that may reach ssh"
-            return
-        for text in ranges:
-            try:
-                ssh_range(str(text))
-            except ValueError as error:
-                yield f"provider.ssh_from: {error}"
-    elif launch.kind == "aws" and not all(
-        "SecurityGroupIds" in node_type.get("node_config", {}) for node_type in _node_types(launch).values()
-    ):
-        yield "Ray's own AWS provider opens ssh to the whole internet; give each node SecurityGroupIds"
 
 
 def _missing_files(launch: LaunchFile) -> Iterator[str]:
@@ -128,7 +101,7 @@ def _missing_files(launch: LaunchFile) -> Iterator[str]:
 
 def _costs(launch: LaunchFile) -> Iterator[str]:
     if launch.is_rented:
-        for name, node_type in _node_types(launch).items():
+        for name, node_type in launch.node_types.items():
             if node_type.get("min_workers"):
                 yield f"{name}.min_workers: these workers cost money while no study runs"
 
@@ -138,7 +111,3 @@ def _install_warnings(launch: LaunchFile) -> Iterator[str]:
         yield "the file ships no install of episweep, so the nodes must have their own"
     elif launch.packed.is_dir() and install.packed_fingerprint(launch.packed) != install.fingerprint():
         yield "episweep has changed since it was packed; run `episweep cluster pack`, then `ray up`"
-
-
-def _node_types(launch: LaunchFile) -> dict[str, dict[str, Any]]:
-    return dict(launch.config.get("available_node_types", {}))

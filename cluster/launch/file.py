@@ -1,5 +1,6 @@
 """A launch file, as read from disk."""
 
+import math
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -45,7 +46,9 @@ class LaunchFile:
     @classmethod
     def on_head(cls) -> "LaunchFile | None":
         """The completed file that `ray up` leaves on the head. None where something else started Ray."""
-        return cls.read(ON_HEAD) if ON_HEAD.expanduser().is_file() else None
+        # People also leave an empty one there, which keeps Ray from asking the clouds where it runs.
+        is_launched = ON_HEAD.expanduser().is_file() and b"cluster_name" in ON_HEAD.expanduser().read_bytes()
+        return cls.read(ON_HEAD) if is_launched else None
 
     @property
     def scaling(self) -> Scaling:
@@ -56,6 +59,42 @@ class LaunchFile:
             most_workers=self.config["max_workers"],
             idle_seconds=60 * self.config.get("idle_timeout_minutes", 5),
         )
+
+    @property
+    def node_types(self) -> dict[str, dict[str, Any]]:
+        return dict(self.config.get("available_node_types", {}))
+
+    @property
+    def machine_types(self) -> dict[str, str]:
+        """The cloud's name for each node type's machine."""
+        configs = {name: node_type.get("node_config", {}) for name, node_type in self.node_types.items()}
+        return {
+            name: str(config.get("InstanceType") or config.get("machineType", "")).rpartition("/")[2]
+            for name, config in configs.items()
+        }
+
+    @property
+    def head_start(self) -> str:
+        """The commands that start Ray on the head."""
+        return " ".join(self.config.get("head_start_ray_commands", []))
+
+    @property
+    def idle_head_minutes(self) -> float:
+        """After this long with no job, the head takes the cluster down. Zero for never."""
+        is_watched = self.is_rented and "cluster.onhead.idle" in self.head_start
+        return float(self.config["provider"].get("idle_head_minutes", 0)) if is_watched else 0.0
+
+    def largest_cluster(self) -> list[tuple[float, int]]:
+        """Of a completed file: the CPUs and GPUs of the head, and of as many workers as each type allows."""
+        return [
+            (node_type["resources"].get("CPU", 0), node_type["resources"].get("GPU", 0))
+            for name, node_type in self.node_types.items()
+            for _ in range(1 if name == self.config["head_node_type"] else self.most_of(node_type))
+        ]
+
+    def most_of(self, node_type: dict[str, Any]) -> int:
+        """How many workers of this type there can be."""
+        return int(min(node_type.get("max_workers", math.inf), self.config["max_workers"]))
 
     @property
     def kind(self) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from cluster.errors import ClusterError
+from cluster.launch import machine_types
 
 _AWS_IMAGE = (
     "resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
@@ -61,13 +62,15 @@ class LaunchOptions(BaseModel):
     environment: str | None = None
     """A Python environment that exists on every node. With none, each node builds its own."""
     pip: list[Annotated[str, AfterValidator(_without_password)]] = []
-    gpus: int = Field(1, ge=0)
+    torch_build: Annotated[str, _matching(r"cpu|cu\d+|rocm[\d.]+", "a build, such as cu126")] | None = None
+    """With none, this machine's if that is for GPUs, or else the usual one."""
+    gpus: int = Field(0, ge=0)
     """On each worker."""
 
     @model_validator(mode="after")
     def _leave_an_existing_environment_alone(self) -> Self:
-        if self.environment and self.pip:
-            raise ValueError("--pip cannot add to an existing --environment")
+        if self.environment and (self.pip or self.torch_build):
+            raise ValueError("--pip and --torch-build cannot change an existing --environment")
         return self
 
 
@@ -78,6 +81,26 @@ class CloudOptions(LaunchOptions):
     idle_minutes: int = Field(5, ge=1)
     spot: bool = False
     disk_gb: int = Field(150, ge=100)
+    idle_head_minutes: float = Field(60, ge=0, allow_inf_nan=False)
+    head_type: str
+    worker_type: str
+    head_price: float | None = Field(None, gt=0, allow_inf_nan=False)
+    worker_price: float | None = Field(None, gt=0, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_gpus(cls, given: dict[str, Any]) -> dict[str, Any]:
+        kind = str(given.get("worker_type", cls.model_fields["worker_type"].default))
+        own = (
+            machine_types.gpus_on_gcp(kind) if cls.provider == "gcp" else machine_types.has_gpus("aws", kind)
+        )
+        return {"gpus": int(own or bool(given.get("accelerator"))), **given}
+
+    def prices(self, region: str) -> dict[str, float | None]:
+        """By machine type. None where neither the user nor the list gives one."""
+        listed = machine_types.LIST_PRICES.get(region, {})
+        given = [(self.head_type, self.head_price), (self.worker_type, self.worker_price)]
+        return {kind: listed.get(kind) for kind, _ in given} | {kind: price for kind, price in given if price}
 
 
 class AwsOptions(CloudOptions):
@@ -88,6 +111,12 @@ class AwsOptions(CloudOptions):
     worker_type: str = "g5.xlarge"
     image: str = _AWS_IMAGE
     bucket: list[Bucket] = []
+
+    @model_validator(mode="after")
+    def _know_the_workers(self) -> Self:
+        if self.gpus and not machine_types.has_gpus("aws", self.worker_type):
+            raise ValueError(f"{self.worker_type} has no NVIDIA GPU; leave out --gpus for a CPU cluster")
+        return self
 
 
 class GcpOptions(CloudOptions):
@@ -117,8 +146,8 @@ class GcpOptions(CloudOptions):
     def _know_the_workers(self) -> Self:
         if not self.cpus:
             raise ValueError(f"the name {self.worker_type} does not tell its CPUs; give --worker-cpus")
-        if self.gpus and not self.accelerator and not re.match(r"[ag]\d", self.worker_type):
-            raise ValueError(f"{self.worker_type} has no GPU of its own; give --accelerator, or --gpus 0")
+        if self.gpus and not self.accelerator and not machine_types.has_gpus("gcp", self.worker_type):
+            raise ValueError(f"{self.worker_type} has no GPU of its own; give --accelerator, or no --gpus")
         return self
 
 
@@ -130,7 +159,6 @@ class SshOptions(LaunchOptions):
     public_head: Host | None = None
     ssh_user: User
     ssh_key: str
-    gpus: int = Field(0, ge=0)
     idle_head: bool = False
 
     @model_validator(mode="after")

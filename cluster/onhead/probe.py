@@ -1,6 +1,6 @@
 """Asking every node what it has: `python -m cluster.onhead.probe WAIT [OUT]` prints a Survey as JSON."""
 
-import platform
+import re
 import socket
 import subprocess
 import sys
@@ -9,21 +9,28 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import psutil
 import ray
+from huggingface_hub import get_token
 from ray.autoscaler.sdk import request_resources
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cluster import install
+from cluster.autoscaler import Autoscaler, logs_folder
 from cluster.errors import ClusterError
 from cluster.launch.file import LaunchFile
 from cluster.limits import Scaling
+from cluster.onhead.outputs import is_on_network_disk
 from cluster.storage import Folder, is_uri
 from cluster.survey import LIBRARIES, MARK, Node, Survey
 
-_NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.gcsfuse", "fuse.glusterfs")
 _ANSWER_TIME = 120
 _NOTICE_TIME = 60
+_KERNELS = """import torch
+for device in range(max(torch.cuda.device_count(), 1)):
+    ones = torch.ones(8, 8, device=f"cuda:{device}")
+    (ones @ ones).sum().item()
+"""
+"""A build that lacks code for a card starts CUDA all the same, and fails only in a kernel."""
 
 
 def resolve(out: str) -> str:
@@ -42,19 +49,23 @@ def describe(out: str | None, has_gpus: bool) -> dict[str, Any]:
         except ClusterError as error:
             problems.append(str(error))
     if has_gpus:
-        test = subprocess.run(
-            [sys.executable, "-c", "import torch; torch.cuda.init()"],
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+        test = subprocess.run([sys.executable, "-c", _KERNELS], capture_output=True, text=True, check=False)
         if test.returncode:
-            problems.append(f"torch cannot use the GPUs: {test.stderr.strip().rpartition(chr(10))[2]}")
+            problems.append(
+                f"torch {installed.get('torch')} cannot use the GPUs: {_error_in(test.stderr)}; "
+                "`episweep cluster init --torch-build` chooses another build"
+            )
     return {
         "host": socket.gethostname(),
-        "versions": {"episweep": install.fingerprint(), "python": platform.python_version(), **versions},
+        "versions": {"episweep": install.fingerprint(), "python": install.python_version(), **versions},
         "problems": problems,
     }
+
+
+def _error_in(traceback: str) -> str:
+    """CUDA's errors end in lines of general advice."""
+    lines = traceback.strip().splitlines() or ["it gave no cause"]
+    return next((line for line in reversed(lines) if re.match(r"[\w.]+Error: ", line)), lines[-1])
 
 
 def survey(wait: float, out: str | None) -> Survey:
@@ -63,17 +74,20 @@ def survey(wait: float, out: str | None) -> Survey:
     expected = scaling.least_workers
     out = resolve(out) if out else None
     ray.init(address="auto", log_to_driver=False, logging_level="ERROR")
+    refusals: tuple[str, ...] = ()
     if wait and (expected or not launch or launch.is_rented):
         expected = max(expected, 1)
-        _wait_for_workers(expected, wait)
+        refusals = _wait_for_workers(expected, wait)
     return Survey(
         nodes=_ask_nodes(out),
         expected_workers=expected,
+        refusals=refusals,
+        has_hub_token=bool(get_token()),
         scaling=scaling,
         launched=launch is not None,
         rented=launch is None or launch.is_rented,
         out=out,
-        out_on_network_disk=out is not None and not is_uri(out) and _is_on_network_disk(Path(out)),
+        out_on_network_disk=out is not None and not is_uri(out) and is_on_network_disk(Path(out)),
     )
 
 
@@ -91,12 +105,17 @@ def _has_left(node_id: str) -> bool:
     return True
 
 
-def _wait_for_workers(count: int, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
+def _wait_for_workers(count: int, seconds: float) -> tuple[str, ...]:
+    """Gives the reasons why they did not come."""
+    deadline, autoscaler = time.monotonic() + seconds, Autoscaler(logs_folder())
     request_resources(num_cpus=1)
     try:
-        while len(_alive()) <= count and time.monotonic() < deadline:
+        while len(_alive()) <= count:
+            outlook = autoscaler.outlook()
+            if outlook.is_hopeless or time.monotonic() >= deadline:
+                return outlook.refusals
             time.sleep(1)
+        return ()
     finally:
         request_resources(num_cpus=0)
 
@@ -136,13 +155,6 @@ def _ask_nodes(out: str | None) -> list[Node]:
             )
         )
     return found
-
-
-def _is_on_network_disk(path: Path) -> bool:
-    mounts = [
-        mount for mount in psutil.disk_partitions(all=True) if path.resolve().is_relative_to(mount.mountpoint)
-    ]
-    return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype.startswith(_NETWORK_DISKS)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from cluster.launch.file import ON_HEAD, LaunchFile
+from cluster.launch.file import LaunchFile
 from cluster.limits import GRACE, Limits, Meter, Scaling
+from cluster.onhead.takedown import start_apart
 
 POLL = 5.0
 
@@ -34,7 +35,7 @@ def supervise(command: Sequence[str], limits: Limits, job_id: str, log: tuple[st
             _say("stopped on request, so the cluster stays up")
         elif limits.down:
             _say("taking the cluster down")
-            _start_takedown(job_id, log)
+            start_apart("takedown", job_id, *log)
 
 
 def run_within(command: Sequence[str], meter: Meter, count_workers: Callable[[], int]) -> int:
@@ -92,20 +93,6 @@ def _workers_in_ray() -> int:
 
     nodes = GcsClient(address=os.environ["RAY_ADDRESS"]).get_all_node_info(timeout=30).values()
     return sum(node.state == node.ALIVE and not node.is_head_node for node in nodes)
-
-
-def _start_takedown(job_id: str, log: tuple[str, str]) -> None:
-    """It stops Ray, which ends every job's processes, so it runs in a session of its own."""
-    home = ON_HEAD.expanduser().parent
-    with (home / "episweep-takedown.log").open("w") as output:
-        subprocess.Popen(
-            [sys.executable, "-P", "-m", "cluster.onhead.takedown", job_id, *log],
-            cwd=home,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
 
 
 def _say(message: str) -> None:

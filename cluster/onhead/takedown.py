@@ -3,16 +3,41 @@
 import subprocess
 import sys
 import time
+from pathlib import Path, PurePosixPath
 
+from cluster import autoscaler
 from cluster.errors import ClusterError
-from cluster.jobs import Jobs, local_token
 from cluster.launch.file import ON_HEAD, LaunchFile
-from cluster.ssh import DASHBOARD_PORT
+from cluster.onhead.busy import local_jobs
 from cluster.storage import Folder
 
 _ATTEMPTS = 5
 _PAUSE = 5
 """Seconds. It also lets someone who follows the log see its end."""
+_RAYS_LOGS = Path("/tmp/ray/session_latest/logs")
+_KEPT_BYTES = 2 << 20
+
+
+def start_apart(program: str, *arguments: str) -> None:
+    """Run a module of this package in a session of its own: stopping Ray ends every job's processes."""
+    home = ON_HEAD.expanduser().parent
+    with (home / f"episweep-{program}.log").open("a") as output:
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", f"cluster.onhead.{program}", *arguments],
+            cwd=home,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+
+def take_down() -> None:
+    # The autoscaler would otherwise replace the workers.
+    subprocess.run(["ray", "stop"], check=False)
+    launch = LaunchFile.read(ON_HEAD)
+    if launch.is_rented:
+        end_machines(launch)
 
 
 def end_machines(launch: LaunchFile) -> None:
@@ -30,22 +55,24 @@ def end_machines(launch: LaunchFile) -> None:
                 time.sleep(_PAUSE)
 
 
+def _autoscalers_log() -> bytes:
+    files = [path for name in autoscaler.LOGS if (path := _RAYS_LOGS / name).is_file()]
+    return b"".join(f"==> {path.name} <==\n".encode() + path.read_bytes()[-_KEPT_BYTES:] for path in files)
+
+
 def main(job_id: str, folder: str, log_name: str) -> None:
-    jobs = Jobs(f"http://127.0.0.1:{DASHBOARD_PORT}", local_token(), "Ray does not answer")
+    jobs = local_jobs()
     try:
         jobs.wait(job_id, 30)
         time.sleep(_PAUSE)
-        if others := [job.id for job in jobs.all() if job.is_active and job.id != job_id]:
+        if others := [job.id for job in jobs.all(drivers=True) if job.is_active and job.id != job_id]:
             print(f"the cluster stays up for {', '.join(others)}")
             return
         Folder(folder).write(log_name, jobs.logs(job_id).encode())
+        Folder(folder).write(str(PurePosixPath(log_name).with_suffix(".autoscaler.log")), _autoscalers_log())
     except ClusterError as error:
         print(f"the log is not saved: {error}", flush=True)
-    # The autoscaler would otherwise replace the workers.
-    subprocess.run(["ray", "stop"], check=False)
-    launch = LaunchFile.read(ON_HEAD)
-    if launch.is_rented:
-        end_machines(launch)
+    take_down()
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import botocore.session
 from botocore.validate import ParamValidator
 from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 
-from cluster.findings import unknown_key
+from cluster.findings import Findings, unknown_key, unknown_name
 from cluster.launch.options import ssh_range
 
 IAM_DELAY = 15
@@ -22,7 +22,6 @@ class Provider(AWSNodeProvider):
     @staticmethod
     def bootstrap_config(cluster_config: dict[str, Any]) -> dict[str, Any]:
         config = copy.deepcopy(cluster_config)
-        ranges = {ssh_range(text) for text in config["provider"]["ssh_from"]}
         session = boto3.Session(region_name=config["provider"]["region"])
         _give_roles(session.client("iam"), config)
         node_types = config["available_node_types"]
@@ -31,20 +30,67 @@ class Provider(AWSNodeProvider):
         config = AWSNodeProvider.bootstrap_config(config)
         # Ray has made the group by now, and has started no node in it yet.
         node_configs = [config["available_node_types"][name]["node_config"] for name in managed]
-        for group in {group for node_config in node_configs for group in node_config["SecurityGroupIds"]}:
-            _limit_ssh(session.client("ec2"), group, ranges)
+        groups = {group for node_config in node_configs for group in node_config["SecurityGroupIds"]}
+        config["provider"]["ssh_groups"] = sorted(groups)
+        _admit(config["provider"])
         return config
 
+    def prepare_for_head_node(self, cluster_config: dict[str, Any]) -> dict[str, Any]:
+        """Every `ray up` calls this. It skips `bootstrap_config` for a file that it has seen before."""
+        _admit(cluster_config["provider"])
+        return cluster_config
 
-def node_config_faults(where: str, node_config: dict[str, Any]) -> Iterator[str]:
-    """What EC2 would refuse, by the description of its API that botocore carries."""
+
+def check_place(provider: dict[str, Any]) -> Findings:
+    session = botocore.session.get_session()
+    partitions = session.get_available_partitions()
+    regions = [region for each in partitions for region in session.get_available_regions("ec2", each)]
+    return Findings(warnings=unknown_name("provider.region", provider["region"], regions, "boto3"))
+
+
+def check_node(where: str, node_config: dict[str, Any]) -> Findings:
+    """What EC2 would refuse, by the description of its API that botocore carries, and disks that stay."""
     ec2 = botocore.session.get_session().get_service_model("ec2")
     request = ec2.operation_model("RunInstances").input_shape
     known = [*request.members, "SubnetIds"]
-    yield from (unknown_key(where, key, known) for key in node_config if key not in known)
+    found = Findings([unknown_key(where, key, known) for key in node_config if key not in known])
     given = {key: value for key, value in node_config.items() if key in request.members}
     report = ParamValidator().validate({"MinCount": 1, "MaxCount": 1, **given}, request)
-    yield from (f"{where}: {line}" for line in report.generate_report().splitlines())
+    if report.has_errors():
+        return found + Findings([f"{where}: {line}" for line in report.generate_report().splitlines()])
+    for place, value, allowed in _choices(where, given, request):
+        if place == f"{where}.InstanceType":
+            found.warnings += unknown_name(place, value, allowed, "boto3")
+        elif value not in allowed:
+            found.problems.append(f"{place}: {value!r} is not one of {', '.join(allowed)}")
+    found.warnings += [
+        f"{where}: the disk {disk.get('DeviceName')} outlives its node; set DeleteOnTermination: true"
+        for disk in given.get("BlockDeviceMappings", ())
+        if disk.get("Ebs", {}).get("DeleteOnTermination") is False
+    ]
+    return found
+
+
+def image_of(node_config: dict[str, Any]) -> str:
+    return str(node_config.get("ImageId", ""))
+
+
+def _choices(where: str, value: Any, shape: Any) -> Iterator[tuple[str, str, list[str]]]:
+    """Each value that is one of a list of names. botocore's own check passes any text."""
+    if shape.type_name == "structure":
+        for key, item in value.items():
+            yield from _choices(f"{where}.{key}", item, shape.members[key])
+    elif shape.type_name == "list":
+        for item in value:
+            yield from _choices(where, item, shape.member)
+    elif getattr(shape, "enum", None):
+        yield where, value, shape.enum
+
+
+def _admit(provider: dict[str, Any]) -> None:
+    ec2 = boto3.Session(region_name=provider["region"]).client("ec2")
+    for group in provider.get("ssh_groups", ()):
+        _limit_ssh(ec2, group, {ssh_range(text) for text in provider["ssh_from"]})
 
 
 def _limit_ssh(ec2: Any, group: str, ranges: set[str]) -> None:

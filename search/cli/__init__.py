@@ -17,6 +17,7 @@ from search.terminal import tell
 COMMANDS = (
     "run",
     "plan",
+    "fetch",
     "status",
     "table",
     "report",

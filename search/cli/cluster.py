@@ -42,13 +42,19 @@ def init(
     to: Annotated[Path, typer.Option(help="The file to write.")] = Path("cluster.yaml"),
     force: Annotated[bool, _option("Replace the file.", "--force")] = False,
     name: Annotated[Text, _option("The cluster's name. Default: episweep.")] = None,
-    gpus: Annotated[int | None, _option("GPUs on each worker. Default: 1 in a cloud, 0 for ssh.")] = None,
+    gpus: Annotated[int | None, _option("GPUs on each worker. Default: its type's, or 0 for ssh.")] = None,
     pip: Annotated[Texts, _option("A package that your methods need. Repeatable.")] = None,
+    torch_build: Annotated[Text, _option("The nodes' build of torch, such as cu126 for V100s.")] = None,
     environment: Annotated[Text, _option("A Python environment on every node, to use as it is.")] = None,
     ssh_user: Annotated[Text, _option("The login. Default in a cloud: ubuntu.")] = None,
     ssh_from: Annotated[Texts, _option("Clouds: an address or range that may reach ssh. Repeatable.")] = None,
     max_workers: Annotated[int | None, _option("Clouds: the most workers at once. Default: 4.")] = None,
     idle_minutes: Annotated[int | None, _option("Clouds: when an idle worker ends. Default: 5.")] = None,
+    idle_head_minutes: Annotated[
+        float | None, _option("Clouds: when a head with no job ends the cluster. Default: 60; 0 is never.")
+    ] = None,
+    head_price: Annotated[float | None, _option("Clouds: what an hour of the head costs.")] = None,
+    worker_price: Annotated[float | None, _option("Clouds: what an hour of one worker costs.")] = None,
     spot: Annotated[bool | None, _option("Clouds: spot workers.", "--spot")] = None,
     head_type: Annotated[Text, _option("Clouds: the head's machine type.")] = None,
     worker_type: Annotated[Text, _option("Clouds: the workers' machine type.")] = None,
@@ -69,6 +75,7 @@ def init(
     """Write a launch file for `ray up`, and pack this install of episweep beside it."""
     from cluster.launch.options import launch_options
     from cluster.launch.writing import write_launch_file
+    from search.remote.checking import check
 
     given = {
         option: value
@@ -76,7 +83,10 @@ def init(
         if option not in ("provider", "to", "force") and value not in (None, (), [])
     }
     packed = write_launch_file(to, launch_options(provider, **given), force=force)
-    tell(f"Wrote {to}, and packed episweep into {packed}. Next: ray up {shlex.quote(str(to))}")
+    tell(f"Wrote {to}, and packed episweep into {packed}.")
+    checked = check(to)
+    _tell_findings(checked)
+    tell(f"Next: {'mend that, and then ' if checked.problems else ''}ray up {shlex.quote(str(to))}")
 
 
 @app.command()
@@ -115,12 +125,11 @@ def check(
         show(printable_json(checked.model_dump_json(indent=2)))
     elif checked.survey:
         show(nodes_text(checked.survey))
-    for kind, messages in (("warning", checked.warnings), ("error", checked.problems)):
-        for message in messages:
-            tell(f"{kind}: {message}")
+    _tell_findings(checked)
     if checked.problems:
         raise typer.Exit(1 if checked.survey else 2)
-    tell("The cluster is ready." if checked.survey else "The launch file is sound. --live asks the nodes.")
+    verdict = "has no errors, but read the warnings" if checked.warnings else "is sound"
+    tell("The cluster is ready." if checked.survey else f"The launch file {verdict}. --live asks the nodes.")
 
 
 @app.command()
@@ -134,9 +143,9 @@ def submit(
     follow: Follow = False,
     deadline: Annotated[Text, _option("Stop after a duration (90m, 2h), or at an ISO time.")] = None,
     max_cost: Annotated[float | None, _option("Stop before the nodes have cost this much.")] = None,
-    worker_price: Annotated[float | None, _option("What an hour of one worker node costs.")] = None,
+    worker_price: Annotated[float | None, _option("An hour of one worker. Default: the file's.")] = None,
     head_price: Annotated[
-        float | None, _option("What an hour of the head costs. Default: a worker's.")
+        float | None, _option("An hour of the head. Default: the file's, or a worker's.")
     ] = None,
     down: Annotated[bool, _option("Take the cluster down when the study ends.", "--down")] = False,
     workers: Annotated[int | None, _option("The most workers at once.")] = None,
@@ -217,6 +226,14 @@ def stop(job: JobName = None, cluster: Cluster = None, address: Address = None) 
             raise typer.Exit(1)
         else:
             tell(f"Stopped {found.id}. To go on: episweep cluster resume {found.id} {head.option}")
+
+
+def _tell_findings(checked: Any) -> None:
+    if checked.cost:
+        tell(checked.cost)
+    for kind, messages in (("warning", checked.warnings), ("error", checked.problems)):
+        for message in messages:
+            tell(f"{kind}: {message}")
 
 
 def _conclude(submission: Any) -> None:

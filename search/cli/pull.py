@@ -17,7 +17,9 @@ def command(
             "submitted last. With --cluster or --address, a folder on the head."
         ),
     ] = None,
-    tables: Annotated[bool, typer.Option("--tables", help="Fetch just the aggregated tables.")] = False,
+    tables: Annotated[
+        bool, typer.Option("--tables", help="Fetch just the tables, of the trials so far.")
+    ] = False,
     weights: Annotated[bool, typer.Option(help="Fetch the trained weights too.")] = True,
     cluster: Cluster = None,
     address: Address = None,

@@ -6,16 +6,22 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
+from urllib.parse import urlsplit
 
+from cluster.autoscaler import Autoscaler, logs_folder
+from cluster.launch.file import LaunchFile
 from search.errors import StudyError
 from search.on_ray.local_ray import joined_ray, local_ray
 from search.placement import machines
-from search.placement.allocation import Allocation, Needs, Request, allocate, workers_on
-from search.workers.backend import Backend, Capacity, Post, Workers, WorkerSetup
+from search.placement.allocation import Allocation, Needs, Request, allocate, workers_in_memory, workers_on
+from search.placement.machines import Node
+from search.workers.backend import Backend, Capacity, Host, Post, Workers, WorkerSetup
 
-_AUTOSCALER_LEAD = 16
-"""Workers that may wait beyond what fits now. They are the demand that makes a cluster grow."""
+_LEAD = {False: 16, True: 256}
+"""Workers that may wait for a node where no launch file gives a limit, without and with word of growth."""
 _RECOUNT_SECONDS = 5.0
 
 
@@ -32,11 +38,25 @@ def ray_backend(
             )
         say("note: Ray is not installed, so the trials run in this process, as with --workers 0.")
         return None
+    _refuse_ray_client(address)
     if address:
         stack.enter_context(joined_ray(address))
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         return GivenRay(request, may_grow)
     return OwnRay(request)
+
+
+def _refuse_ray_client(address: str | None) -> None:
+    """Over Ray Client, Tune starts itself again on the cluster, where the driver hears nothing from it."""
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS")
+    is_connected = "ray" in sys.modules and sys.modules["ray"].util.client.ray.is_connected()
+    if is_connected or (address or "").startswith("ray://"):
+        host = urlsplit(address or "").hostname or "HOST"
+        raise StudyError(
+            "a study cannot run over Ray Client (ray://). Use the cluster's dashboard, as in "
+            f"--address http://{host}:8265, or run on one of its nodes with --address auto"
+        )
 
 
 class OwnRay:
@@ -54,7 +74,7 @@ class OwnRay:
     def start(self, setup: WorkerSetup, post: Post) -> Iterator[Workers]:
         with local_ray(int(self._machine.cpus), self._machine.gpus):
             capacity = Capacity(setup.allocation.workers, beside_gpus=setup.allocation.cpu_workers)
-            with _tune_workers(setup, post, lambda: capacity) as workers:
+            with _tune_workers(setup, post, lambda _: capacity) as workers:
                 yield workers
 
 
@@ -66,34 +86,65 @@ class GivenRay:
 
         self._request = request
         self._nodes = described_nodes()
+        self._launch = LaunchFile.on_head()
+        self._autoscaler = Autoscaler(logs_folder())
         gpus_will_come = os.environ.get("EPISWEEP_GPUS") == "1"
         self._may_grow = gpus_will_come or may_grow
-        self._counted = -math.inf, Capacity(0)
+        self._counted = -math.inf, frozenset[str](), Capacity(0)
         self.hardware = request.hardware(self._nodes, gpus_will_come)
 
     def allocate(self, needs: Needs) -> Allocation:
+        self._needs = needs
         return allocate(self._request, self._nodes, needs, self._may_grow)
 
     def start(self, setup: WorkerSetup, post: Post) -> AbstractContextManager[Workers]:
-        return _tune_workers(setup, post, lambda: self._capacity(setup.allocation))
+        return _tune_workers(setup, post, partial(self._capacity, setup.allocation))
 
-    def _capacity(self, allocation: Allocation) -> Capacity:
+    def _capacity(self, allocation: Allocation, avoided: frozenset[str]) -> Capacity:
+        when, without, _ = self._counted
+        if time.monotonic() - when > _RECOUNT_SECONDS or without != avoided:
+            self._counted = time.monotonic(), avoided, self._count(allocation, avoided)
+        return self._counted[2]
+
+    def _count(self, allocation: Allocation, avoided: frozenset[str]) -> Capacity:
         from search.on_ray.nodes import ray_nodes
 
-        if time.monotonic() - self._counted[0] > _RECOUNT_SECONDS:
-            nodes = ray_nodes()
-            fit = sum(workers_on(node, allocation) for node in nodes)
-            most = self._request.workers or fit + _AUTOSCALER_LEAD
-            # Nodes that join later have idle cores too, though with unknown memory: half are used.
-            joined = sum(node.cpus for node in nodes) - sum(node.cpus for node in self._nodes)
-            joined -= (fit - allocation.workers) * allocation.cpus
-            beside = max(allocation.cpu_workers + int(joined // 2), 0) if allocation.uses_idle_cores else 0
-            self._counted = time.monotonic(), Capacity(min(fit, most), max(most - fit, 0), beside)
-        return self._counted[1]
+        nodes = [node for name, node in ray_nodes().items() if name not in avoided]
+        places = [workers_on(node, allocation) for node in nodes]
+        fit = sum(places)
+        most = self._request.workers or self._most_workers(allocation, fit)
+        # Nodes that join later have idle cores too, though with unknown memory: half are used.
+        joined = sum(node.cpus for node in nodes) - sum(node.cpus for node in self._nodes)
+        joined -= (fit - allocation.workers) * allocation.cpus
+        beside = max(allocation.cpu_workers + int(joined // 2), 0) if allocation.uses_idle_cores else 0
+        return Capacity(
+            min(fit, most),
+            max(most - fit, 0),
+            beside,
+            sum(map(bool, places)),
+            self._autoscaler.outlook(),
+            partial(self._most_on, allocation),
+        )
+
+    def _most_workers(self, allocation: Allocation, fit: int) -> int:
+        """Those that do not fit yet wait, and are the demand that makes a cluster grow."""
+        if not (self._launch and self._launch.is_rented):
+            return fit + _LEAD[self._may_grow]
+        places = (workers_on(Node(*size), allocation) for size in self._launch.largest_cluster())
+        return max(sum(sorted(places, reverse=True)[: self._launch.config["max_workers"] + 1]), fit)
+
+    def _most_on(self, allocation: Allocation, host: Host, is_beside_gpus: bool) -> float:
+        from search.on_ray.nodes import ray_nodes
+
+        node = ray_nodes().get(host.id)
+        if node is None or host.machine is None:
+            return math.inf
+        node = replace(node, memory=host.machine.memory)
+        return workers_in_memory(self._request, node, self._needs, allocation, is_beside_gpus)
 
 
 def _tune_workers(
-    setup: WorkerSetup, post: Post, capacity: Callable[[], Capacity]
+    setup: WorkerSetup, post: Post, capacity: Callable[[frozenset[str]], Capacity]
 ) -> AbstractContextManager[Workers]:
     from search.on_ray.mailbox import start_mailbox
 

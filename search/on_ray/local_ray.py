@@ -12,8 +12,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 
+import psutil
+
 from search.errors import StudyError
 from search.on_ray import janitor
+from search.placement import allowance
 
 REAL_HOME = "EPISWEEP_REAL_HOME"
 
@@ -49,6 +52,12 @@ def _children_deaf_to_sigterm() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _object_store_bytes() -> int | None:
+    """Ray takes 30% of the machine's memory, and knows nothing of a job scheduler's limit."""
+    ours = allowance.memory()
+    return int(0.3 * ours) if ours < psutil.virtual_memory().total / 2 else None
 
 
 @contextmanager
@@ -100,6 +109,7 @@ def local_ray(cpus: int, gpus: int = 0, *, lean: bool = True) -> Iterator[None]:
                 "local",
                 num_cpus=cpus,
                 num_gpus=gpus,
+                object_store_memory=_object_store_bytes(),
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,

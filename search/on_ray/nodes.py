@@ -13,9 +13,9 @@ from search.placement.machines import Node
 _ANSWER_SECONDS = 60.0
 
 
-def ray_nodes() -> list[Node]:
-    """With the cores and GPUs that Ray may give out, and nothing else."""
-    return [_as_counted(node, Node(0, 0)) for node in _alive()]
+def ray_nodes() -> dict[str, Node]:
+    """By their ids, with the cores and GPUs that Ray may give out, and nothing else."""
+    return {node["NodeID"]: _as_counted(node, Node(0, 0)) for node in _alive()}
 
 
 def described_nodes() -> list[Node]:

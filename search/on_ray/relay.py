@@ -3,11 +3,9 @@
 from typing import Any
 
 import ray
-from filelock import FileLock
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cluster.storage import Folder
-from search.features.cache import cache_root
 
 
 def _call(folder: Folder, method: str, *arguments: Any) -> Any:
@@ -31,11 +29,11 @@ class Relay:
     def read(self, name: str) -> bytes | None:
         return self._do("read", name)
 
+    def read_part(self, name: str, start: int, length: int) -> bytes:
+        return self._do("read_part", name, start, length)
+
     def write(self, name: str, content: bytes) -> None:
         self._do("write", name, content)
-
-    def list(self) -> dict[str, int]:
-        return self._do("list")
 
     def _do(self, method: str, *arguments: Any) -> Any:
         if self.is_direct:
@@ -48,17 +46,3 @@ class Relay:
         if isinstance(result, OSError):
             raise result
         return result
-
-
-def copy_encoder(source: Relay, revision: str) -> str | None:
-    """This node's copy of an encoder that is a folder on the driver's. None on that node itself."""
-    if source.is_direct:
-        return None
-    path = cache_root() / "encoders" / revision
-    path.mkdir(parents=True, exist_ok=True)
-    copy = Folder(path)
-    with FileLock(path.with_suffix(".lock")):
-        for name, _ in source.list().items() - copy.list().items():
-            if not name.startswith("."):
-                copy.write(name, source.read(name) or b"")
-    return copy.location

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,12 +12,14 @@ from typing import Any
 import ray
 from ray import tune
 
+from models.encoders.description import Encoder
 from search.garbage import keep_freed_memory
 from search.on_ray.local_ray import REAL_HOME
-from search.on_ray.relay import Relay, copy_encoder
+from search.on_ray.relay import Relay
 from search.placement import machines
 from search.vocabulary import Job, Place, Report, Rules, Train
-from search.workers.backend import Joined, Reported, WorkerSetup
+from search.workers.backend import Host, Joined, Reported, WorkerSetup
+from search.workers.encoder_copies import bring_encoder
 
 RunJob = Callable[[Job], Report]
 MakeWorker = Callable[[Rules, WorkerSetup, str], RunJob]
@@ -47,15 +50,17 @@ def training_worker(rules: Rules, setup: WorkerSetup, driver_node: str) -> RunJo
     from search.workers.worker import Worker  # Here, so that the driver need not import torch.
 
     @lru_cache
-    def local_copy(revision: str) -> str | None:
-        return copy_encoder(Relay(setup.encoders[revision], driver_node), revision)
+    def local_copy(encoder: Encoder) -> str | None:
+        folder, sizes = setup.encoders[encoder.revision]
+        source = Relay(folder, driver_node)
+        return None if source.is_direct else bring_encoder(encoder, source, sizes)
 
     keep_freed_memory()
     return Worker(
         rules,
         Relay(setup.folder, driver_node),
         fetch_rows=ray.get,
-        fetch_encoder=lambda encoder: local_copy(encoder.revision),
+        fetch_encoder=local_copy,
         gpu_ids=_gpu_ids(),
         is_own_process=True,
     ).run
@@ -71,9 +76,9 @@ class WorkerTrainable(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         allocation = config["shared"].setup.allocation
-        if config["is_beside_gpus"]:
-            return tune.PlacementGroupFactory([{"CPU": 1}])
-        return tune.PlacementGroupFactory([{"CPU": allocation.cpus, "GPU": allocation.gpus}])
+        bundle = {"CPU": 1} if config["is_beside_gpus"] else {"CPU": allocation.cpus, "GPU": allocation.gpus}
+        elsewhere = [{"ray.io/node-id": f"!in({config['avoided']})"}] if config["avoided"] else None
+        return tune.PlacementGroupFactory([bundle], bundle_label_selector=elsewhere)
 
     def setup(self, config: dict[str, Any]) -> None:
         if REAL_HOME in os.environ:  # For the user's model cache and credentials.
@@ -89,11 +94,13 @@ class WorkerTrainable(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         context, place = ray.get_runtime_context(), Place()
+        machine = machines.this_machine()
+        host = Host(context.get_node_id(), socket.gethostname(), machine)
         if gpu_ids := _gpu_ids():
-            place = Place(f"{context.get_node_id()} {gpu_ids}", machines.this_machine().gpu_memory)
+            place = Place(f"{host.id} {gpu_ids}", machine.gpu_memory)
         # With the actor's handle, the driver can end this worker in the middle of a job. It travels inside
         # the bytes, since a process that opens it imports this module, and Tune with it.
-        message = pickle.dumps((Joined(self._number, place), context.current_actor))
+        message = pickle.dumps((Joined(self._number, place, host), context.current_actor))
         while packed := ray.get(self._mailbox.exchange.remote(self._number, message)):
             message = pickle.dumps((Reported(self._number, self._run(_unpack(*packed))), None))
         return {"done": True}

@@ -8,11 +8,12 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from search.on_ray.local_ray import environment
@@ -27,7 +28,7 @@ _ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # The records are the only state.
-    "TUNE_MAX_PENDING_TRIALS_PG": "1000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "TUNE_WARN_THRESHOLD_S": "1000000",
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -40,12 +41,19 @@ class TuneRun:
         self._post = post
         self._asked: deque[dict[str, Any]] = deque()
         self._starting: set[int] = set()
+        self._withdrawn: deque[int] = deque()
         self._changed = threading.Event()
         self._last_change = time.monotonic()
         self._is_over = False
 
-    def add(self, worker: int, is_beside_gpus: bool) -> None:
-        self._asked.append({"worker": worker, "is_beside_gpus": is_beside_gpus})
+    def add(self, worker: int, is_beside_gpus: bool, avoided: Iterable[str]) -> None:
+        """`avoided` are the ids of nodes."""
+        self._asked.append({"worker": worker, "is_beside_gpus": is_beside_gpus, "avoided": ",".join(avoided)})
+        self.wake()
+
+    def withdraw(self, worker: int) -> None:
+        """End its wait for a place, if it has none yet."""
+        self._withdrawn.append(worker)
         self.wake()
 
     def wake(self) -> None:
@@ -68,13 +76,14 @@ class TuneRun:
                 logger.setLevel(level)
 
     def _run(self, scratch: str) -> None:
-        searcher, stopper, callback = self._parts()
+        searcher, scheduler, stopper, callback = self._parts()
         try:
             tune.run(
                 WorkerTrainable,
                 name="episweep",
-                config={"shared": self._shared, "worker": -1, "is_beside_gpus": False},
+                config={"shared": self._shared, "worker": -1, "is_beside_gpus": False, "avoided": ""},
                 search_alg=searcher,
+                scheduler=scheduler,
                 num_samples=-1,
                 stop=stopper,
                 callbacks=[callback],
@@ -85,6 +94,13 @@ class TuneRun:
         except Exception as error:
             self._post(Stop(f"Ray Tune failed: {one_line(error)}"))
 
+    def _stop_withdrawn(self, controller: Any, trials: list[Any]) -> None:
+        workers = {self._withdrawn.popleft() for _ in range(len(self._withdrawn))}
+        self._starting -= workers
+        for trial in trials:
+            if trial.status == trial.PENDING and trial.config["worker"] in workers:
+                controller.stop_trial(trial)
+
     def _pause(self) -> None:
         """Workers that wait for a node to come count as starting, and may wait for the whole run."""
         is_quick = time.monotonic() - self._last_change < _QUICK_SECONDS[bool(self._starting)]
@@ -92,9 +108,9 @@ class TuneRun:
             self._changed.clear()
             self._last_change = time.monotonic()
 
-    def _parts(self) -> tuple[Searcher, tune.Stopper, tune.Callback]:
+    def _parts(self) -> tuple[Searcher, FIFOScheduler, tune.Stopper, tune.Callback]:
         """Tune pickles these with the experiment's state, so they hold none of ours."""
-        run = self
+        run, controllers = self, []
 
         class WorkerRequests(Searcher):
             def suggest(self, trial_id: str) -> Any:
@@ -110,6 +126,15 @@ class TuneRun:
 
             def save(self, checkpoint_path: str) -> None:
                 """There is nothing to restore."""
+
+        class FirstComeFirstServed(FIFOScheduler):
+            """Only a scheduler is shown Tune's controller, which can stop a trial that has not started."""
+
+            def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+                controllers[:] = [tune_controller]
+
+            def __reduce__(self) -> Any:
+                return FIFOScheduler, ()
 
         class EndOfRun(tune.Stopper):
             def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
@@ -135,13 +160,15 @@ class TuneRun:
                 run.wake()
 
             def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+                if run._withdrawn and not run._asked:
+                    run._stop_withdrawn(controllers[0], trials)
                 if not run._is_over:
                     run._pause()
 
             def __reduce__(self) -> Any:
                 return tune.Callback, ()
 
-        return WorkerRequests(), EndOfRun(), Watch()
+        return WorkerRequests(), FirstComeFirstServed(), EndOfRun(), Watch()
 
 
 def one_line(error: object) -> str:

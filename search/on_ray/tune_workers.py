@@ -12,7 +12,7 @@ from models.types import Rows
 from search.on_ray.trainable import MakeWorker, TrainableSetup, pack, training_worker
 from search.on_ray.tune_run import TuneRun, one_line
 from search.vocabulary import Job
-from search.workers.backend import Capacity, Post, Stop, WorkerSetup
+from search.workers.backend import Capacity, Host, Post, Stop, WorkerSetup
 
 
 class TuneWorkers:
@@ -23,10 +23,12 @@ class TuneWorkers:
         mailbox: Any,
         setup: WorkerSetup,
         post: Post,
-        capacity: Callable[[], Capacity],
+        capacity: Callable[[frozenset[str]], Capacity],
         make_worker: MakeWorker = training_worker,
     ) -> None:
-        self.capacity = capacity
+        """`capacity` is given the ids of the nodes that are avoided."""
+        self._capacity = capacity
+        self._avoided: frozenset[str] = frozenset()
         self._post = post
         self._mailbox = mailbox
         node = ray.get_runtime_context().get_node_id()
@@ -46,6 +48,9 @@ class TuneWorkers:
                     ray.kill(actor)
         receiver.join()
 
+    def capacity(self) -> Capacity:
+        return self._capacity(self._avoided)
+
     def describe(self) -> str:
         has = ray.cluster_resources()
         return f"the cluster has {has.get('CPU', 0):g} CPUs and {has.get('GPU', 0):g} GPUs"
@@ -54,13 +59,17 @@ class TuneWorkers:
         return ray.put(rows)
 
     def add(self, worker: int, is_beside_gpus: bool) -> None:
-        self._tune.add(worker, is_beside_gpus)
+        self._tune.add(worker, is_beside_gpus, sorted(self._avoided))
+
+    def avoid(self, host: Host) -> None:
+        self._avoided |= {host.id}
 
     def send(self, jobs: Mapping[int, Job | None]) -> None:
         self._mailbox.send.remote({worker: job and pack(job) for worker, job in jobs.items()})
         for worker, job in jobs.items():
             if job is None:
-                self._actors.pop(worker, None)
+                if self._actors.pop(worker, None) is None:
+                    self._tune.withdraw(worker)
                 self._tune.wake()
 
     def _receive(self) -> None:

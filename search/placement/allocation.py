@@ -17,6 +17,7 @@ UNKNOWN_GPU_MEMORY = 8e9
 _WORKERS_A_GPU = 4
 _WORKER_BYTES = {False: 1.5e9, True: 3.5e9}
 """What a worker with a base-size encoder needs, without and with that encoder being trained."""
+_IDLE_WORKER_BYTES = 0.4e9
 _CONTEXT_BYTES = 0.6e9
 """What CUDA itself takes of a GPU for each process."""
 _USABLE = 0.92
@@ -152,6 +153,19 @@ def workers_on(node: Node, allocation: Allocation) -> int:
     """How many of the allocation's workers Ray can place on the node."""
     by_cores = int(node.cpus / allocation.cpus + 1e-9)
     return min(by_cores, node.gpus * workers_sharing(allocation.gpus)) if allocation.gpus else by_cores
+
+
+def workers_in_memory(
+    request: Request, node: Node, needs: Needs, allocation: Allocation, is_beside_gpus: bool
+) -> float:
+    """How many may take jobs, on each GPU or else on the node. Ray places them with no regard to memory."""
+    if request.workers or request.gpus_per_trial:
+        return math.inf
+    if is_beside_gpus:
+        return _spare_workers(node, allocation.cpus, allocation.gpus, needs)
+    placed, each = workers_on(node, allocation), _WORKER_BYTES[bool(needs.encoder_trials)]
+    room = int(min((node.memory - placed * _IDLE_WORKER_BYTES) / (each - _IDLE_WORKER_BYTES), placed))
+    return max(room // max(node.gpus, 1), 1 + needs.has_heads) if allocation.gpus else max(room, 1)
 
 
 def _most_workers(request: Request, node: Node, needs: Needs) -> int:

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-import psutil
-
+from search.placement import allowance
 from search.planning.hardware import least_half
 
 _CPU_INFO = Path("/proc/cpuinfo")
@@ -35,21 +34,13 @@ def this_machine() -> Node:
     cards = _visible_gpus()
     sizes = [size for size, _ in cards if size is not None]
     return Node(
-        _cores(),
+        allowance.cores(),
         len(cards),
-        psutil.virtual_memory().total,
+        allowance.memory(),
         min(sizes) if cards and len(sizes) == len(cards) else None,
         least_half(["bf16", *(half for _, half in cards)]),
         _cpu_half(),
     )
-
-
-def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # A container's quota; "max" when it has none.
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, max(int(quota) // int(period), 1))
-    return cores
 
 
 def _cpu_half() -> str | None:
@@ -61,7 +52,7 @@ def _cpu_half() -> str | None:
 
 def _visible_gpus() -> list[tuple[float | None, str | None]]:
     """Each one's memory and half precision."""
-    if shutil.which("nvidia-smi") is None or _torch_is_for_cpus():
+    if shutil.which("nvidia-smi") is None or _torch_is_for_cpus() or allowance.forbids_gpus():
         return []
     # Drivers from before 2022 refuse a query that names the compute capability.
     rows = _query("uuid,memory.total,compute_cap") or [[*row, ""] for row in _query("uuid,memory.total")]

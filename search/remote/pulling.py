@@ -1,6 +1,7 @@
 """Bringing results home from a bucket, a folder or a head node."""
 
 import re
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,7 +26,6 @@ from search.store.points import parse_points, write_points
 from search.store.record_files import list_record_files
 from search.store.records import counted, read_records
 from search.store.results import parse_manifest, read_manifest, write_manifest
-from search.terminal import tell
 
 _LAUNCH_FILE = re.compile(r"(.+?\.ya?ml)(?::(.+))?", re.DOTALL)
 _RESULT_FILE = re.compile(r"([^./][^/]*/)*[^./][^/]*\.(parquet|safetensors|json|csv|md|tex|png|pdf|txt|log)")
@@ -74,7 +74,7 @@ def pull(
         if tables:
             if _own_study(target, theirs, records, origin):
                 raise StudyError(f"{target} holds trials of its own; pull without --tables to merge them")
-            return _pull_tables(origin, target, theirs, progress)
+            return _pull_tables(origin, target, theirs, records, progress)
         target.check_writable()
         with locked(target):
             target.clear_partial_files()
@@ -84,6 +84,8 @@ def pull(
             files, size = _copy(origin, target, wanted, progress)
             write_points(target, parse_points(origin.read(schema.POINTS), f"{schema.POINTS} of {origin}"))
             _finish(target, merge(own, theirs, _done(target)) if own else theirs)
+        if weights and isinstance(origin, HeadSource):
+            origin.note_pulled(records)
     return Pulled(str(target), files, size, theirs.state, merged=own is not None)
 
 
@@ -120,16 +122,21 @@ def _beside_records(listed: Mapping[str, int], weights: bool) -> dict[str, int]:
     return {name: size for name, size in listed.items() if "/" in name and name.partition("/")[0] not in left}
 
 
-def _pull_tables(origin: Source, target: Folder, theirs: Manifest, progress: bool) -> Pulled:
-    listed = origin.list(schema.TABLES)
-    if not listed:
-        raise StudyError(
-            f"{origin} has no tables yet: a run writes them as it ends. "
-            "Pull without --tables to get tables of the trials so far"
-        )
-    if theirs.state == "running":
-        tell("warning: the study is running, and these tables are from its last run")
-    return Pulled(str(target), *_copy(origin, target, listed, progress), theirs.state)
+def _pull_tables(
+    origin: Source, target: Folder, theirs: Manifest, records: Mapping[str, int], progress: bool
+) -> Pulled:
+    """A run writes its tables as it ends. Until then they are made here, from a copy of its trials."""
+    from search.comparison import write_tables
+
+    if theirs.state != "running" and (listed := origin.list(schema.TABLES)):
+        return Pulled(str(target), *_copy(origin, target, listed, progress), theirs.state)
+    with tempfile.TemporaryDirectory() as folder:
+        copy = StoredSource(folder)
+        scores = {**origin.list(schema.PREDICTIONS), **origin.list(schema.SCORES)}
+        _copy(origin, copy, {**scores, **records}, progress)
+        write_manifest(copy, theirs)
+        write_tables(copy)
+        return Pulled(str(target), *_copy(copy, target, copy.list(schema.TABLES), False), theirs.state)
 
 
 def _copy(origin: Source, target: Folder, wanted: Mapping[str, int], progress: bool) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from cluster.limits import Limits
 from search.errors import StudyError
+from search.remote import hub_token
 from search.study.spec import Duration
 
 
@@ -44,12 +45,15 @@ class Request(BaseModel):
 
 
 def passed_on(names: Sequence[str]) -> dict[str, str]:
-    """These variables of this machine's environment."""
+    """These variables of this machine's environment. `hf auth login` stands in for the hub's."""
+    known = dict(os.environ)
+    if hub_token.VARIABLE in names and (token := hub_token.local_token()):
+        known[hub_token.VARIABLE] = token
     for name in names:
-        if name not in os.environ:
+        if name not in known:
             hint = "takes only a variable's name" if "=" in name else "names a variable that is not set"
             raise StudyError(f"--env {name.partition('=')[0]} {hint}")
-    return {name: os.environ[name] for name in names}
+    return {name: known[name] for name in names}
 
 
 def checked_request(**fields: Any) -> Request:

@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from cluster.errors import ClusterError
-from cluster.head import Head
+from cluster.head import DEFAULT_FILE, Head
+from cluster.launch.file import LaunchFile
+from cluster.launch.prices import Prices, prices_of
 from cluster.limits import GRACE
 from cluster.survey import Survey, take_survey
 from search.errors import StudyError
 from search.planning.design import Design
-from search.remote import submissions
+from search.remote import hub_token, submissions
 from search.remote.request import Request, checked_request, passed_on, seconds_until
 from search.remote.staging import stage
 from search.remote.submissions import Submission
@@ -58,6 +60,11 @@ def submit(
     """
     source = None if isinstance(study, Mapping) else Path(study).expanduser()
     prices = {"max_cost": max_cost, "worker_price": worker_price, "head_price": head_price}
+    if worker_price is None and not address and (stated := _stated_prices(cluster)):
+        prices |= {
+            "worker_price": stated.worker,
+            "head_price": stated.head if head_price is None else head_price,
+        }
     request = checked_request(
         study=source and str(source.absolute() if source.is_file() else source),
         out=str(out),
@@ -104,14 +111,25 @@ def resume(
         return submissions.follow(head, started) if follow else started
 
 
+def _stated_prices(cluster: str | Path | None) -> Prices | None:
+    file = Path(cluster or DEFAULT_FILE).expanduser()
+    return prices_of(LaunchFile.read(file)) if file.is_file() else None
+
+
 def _start(
     head: Head, study: Study, request: Request, discard: bool, allow_other_version: bool
 ) -> Submission:
     environment = passed_on(request.env)
     # A mistake in the data or the cells is cheaper to find here than on machines that are paid for.
-    Design.of(study, gpu=True)
+    design = Design.of(study, gpu=True)
     bundle, study_file = stage(study)
     survey = _preflight(head, request, discard, allow_other_version)
+    has_token = hub_token.VARIABLE in environment or survey.has_hub_token
+    if not has_token and (private := hub_token.needing_token(design)):
+        raise StudyError(
+            f"the hub gives {' and '.join(private)} only with your token, which the cluster lacks; "
+            f"--env {hub_token.VARIABLE} passes it on"
+        )
     slug = re.sub("[^a-z0-9]+", "-", study.name.lower()).strip("-")[:30] or "study"
     submission = Submission(
         id=f"{slug}-{uuid.uuid4().hex[:6]}",

@@ -62,9 +62,10 @@ class Dispatcher:
         self._seconds: dict[int, float] = {}
         """What the last trial of each cell took."""
         self._encodings_lost: Counter[str] = Counter()
+        self._has_requested_tests = False
         self._queue_new_trials()
         if self.schedule.budget.is_limited:
-            self._request_test_features()
+            self.request_test_features()
 
     @property
     def backlog(self) -> int:
@@ -99,20 +100,26 @@ class Dispatcher:
             or self._encoding(place, workers)
         )
 
-    def accept(self, job: Job, report: Report) -> list[Record]:
-        """Gives the records to store. The job's other trials are queued again."""
+    def accept(self, job: Job, report: Report, believes: Callable[[Record, str], bool]) -> list[Record]:
+        """Gives the records to store: those that are believed, given their trial's method.
+
+        The job's other trials are queued again.
+        """
         running = self._release(job)
         self.schedule.files.add(report.wrote)
-        if report.trouble:
-            self.schedule.stop(report.trouble)
         if isinstance(job, Encode):
-            if report.features is not None:
+            if report.features is None:
+                self.features.give_back(job.recipe, job.texts)
+            else:
                 self.features.deliver(job.recipe, job.texts, report.features)
                 self._wake()
             return []
         records: list[Record] = []
         for group, ended in zip(running.groups, report.groups, strict=False):
-            records += self._conclude(group, ended, running.place)
+            method = str(group.first.trial.setup.config.values["method"])
+            records += (
+                each for each in self._conclude(group, ended, running.place) if believes(each, method)
+            )
         recorded = {record.trial_id for record in records}
         for group in running.groups:
             self._queue([each.pending for each in group.members if each.pending.trial.id not in recorded])
@@ -124,14 +131,14 @@ class Dispatcher:
             self.placement.forget(record.trial_id)
             ended = ended_from(record, self.schedule.design.study)
             if ended.status != record.status:
-                self._note(f"{ended.error}. Such trials count as failed, but are kept for another metric")
+                self.note(f"{ended.error}. Such trials count as failed, but are kept for another metric")
             elif record.status != "failed" and record.error:
-                self._note(record.error)
+                self.note(record.error)
             self.schedule.finish(record.trial_id, ended)
         self._queue_new_trials()
 
-    def keep_to_budget(self, workers: int) -> None:
-        if withdrawn := self.schedule.keep_to_budget(workers):
+    def keep_to_budget(self, workers: int, asked_for: int) -> None:
+        if withdrawn := self.schedule.keep_to_budget(workers, asked_for):
             for trial_id in withdrawn:
                 self.placement.forget(trial_id)
             self.placement.queue.keep(self.schedule.is_pending)
@@ -166,6 +173,19 @@ class Dispatcher:
             ]
         self._queue(trials)
         return []
+
+    def request_test_features(self) -> None:
+        """Under a budget these are encoded first, or they would eat the time kept for the final seeds."""
+        design = self.schedule.design
+        for cell in () if self._has_requested_tests else design.cells:
+            self.features.request(design.first_final(cell, cell.probes[0]))
+        self._has_requested_tests = True
+
+    def note(self, note: str) -> None:
+        """Tell the user, once."""
+        if note not in self._said:
+            self._said.add(note)
+            self._say(f"note: {note}")
 
     @property
     def _encodings_left(self) -> int:
@@ -251,7 +271,7 @@ class Dispatcher:
             if reason != OUT_OF_MEMORY:
                 method = group.first.trial.setup.config.values["method"]
                 how = "one at a time" if smaller == 1 else "in smaller groups"
-                self._note(f"{method} cannot be fused, so its trials run {how}: {reason}")
+                self.note(f"{method} cannot be fused, so its trials run {how}: {reason}")
         if size > 1 and ended.out_of_memory:
             placement.shrink(group, on_gpu, size // 2)
         trials, records = {each.pending.trial.id: each.pending for each in group.members}, []
@@ -271,11 +291,6 @@ class Dispatcher:
             placement.observe(group, on_gpu, sum(record.seconds for record in ended.records))
         return records
 
-    def _note(self, note: str) -> None:
-        if note not in self._said:
-            self._said.add(note)
-            self._say(f"note: {note}")
-
     def _wake(self) -> None:
         waiting, self._waiting = self._waiting, []
         for trials in waiting:
@@ -291,12 +306,6 @@ class Dispatcher:
     def _queue_new_trials(self) -> None:
         for pending in self.schedule.take_new():
             self.placement.add(pending)
-
-    def _request_test_features(self) -> None:
-        """Under a budget these are encoded first, or they would eat the time kept for the final seeds."""
-        design = self.schedule.design
-        for cell in design.cells:
-            self.features.request(design.first_final(cell, cell.probes[0]))
 
 
 def _split(group: Group, parts: int) -> None:

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import models
+from cluster.onhead.outputs import note_output
 from cluster.storage import Folder
+from cluster.systems import refuse_windows
 from search.comparison import Comparison, write_tables
 from search.errors import StudyError
 from search.features.cache import cache_limit
@@ -25,6 +27,7 @@ from search.scheduling.budget import Budget
 from search.scheduling.ended import outdated_note, read_ended
 from search.scheduling.proposals import read_proposals
 from search.scheduling.schedule import Schedule
+from search.store import schema
 from search.store.derived import write_derived
 from search.store.late_scores import LateScores
 from search.store.manifest import Manifest
@@ -75,6 +78,7 @@ def run(
     If this process has joined a Ray already, that one is used. Up to `fuse` trials train as one model.
     """
     started = time.monotonic()
+    refuse_windows("running a study")
     request = Request(workers, threads, gpus_per_trial, fuse)
     if address and workers == 0:
         raise StudyError("--workers 0 runs without Ray, so it cannot go with --address")
@@ -90,6 +94,7 @@ def run(
         allocation = backend.allocate(needs)
         folder = Folder(out)
         output = stack.enter_context(opened(folder, design.study.name, tell))
+        note_output(folder, schema.RECORDS)
         design = design.continuing(output.previous)
         manifest = carried_over(design.manifest(), output.previous)
         late = LateScores(folder, design.study.own_metrics.values())

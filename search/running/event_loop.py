@@ -92,7 +92,7 @@ class EventLoop:
         if time.monotonic() < self._next_tick:
             return
         self._next_tick = time.monotonic() + _TICK
-        self._dispatcher.keep_to_budget(self._pool.joined)
+        self._dispatcher.keep_to_budget(self._pool.joined, self._pool.asked_for)
         self._pool.resize()
         self._show(self._dispatcher, self._pool.joined)
         ended, start = self._schedule.counts.total(), time.monotonic()

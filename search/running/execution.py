@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 
-import models
 from cluster.storage import Folder
+from models.encoders.files import encoder_files
 from search.comparison.wording import counted
 from search.features.cache import trim_cache
 from search.features.requests import FeatureRequests
@@ -49,8 +49,6 @@ def execute(
             try:
                 if not schedule.is_done:
                     setup = _worker_setup(schedule.design, placement.allocation, output.folder)
-                    for encoder in schedule.design.encoders:
-                        models.fetch(encoder)
                     writer.describe_now(schedule.described_in(manifest), schedule.proposals.by_key)
                     display.say(_summary(schedule, placement.allocation))
                     workers = running.enter_context(backend.start(setup, events.put))
@@ -76,7 +74,8 @@ def execute(
 
 
 def _worker_setup(design: Design, allocation: Allocation, folder: Folder) -> WorkerSetup:
-    study, encoders = design.study, design.encoders
+    """It downloads the encoders that this machine lacks."""
+    study = design.study
     rules = Rules(
         metric=study.metrics[0],
         keep_models=study.keep_models,
@@ -85,8 +84,12 @@ def _worker_setup(design: Design, allocation: Allocation, folder: Folder) -> Wor
         threads=allocation.threads,
         gpus=allocation.gpus,
     )
-    folders = {encoder.revision: Folder(encoder.folder) for encoder in encoders if encoder.folder}
-    return WorkerSetup(rules, allocation, folder, folders)
+    encoders = {}
+    for encoder in design.encoders:
+        path = encoder.locate()
+        sizes = {file.relative_to(path).as_posix(): file.stat().st_size for file in encoder_files(path)}
+        encoders[encoder.revision] = Folder(path), sizes
+    return WorkerSetup(rules, allocation, folder, encoders)
 
 
 def _summary(schedule: Schedule, allocation: Allocation) -> str:

@@ -16,6 +16,8 @@ _MARGIN = 1.3
 _LEAST_RESERVE = 0.25
 _GROUP_SHARE = 0.1
 """Of the time that is left, the most that one group may take, or commit the other cells to."""
+_PATIENCE = 0.15
+"""Of the time, the most that may pass while tuning fits only with workers that are not there."""
 
 
 class Budget:
@@ -31,15 +33,29 @@ class Budget:
         """For each cell, the seconds that its trials took, over those estimated."""
         self._counted_to = started
         self._workers = 1
+        self._most_workers = 0
+        self._hoped_for = 1
+        self._boot_ends = math.inf
+        self._patience = _PATIENCE * self._seconds
+        self._is_hoping = False
         self.is_limited = min(self._seconds, self._gpu_seconds) < math.inf
         self.most_work = math.inf
         """The most that a group may hold, in seconds of a typical core."""
         self.turns_ahead = 0.0 if self.is_limited else math.inf
         """How many tuning numbers or final seeds a cell may get ahead of others. Under `decide`, repeats."""
 
-    def spend(self, workers: int) -> None:
-        """Count the time since the last call, during which this many workers held their GPUs."""
+    def spend(self, workers: int, asked_for: int = 0) -> None:
+        """Count the time since the last call, during which this many workers held their GPUs.
+
+        Lost workers are hoped to come back. More than there ever were are hoped for only while the cluster
+        may still be booting: one that cannot grow is asked for more all the same.
+        """
         now = time.monotonic()
+        if workers and not self._most_workers:
+            self._boot_ends = now + _PATIENCE * self._seconds
+        self._most_workers = max(self._most_workers, workers)
+        self._hoped_for = max(self._most_workers, asked_for if now < self._boot_ends else 0, 1)
+        self._patience -= (now - self._counted_to) * self._is_hoping
         self._gpu_seconds -= (now - self._counted_to) * workers * self._gpus
         self._counted_to, self._workers = now, max(workers, 1)
 
@@ -49,8 +65,7 @@ class Budget:
 
     @property
     def seconds_left(self) -> float:
-        by_gpus = self._gpu_seconds / (self._workers * self._gpus) if self._gpus else math.inf
-        return min(self._started + self._seconds - time.monotonic(), by_gpus)
+        return self._seconds_left_with(self._workers)
 
     def bound_groups(self) -> None:
         """Large groups would overrun the deadline, and leave some cells far behind the others."""
@@ -83,8 +98,17 @@ class Budget:
             for position, cell in enumerate(self._design.cells)
             if remaining.get((position, "tune"))
         )
-        ahead = _GROUP_SHARE * left if self.turns_ahead else 0.0
-        return left - ahead < _MARGIN * needed / self._workers
+        fits = self._fits(needed, self._workers)
+        self._is_hoping = not fits and self._patience > 0 and self._fits(needed, self._hoped_for)
+        return not (fits or self._is_hoping)
+
+    def _seconds_left_with(self, workers: int) -> float:
+        by_gpus = self._gpu_seconds / (workers * self._gpus) if self._gpus else math.inf
+        return min(self._started + self._seconds - time.monotonic(), by_gpus)
+
+    def _fits(self, seconds: float, workers: int) -> bool:
+        ahead = _GROUP_SHARE if self.turns_ahead else 0.0
+        return self._seconds_left_with(workers) * (1 - ahead) >= _MARGIN * seconds / workers
 
     def _trials_in_a_turn(self, cell: Cell) -> int:
         design = self._design

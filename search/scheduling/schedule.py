@@ -123,9 +123,9 @@ class Schedule:
                 if slot.trial_id in self.ended:
                     self.files.note_final(slot)
 
-    def keep_to_budget(self, workers: int) -> list[str]:
+    def keep_to_budget(self, workers: int, asked_for: int = 0) -> list[str]:
         """Count the time that has passed. Gives the ids of the trials that are no longer needed."""
-        self.budget.spend(workers)
+        self.budget.spend(workers, asked_for)
         if not self.budget.is_limited:
             return []
         if self.budget.seconds_left <= 0:

@@ -1,21 +1,34 @@
 """What the driver asks of whatever starts workers, and what it hears from them."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from cluster.autoscaler import Outlook
 from cluster.storage import Folder
 from models.types import Rows
 from search.placement.allocation import Allocation, Needs
+from search.placement.machines import Node
 from search.planning.hardware import Hardware
 from search.vocabulary import Job, Place, Report, Rules
+
+
+@dataclass(frozen=True)
+class Host:
+    """A worker's node."""
+
+    id: str = ""
+    name: str = "this machine"
+    machine: Node | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
 class Joined:
     worker: int
     place: Place
+    host: Host = Host()
 
 
 @dataclass(frozen=True)
@@ -51,8 +64,8 @@ class WorkerSetup:
     rules: Rules
     allocation: Allocation
     folder: Folder
-    encoders: Mapping[str, Folder]
-    """The encoders that are folders on the driver's machine, by revision."""
+    encoders: Mapping[str, tuple[Folder, Mapping[str, int]]]
+    """By revision: each encoder's folder on the driver's machine, and the sizes of its files there."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +77,11 @@ class Capacity:
     """More than fit. They wait, and so make a cluster grow."""
     beside_gpus: int = 0
     """CPU workers on the cores that those with GPUs leave idle."""
+    nodes: int = 0
+    """A cluster's nodes that can take workers. Those that are avoided count neither here nor above."""
+    outlook: Outlook = field(default_factory=Outlook)
+    most_on: Callable[[Host, bool], float] = field(default=lambda host, is_beside_gpus: math.inf, repr=False)
+    """How many a node's memory has room for, on each GPU or else in all."""
 
 
 class Workers(Protocol):
@@ -83,8 +101,11 @@ class Workers(Protocol):
     def add(self, worker: int, is_beside_gpus: bool) -> None:
         """Start one more. `Joined` or `Lost` follows, once there is room for it."""
 
+    def avoid(self, host: Host) -> None:
+        """Start no more on this node."""
+
     def send(self, jobs: Mapping[int, Job | None]) -> None:
-        """Give each idle worker its job, or end it with None. `Reported` or `Lost` follows a job."""
+        """Give each idle worker its job. `Reported` or `Lost` follows. None ends it, joined or not."""
 
 
 class Backend(Protocol):

@@ -10,7 +10,7 @@ from models.types import Rows
 from search.placement import machines
 from search.placement.allocation import Allocation, Needs, Request, allocate
 from search.vocabulary import Job, Place
-from search.workers.backend import Capacity, Joined, Post, Reported, Workers, WorkerSetup
+from search.workers.backend import Capacity, Host, Joined, Post, Reported, Workers, WorkerSetup
 from search.workers.limits import on_interrupt, raise_interrupt
 
 
@@ -52,6 +52,9 @@ class _OneWorker:
 
     def add(self, worker: int, is_beside_gpus: bool) -> None:
         self._post(Joined(worker, self._place))
+
+    def avoid(self, host: Host) -> None:
+        """There is no other node, so the run stops."""
 
     def send(self, jobs: Mapping[int, Job | None]) -> None:
         for worker, job in jobs.items():

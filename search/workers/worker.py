@@ -59,7 +59,7 @@ class Worker:
         gpu_ids: str | None = None,
         is_own_process: bool = False,
     ) -> None:
-        """`fetch_encoder` gives the folder of this machine's copy of a local encoder, if it needs one."""
+        """`fetch_encoder` gives the folder of this machine's copy of an encoder, if it needs one."""
         self._rules = rules
         self._files = TrialFiles(files, rules)
         self._fetch_rows = fetch_rows
@@ -116,7 +116,11 @@ class Worker:
 
     def _placed(self, placed: Placed) -> Placed:
         for encoder in [placed.encoder] if isinstance(placed, models.FeatureRecipe) else placed.encoders:
-            if folder := encoder.folder and self._fetch_encoder(encoder):
+            try:
+                folder = self._fetch_encoder(encoder)
+            except Exception as error:
+                raise Trouble(f"cannot fetch the encoder {encoder.name}: {_describe(error)}") from error
+            if folder:
                 return placed.with_encoder_folder(folder)
         return placed
 

@@ -57,8 +57,8 @@ def until(condition, what, seconds=240):
 class Machine:
     """It lives until `switch_off`, or until this process ends. The project's source is hidden from it."""
 
-    def __init__(self, name, folder):
-        self.name, self.address, self.folder = name, ADDRESSES[name], folder
+    def __init__(self, name, folder, address=None):
+        self.name, self.address, self.folder = name, address or ADDRESSES[name], folder
         self.home = self.file(HOME)
         self.home.mkdir(parents=True)
         self.environment = {**_ENVIRONMENT, "HOME": HOME, "PATH": f"{sys.prefix}/bin:{_SYSTEM_PATH}"}
@@ -106,11 +106,12 @@ class Machine:
             enter = [_which("nsenter"), f"--target={self.pid}", "--net", _which("ip")]
             subprocess.run([*enter, *command.split()], check=True)
 
-    def serve_ssh(self, laptop, **resources):
-        """Let the laptop's key log in. Ray gets these resources, and not all of the real machine's."""
-        shutil.copy(laptop.home / "key.pub", self.home / "authorized_keys")
+    def serve_ssh(self, public_key, variables=(), **resources):
+        """Let this key log in. Ray gets these resources, and not all of the real machine's."""
+        (self.home / "authorized_keys").write_bytes(public_key)
         self.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "host_key")
         environment = _ENVIRONMENT | {
+            **dict(variables),
             "RAY_OVERRIDE_RESOURCES": json.dumps(resources),
             "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": str(200 << 20),
         }
@@ -128,9 +129,10 @@ class Machine:
 
     def _boot_script(self):
         users = Path("/etc/passwd").read_text().splitlines()
+        addresses = ADDRESSES | {self.name: self.address}
         files = {
             "passwd": [f"root::0:0::{HOME}:/bin/bash", *(u for u in users if not u.startswith("root:"))],
-            "hosts": ["127.0.0.1 localhost", *(f"{address} {name}" for name, address in ADDRESSES.items())],
+            "hosts": ["127.0.0.1 localhost", *(f"{address} {name}" for name, address in addresses.items())],
             "nsswitch.conf": ["passwd: files", "group: files", "hosts: files"],
             "profile": [],
         }
@@ -155,15 +157,22 @@ class Machine:
 def connect(laptop, *nodes):
     """Join the machines by a bridge on the laptop, and make the laptop's key."""
     laptop.ip(
-        "link add bridge0 type bridge", f"addr add {laptop.address}/24 dev bridge0", "link set bridge0 up"
+        "link add bridge0 address 02:00:00:00:00:01 type bridge",
+        f"addr add {laptop.address}/24 dev bridge0",
+        "link set bridge0 up",
     )
     laptop.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key")
+    laptop.key = (laptop.home / "key.pub").read_bytes()
     for node in nodes:
-        laptop.ip(
-            f"link add to-{node.name} type veth peer name eth0 netns {node.pid}",
-            f"link set to-{node.name} master bridge0 up",
-        )
-        node.ip(f"addr add {node.address}/24 dev eth0", "link set eth0 up")
+        plug(laptop, node)
+
+
+def plug(laptop, node, prefix=24):
+    laptop.ip(
+        f"link add to-{node.name} type veth peer name eth0 netns {node.pid}",
+        f"link set to-{node.name} master bridge0 up",
+    )
+    node.ip(f"addr add {node.address}/{prefix} dev eth0", "link set eth0 up")
 
 
 def _which(tool):

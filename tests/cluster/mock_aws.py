@@ -13,13 +13,13 @@ KEY, SECRET, REGION = "testing", "not-a-real-secret", "us-east-1"
 
 
 @contextmanager
-def serving(application):
-    """Serves a WSGI application on loopback, and gives its HOST:PORT."""
+def serving(application, host="127.0.0.1"):
+    """Serves a WSGI application by default on loopback, and gives its HOST:PORT."""
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = make_server("127.0.0.1", 0, application, threaded=True)
+    server = make_server(host, 0, application, threaded=True)
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     try:
-        yield f"127.0.0.1:{server.server_port}"
+        yield f"{host}:{server.server_port}"
     finally:
         server.shutdown()
         server.server_close()

@@ -7,6 +7,7 @@ import yaml
 from googleapiclient.discovery import build
 from googleapiclient.http import HttpMockSequence
 
+from cluster.findings import Findings
 from cluster.providers import gcp
 from tests.cluster.examples import example
 
@@ -50,4 +51,4 @@ def test_workers_may_use_storage_and_nothing_else(bootstrap):
     nodes, _ = bootstrap([DONE] * 6)
     (account,) = nodes["worker"]["serviceAccounts"]
     assert [scope.rpartition("/")[2] for scope in account["scopes"]] == ["devstorage.read_write"]
-    assert list(gcp.node_config_faults("worker", nodes["worker"])) == []
+    assert gcp.check_node("worker", nodes["worker"]) == Findings()

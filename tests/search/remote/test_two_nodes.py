@@ -74,7 +74,7 @@ def lab(tmp_path_factory, small_encoder, missing):
         lab = Lab(*machines)
         laptop = lab.laptop
         for node in (lab.head, lab.worker):
-            node.serve_ssh(laptop, CPU=1)
+            node.serve_ssh(laptop.key, CPU=1)
         zipfile.ZipFile(install.pack(folder / "packed")).extractall(laptop.file("/tmp/site"))
         laptop.environment |= {"PYTHONPATH": "/tmp/site", "GATE": f"{HOME}/gate", **KEYS}
         write_project(laptop.home / "project", small_encoder)
@@ -196,14 +196,14 @@ def test_ray_down_stops_ray_and_the_results_stay(lab):
 
 def test_a_new_cluster_waits_for_a_gpu_carries_on_from_the_bucket_and_takes_itself_down(lab, bucket):
     lab.head.switch_off()
-    lab.head2.serve_ssh(lab.laptop)
+    lab.head2.serve_ssh(lab.laptop.key)
     lab.up("second.yaml", lab.head2, lab.gpu, "--name=second", "--idle-head", "--gpus=1")
     limits = ["--deadline=5m", "--max-cost=10", "--worker-price=1", "--down"]
     options = [*UNTUNED, "--set=seeds=3", "--out", bucket, "--cluster=second.yaml", *limits]
     job = lab.episweep("cluster", "submit", STUDY, *options).stdout.strip()
     with lab.laptop.running(*FOLLOW, "--cluster=second.yaml", stdout=subprocess.PIPE) as follower:
         assert any("waiting for workers" in line for line in follower.stdout)
-    lab.gpu.serve_ssh(lab.laptop, CPU=1, GPU=1)
+    lab.gpu.serve_ssh(lab.laptop.key, CPU=1, GPU=1)
     until(lambda: not lab.runs_ray(lab.head2), "Ray to stop")
 
     lab.episweep("pull", bucket, "--to=from bucket")

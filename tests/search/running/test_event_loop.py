@@ -167,7 +167,7 @@ def test_each_record_keeps_the_versions_that_it_ran_with(toy, monkeypatch):
 
 @pytest.mark.parametrize(("limit", "threads"), [("1", 1), ("3,1", 3), ("64", 4), ("", 4)])
 def test_a_run_in_the_callers_process_keeps_to_its_limit_of_threads(toy, monkeypatch, limit, threads):
-    monkeypatch.setattr("search.placement.machines._cores", lambda: 4)
+    monkeypatch.setattr("search.placement.allowance.cores", lambda: 4)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
     before, study = torch.get_num_threads(), toy.study(NO_FEATURES | {"epochs": 1}, seeds=1)
     toy.run(study)

@@ -1,0 +1,55 @@
+"""The results on a head's own disk, and which of them have been pulled."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from cluster.launch.file import ON_HEAD
+from cluster.storage import Folder
+
+_WRITTEN = Path("~/.episweep/outputs")
+_PULLED = Path("~/.episweep/pulled")
+_NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "ceph", "gpfs", "beegfs", "fuse.gcsfuse", "fuse.glusterfs")
+
+
+def is_on_network_disk(path: Path) -> bool:
+    mounts = [
+        mount for mount in psutil.disk_partitions(all=True) if path.resolve().is_relative_to(mount.mountpoint)
+    ]
+    return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype.startswith(_NETWORK_DISKS)
+
+
+def note_output(folder: Folder, records: str) -> None:
+    """A run is about to add files to this part of the folder. It matters only on a head of `ray up`."""
+    if folder.is_local and ON_HEAD.expanduser().is_file() and not is_on_network_disk(Path(folder.root)):
+        _WRITTEN.expanduser().parent.mkdir(exist_ok=True)
+        with _WRITTEN.expanduser().open("a") as file:
+            print(json.dumps([folder.root, records]), file=file)
+
+
+def noting_pulled(records: Iterable[str]) -> str:
+    """The shell command by which the head learns that an output with just these files has a copy."""
+    return f"[ ! -f {_WRITTEN} ] || echo {_digest(records)} >> {_PULLED}"
+
+
+def only_copies() -> list[str]:
+    """The outputs that have trials which nobody has pulled."""
+    pulled, found = set(_lines(_PULLED)), []
+    for root, part in map(json.loads, dict.fromkeys(_lines(_WRITTEN))):
+        if (records := Folder(root).list(part)) and _digest(records) not in pulled:
+            found.append(root)
+    return found
+
+
+def _digest(names: Iterable[str]) -> str:
+    return hashlib.sha256(json.dumps(sorted(names)).encode()).hexdigest()
+
+
+def _lines(path: Path) -> list[str]:
+    with suppress(FileNotFoundError):
+        return path.expanduser().read_text().splitlines()
+    return []
