@@ -29,5 +29,7 @@ def unknown_name(where: str, name: str, known: Collection[str], sdk: str) -> lis
 
 
 def _guess(typed: str, known: Iterable[str]) -> str:
-    nearest = get_close_matches(str(typed), list(known), n=1)
+    # Swapped letters come first: us-esat-1 is as near to us-west-1 as to us-east-1.
+    nearest = get_close_matches(str(typed), list(known))
+    nearest.sort(key=lambda name: sorted(name) != sorted(str(typed)))
     return f"; did you mean {nearest[0]!r}?" if nearest else ""

@@ -110,7 +110,8 @@ class TuneRun:
 
     def _parts(self) -> tuple[Searcher, FIFOScheduler, tune.Stopper, tune.Callback]:
         """Tune pickles these with the experiment's state, so they hold none of ours."""
-        run, controllers = self, []
+        run = self
+        controllers: list[Any] = []
 
         class WorkerRequests(Searcher):
             def suggest(self, trial_id: str) -> Any:

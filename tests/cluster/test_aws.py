@@ -89,6 +89,8 @@ def test_ssh_is_open_to_the_stated_ranges_alone_and_follows_an_edit(aws, write):
     assert open_ranges(aws, launch) == {(22, "203.0.113.7/32"), (22, "198.51.100.0/24")}
     up(write("203.0.113.8"))
     assert open_ranges(aws, launch) == {(22, "203.0.113.8/32")}
+    up(write("203.0.113.7", "198.51.100.0/24"))  # Ray has this file's completion in its cache.
+    assert open_ranges(aws, launch) == {(22, "203.0.113.7/32"), (22, "198.51.100.0/24")}
     assert launch.machines("head") == head
 
 

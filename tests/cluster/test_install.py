@@ -1,15 +1,20 @@
 import os
 import platform
+import re
 import subprocess
 import sys
 import zipfile
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+import search
 from cluster import install
 from cluster.errors import ClusterError
+from tests.search.remote.project import slots, write_project
+from tests.tiny import build_encoder
 
 
 @pytest.fixture
@@ -20,8 +25,8 @@ def node(tmp_path):
     return home
 
 
-def shell(home, script):
-    environment = {"HOME": str(home), "PATH": "/usr/bin:/bin"}
+def shell(home, script, **variables):
+    environment = {"HOME": str(home), "PATH": "/usr/bin:/bin", **variables}
     return subprocess.run(["bash", "-c", script], env=environment, cwd=home, capture_output=True, text=True)
 
 
@@ -48,7 +53,55 @@ def test_the_nodes_get_this_machines_versions_with_any_build_of_torch(tmp_path):
     assert pins["ray"] == metadata.version("ray")
     assert pins["torch"] == metadata.version("torch").split("+")[0]
     assert "episweep" not in pins
-    assert (tmp_path / "python.txt").read_text().strip() == platform.python_version()
+    assert (tmp_path / "python.txt").read_text().strip() == platform.python_version().rpartition(".")[0]
+
+
+@pytest.mark.parametrize(
+    ("torch", "asked", "build"),
+    [
+        ("2.13.0+cu126", "", "cu126"),
+        ("2.13.0+cpu", "", None),
+        ("2.13.0", "", None),
+        ("2.13.0+cu130", "cpu", "cpu"),
+    ],
+)
+def test_a_new_environment_gets_this_machines_build_of_torch_if_that_is_for_gpus(
+    tmp_path, monkeypatch, torch, asked, build
+):
+    monkeypatch.setattr(install.metadata, "version", lambda name: torch)
+    install.pack(tmp_path / ".episweep/lab/install")
+    uv = tmp_path / ".episweep/lab/uv/uv"
+    uv.parent.mkdir()
+    uv.write_text('#!/bin/sh\necho "$@"\n[ "$1" != venv ] || mkdir "$4"\n')
+    uv.chmod(0o755)
+    said = shell(
+        tmp_path, f"UV_TORCH_BACKEND={asked} bash ~/.episweep/lab/install/setup_node.sh new aws"
+    ).stdout
+    assert f"venv --python {install.python_version()} " in said
+    assert re.findall(r"--torch-backend (\w+)", said) == ([build] if build else [])
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+def test_a_node_builds_its_own_environment_and_runs_a_study_in_it(node, tmp_path):
+    """It downloads every library. The variables of uv, such as UV_FIND_LINKS, are passed on."""
+    (node / ".episweep/lab/uv").mkdir()
+    (node / ".episweep/lab/uv/uv").symlink_to(Path(sys.executable).with_name("uv"))
+    (node / "python").symlink_to(Path(sys.executable).resolve().parent)
+    passed = {name: value for name, value in os.environ.items() if name.startswith(("UV_", "SSL_CERT_"))}
+    study = write_project(node / "project", build_encoder(tmp_path / "encoder"))
+    script = f"""set -e
+        PATH=~/python:$PATH bash ~/.episweep/lab/install/setup_node.sh new aws iniconfig
+        . ~/.episweep/lab/activate.sh
+        python -c 'import boto3, iniconfig, cluster.install as i; print(i.__file__, i.fingerprint())'
+        python -c 'import ray, torch; print("versions", ray.__version__, torch.__version__)'
+        episweep run {study.relative_to(node)} --out out --workers 1
+    """
+    done = shell(node, script, **passed)
+    assert done.returncode == 0, done.stderr
+    assert re.search(f"{node}/.episweep/lab/env/.*install.py {install.fingerprint()}", done.stdout)
+    assert f"versions {metadata.version('ray')} {metadata.version('torch').partition('+')[0]}" in done.stdout
+    assert [status for status, _ in slots(node / "out").values()] == ["ok"] * 8
 
 
 def test_the_fingerprint_follows_the_source_and_nothing_else(tmp_path, monkeypatch):
@@ -85,6 +138,14 @@ def test_only_the_launchers_shells_gain_the_environment(node):
     assert ray in shell(node, " ".join(_with_interactive("command -v ray"))).stdout
     assert ray not in shell(node, ". ~/.bashrc; command -v ray").stdout
     assert (node / ".bashrc").read_text().count("case ") == 1
+
+
+def test_windows_is_refused_with_the_way_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("cluster.systems.sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(ClusterError, match="WSL"):
+        install.pack(tmp_path)
+    with pytest.raises(ClusterError, match="WSL"):
+        search.run("demo", tmp_path / "out")
 
 
 def test_an_environment_with_another_ray_is_refused(node):

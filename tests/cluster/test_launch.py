@@ -2,12 +2,16 @@ import shlex
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
 from cluster.errors import ClusterError
+from cluster.findings import Findings
 from cluster.launch.checking import check_launch_file
 from cluster.launch.file import LaunchFile
 from cluster.launch.options import launch_options
+from cluster.launch.prices import Prices, prices_of
 from cluster.launch.writing import write_launch_file
+from search.cli import build
 from tests.cluster.examples import FOLDER, OPTIONS, example
 
 
@@ -41,7 +45,7 @@ def test_the_examples_are_what_init_writes(provider):
     [
         *((provider, {}) for provider in OPTIONS),
         ("aws", {"spot": False, "gpus": 0, "name": "no"}),
-        ("gcp", {"spot": False, "worker_type": "n1-standard-8", "accelerator": "nvidia-tesla-t4"}),
+        ("gcp", {"worker_type": "n1-standard-8", "accelerator": "nvidia-tesla-t4", "worker_price": 0.7}),
         ("ssh", {"worker": [], "public_head": "lab.example.org", "environment": "~/my env"}),
     ],
 )
@@ -62,14 +66,62 @@ def test_a_cloud_has_an_idle_head_and_bounded_workers_that_start_from_zero(write
     assert "spot" not in str(head).lower()
 
 
-def test_a_cluster_with_no_gpus_promises_none(write):
-    assert "EPISWEEP_GPUS" not in write("aws", gpus=0).path.read_text()
+@pytest.mark.parametrize(
+    ("provider", "changes"),
+    [
+        ("aws", {"gpus": 0}),
+        ("aws", {"worker_type": "m6i.4xlarge"}),
+        ("gcp", {"worker_type": "n2-standard-4"}),
+    ],
+)
+def test_a_cluster_with_no_gpus_promises_none_and_gets_a_torch_for_cpus(write, provider, changes):
+    launch = write(provider, **changes)
+    assert "EPISWEEP_GPUS" not in launch.path.read_text()
+    assert launch.config["setup_commands"][0].startswith("UV_TORCH_BACKEND=cpu ")
+    assert check_launch_file(launch) == Findings()
+
+
+@pytest.mark.parametrize(
+    ("kind", "gpus"), [("g2-standard-8", 1), ("g2-standard-48", 4), ("a2-highgpu-8g", 8)]
+)
+def test_ray_is_told_the_gpus_of_a_gcp_machine(write, kind, gpus):
+    assert write("gcp", worker_type=kind, worker_cpus=8).node_types["worker"]["resources"]["GPU"] == gpus
+
+
+def test_a_gcp_head_gets_no_hard_disk_and_a_new_series_its_own_kind(write):
+    node_types = write("gcp", worker_type="c4-standard-8").node_types.values()
+    head, worker = (each["node_config"]["disks"][0]["initializeParams"] for each in node_types)
+    assert head["diskType"].endswith("/pd-balanced") and "diskType" not in worker
+
+
+def test_init_and_check_say_the_most_that_an_hour_can_cost(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = (
+        "--ssh-from 203.0.113.7 --max-workers 3 --head-price 0.25 --worker-price 2 --idle-head-minutes 45"
+    )
+    said = CliRunner().invoke(build(), ["cluster", "init", "aws", *options.split()]).stderr
+    assert "at most 6.25 an hour" in said and "0.25 an hour, and takes itself down after 45 minutes" in said
+    file = tmp_path / "cluster.yaml"
+    assert "--deadline 8h --down" in file.read_text()
+    file.write_text(file.read_text().replace('"g5.xlarge": 2.0', '"g5.xlarge": 1'))
+    assert "at most 3.25 an hour" in CliRunner().invoke(build(), ["cluster", "check"]).stderr
+
+
+def test_the_dearest_workers_count_as_far_as_the_clusters_limit_allows(write):
+    launch = write("aws", max_workers=5, head_price=1, worker_price=10)
+    launch.config["available_node_types"]["large"] = {
+        "max_workers": 2,
+        "node_config": {"InstanceType": "big"},
+    }
+    assert prices_of(launch) is None
+    launch.config["provider"]["prices"]["big"] = 100
+    assert prices_of(launch) == Prices(head=1, worker=100, most=1 + 2 * 100 + 3 * 10)
 
 
 def test_users_text_stays_text_in_the_shell_and_in_yaml(write):
     odd = "x>=1; touch $(pwd)/a 'b' \"c\" #: {d}\ne"
     command = write("aws", pip=[odd], worker_type=odd).config
-    assert shlex.split(command["setup_commands"][0])[2:] == ["new", "aws", odd]
+    assert shlex.split(command["setup_commands"][0])[-3:] == ["new", "aws", odd]
     assert command["available_node_types"]["worker"]["node_config"]["InstanceType"] == odd
 
 
@@ -83,7 +135,10 @@ def test_users_text_stays_text_in_the_shell_and_in_yaml(write):
         ("aws", {"max_workers": 0}, "--max-workers"),
         ("aws", {"pip": ["git+https://me:pw@example.org/x"]}, "password or token"),
         ("gcp", {"worker_type": "a2-highgpu-1g"}, "--worker-cpus"),
-        ("gcp", {"worker_type": "n1-standard-8"}, "--accelerator"),
+        ("gcp", {"worker_type": "n1-standard-8", "gpus": 1}, "--accelerator"),
+        ("aws", {"worker_type": "m6i.4xlarge", "gpus": 1}, "has no NVIDIA GPU"),
+        ("aws", {"torch_build": "cu126; ls"}, "--torch-build"),
+        ("aws", {"worker_price": 0}, "--worker-price"),
         ("ssh", {"head": "-oProxyCommand=x"}, "--head"),
         ("ssh", {"worker": ["gpu1"]}, "named twice"),
         ("ssh", {"environment": "/env", "pip": ["x"]}, "--pip"),
@@ -117,6 +172,13 @@ def test_an_existing_file_is_kept(write):
         ("aws", "\nmax_workers: 4", "", "max_workers must be given"),
         ("aws", "203.0.113.0/24", "0.0.0.0/0", "whole internet"),
         ("aws", "type: external", "type: aws", "opens ssh to the whole internet"),
+        ("aws", "MarketType: spot", "MarketType: sopt", "MarketType: 'sopt' is not one of spot"),
+        ("aws", "203.0.113.0/24", "192.168.1.7", "192.168.1.7/32 is a private address"),
+        ("aws", 'Type: "g5.xlarge"', 'Type: "g5g.xlarge"', "an ARM machine, and the image is for x86"),
+        ("aws", 'Type: "g5.xlarge"', 'Type: "m6i.xlarge"', "would wait for GPUs"),
+        ("aws", "idle_head_minutes: 60", "idle_head_minutes: 1h", "a number of minutes"),
+        ("gcp", 'Type: "n2-standard-4"', 'Type: "t2a-standard-4"', "an ARM machine"),
+        ("gcp", 'zone: "us-central1-a"', 'zone: "us-east1-b"', "is not in us-central1"),
         ("gcp", "diskSizeGb", "diskSizeGB", "did you mean 'diskSizeGb'"),
         ("gcp", "Model: SPOT", "Model: spot", "'spot' is not one of"),
         ("ssh", "worker_ips", "workers_ips", "worker_ips must be given"),
@@ -128,6 +190,32 @@ def test_an_existing_file_is_kept(write):
 )
 def test_check_finds_a_faulty_edit(write, provider, old, new, message):
     assert message in " ".join(edited(write(provider), old, new).problems)
+
+
+@pytest.mark.parametrize(
+    ("provider", "old", "new", "message"),
+    [
+        ("aws", "us-east-1", "us-esat-1", "'us-esat-1', which may be new; did you mean 'us-east-1'"),
+        ("aws", 'Type: "g5.xlarge"', 'Type: "g5.xlarg"', "did you mean 'g5.xlarge'"),
+        ("aws", "DeleteOnTermination: true", "DeleteOnTermination: false", "outlives its node"),
+        ("aws", '"g5.xlarge": 1.006', '"g5.xlarge": null', "give an hour's price of g5.xlarge"),
+        ("aws", "python -P -m cluster.onhead.idle", "true", "an idle head stays up"),
+        ("gcp", "autoDelete: true", "autoDelete: false", "outlives its node"),
+    ],
+)
+def test_a_name_that_may_be_new_or_a_waste_of_money_is_a_warning(write, provider, old, new, message):
+    found = edited(write(provider), old, new)
+    assert found.problems == [] and message in " ".join(found.warnings)
+
+
+def test_a_region_that_googles_client_does_not_know_is_a_warning(write):
+    found = check_launch_file(write("gcp", zone="us-cnetral1-a"))
+    assert found.problems == [] and "did you mean 'us-central1'" in found.warnings[0]
+
+
+def test_a_private_address_may_reach_a_cluster_over_a_vpn(write):
+    launch = write("aws", ssh_from=["10.0.0.0/8"])
+    assert edited(launch, "  type: external", "  type: external\n  use_internal_ips: true") == Findings()
 
 
 def test_check_finds_a_secret_and_does_not_repeat_it(write):

@@ -1,6 +1,7 @@
 import pytest
 
 from cluster import install
+from cluster.onhead.probe import describe
 from cluster.survey import Node, Survey
 
 
@@ -56,3 +57,15 @@ def test_another_episweep_on_the_head_is_noticed():
 )
 def test_results_outlive_a_cluster_only_off_its_rented_disks(fields, outlives):
     assert survey(**fields).out_outlives_cluster is outlives
+
+
+def test_gpus_that_start_cuda_and_cannot_run_a_kernel_are_named(tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text(
+        "class cuda:\n    device_count = lambda: 2\n"
+        "def ones(*_, device):\n"
+        "    raise RuntimeError(f'no kernel image for {device}\\nFor debugging consider this')\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    [problem] = describe(None, has_gpus=True)["problems"]
+    assert "RuntimeError: no kernel image for cuda:0; `episweep cluster init --torch-build`" in problem
+    assert describe(None, has_gpus=False)["problems"] == []

@@ -136,6 +136,10 @@ class TestOnTwoLogicalGpus:
         with pytest.raises(StudyError, match="2 fit"):
             toy.run(toy.study(), workers=3, gpus_per_trial=1)
 
+    def test_ray_client_is_refused_with_the_address_to_use(self, toy):
+        with pytest.raises(StudyError, match=r"--address http://127\.0\.0\.1:8265"):
+            toy.run(toy.study(), workers=None, address="ray://127.0.0.1:10001")
+
     def test_workers_that_never_come_are_reported_in_time(self, toy):
         import ray
 

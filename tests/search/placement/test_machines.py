@@ -69,3 +69,11 @@ def test_a_cpus_half_precision_follows_its_flags(tmp_path, monkeypatch, line, ha
     (tmp_path / "cpuinfo").write_text(f"processor\t: 0\n{line}\n")
     monkeypatch.setattr(machines, "_CPU_INFO", tmp_path / "cpuinfo")
     assert machines.this_machine().cpu_half == half
+
+
+def test_a_slurm_job_uses_only_the_gpus_that_it_was_given(nvidia_smi, monkeypatch):
+    nvidia_smi(CARDS)
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    assert machines.this_machine().gpus == 0
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
+    assert machines.this_machine().gpus == 1

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
+from huggingface_hub.errors import GatedRepoError
 from typer.testing import CliRunner
 
 import search
@@ -15,7 +16,9 @@ from search.cli import build
 from search.errors import StudyError
 from search.remote import resume, submitting
 from search.remote.request import seconds_until
+from tests.cluster.examples import example
 from tests.cluster.test_survey import node, survey
+from tests.tiny import in_hub_cache
 
 
 class NotingHead:
@@ -67,6 +70,37 @@ def test_a_passed_variable_is_in_the_jobs_environment_and_nowhere_else(head, stu
     ((_, command, runtime_env, metadata),) = head.sent
     assert runtime_env["env_vars"]["HF_TOKEN"] == "hunter2"
     assert "hunter2" not in f"{command}{metadata}{submission}{capsys.readouterr()}"
+
+
+def test_a_login_that_the_study_needs_is_found_before_it_is_sent(
+    head, study, small_encoder, tmp_path, monkeypatch
+):
+    def refuse(name, **_):
+        raise GatedRepoError("gated", response=SimpleNamespace(headers={}, request=None))
+
+    in_hub_cache(tmp_path / "hub", "lab/gated", small_encoder)
+    (tmp_path / "token").write_text("hunter2")
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    monkeypatch.setattr("huggingface_hub.auth_check", refuse)
+    constants = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_TOKEN_PATH": str(tmp_path / "token")}
+    for name, value in (constants | {"HF_HUB_OFFLINE": True}).items():
+        monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+    gated = {"overrides": ["fixed.encoder=lab/gated"]}
+    with pytest.raises(StudyError, match=r"gives lab/gated only with your token.*--env HF_TOKEN"):
+        search.submit(study, "/out", **gated)
+    search.submit(study, "/out", env=["HF_TOKEN"], **gated)
+    assert [job[2]["env_vars"]["HF_TOKEN"] for job in head.sent] == ["hunter2"]
+    head.facts = {"has_hub_token": True}
+    search.submit(study, "/out", **gated)
+    assert "HF_TOKEN" not in head.sent[1][2].get("env_vars", {})
+
+
+def test_a_cap_counts_with_the_launch_files_prices_unless_others_are_given(head, study, tmp_path):
+    (tmp_path / "aws.yaml").write_text(example("aws"))
+    for given, prices in [({}, (1.006, 0.192)), ({"worker_price": 3}, (3, None))]:
+        search.submit(study, "/out", cluster=tmp_path / "aws.yaml", max_cost=9, **given)
+        limits = Limits.model_validate_json(shlex.split(head.sent[-1][1])[6])
+        assert (limits.worker_price, limits.head_price) == prices
 
 
 def test_resuming_sends_the_same_study_from_any_folder(head, study, monkeypatch):

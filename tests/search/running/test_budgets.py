@@ -6,6 +6,9 @@ import pytest
 
 import models
 import search
+from search.planning.design import Design
+from search.scheduling.budget import Budget
+from search.study import load_study
 
 RATES = {"lr": {"low": 1e-6, "high": 0.1, "log": True}}
 
@@ -40,6 +43,28 @@ def test_under_a_deadline_time_is_kept_for_the_final_seeds(toy, ten_seconds_a_tr
     assert counts["final", 2] == counts["final", 3] == 5
     assert 5 <= counts["tune", 2] == counts["tune", 3] <= 10
     assert "tuning was cut" in search.status(toy.out).reason
+
+
+@pytest.mark.parametrize(
+    ("workers_at", "cut_at"),
+    [
+        (lambda minute: 1 if minute < 4 else 8, None),
+        (lambda minute: 0 if 30 <= minute < 36 else 8, None),
+        (lambda minute: 1, 18),
+        (lambda minute: 8 if minute < 10 else 1, 28),
+    ],
+    ids=["seven come late", "all drop for a while", "none comes", "seven never come back"],
+)
+def test_tuning_is_not_cut_for_workers_that_are_missing_a_while(toy, ten_seconds_a_trial, workers_at, cut_at):
+    """Two hours, of which the final seeds need 200 minutes on one worker. It waits for 15% of them."""
+    design = Design.of(load_study(toy.study(tune=RATES, seeds=20, search={"trials": 12, "time": "2h"})))
+    budget, [cell], cuts = Budget(design), design.cells, []
+    budget.observe(0, design.first_final(cell, cell.probes[-1]), 600)
+    for minute in range(60):
+        ten_seconds_a_trial[0] = 60 * minute
+        budget.spend(workers_at(minute), asked_for=8)
+        cuts += [minute] * budget.tuning_must_end({(0, "tune"): 6, (0, "final"): 20})
+    assert next(iter(cuts), None) == cut_at
 
 
 def test_a_study_that_is_cut_off_still_has_a_whole_table(toy, ten_seconds_a_trial):

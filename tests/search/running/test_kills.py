@@ -130,3 +130,25 @@ def test_sigterm_to_every_process_of_a_run_stops_it_as_ctrl_c_does(toy):
     assert "SIGTERM received" not in said and "Traceback" not in said
     assert search.status(toy.out).state == "stopped" and records(toy) == []
     wait_until(lambda: not processes_of(toy), "the run's processes to end", 60)
+
+
+def test_a_slurm_job_keeps_to_its_one_core_and_the_next_job_goes_on_after_its_sigterm(toy):
+    study = toy.odd_study({"pause": 0.1}, seeds=8)
+    job = {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "4000"}
+    environment = os.environ | job | {"TOY_RUN": str(toy.folder)}
+    command = [EPISWEEP, "run", study, "--out", toy.out, "--fuse", "1"]
+    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as driver:
+        try:
+            wait_until(lambda: records(toy), "a finished trial")
+            for process in processes_of(toy):
+                with suppress(psutil.Error):
+                    process.terminate()
+            assert driver.wait(120) == 1
+        finally:
+            driver.kill()
+    assert len({(record["pid"], record["threads"]) for record in records(toy)}) == 1
+    assert len({pid for pid, _ in toy.noted("start")}) == records(toy)[0]["threads"] == 1
+    finished = len(records(toy))
+    assert toy.run(study, fuse=1, threads=1).trained == 8 - finished > 0
+    toy.run(study, toy.folder / "unbroken", fuse=1, threads=1)
+    assert toy.scores() == toy.scores(toy.folder / "unbroken")
