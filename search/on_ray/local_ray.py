@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import shlex
 import signal
 import site
 import subprocess
@@ -60,6 +61,12 @@ def _object_store_bytes() -> int | None:
     return int(0.3 * ours) if ours < psutil.virtual_memory().total / 2 else None
 
 
+def _quoted_python() -> dict[str, str] | None:
+    """Ray puts Python's path into a shell command as it is, so with a space in it no worker would start."""
+    quoted = shlex.quote(sys.executable)
+    return None if quoted == sys.executable else {"py_executable": quoted}
+
+
 @contextmanager
 def local_ray(cpus: int, gpus: int = 0, *, lean: bool = True) -> Iterator[None]:
     """The GPUs are logical: Ray places trials on them whether or not they exist.
@@ -110,6 +117,7 @@ def local_ray(cpus: int, gpus: int = 0, *, lean: bool = True) -> Iterator[None]:
                 num_cpus=cpus,
                 num_gpus=gpus,
                 object_store_memory=_object_store_bytes(),
+                runtime_env=_quoted_python(),
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,

@@ -2,6 +2,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections import Counter
 
 import psutil
@@ -75,6 +76,13 @@ def test_a_local_run_keeps_to_itself_and_agrees_with_a_run_without_ray(toy, miss
     assert toy.scores() == toy.scores(toy.folder / "alone")
     for file in (toy.out / "predictions").iterdir():
         assert file.read_bytes() == (toy.folder / "alone" / "predictions" / file.name).read_bytes()
+
+
+def test_workers_start_from_an_environment_with_a_space_in_its_path(toy):
+    (toy.folder / "my projects").symlink_to(sys.prefix)
+    command = [toy.folder / "my projects/bin/python", EPISWEEP, "run", toy.study(), "--out", toy.out]
+    done = subprocess.run([*command, "--workers=1", "--wait=120"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 class TestOnTwoLogicalGpus:
