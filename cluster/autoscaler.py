@@ -47,6 +47,7 @@ class Autoscaler:
         self._first_refused: dict[str, tuple[float, str]] = {}
         """When each code was first given, and its words then: later ones differ by zones and ids."""
         self._failed_set_ups = 0
+        self._largest_wave = 1
         self._complaints: list[str] = []
         self._set_up_refusal = ""
 
@@ -64,7 +65,8 @@ class Autoscaler:
         if self._failed_set_ups:
             refusals.append(self._set_up_refusal)
         # Each failed node is replaced at once, so this means that two whole waves have failed.
-        always_fails = self._failed_set_ups >= 2 * max(starting, 1)
+        self._largest_wave = max(self._largest_wave, starting)
+        always_fails = self._failed_set_ups >= 2 * self._largest_wave
         return Outlook(starting, tuple(refusals), (is_lasting and not starting) or always_fails)
 
     def _read_logs(self) -> None:

@@ -20,11 +20,16 @@ fail() {
     exit 1
 }
 
-# A running study would go on with a mixture of two versions.
-installed=$(cat "$home/installed.txt" 2>/dev/null || true)
-if [ -n "$installed" ] && [ "$installed" != "$(cat "$packed/fingerprint.txt")" ] &&
+# A running study would go on with a mixture of two set-ups. `ray up` has already copied the new files, from
+# which the autoscaler would set workers up, so those that were accepted are put back.
+accepted=$home/accepted
+launch_file=~/ray_bootstrap_config.yaml
+set_up=$(cat "$packed"/*.txt - <<<"$mode $* ${UV_TORCH_BACKEND-}" | cksum)
+if [ -f "$accepted/set-up" ] && [ "$(cat "$accepted/set-up")" != "$set_up" ] &&
     (. "$home/activate.sh" && python -P -m cluster.onhead.busy) >/dev/null 2>&1; then
-    fail "a job is running on another version of episweep; stop it, and run \`ray up\` again"
+    [ ! -f "$accepted/launch" ] || cp "$accepted/launch" "$launch_file"
+    rsync --archive --checksum --delete "$accepted/install/" "$packed/"
+    fail "a job is running on other versions or packages; stop it, and run \`ray up\` again"
 fi
 
 if [ "$mode" = new ]; then
@@ -74,7 +79,12 @@ fi
     echo 'ulimit -n 65536 2>/dev/null || ulimit -n "$(ulimit -Hn)"'
 } >"$home/activate.sh.new"
 mv "$home/activate.sh.new" "$home/activate.sh"
-cp "$packed/fingerprint.txt" "$home/installed.txt"
+
+rm -rf "$accepted"
+mkdir -m 700 "$accepted"
+cp -a "$packed" "$accepted/install"
+[ ! -f "$launch_file" ] || cp "$launch_file" "$accepted/launch"
+echo "$set_up" >"$accepted/set-up"
 
 # `ray down`, `ray exec` and `ray attach` look for `ray` in a login shell. Other shells are left as they are.
 activate=$(printf %q "$home/activate.sh")

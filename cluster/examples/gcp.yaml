@@ -43,7 +43,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 150
-            diskType: zones/us-central1-a/diskTypes/pd-balanced
+            diskType: pd-balanced
             sourceImage: "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580"
       networkInterfaces:
         - network: global/networks/default
@@ -60,7 +60,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 150
-            diskType: zones/us-central1-a/diskTypes/pd-balanced
+            diskType: pd-balanced
             sourceImage: "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580"
       networkInterfaces:
         - network: global/networks/default

@@ -39,7 +39,8 @@ def cost_line(launch: LaunchFile) -> str | None:
     if (prices := prices_of(launch)) is None:
         return None
     minutes = launch.idle_head_minutes
-    idle = f"and takes itself down after {minutes:g} minutes" if minutes else "until `ray down`"
+    ends = f"and takes itself down after {minutes:g} minutes unless it holds the only copy of results"
+    idle = ends if minutes else "until `ray down`"
     return (
         f"At the prices in {launch.path}, the cluster costs at most {prices.most:.2f} an hour, without disks "
         f"and traffic. With no job the head costs {prices.head:.2f} an hour, {idle}."

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from cluster.launch.file import ON_HEAD, LaunchFile
 from cluster.onhead import takedown
-from cluster.onhead.busy import known_jobs
+from cluster.onhead.busy import is_marked_busy, known_jobs
 from cluster.onhead.outputs import only_copies
 
 _POLL = 15.0
@@ -23,7 +23,7 @@ class Watch:
     def reason_to_stay(self) -> str | None:
         """The launch file is read each time, since `ray up` may have brought a new one."""
         minutes, now, jobs = LaunchFile.read(ON_HEAD).idle_head_minutes, time.time(), known_jobs()
-        used = [now if job.is_active else job.ended or 0 for job in jobs]
+        used = [now if job.is_active else job.ended or 0 for job in jobs] + [now] * is_marked_busy()
         self._last_used = max(self._last_used, ON_HEAD.expanduser().stat().st_ctime, *used)
         if not minutes:
             return "idle_head_minutes is 0"

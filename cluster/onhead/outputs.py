@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,9 @@ import psutil
 
 from cluster.launch.file import ON_HEAD
 from cluster.storage import Folder
+
+RECORDS, MANIFEST = "trials", "manifest.json"
+"""The names in an output."""
 
 _WRITTEN = Path("~/.episweep/outputs")
 _PULLED = Path("~/.episweep/pulled")
@@ -23,26 +27,35 @@ def is_on_network_disk(path: Path) -> bool:
     return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype.startswith(_NETWORK_DISKS)
 
 
-def note_output(folder: Folder, records: str) -> None:
-    """A run is about to add files to this part of the folder. It matters only on a head of `ray up`."""
-    if folder.is_local and ON_HEAD.expanduser().is_file() and not is_on_network_disk(Path(folder.root)):
+def note_output(folder: Folder) -> None:
+    """A run is about to add trials to the folder. It matters only on a head of `ray up`."""
+    if folder.is_local and ON_HEAD.expanduser().is_file():
         _WRITTEN.expanduser().parent.mkdir(exist_ok=True)
         with _WRITTEN.expanduser().open("a") as file:
-            print(json.dumps([folder.root, records]), file=file)
+            print(json.dumps(folder.root), file=file)
 
 
 def noting_pulled(records: Iterable[str]) -> str:
     """The shell command by which the head learns that an output with just these files has a copy."""
-    return f"[ ! -f {_WRITTEN} ] || echo {_digest(records)} >> {_PULLED}"
+    return f"[ ! -d {_PULLED.parent} ] || echo {_digest(records)} >> {_PULLED}"
 
 
 def only_copies() -> list[str]:
     """The outputs that have trials which nobody has pulled."""
     pulled, found = set(_lines(_PULLED)), []
-    for root, part in map(json.loads, dict.fromkeys(_lines(_WRITTEN))):
-        if (records := Folder(root).list(part)) and _digest(records) not in pulled:
+    for root in dict.fromkeys([*map(json.loads, _lines(_WRITTEN)), *_outputs_at_home()]):
+        records = Folder(root).list(RECORDS)
+        if records and _digest(records) not in pulled and not is_on_network_disk(Path(root)):
             found.append(root)
     return found
+
+
+def _outputs_at_home() -> Iterator[str]:
+    """Also those that were moved there, or written by an episweep that noted none."""
+    for root, folders, files in os.walk(Path.home()):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        if RECORDS in folders and MANIFEST in files:
+            yield root
 
 
 def _digest(names: Iterable[str]) -> str:

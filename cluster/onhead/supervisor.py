@@ -8,11 +8,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from cluster.launch.file import LaunchFile
 from cluster.limits import GRACE, Limits, Meter, Scaling
-from cluster.onhead.takedown import start_apart
+from cluster.onhead.busy import marking_busy
+from cluster.onhead.takedown import ONLY_LOGS, start_apart
 
 POLL = 5.0
 
@@ -27,15 +28,18 @@ def supervise(command: Sequence[str], limits: Limits, job_id: str, log: tuple[st
     # Ray signals every process of a job that is stopped, so the command has had its own.
     signal.signal(signal.SIGTERM, lambda *_: stopped_by_user.set())
     try:
-        return run_within(command, meter, count_workers)
+        with marking_busy() if launch else nullcontext():
+            return run_within(command, meter, count_workers)
     finally:
         if limits.worker_price:
             _say(f"the nodes cost about {meter.spent:.2f} during this job")
         if limits.down and stopped_by_user.is_set():
             _say("stopped on request, so the cluster stays up")
-        elif limits.down:
+        if limits.down and not stopped_by_user.is_set():
             _say("taking the cluster down")
             start_apart("takedown", job_id, *log)
+        elif launch and launch.idle_head_minutes:
+            start_apart("takedown", job_id, *log, ONLY_LOGS)
 
 
 def run_within(command: Sequence[str], meter: Meter, count_workers: Callable[[], int]) -> int:

@@ -11,6 +11,9 @@ from cluster.launch.file import ON_HEAD, LaunchFile
 from cluster.onhead.busy import local_jobs
 from cluster.storage import Folder
 
+ONLY_LOGS = "only-logs"
+"""As a last argument: save the logs, for a head that may take itself down later."""
+
 _ATTEMPTS = 5
 _PAUSE = 5
 """Seconds. It also lets someone who follows the log see its end."""
@@ -60,19 +63,20 @@ def _autoscalers_log() -> bytes:
     return b"".join(f"==> {path.name} <==\n".encode() + path.read_bytes()[-_KEPT_BYTES:] for path in files)
 
 
-def main(job_id: str, folder: str, log_name: str) -> None:
-    jobs = local_jobs()
+def main(job_id: str, folder: str, log_name: str, mode: str = "") -> None:
+    jobs, others = local_jobs(), []
     try:
         jobs.wait(job_id, 30)
         time.sleep(_PAUSE)
-        if others := [job.id for job in jobs.all(drivers=True) if job.is_active and job.id != job_id]:
-            print(f"the cluster stays up for {', '.join(others)}")
-            return
+        others = [job.id for job in jobs.all(drivers=True) if job.is_active and job.id != job_id]
         Folder(folder).write(log_name, jobs.logs(job_id).encode())
         Folder(folder).write(str(PurePosixPath(log_name).with_suffix(".autoscaler.log")), _autoscalers_log())
     except ClusterError as error:
         print(f"the log is not saved: {error}", flush=True)
-    take_down()
+    if others:
+        print(f"the cluster stays up for {', '.join(others)}")
+    elif mode != ONLY_LOGS:
+        take_down()
 
 
 if __name__ == "__main__":

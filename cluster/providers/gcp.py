@@ -26,11 +26,14 @@ class Provider(GCPNodeProvider):
     def bootstrap_config(cluster_config: dict[str, Any]) -> dict[str, Any]:
         config = GCPNodeProvider.bootstrap_config(cluster_config)
         _, _, compute, _ = construct_clients_from_provider_config(config["provider"])
-        tag = _tag(config)
+        tag, zone = _tag(config), config["provider"]["availability_zone"]
         account = config["head_node"]["serviceAccounts"][0]["email"]
         for name, node_type in config["available_node_types"].items():
             node_config = node_type["node_config"]
             node_config.setdefault("tags", {}).setdefault("items", []).append(tag)
+            for start in (disk.get("initializeParams", {}) for disk in _disks(node_config)):
+                if "/" not in start.get("diskType", "/"):  # So that the file names its zone only once.
+                    start["diskType"] = f"zones/{zone}/diskTypes/{start['diskType']}"
             if name != config["head_node_type"]:
                 node_config.setdefault("serviceAccounts", [{"email": account, "scopes": [_STORAGE]}])
         for rule in _firewall(config):

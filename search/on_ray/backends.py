@@ -5,13 +5,14 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 from cluster.autoscaler import Autoscaler, logs_folder
+from cluster.errors import ClusterError
 from cluster.launch.file import LaunchFile
 from search.errors import StudyError
 from search.on_ray.local_ray import joined_ray, local_ray
@@ -86,7 +87,7 @@ class GivenRay:
 
         self._request = request
         self._nodes = described_nodes()
-        self._launch = LaunchFile.on_head()
+        self._rented: LaunchFile | None = None
         self._autoscaler = Autoscaler(logs_folder())
         gpus_will_come = os.environ.get("EPISWEEP_GPUS") == "1"
         self._may_grow = gpus_will_come or may_grow
@@ -109,6 +110,9 @@ class GivenRay:
     def _count(self, allocation: Allocation, avoided: frozenset[str]) -> Capacity:
         from search.on_ray.nodes import ray_nodes
 
+        with suppress(ClusterError):  # `ray up` may have brought another limit.
+            launch = LaunchFile.on_head()
+            self._rented = launch if launch and launch.is_rented else None
         nodes = [node for name, node in ray_nodes().items() if name not in avoided]
         places = [workers_on(node, allocation) for node in nodes]
         fit = sum(places)
@@ -124,14 +128,15 @@ class GivenRay:
             sum(map(bool, places)),
             self._autoscaler.outlook(),
             partial(self._most_on, allocation),
+            replaces_nodes=self._rented is not None,
         )
 
     def _most_workers(self, allocation: Allocation, fit: int) -> int:
         """Those that do not fit yet wait, and are the demand that makes a cluster grow."""
-        if not (self._launch and self._launch.is_rented):
+        if not self._rented:
             return fit + _LEAD[self._may_grow]
-        places = (workers_on(Node(*size), allocation) for size in self._launch.largest_cluster())
-        return max(sum(sorted(places, reverse=True)[: self._launch.config["max_workers"] + 1]), fit)
+        places = (workers_on(Node(*size), allocation) for size in self._rented.largest_cluster())
+        return max(sum(sorted(places, reverse=True)[: self._rented.config["max_workers"] + 1]), fit)
 
     def _most_on(self, allocation: Allocation, host: Host, is_beside_gpus: bool) -> float:
         from search.on_ray.nodes import ray_nodes
@@ -140,7 +145,9 @@ class GivenRay:
         if node is None or host.machine is None:
             return math.inf
         node = replace(node, memory=host.machine.memory)
-        return workers_in_memory(self._request, node, self._needs, allocation, is_beside_gpus)
+        # In a cloud, --workers is a limit on cost, and says nothing of what one node holds.
+        request = replace(self._request, workers=None) if self._rented else self._request
+        return workers_in_memory(request, node, self._needs, allocation, is_beside_gpus)
 
 
 def _tune_workers(

@@ -60,11 +60,9 @@ def submit(
     """
     source = None if isinstance(study, Mapping) else Path(study).expanduser()
     prices = {"max_cost": max_cost, "worker_price": worker_price, "head_price": head_price}
-    if worker_price is None and not address and (stated := _stated_prices(cluster)):
-        prices |= {
-            "worker_price": stated.worker,
-            "head_price": stated.head if head_price is None else head_price,
-        }
+    if not address and (stated := _stated_prices(cluster)):
+        defaults = {"worker_price": stated.worker, "head_price": stated.head}
+        prices |= {name: price for name, price in defaults.items() if prices[name] is None}
     request = checked_request(
         study=source and str(source.absolute() if source.is_file() else source),
         out=str(out),

@@ -27,7 +27,6 @@ from search.scheduling.budget import Budget
 from search.scheduling.ended import outdated_note, read_ended
 from search.scheduling.proposals import read_proposals
 from search.scheduling.schedule import Schedule
-from search.store import schema
 from search.store.derived import write_derived
 from search.store.late_scores import LateScores
 from search.store.manifest import Manifest
@@ -94,7 +93,7 @@ def run(
         allocation = backend.allocate(needs)
         folder = Folder(out)
         output = stack.enter_context(opened(folder, design.study.name, tell))
-        note_output(folder, schema.RECORDS)
+        note_output(folder)
         design = design.continuing(output.previous)
         manifest = carried_over(design.manifest(), output.previous)
         late = LateScores(folder, design.study.own_metrics.values())

@@ -46,7 +46,7 @@ class Pool:
         self._workers = workers
         self._dispatcher = dispatcher
         self._wait = wait
-        self._hosts = Hosts(dispatcher.schedule.pending, self._present)
+        self._hosts = Hosts(dispatcher.schedule.pending, self._present, self._more_will_come)
         self._avoided: set[Host] = set()
         self._all: dict[int, _Worker] = {}
         self._idle: dict[int, Place] = {}
@@ -56,6 +56,10 @@ class Pool:
         self._last_joined = self._last_needed_all = time.monotonic()
         self._failed_starts = 0
         self._had_workers = False
+        self._last_came = time.monotonic()
+        self._most_hosts = 0
+        self._avoided_in_vain = 0
+        """Nodes, since a trial last ended."""
 
     @property
     def has_idle(self) -> bool:
@@ -80,6 +84,8 @@ class Pool:
         assert job is not None and worker.place is not None
         self._idle[event.worker] = worker.place
         records = self._accept(job, event.report, worker.host)
+        if records:
+            self._avoided_in_vain = 0
         if event.report.is_last or worker.host in self._avoided:
             self._end(event.worker)
         for host in self._hosts.set_aside.keys() - self._avoided:
@@ -136,6 +142,7 @@ class Pool:
         worker.is_parked = sum((w.host, w.place, w.is_active) == alike for w in self._all.values()) >= most
         worker.place, worker.host = event.place, event.host
         self._failed_starts, self._had_workers = 0, True
+        self._last_came, self._most_hosts = time.monotonic(), max(self._most_hosts, len(self._present()))
         if not worker.is_parked:
             self._idle[event.worker] = event.place
             self.joined += not worker.is_beside_gpus
@@ -149,13 +156,26 @@ class Pool:
         """The nodes that have a worker for any job."""
         return {each.host for each in self._all.values() if each.is_active and not each.is_beside_gpus}
 
+    def _more_will_come(self) -> bool:
+        """Whether workers are on their way to a node that has none yet."""
+        capacity = self._workers.capacity()
+        return (
+            (capacity.outlook.starting > 0 or capacity.nodes > len(self._present() - self._avoided))
+            and any(worker.place is None for worker in self._all.values())
+            and time.monotonic() - self._last_came < self._wait
+        )
+
     def _avoid(self, host: Host) -> None:
         """Its idle workers end now, and the others with their jobs. Then the cluster can give it back."""
         self._avoided.add(host)
         self._workers.avoid(host)
         reason = self._hosts.set_aside[host]
         capacity = self._workers.capacity()
-        if not (self._present() - self._avoided or capacity.nodes or capacity.outlook.starting):
+        self._avoided_in_vain += 1
+        # More have failed than the cluster ever had, so the cause is in none of them.
+        is_hopeless = self._avoided_in_vain > self._most_hosts + 1
+        has_others = self._present() - self._avoided or capacity.nodes or capacity.outlook.starting
+        if is_hopeless or not (has_others or capacity.replaces_nodes):
             self._dispatcher.schedule.stop(reason)
             return
         self._dispatcher.note(f"the node {host.name} is set aside, and its trials go to others: {reason}")

@@ -82,6 +82,7 @@ class Capacity:
     outlook: Outlook = field(default_factory=Outlook)
     most_on: Callable[[Host, bool], float] = field(default=lambda host, is_beside_gpus: math.inf, repr=False)
     """How many a node's memory has room for, on each GPU or else in all."""
+    replaces_nodes: bool = False
 
 
 class Workers(Protocol):

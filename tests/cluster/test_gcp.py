@@ -50,6 +50,14 @@ def test_rules_that_exist_are_replaced(bootstrap):
     assert [method for method, _ in sent] == ["POST", "PUT"] * 3
 
 
+def test_a_disks_type_is_of_the_files_zone(bootstrap):
+    nodes, _ = bootstrap([DONE] * 6)
+    assert (
+        nodes["head"]["disks"][0]["initializeParams"]["diskType"]
+        == "zones/us-central1-a/diskTypes/pd-balanced"
+    )
+
+
 def test_workers_may_use_storage_and_nothing_else(bootstrap):
     nodes, _ = bootstrap([DONE] * 6)
     (account,) = nodes["worker"]["serviceAccounts"]

@@ -8,7 +8,9 @@ import pytest
 
 from cluster.jobs import Job
 from cluster.onhead import idle, outputs, takedown
+from cluster.onhead.busy import marking_busy
 from cluster.storage import Folder
+from search.store import schema
 from tests.cluster.examples import example
 
 
@@ -50,12 +52,24 @@ def test_zero_minutes_and_ones_own_machines_are_never_idle(head, text):
 def test_it_stays_for_results_until_all_their_trials_have_been_pulled(head, tmp_path):
     out = Folder(tmp_path / "out")
     for folder in (out, Folder(tmp_path / "a run with no trials")):
-        outputs.note_output(folder, "trials")
+        outputs.note_output(folder)
     for name in ("first", "second"):
         out.write(f"trials/{name}.parquet", b"")
         assert head.stays_at(61) == f"it holds the only copy of {out.root}"
         subprocess.run(["bash", "-c", outputs.noting_pulled(out.list("trials"))], check=True)
         assert not head.stays_at(61)
+
+
+def test_it_stays_for_results_that_no_run_has_noted(head, tmp_path):
+    for name in (schema.MANIFEST, f"{schema.RECORDS}/first.parquet"):
+        Folder(tmp_path / "runs/old").write(name, b"")
+    assert head.stays_at(61) == f"it holds the only copy of {tmp_path}/runs/old"
+
+
+def test_it_stays_for_a_job_of_which_ray_does_not_tell(head):
+    with marking_busy():
+        assert head.stays_at(500)
+    assert head.stays_at(559) and not head.stays_at(561)
 
 
 def test_a_takedown_first_saves_the_jobs_log_and_the_autoscalers(tmp_path, monkeypatch):
@@ -70,6 +84,8 @@ def test_a_takedown_first_saves_the_jobs_log_and_the_autoscalers(tmp_path, monke
     }
     for name, value in replaced.items():
         monkeypatch.setattr(takedown, name, value)
+    takedown.main("a-job", out.root, "logs/a-job.log", takedown.ONLY_LOGS)
+    assert len(out.list()) == 2 and not saved
     takedown.main("a-job", out.root, "logs/a-job.log")
     assert saved == {
         "logs/a-job.log": b"stopped",

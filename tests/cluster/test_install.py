@@ -13,6 +13,7 @@ import pytest
 import search
 from cluster import install
 from cluster.errors import ClusterError
+from cluster.onhead.busy import marking_busy
 from tests.search.remote.project import slots, write_project
 from tests.tiny import build_encoder
 
@@ -138,6 +139,22 @@ def test_only_the_launchers_shells_gain_the_environment(node):
     assert ray in shell(node, " ".join(_with_interactive("command -v ray"))).stdout
     assert ray not in shell(node, ". ~/.bashrc; command -v ray").stdout
     assert (node / ".bashrc").read_text().count("case ") == 1
+
+
+@pytest.mark.parametrize(
+    "change", ["echo other > ~/.episweep/lab/install/fingerprint.txt;", "UV_TORCH_BACKEND=cpu"]
+)
+def test_while_a_job_runs_another_set_up_is_refused_and_undone(node, monkeypatch, change):
+    monkeypatch.setenv("HOME", str(node))
+    launch = node / "ray_bootstrap_config.yaml"
+    launch.write_text("first")
+    assert shell(node, SET_UP).returncode == 0
+    launch.write_text("second")
+    with marking_busy():
+        refused = shell(node, f"{change} {SET_UP}")
+        assert refused.returncode == 1 and "a job is running" in refused.stderr
+        assert install.packed_fingerprint(node / ".episweep/lab/install") == install.fingerprint()
+        assert launch.read_text() == "first" and shell(node, SET_UP).returncode == 0
 
 
 def test_windows_is_refused_with_the_way_out(tmp_path, monkeypatch):

@@ -91,7 +91,7 @@ def test_ray_is_told_the_gpus_of_a_gcp_machine(write, kind, gpus):
 def test_a_gcp_head_gets_no_hard_disk_and_a_new_series_its_own_kind(write):
     node_types = write("gcp", worker_type="c4-standard-8").node_types.values()
     head, worker = (each["node_config"]["disks"][0]["initializeParams"] for each in node_types)
-    assert head["diskType"].endswith("/pd-balanced") and "diskType" not in worker
+    assert head["diskType"] == "pd-balanced" and "diskType" not in worker
 
 
 def test_init_and_check_say_the_most_that_an_hour_can_cost(tmp_path, monkeypatch):

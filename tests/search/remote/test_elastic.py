@@ -96,6 +96,8 @@ def test_a_quota_ends_the_study_with_the_clouds_own_words(day):
     day.cloud.is_over_quota = True
     said = day.episweep("cluster", "submit", *STUDY, "--out=refused", "--follow", status=1).stdout
     assert "The run stopped: the cloud refuses a worker: VcpuLimitExceeded: You have requested" in said
+    [log] = until(lambda: list(day.head.home.glob("refused/logs/*.autoscaler.log")), "the saved logs")
+    assert "VcpuLimitExceeded" in log.read_text()
 
 
 def test_a_set_up_that_fails_is_told_with_its_cause(day):

@@ -97,7 +97,7 @@ def test_a_login_that_the_study_needs_is_found_before_it_is_sent(
 
 def test_a_cap_counts_with_the_launch_files_prices_unless_others_are_given(head, study, tmp_path):
     (tmp_path / "aws.yaml").write_text(example("aws"))
-    for given, prices in [({}, (1.006, 0.192)), ({"worker_price": 3}, (3, None))]:
+    for given, prices in [({}, (1.006, 0.192)), ({"worker_price": 3}, (3, 0.192))]:
         search.submit(study, "/out", cluster=tmp_path / "aws.yaml", max_cost=9, **given)
         limits = Limits.model_validate_json(shlex.split(head.sent[-1][1])[6])
         assert (limits.worker_price, limits.head_price) == prices

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import search
-from cluster.autoscaler import Outlook
+from cluster.autoscaler import Autoscaler, Outlook
 from cluster.launch.file import LaunchFile
 from cluster.storage import Folder
 from search.on_ray import backends, nodes
@@ -84,7 +84,7 @@ def test_a_broken_node_is_blamed_and_no_trial(toy, monkeypatch, report, reason):
 
 def test_trials_that_fail_everywhere_are_to_blame_and_are_not_each_tried_on_every_node(toy):
     cluster = Cluster(
-        "abcd", lambda node, record: record.seed > 0 and failure(record, f"ValueError: {'x' * record.seed}")
+        "abcd", lambda node, record: record.seed > 0 and failure(record, f"ValueError: size {record.seed}")
     )
     stopped, statuses = run_on(toy, cluster, seeds=40)
     assert (stopped, sorted(statuses)) == (None, ["failed"] * 39 + ["ok"])
@@ -95,6 +95,67 @@ def test_one_failure_that_passes_elsewhere_costs_neither_the_trial_nor_the_node(
     cluster = Cluster("ab", lambda node, record: len(cluster.ran_on) == 1 and failure(record))
     assert run_on(toy, cluster, seeds=20) == (None, ["ok"] * 20)
     assert cluster.avoided == [] and len(cluster.ran_on) == 21
+
+
+def test_a_node_that_breaks_after_it_has_passed_trials_is_blamed_too(toy):
+    cluster = Cluster(
+        "abcd", lambda node, record: node == "a" and cluster.ran_on.count("a") > 1 and failure(record)
+    )
+    assert run_on(toy, cluster, seeds=88) == (None, ["ok"] * 88) and cluster.avoided == ["a"]
+
+
+def test_a_trials_own_error_does_not_excuse_a_broken_nodes_error_of_the_same_type(toy):
+    first = []
+
+    def fault(node, record):
+        if node == "a":
+            return failure(record, "RuntimeError: CUDA error: uncorrectable ECC error")
+        first.append(record.trial_id)
+        return record.trial_id == first[0] and failure(record, "RuntimeError: shapes differ")
+
+    cluster = Cluster("ab", fault)
+    stopped, statuses = run_on(toy, cluster, seeds=88)
+    assert (stopped, sorted(statuses), cluster.avoided) == (None, ["failed"] + ["ok"] * 87, ["a"])
+
+
+def test_a_broken_first_node_waits_for_one_that_is_booting(toy):
+    class Booting(Cluster):
+        looks = 0
+
+        def capacity(self):
+            self.looks += bool(self.ran_on)
+            if self.looks == 8:
+                self.places.append("b")
+                self.add(1, False)
+            return replace(super().capacity(), beyond=1, outlook=Outlook(starting=int(self.looks < 8)))
+
+    cluster = Booting("a", lambda node, record: node == "a" and failure(record))
+    assert run_on(toy, cluster, seeds=30) == (None, ["ok"] * 30) and cluster.avoided == ["a"]
+
+
+@pytest.mark.parametrize(("broken", "stopped", "avoided"), [("a", None, "a"), ("abcdefg", "no disk", "abc")])
+def test_a_cloud_replaces_a_broken_node_but_not_for_ever(toy, broken, stopped, avoided):
+    class Replacing(Cluster):
+        def avoid(self, host):
+            super().avoid(host)
+            self.places.append(chr(ord(host.name) + 1))
+
+        def capacity(self):
+            return Capacity(1, replaces_nodes=True)
+
+    cluster = Replacing("a", lambda node, _: node in broken and Report(trouble="no disk"))
+    assert run_on(toy, cluster, seeds=3)[0] == stopped and cluster.avoided == list(avoided)
+
+
+def test_set_ups_are_hopeless_only_once_two_whole_waves_have_failed(tmp_path, monkeypatch):
+    report, autoscaler, hopeless = {}, Autoscaler(tmp_path), []
+    monkeypatch.setattr("cluster.autoscaler._report", lambda: report)
+    for starting, failed in [(4, 0), (1, 3), (4, 1), (0, 4)]:
+        report["pending_nodes"] = range(starting)
+        with (tmp_path / "monitor.log").open("a") as log:
+            log.write("Terminating the node with id i-1 (launch failed)\n" * failed)
+        hopeless.append(autoscaler.outlook().is_hopeless)
+    assert hopeless == [False, False, False, True]
 
 
 def test_on_one_node_a_failure_is_believed_at_once(toy):
@@ -144,7 +205,7 @@ def test_workers_that_wait_for_a_node_are_withdrawn_once_no_job_is_left_for_them
 def capacity_of(monkeypatch, tmp_path):
     """Of a cloud with up to 32 workers of this size, when these nodes have joined."""
 
-    def capacity_of(size, needs, **joined):
+    def capacity_of(size, needs, workers=None, **joined):
         (tmp_path / "aws.yaml").write_text(example("aws").replace("max_workers: 4", "max_workers: 32"))
         launch = LaunchFile.read(tmp_path / "aws.yaml")
         launch.node_types["worker"]["resources"] = size
@@ -153,7 +214,7 @@ def capacity_of(monkeypatch, tmp_path):
         monkeypatch.setattr(nodes, "ray_nodes", lambda: {"head": Node(0, 0), **joined})
         monkeypatch.setattr(backends, "logs_folder", lambda: tmp_path)
         monkeypatch.setattr("cluster.autoscaler._report", dict)
-        ray = backends.GivenRay(Request(), may_grow=True)
+        ray = backends.GivenRay(Request(workers), may_grow=True)
         return ray._capacity(ray.allocate(needs), frozenset())
 
     return capacity_of
@@ -164,8 +225,9 @@ def test_a_frozen_study_may_ask_for_every_gpu_of_the_launch_file(capacity_of):
     assert (capacity.fitting, capacity.beyond) == (0, 32 * 4)
 
 
-def test_a_late_node_of_16_cores_and_32_gb_fine_tunes_with_half_its_cores(capacity_of):
-    capacity = capacity_of({"CPU": 16}, Needs(False, False, [3e9]), late=Node(16, 0))
+@pytest.mark.parametrize("workers", [None, 64])
+def test_a_late_node_of_16_cores_and_32_gb_fine_tunes_with_half_its_cores(capacity_of, workers):
+    capacity = capacity_of({"CPU": 16}, Needs(False, False, [3e9]), workers, late=Node(16, 0))
     assert capacity.fitting == 16
     assert capacity.most_on(Host("late", "late", Node(16, 0, memory=32e9)), False) == 8
     assert capacity.most_on(Host("late", "late", Node(16, 0, memory=math.inf)), False) == 16
