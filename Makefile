@@ -4,13 +4,19 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # A folder that holds the Emotion data set in emotion/, for the benchmarks.
 DATA ?= $(or $(EPISWEEP_TEST_DATA),../shared/data)
 
-.PHONY: demo test test-cluster lint bench gpu-check
+.PHONY: demo test test-search test-others test-cluster lint bench gpu-check
 
 demo: .venv/installed
 	$(BIN)/episweep run demo --out out/demo
 
-test: .venv/installed-dev
-	$(BIN)/pytest
+# `make -j2 test` runs the two halves side by side.
+test: test-others test-search
+
+test-search: .venv/installed-dev
+	$(BIN)/pytest tests/search
+
+test-others: .venv/installed-dev
+	$(BIN)/pytest --ignore tests/search
 	$(BIN)/pytest --device gpu -m "second_device and not long"
 
 test-cluster: .venv/installed-dev
