@@ -45,7 +45,15 @@ def test_the_examples_are_what_init_writes(provider):
     [
         *((provider, {}) for provider in OPTIONS),
         ("aws", {"spot": False, "gpus": 0, "name": "no"}),
-        ("gcp", {"worker_type": "n1-standard-8", "accelerator": "nvidia-tesla-t4", "worker_price": 0.7}),
+        (
+            "gcp",
+            {
+                "spot": False,
+                "worker_type": "n1-standard-8",
+                "accelerator": "nvidia-tesla-t4",
+                "worker_price": 0.7,
+            },
+        ),
         ("ssh", {"worker": [], "public_head": "lab.example.org", "environment": "~/my env"}),
     ],
 )
@@ -121,7 +129,8 @@ def test_the_dearest_workers_count_as_far_as_the_clusters_limit_allows(write):
 def test_users_text_stays_text_in_the_shell_and_in_yaml(write):
     odd = "x>=1; touch $(pwd)/a 'b' \"c\" #: {d}\ne"
     command = write("aws", pip=[odd], worker_type=odd).config
-    assert shlex.split(command["setup_commands"][0])[-3:] == ["new", "aws", odd]
+    script = ["UV_TORCH_BACKEND=cpu", "bash", "~/.episweep/episweep/install/setup_node.sh"]
+    assert shlex.split(command["setup_commands"][0]) == [*script, "new", "aws", odd]
     assert command["available_node_types"]["worker"]["node_config"]["InstanceType"] == odd
 
 
