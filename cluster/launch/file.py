@@ -1,6 +1,5 @@
 """A launch file, as read from disk."""
 
-import math
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -84,17 +83,21 @@ class LaunchFile:
         is_watched = self.is_rented and "cluster.onhead.idle" in self.head_start
         return float(self.config["provider"].get("idle_head_minutes", 0)) if is_watched else 0.0
 
-    def largest_cluster(self) -> list[tuple[float, int]]:
-        """Of a completed file: the CPUs and GPUs of the head, and of as many workers as each type allows."""
+    def possible_workers(self) -> list[str]:
+        """The name of each type of worker, once for every node that there can be of it."""
+        most = self.config["max_workers"]
         return [
-            (node_type["resources"].get("CPU", 0), node_type["resources"].get("GPU", 0))
+            name
             for name, node_type in self.node_types.items()
-            for _ in range(1 if name == self.config["head_node_type"] else self.most_of(node_type))
+            if name != self.config["head_node_type"]
+            for _ in range(int(min(node_type.get("max_workers", most), most)))
         ]
 
-    def most_of(self, node_type: dict[str, Any]) -> int:
-        """How many workers of this type there can be."""
-        return int(min(node_type.get("max_workers", math.inf), self.config["max_workers"]))
+    def largest_cluster(self) -> list[tuple[float, int]]:
+        """Of a completed file: the CPUs and GPUs of the head, and of as many workers as each type allows."""
+        node_types, names = self.node_types, [self.config["head_node_type"], *self.possible_workers()]
+        sizes = (node_types[name]["resources"] for name in names)
+        return [(size.get("CPU", 0), size.get("GPU", 0)) for size in sizes]
 
     @property
     def kind(self) -> str:

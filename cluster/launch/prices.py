@@ -26,18 +26,12 @@ def prices_of(launch: LaunchFile) -> Prices | None:
     types, head = launch.machine_types, launch.config.get("head_node_type")
     if head not in types or "max_workers" not in launch.config or unpriced(launch):
         return None
-    workers = [
-        _price(launch, types[name])
-        for name, node_type in launch.node_types.items()
-        for _ in range(0 if name == head else launch.most_of(node_type))
-    ]
+    workers = [_price(launch, types[name]) for name in launch.possible_workers()]
     dearest, own = sorted(workers, reverse=True)[: launch.config["max_workers"]], _price(launch, types[head])
     return Prices(own, max(dearest, default=own), own + sum(dearest))
 
 
-def cost_line(launch: LaunchFile) -> str | None:
-    if (prices := prices_of(launch)) is None:
-        return None
+def cost_line(launch: LaunchFile, prices: Prices) -> str:
     minutes = launch.idle_head_minutes
     ends = f"and takes itself down after {minutes:g} minutes unless it holds the only copy of results"
     idle = ends if minutes else "until `ray down`"

@@ -23,7 +23,9 @@ class Watch:
     def reason_to_stay(self) -> str | None:
         """The launch file is read each time, since `ray up` may have brought a new one."""
         minutes, now, jobs = LaunchFile.read(ON_HEAD).idle_head_minutes, time.time(), known_jobs()
-        used = [now if job.is_active else job.ended or 0 for job in jobs] + [now] * is_marked_busy()
+        used = [now if job.is_active else job.ended or 0 for job in jobs]
+        if is_marked_busy():
+            used.append(now)
         self._last_used = max(self._last_used, ON_HEAD.expanduser().stat().st_ctime, *used)
         if not minutes:
             return "idle_head_minutes is 0"

@@ -65,7 +65,8 @@ class Provider(GCPNodeProvider):
                 try:
                     started.append((resource, resource.delete_instance(node_id, wait_for_operation=False)))
                 except HttpError as error:
-                    errors += [error] * (error.status_code != 404)
+                    if error.status_code != 404:
+                        errors.append(error)
             for resource, operation in started:
                 resource.wait_for_operation(operation)
         if errors:

@@ -142,9 +142,9 @@ class GivenRay:
         from search.on_ray.nodes import ray_nodes
 
         node = ray_nodes().get(host.id)
-        if node is None or host.machine is None:
+        if node is None:
             return math.inf
-        node = replace(node, memory=host.machine.memory)
+        node = replace(node, memory=host.memory)
         # In a cloud, --workers is a limit on cost, and says nothing of what one node holds.
         request = replace(self._request, workers=None) if self._rented else self._request
         return workers_in_memory(request, node, self._needs, allocation, is_beside_gpus)

@@ -16,7 +16,7 @@ from models.encoders.description import Encoder
 from search.garbage import keep_freed_memory
 from search.on_ray.local_ray import REAL_HOME
 from search.on_ray.relay import Relay
-from search.placement import machines
+from search.placement import allowance, machines
 from search.vocabulary import Job, Place, Report, Rules, Train
 from search.workers.backend import Host, Joined, Reported, WorkerSetup
 from search.workers.encoder_copies import bring_encoder
@@ -94,10 +94,9 @@ class WorkerTrainable(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         context, place = ray.get_runtime_context(), Place()
-        machine = machines.this_machine()
-        host = Host(context.get_node_id(), socket.gethostname(), machine)
+        host = Host(context.get_node_id(), socket.gethostname(), allowance.memory())
         if gpu_ids := _gpu_ids():
-            place = Place(f"{host.id} {gpu_ids}", machine.gpu_memory)
+            place = Place(f"{host.id} {gpu_ids}", machines.this_machine().gpu_memory)
         # With the actor's handle, the driver can end this worker in the middle of a job. It travels inside
         # the bytes, since a process that opens it imports this module, and Tune with it.
         message = pickle.dumps((Joined(self._number, place, host), context.current_actor))

@@ -42,7 +42,7 @@ def check(
     offline = check_launch_file(launch) if launch else Findings()
     money: dict[str, Any] = {}
     if launch and not offline.problems and (prices := prices_of(launch)):
-        money = {"most_per_hour": prices.most, "cost": cost_line(launch)}
+        money = {"most_per_hour": prices.most, "cost": cost_line(launch, prices)}
     if offline.problems or not (live or address or out or wait):
         return Checked(problems=offline.problems, warnings=offline.warnings, **money)
     with Head(cluster, address) as head:

@@ -35,10 +35,13 @@ class Hosts:
     def waiting(self) -> set[Host]:
         """Those with a failure in doubt get no job meanwhile. If that is all of them, those of the latest."""
         doubts = [set(hosts) for trial, hosts in self._doubted.items() if trial in self._pending]
-        for hosts in (set().union(*doubts), doubts[-1]) if doubts else ():
+        if not doubts:
+            return set()
+        doubted = set().union(*doubts)
+        for hosts in (doubted, doubts[-1]):
             if self._others_than(hosts):
                 return hosts
-        return set().union(*doubts) if doubts and self._more_will_come() else set()
+        return doubted if self._more_will_come() else set()
 
     def believes(self, record: Record, method: str, host: Host) -> bool:
         """False for a failure that may be the node's: its trial must then run again, on another."""

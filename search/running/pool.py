@@ -55,9 +55,9 @@ class Pool:
         """Those that have joined, and those that have room and soon will."""
         self._last_joined = self._last_needed_all = time.monotonic()
         self._failed_starts = 0
-        self._had_workers = False
         self._last_came = time.monotonic()
         self._most_hosts = 0
+        """The most nodes that have had workers at once."""
         self._avoided_in_vain = 0
         """Nodes, since a trial last ended."""
 
@@ -141,7 +141,7 @@ class Pool:
         alike = (event.host, event.place, True)
         worker.is_parked = sum((w.host, w.place, w.is_active) == alike for w in self._all.values()) >= most
         worker.place, worker.host = event.place, event.host
-        self._failed_starts, self._had_workers = 0, True
+        self._failed_starts = 0
         self._last_came, self._most_hosts = time.monotonic(), max(self._most_hosts, len(self._present()))
         if not worker.is_parked:
             self._idle[event.worker] = event.place
@@ -212,7 +212,7 @@ class Pool:
         causes = [*outlook.refusals, *dict.fromkeys(self._hosts.set_aside.values())]
         if self.joined:
             self._last_joined = time.monotonic()
-        elif outlook.is_hopeless and not (self._had_workers or capacity.fitting):
+        elif outlook.is_hopeless and not (self._most_hosts or capacity.fitting):
             schedule.stop("; ".join(causes))
         elif time.monotonic() - self._last_joined > self._wait:
             lacking = (

@@ -10,7 +10,6 @@ from cluster.autoscaler import Outlook
 from cluster.storage import Folder
 from models.types import Rows
 from search.placement.allocation import Allocation, Needs
-from search.placement.machines import Node
 from search.planning.hardware import Hardware
 from search.vocabulary import Job, Place, Report, Rules
 
@@ -21,7 +20,8 @@ class Host:
 
     id: str = ""
     name: str = "this machine"
-    machine: Node | None = field(default=None, compare=False)
+    memory: float = field(default=math.inf, compare=False)
+    """In bytes."""
 
 
 @dataclass(frozen=True)

@@ -229,5 +229,5 @@ def test_a_frozen_study_may_ask_for_every_gpu_of_the_launch_file(capacity_of):
 def test_a_late_node_of_16_cores_and_32_gb_fine_tunes_with_half_its_cores(capacity_of, workers):
     capacity = capacity_of({"CPU": 16}, Needs(False, False, [3e9]), workers, late=Node(16, 0))
     assert capacity.fitting == 16
-    assert capacity.most_on(Host("late", "late", Node(16, 0, memory=32e9)), False) == 8
-    assert capacity.most_on(Host("late", "late", Node(16, 0, memory=math.inf)), False) == 16
+    assert capacity.most_on(Host("late", "late", 32e9), False) == 8
+    assert capacity.most_on(Host("late", "late", math.inf), False) == 16
