@@ -1,12 +1,8 @@
 """The manual's examples run, and its links lead somewhere."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
@@ -14,13 +10,7 @@ from ruamel.yaml import YAML
 import search
 from search.study import load_study
 from tests import tiny
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+from tests.manual.pages import PAGES, ROOT, blocks, follow
 
 
 @pytest.mark.parametrize(
@@ -49,20 +39,11 @@ def test_a_new_user_can_follow_the_commands_and_calls(tmp_path):
     tiny.build_encoder(tmp_path / "FacebookAI" / "roberta-base")
     tiny.build_encoder(tmp_path / "sentence-transformers" / "all-mpnet-base-v2", "sentence")
     shutil.copyfile(ROOT / "data_prep/presets/demo.csv", tmp_path / "messages.csv")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-
-    def follow(page):
-        for shell, language in ((["bash", "-ec"], "sh"), ([sys.executable, "-c"], "python")):
-            if script := "".join(blocks(page, language)):
-                environment = os.environ | {"PATH": path}
-                done = subprocess.run([*shell, script], cwd=tmp_path, env=environment, capture_output=True)
-                assert done.returncode == 0, done.stderr.decode()
-
-    follow("docs/first-study.md")
+    follow("docs/first-study.md", tmp_path)
     assert len((tmp_path / "labelled.csv").read_text().splitlines()) == 1 + 480
     shutil.rmtree(tmp_path / "model")
     for page in ("export", "result-format", "running"):
-        follow(f"docs/{page}.md")
+        follow(f"docs/{page}.md", tmp_path)
     assert (tmp_path / "refit" / "model.json").exists()
 
 
