@@ -13,7 +13,7 @@ from cluster.systems import refuse_windows
 
 PROJECT = "episweep"
 SUFFIX = ".install"
-_PACKAGES = ("search", "models", "data_prep", "cluster")
+_PACKAGES = ("episweep", "search", "models", "data_prep", "cluster")
 _ROOT = Path(__file__).resolve().parents[1]
 _LARGEST_FILE = 8 << 20
 """A checkout may hold a user's weights or results beside the code."""

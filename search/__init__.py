@@ -1,35 +1,49 @@
-"""episweep from Python: each command is a call here. Names are imported on first use."""
+"""Studies from Python: each command is a call here. Names are imported on first use."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from search.comparison import Comparison, table
+    from search.errors import StudyError
+    from search.features.cache import cache_entries, clear_cache
+    from search.monitoring import Status, history, status
+    from search.onboarding import data, init
+    from search.remote import pull, submit
+    from search.reporting import Report, figures, report
+    from search.running.alone import debug
+    from search.running.driver import RunResult, run
+    from search.running.fetching import fetch
+    from search.running.plan import Plan, plan
+    from search.serving import Evaluation, Exported, evaluate, export, predict, rank
+    from search.store.results import Results
+    from search.study.shipped import shipped_studies
 
 _HOMES = {
-    "Results": "search.store.results",
-    "StudyError": "search.errors",
-    "cache_entries": "search.features.cache",
-    "clear_cache": "search.features.cache",
-    "data": "search.onboarding",
-    "debug": "search.running.alone",
-    "evaluate": "search.serving",
-    "export": "search.serving",
-    "fetch": "search.running.fetching",
-    "history": "search.monitoring",
-    "init": "search.onboarding",
-    "plan": "search.running.plan",
-    "predict": "search.serving",
-    "pull": "search.remote",
-    "rank": "search.serving",
-    "report": "search.reporting",
-    "run": "search.running.driver",
-    "shipped_studies": "search.study.shipped",
-    "status": "search.monitoring",
-    "submit": "search.remote",
-    "table": "search.comparison",
+    "comparison": ("Comparison", "table"),
+    "errors": ("StudyError",),
+    "features.cache": ("cache_entries", "clear_cache"),
+    "monitoring": ("Status", "history", "status"),
+    "onboarding": ("data", "init"),
+    "remote": ("pull", "submit"),
+    "reporting": ("Report", "figures", "report"),
+    "running.alone": ("debug",),
+    "running.driver": ("RunResult", "run"),
+    "running.fetching": ("fetch",),
+    "running.plan": ("Plan", "plan"),
+    "serving": ("Evaluation", "Exported", "evaluate", "export", "predict", "rank"),
+    "store.results": ("Results",),
+    "study.shipped": ("shipped_studies",),
 }
-__all__ = list(_HOMES)
+__all__ = [
+    "Comparison", "Evaluation", "Exported", "Plan", "Report", "Results", "RunResult", "Status", "StudyError",
+    "cache_entries", "clear_cache", "data", "debug", "evaluate", "export", "fetch", "figures", "history",
+    "init", "plan", "predict", "pull", "rank", "report", "run", "shipped_studies", "status", "submit", "table",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'search' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"search.{module}"), name)
+    raise AttributeError(f"module 'search' has no attribute {name!r}")

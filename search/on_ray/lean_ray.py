@@ -14,7 +14,7 @@ SYSTEM_CONFIG = {
     "enable_worker_prestart": False,
     "prestart_worker_first_driver": False,
     "enable_metrics_collection": False,
-    "preload_python_modules": ["search.on_ray.preload"],
+    "preload_python_modules": ["episweep._worker", "search.on_ray.preload"],
 }
 
 

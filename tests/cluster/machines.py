@@ -19,7 +19,7 @@ ADDRESSES = {
     name: f"10.213.0.{number}" for number, name in enumerate(("laptop", "head", "worker", "head2", "gpu"), 1)
 }
 
-_PACKAGES = ("search", "models", "data_prep", "cluster")
+_PACKAGES = ("episweep", "search", "models", "data_prep", "cluster")
 _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 _UNSHARE = ["unshare", "--net", "--pid", "--uts", "--mount", "--fork", "--kill-child", "--mount-proc"]
 _ENVIRONMENT = {
