@@ -5,10 +5,11 @@ import importlib
 import importlib.abc
 import importlib.util
 import linecache
+import re
 import site
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from functools import lru_cache
 from importlib.machinery import ModuleSpec
@@ -17,9 +18,17 @@ from types import ModuleType
 from typing import Any
 
 from models.errors import ModelError
+from models.methods.namesakes import PACKAGES, is_in_episweep
 from models.methods.source import Source
 
 _LOCK = threading.RLock()
+_OWN = "own_"
+"""Goes before the name of a project's `models` or `search`, so that episweep's stay in `sys.modules`."""
+
+
+def _apart(name: str) -> str:
+    """The name under which a module or file of the user's is served."""
+    return _OWN + name if re.split("[./]", name)[0] in PACKAGES else name
 
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -30,8 +39,8 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """
 
     def __init__(self, source: Source) -> None:
-        self._files = dict(source.files)
-        self._tops = source.top_modules
+        self._files = {_apart(file): text for file, text in source.files}
+        self._tops = frozenset(map(_apart, source.top_modules))
         self._label = source.digest[:8]
         self._modules: dict[str, ModuleType] = {}
 
@@ -65,10 +74,24 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
+        if not level and _apart(name) != name and self._means_own(name, fromlist or ()):
+            name = _apart(name)
         if not level and name.partition(".")[0] not in self._tops:
             return __import__(name, globals, locals, fromlist, level)
         with self.installed():
             return __import__(name, globals, locals, fromlist, level)
+
+    def _means_own(self, name: str, fromlist: Sequence[str]) -> bool:
+        """One file may take `Head` from episweep's `models`, and `models.net` from the project's."""
+        if _apart(name).partition(".")[0] not in self._tops:
+            return False
+        if not all(is_in_episweep(f"{name}.{each}") for each in fromlist) or not is_in_episweep(name):
+            return True
+        if not self._serves(_apart(name)):
+            return False
+        with self.installed():
+            own = __import__(_apart(name), fromlist=fromlist)
+        return all(each == "*" or hasattr(own, each) for each in fromlist)
 
     def _take_out(self) -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if self._serves(name)}
@@ -98,15 +121,23 @@ def importable(source: Source) -> AbstractContextManager[None]:
     return _importer(source).installed()
 
 
+def load_module(source: Source) -> ModuleType:
+    try:
+        with importable(source), printing_aside():
+            return importlib.import_module(_apart(source.module))
+    # The user's module may raise anything.
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        top = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
+        if top in PACKAGES:
+            cause += f". That `{top}` is episweep's; one of your own must lie beside this file or the study"
+        raise ModelError(f"importing {source.attribute} failed: {cause}") from error
+
+
 @lru_cache(maxsize=32)
 def load_class(source: Source) -> Any:
     """Runs the source, and gives the class or the function that it names."""
-    try:
-        with importable(source), printing_aside():
-            module = importlib.import_module(source.module)
-    # The user's module may raise anything.
-    except Exception as error:
-        raise ModelError(f"importing {source.attribute} failed: {type(error).__name__}: {error}") from error
+    module = load_module(source)
     if not hasattr(module, source.attribute):
         raise ModelError(f"the module has no class or function {source.attribute!r}")
     return getattr(module, source.attribute)

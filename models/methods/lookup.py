@@ -42,14 +42,15 @@ def _declare(source: Source) -> Method:
         if whole.is_whole(head):
             return whole.declare(head, name, f"{source.module}:{name}")
         raise ModelError(
-            f"the method {name} must be a subclass of models.Head, or a class with `fit` and `predict_proba`"
+            f"the method {name} must be a subclass of episweep.Head, "
+            "or a class with `fit` and `predict_proba`"
         )
     return _declare_head(head, name, f"{source.module}:{name}")
 
 
 def _declare_head(head: Any, name: str, home: str) -> Method:
     if not isinstance(head.settings, list | tuple) or not all(isinstance(s, Setting) for s in head.settings):
-        raise ModelError(f"{name}.settings must be a list of models.Setting")
+        raise ModelError(f"{name}.settings must be a list of episweep.Setting")
     if not isinstance(head.terms, list | tuple) or not all(str(term).isidentifier() for term in head.terms):
         raise ModelError(f"{name}.terms must be a list of names")
     if "l2" in head.terms:

@@ -12,11 +12,12 @@ from functools import cached_property
 from pathlib import Path
 
 from models.errors import ModelError
+from models.methods import interactive
+from models.methods.namesakes import OURS, PACKAGES, is_checkout, means_own
 from models.pinning import pinned
 
 _ENTRY = "episweep_user_method"
 """The module name of a method in a lone file, whose own name may be taken or not be an identifier."""
-_OURS = frozenset({"models", "search", "data_prep", "cluster"})
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Source:
         """The top-level modules that it imports, but for its own, episweep's and the standard library's."""
         trees = [_parsed(text, file) for file, text in self.files]
         named = {name for tree in trees for name in (*_imported(tree), *_imported_by_call(tree)) if name}
-        return named - self.top_modules - _OURS - sys.stdlib_module_names
+        return named - self.top_modules - OURS - sys.stdlib_module_names
 
 
 _READ: dict[tuple[str, Path], tuple[Source, dict[Path, tuple[int, int] | None]]] = {}
@@ -50,15 +51,25 @@ _READ: dict[tuple[str, Path], tuple[Source, dict[Path, tuple[int, int] | None]]]
 @pinned
 def read_source(name: str, base: Path) -> Source:
     """The source that `FILE.py:Class` or `module:Class` names. Read again only if a file has changed."""
+    target, _, attribute = name.rpartition(":")
+    if target == interactive.MAIN:
+        return _of_this_process(attribute, base)
     known = _READ.get((name, base))
     if known and all(_stamp(path) == stamp for path, stamp in known[1].items()):
         return known[0]
-    target, _, attribute = name.rpartition(":")
-    module, paths = _lone_file(base / target) if target.endswith(".py") else _package(target, base)
+    module, paths = _lone_file(base / target, base) if target.endswith(".py") else _package(target, base)
     stamps = {path: _stamp(path) for path in paths.values()}
     source = Source(module, attribute, tuple(sorted((file, _text(path)) for file, path in paths.items())))
     _READ[name, base] = source, stamps
     return source
+
+
+def _of_this_process(attribute: str, base: Path) -> Source:
+    text, script = interactive.module_text(attribute), interactive.namespace().get("__file__")
+    root = Path(script).absolute().parent if script else base
+    paths = _with_neighbours({}, root, base, _parsed(text, attribute))
+    files = {f"{_ENTRY}.py": text} | {file: _text(path) for file, path in paths.items()}
+    return Source(_ENTRY, attribute, tuple(sorted(files.items())))
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
@@ -77,19 +88,20 @@ def _text(path: Path) -> str:
         raise ModelError(f"the file {path} cannot be read: {error}") from error
 
 
-def _lone_file(path: Path) -> tuple[str, dict[str, Path]]:
+def _lone_file(path: Path, base: Path) -> tuple[str, dict[str, Path]]:
     if not path.is_file():
         raise ModelError(f"the file {path} does not exist")
-    return _ENTRY, _with_neighbours({f"{_ENTRY}.py": path}, path.parent)
+    return _ENTRY, _with_neighbours({f"{_ENTRY}.py": path}, path.parent, base)
 
 
 def _package(module: str, base: Path) -> tuple[str, dict[str, Path]]:
     top = module.partition(".")[0]
-    if not top.isidentifier() or top in _OURS:
+    is_own = top in PACKAGES and not is_checkout(base) and _files_of(top, base)
+    if not top.isidentifier() or (top in OURS and not is_own):
         raise ModelError(f"{module!r}: write FILE.py:NAME, or module:NAME for a package of your own")
     files = _files_of(top, base)
     if files:
-        return module, _with_neighbours(files, base)
+        return module, _with_neighbours(files, base, base)
     spec = importlib.util.find_spec(top)
     for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else []:
         files |= _files_of(top, Path(place).parent)
@@ -105,16 +117,24 @@ def _files_of(top: str, root: Path) -> dict[str, Path]:
     return {path.relative_to(root).as_posix(): path for path in paths}
 
 
-def _with_neighbours(files: dict[str, Path], root: Path) -> dict[str, Path]:
-    """Adds the modules under `root` that these files import, and those that they import."""
-    waiting = list(files.values())
-    while waiting:
-        next_file = waiting.pop()
-        for top in set(_imported(_parsed(_text(next_file), next_file))) - _OURS - sys.stdlib_module_names:
-            found = {file: path for file, path in _files_of(top, root).items() if file not in files}
-            files |= found
-            waiting += found.values()
-    return files
+def _with_neighbours(files: dict[str, Path], root: Path, base: Path, *typed: ast.Module) -> dict[str, Path]:
+    """Adds the modules under `root` that these files and `typed` import, and those that they import.
+
+    A package with the name of one of episweep's may lie in `base` too: no path could lead to it.
+    """
+    trees, waiting = list(typed), list(files.values())
+    while True:
+        trees += [_parsed(_text(path), path) for path in waiting]
+        tops = {top for tree in trees for top in _imported(tree)} - sys.stdlib_module_names
+        found = {file: path for top in tops - OURS for file, path in _files_of(top, root).items()}
+        for top in tops & PACKAGES:
+            places = (_files_of(top, place) for place in (root, base) if not is_checkout(place))
+            if (own := next(filter(None, places), None)) and means_own(top, trees):
+                found |= own
+        waiting = [path for file, path in found.items() if file not in files]
+        files = found | files
+        if not waiting:
+            return files
 
 
 def _parsed(text: str, path: Path | str) -> ast.Module:

@@ -9,11 +9,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from cluster.autoscaler import Autoscaler, logs_folder
 from cluster.errors import ClusterError
 from cluster.launch.file import LaunchFile
+from models.methods.namesakes import namesakes_in
 from search.errors import StudyError
 from search.on_ray.local_ray import joined_ray, local_ray
 from search.placement import machines
@@ -43,8 +45,19 @@ def ray_backend(
     if address:
         stack.enter_context(joined_ray(address))
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        if not address:
+            _refuse_namesakes()
         return GivenRay(request, may_grow)
     return OwnRay(request)
+
+
+def _refuse_namesakes() -> None:
+    """The caller's `ray.init` has put the working folder and the script's first on the workers' path."""
+    for place in (*namesakes_in(Path.cwd()), *namesakes_in(Path(sys.argv[0]).resolve().parent)):
+        raise StudyError(
+            f"the workers of the Ray that this process started would import {place} in place of episweep's "
+            "package of that name. Leave `ray.init` to episweep, with `address=` for a cluster"
+        )
 
 
 def _refuse_ray_client(address: str | None) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 
+from models.methods.namesakes import namesakes_in
 from search.errors import StudyError
 from search.on_ray import janitor
 from search.placement import allowance
@@ -129,13 +130,24 @@ def local_ray(cpus: int, gpus: int = 0, *, lean: bool = True) -> Iterator[None]:
 
 
 @contextmanager
+def _without_namesakes() -> Iterator[None]:
+    """Ray puts the script's folder first on its workers' path, if it is on this process's."""
+    before = list(sys.path)
+    sys.path[:] = [folder for folder in before if not namesakes_in(Path(folder))]
+    try:
+        yield
+    finally:
+        sys.path[:] = before + [folder for folder in sys.path if folder not in before]
+
+
+@contextmanager
 def joined_ray(address: str) -> Iterator[None]:
     """Join a cluster that exists, from one of its nodes."""
     with environment(_QUIET), tempfile.TemporaryDirectory() as empty:
         import ray
 
         try:
-            with chdir(empty):
+            with chdir(empty), _without_namesakes():
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except Exception as error:
             raise StudyError(

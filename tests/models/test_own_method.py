@@ -123,7 +123,7 @@ def test_its_saved_model_holds_the_source_and_runs_it_only_when_trusted(own, tas
         ("(Head):", "(Head)", "head.py, line 8"),
         ("import torch\n", "import no_such_library\n", "no_such_library"),
         ("class Prototypes", "class Other", "no class or function 'Prototypes'"),
-        ("(Head):", "(nn.Module):", "subclass of models.Head"),
+        ("(Head):", "(nn.Module):", "subclass of episweep.Head"),
         ('"temperature"', '"epochs"', "whose name is taken"),
         ('{"lr"', '{"lrr"', "did you mean 'lr'"),
         ('{"spread":', '{"spred":', "a scalar for its term 'spread'"),

@@ -1,0 +1,1 @@
+from tests.search.conftest import toy, toy_encoder  # noqa: F401
