@@ -38,7 +38,8 @@ _HOMES = {
 __all__ = [
     "Comparison", "Evaluation", "Exported", "Plan", "Report", "Results", "RunResult", "Status", "StudyError",
     "cache_entries", "clear_cache", "data", "debug", "evaluate", "export", "fetch", "figures", "history",
-    "init", "plan", "predict", "pull", "rank", "report", "run", "shipped_studies", "status", "submit", "table",
+    "init", "plan", "predict", "pull", "rank", "report", "run", "shipped_studies", "status", "submit",
+    "table",
 ]  # fmt: skip
 
 

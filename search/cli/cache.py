@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from search.caching import cache_root
 from search.cli.printing import print_columns
 from search.errors import StudyError
 from search.terminal import show
@@ -21,7 +22,7 @@ def _default(context: typer.Context) -> None:
 @app.command("list")
 def list_entries() -> None:
     """Show each entry, the most recently used first."""
-    from search.features.cache import cache_entries, cache_limit, cache_root
+    from search.features.cache import cache_entries, cache_limit
 
     entries = cache_entries()
     total = sum(entry.size for entry in entries)
@@ -35,7 +36,7 @@ def list_entries() -> None:
         for entry in entries
     ]
     if rows:
-        print_columns([("key       features", "MB", "last used"), *rows])
+        print_columns([("key       content", "MB", "last used"), *rows])
 
 
 @app.command()

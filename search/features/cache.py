@@ -19,23 +19,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cluster.storage import PARTIAL, Folder
+from search.caching import ABOUT, entries_folder
 from search.errors import StudyError
 from search.features.claim import Claim
 from search.terminal import tell
 
 DEFAULT_LIMIT = "20GB"
 
-_FEATURES = "features-1"
-_ABOUT = "recipe.txt"
 _KEY_BYTES = 16
 _ABANDONED_SECONDS = 3600
 _UNITS = {"": 1, "B": 1, "KB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
-
-
-def cache_root() -> Path:
-    if given := os.environ.get("EPISWEEP_CACHE"):
-        return Path(given).expanduser().resolve()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "episweep"
 
 
 def cache_limit() -> int:
@@ -68,7 +61,7 @@ class Entry:
     """
 
     def __init__(self, key: str, about: str) -> None:
-        self._path = cache_root() / _FEATURES / key
+        self._path = entries_folder() / key
         self._about = about
         self._claim = Claim(self._path)
         self._seen: set[Path] = set()
@@ -114,8 +107,8 @@ class Entry:
         with pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)
         folder, name = Folder(self._path), f"{uuid.uuid4().hex}.arrow"
-        if not folder.exists(_ABOUT):
-            folder.write(_ABOUT, self._about.encode())
+        if not folder.exists(ABOUT):
+            folder.write(ABOUT, self._about.encode())
         folder.write(name, sink.getvalue().to_pybytes())
         self._open(self._path / name)
         self._remove_unusable()
@@ -178,9 +171,9 @@ class EntryInfo:
 def cache_entries() -> list[EntryInfo]:
     """What the cache holds, the most recently used first."""
     found = []
-    for path in (cache_root() / _FEATURES).glob("*/"):
+    for path in entries_folder().glob("*/"):
         folder = Folder(path)
-        about = (folder.read(_ABOUT) or b"").decode(errors="replace")
+        about = (folder.read(ABOUT) or b"").decode(errors="replace")
         found.append(EntryInfo(path.name, about, sum(folder.list().values()), path.stat().st_mtime))
     return sorted(found, key=lambda entry: -entry.last_used)
 
@@ -200,7 +193,7 @@ def trim_cache() -> None:
 
 
 def _remove(entry: EntryInfo) -> bool:
-    path = cache_root() / _FEATURES / entry.key
+    path = entries_folder() / entry.key
     claim = Claim(path)
     if not claim.take():
         return False

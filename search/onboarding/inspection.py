@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from data_prep.errors import DataError
+from data_prep.in_memory import Frame, on_disk
 from data_prep.presets import PRESETS
 from data_prep.spec import PATH_FIELDS, DataSpec, checked
 from data_prep.summary import Summary, summarise
@@ -12,11 +13,16 @@ from data_prep.summary import Summary, summarise
 _STUDY_SUFFIXES = (".yaml", ".yml")
 
 
-def data(source: str | Path | None = None, *, dataset: str | None = None, **options: Any) -> Summary:
-    """What a file, folder, preset or study file holds. `options` are those under a study's `data:`.
+def data(source: str | Path | Frame | None = None, *, dataset: str | None = None, **options: Any) -> Summary:
+    """What a file, folder, preset, DataFrame or study holds. `options` are those under a study's `data:`.
 
     `dataset` picks one of a study's several data sets.
     """
+    with on_disk(source) as path, on_disk(options) as typed:
+        return _summary(path, dataset, typed)
+
+
+def _summary(source: str | Path | None, dataset: str | None, options: dict[str, Any]) -> Summary:
     if source is not None and Path(source).suffix.lower() in _STUDY_SUFFIXES:
         return summarise(*_of_study(Path(source), dataset, options))
     if dataset is not None:

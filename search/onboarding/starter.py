@@ -2,11 +2,14 @@
 
 import re
 import shlex
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from data_prep.errors import DataError
+from data_prep.in_memory import Copy, Frame, with_paths
 from data_prep.presets import PRESETS
 from data_prep.spec import DataSpec
 from data_prep.summary import Summary, summarise, summarise_with_texts
@@ -20,19 +23,44 @@ _MOST_WORDS_SHOWN = 12
 
 
 def init(
-    source: str | Path | None = None, to: str | Path = "study.yaml", *, force: bool = False, **options: Any
+    source: str | Path | Frame | None = None,
+    to: str | Path = "study.yaml",
+    *,
+    force: bool = False,
+    **options: Any,
 ) -> Path:
-    """Writes a study for a file, folder or preset. `options` are those under a study's `data:`."""
+    """Writes a study for a file, folder or preset. `options` are those under a study's `data:`.
+
+    The rows of a DataFrame or a `datasets` object are saved beside the study, as Parquet.
+    """
     target = Path(to).expanduser()
     if target.exists() and not force:
         raise StudyError(f"{target} exists; name another file with --to, or replace it with --force")
-    text = draft(source, target, options)
+    text = _draft_with_rows_saved(source, target, options)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(text, "utf-8")
     except OSError as error:
         raise StudyError(f"cannot write {target}: {error.strerror}") from error
     return target
+
+
+def _draft_with_rows_saved(source: Any, target: Path, options: dict[str, Any]) -> str:
+    """A copy's name holds the hash of its rows, so it replaces nothing. It goes again if no study comes."""
+    with ExitStack() as undo:
+
+        def saved(frame: Frame) -> Path:
+            copy = Copy.of(frame)
+            stem = f"{target.stem}.{copy.digest[:8]}"
+            before = set(target.parent.glob("*"))
+            path = copy.save(target.parent, stem)
+            if path not in before:
+                undo.callback(shutil.rmtree if path.is_dir() else Path.unlink, path)
+            return path
+
+        text = draft(with_paths(source, saved), target, with_paths(options, saved))
+        undo.pop_all()
+    return text
 
 
 def draft(source: str | Path | None, target: Path, options: dict[str, Any]) -> str:

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 
 from cluster.bundle import Bundle
 from models.encoders.files import encoder_files
+from models.methods.interactive import MAIN
 from models.methods.source import read_source
 from search.study import Study
 
@@ -71,7 +72,11 @@ def _send_method(name: str, bundle: Bundle, base: Path) -> str:
     """A package goes beside the study, where it is looked for first, even if it is installed here."""
     source = read_source(name, base)
     target, files, folder = name.rpartition(":")[0], dict(source.files), "."
-    if target.endswith(".py"):
+    if target == MAIN:
+        target = f"./episweep_{source.digest[:8]}/{source.attribute}.py"
+        bundle.add(target, files.pop(f"{source.module}.py").encode())
+        folder = posixpath.dirname(target)
+    elif target.endswith(".py"):
         target = bundle.add_path(target)
         folder = posixpath.dirname(target) or "."
         del files[f"{source.module}.py"]

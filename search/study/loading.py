@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from data_prep import DataSpec
+from data_prep.in_memory import is_frame
 from models.metrics.declared import metric_of
 from models.metrics.own import OwnMetric
 from search.errors import StudyError
 from search.study.document import Document, Keys, nearest, read_document
 from search.study.metrics import with_metric_keys
+from search.study.objects import as_in_a_file
 from search.study.overrides import apply_override
 from search.study.settings import SettingChecker, validated
 from search.study.shipped import shipped_studies
@@ -84,7 +86,7 @@ def load_study(
         if not overrides:
             return study
         return load_study({"name": study.name, **study.raw}, overrides, study.base)
-    document, name, folder = _open(study)
+    document, name, folder = _open(study, base)
     base = base or folder
     for override in overrides:
         apply_override(document, override, base)
@@ -134,29 +136,22 @@ def load_study(
     )
 
 
-def _open(study: str | Path | Mapping[str, Any]) -> tuple[Document, str, Path]:
+def _open(study: str | Path | Mapping[str, Any], base: Path | None) -> tuple[Document, str, Path]:
     if isinstance(study, Mapping):
+        content = as_in_a_file(study, base or Path.cwd())
         try:
-            content = json.loads(json.dumps(dict(study), default=_plain))
+            content = json.loads(json.dumps(content))
         except (TypeError, ValueError) as error:
             raise StudyError(f"the study holds what a study file cannot: {error}") from error
         return Document("the study", content), "study", Path.cwd()
+    if is_frame(study):
+        raise StudyError(f"a {type(study).__name__} is data, not a study; pass {{'data': it, ...}}")
     path, shipped = Path(study).expanduser(), shipped_studies()
     if path.is_file():
         return read_document(path), path.stem, path.absolute().parent.resolve()
     if str(study) in shipped:
         return read_document(shipped[str(study)]), str(study), Path.cwd()
     raise StudyError(f"there is no study file {study}. These ship with episweep: {', '.join(shipped)}")
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Path):
-        return str(value)
-    if isinstance(value, range):
-        return list(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"a value of type {type(value).__name__}")
 
 
 def _check_roles(spec: StudySpec, document: Document) -> None:

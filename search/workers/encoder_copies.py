@@ -10,7 +10,7 @@ from filelock import FileLock
 
 import models
 from models.encoders.description import Encoder
-from search.features.cache import cache_root
+from search.caching import cache_root
 
 RETRY_PAUSES = (2.0, 10.0)
 _PIECE = 32 << 20
