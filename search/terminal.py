@@ -30,3 +30,10 @@ def for_standard_output(data: str) -> str:
 def tell(text: object) -> None:
     """Print a note, a warning or an error on standard error."""
     print(printable(text), file=sys.stderr)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:.{seconds < 10 * size:d}f} {unit}"
+    return f"{seconds:.0f} s"

@@ -36,10 +36,3 @@ def print_columns(rows: Sequence[Sequence[object]]) -> None:
     for first, *others in texts:
         cells = (cell.rjust(width) for cell, width in zip(others, widths[1:], strict=True))
         show("  ".join([first.ljust(widths[0]), *cells]).rstrip())
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:.{seconds < 10 * size:d}f} {unit}"
-    return f"{seconds:.0f} s"

@@ -11,7 +11,7 @@ from search.cli.no_pandas import keep_pandas_out
 from search.errors import StudyError
 from search.terminal import for_standard_output
 
-Format = StrEnum("Format", "terminal md csv latex json parquet")
+Format = StrEnum("Format", "terminal md csv latex html json parquet")
 View = StrEnum("View", "scores effects settings winners classes pareto")
 Interval = StrEnum("Interval", "auto seeds rows")
 

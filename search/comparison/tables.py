@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 from rich.console import Console
@@ -11,7 +11,7 @@ from rich.segment import Segment, Segments
 
 from cluster.storage import Folder
 from search.comparison.analysis import Analysis, Options
-from search.comparison.formats import data, latex, markdown, terminal
+from search.comparison.formats import data, html, latex, markdown, terminal
 from search.comparison.grid import Page
 from search.comparison.measures import Interval
 from search.comparison.metrics import metric_keys
@@ -24,6 +24,9 @@ from search.store import schema
 from search.store.late_scores import LateScores
 from search.store.results import Results
 
+if TYPE_CHECKING:
+    import pandas
+
 View = Literal["scores", "effects", "settings", "winners", "classes", "pareto"]
 VIEWS = {
     "scores": scores,
@@ -33,7 +36,15 @@ VIEWS = {
     "classes": classes,
     "pareto": pareto,
 }
-SUFFIXES = {"terminal": "txt", "md": "md", "csv": "csv", "latex": "tex", "json": "json", "parquet": "parquet"}
+SUFFIXES = {
+    "terminal": "txt",
+    "md": "md",
+    "csv": "csv",
+    "latex": "tex",
+    "json": "json",
+    "html": "html",
+    "parquet": "parquet",
+}
 _NARROWEST, _PIPED = 60, 100
 
 
@@ -63,8 +74,12 @@ class Comparison:
         """For the view `scores`, a row for each cell and metric."""
         return data.to_arrow(self._columns)
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The rows of `to_arrow`, with figures that are not rounded."""
+        return self.to_arrow().to_pandas()
+
     def render(self, format: str = "terminal", width: int = _PIPED) -> str:
-        """As `terminal` (no colours, in `width` columns), `md`, `csv`, `latex` or `json`."""
+        """As `terminal` (no colours, in `width` columns), `md`, `csv`, `latex`, `html` or `json`."""
         check_known("format", format, SUFFIXES)
         if format == "parquet":
             raise StudyError("parquet is not text: use to_bytes or to_arrow")
@@ -72,8 +87,8 @@ class Comparison:
             return (data.to_csv if format == "csv" else data.to_json)(self._columns)
         if format == "terminal":
             return terminal.render(self.page, max(width, _NARROWEST))
-        if format == "md":
-            return markdown.render(self.page)
+        if format in ("md", "html"):
+            return (markdown if format == "md" else html).render(self.page)
         options = self.analysis.options
         paper = Comparison(self.analysis.laid_out(for_paper=True), self.view)
         words = [
@@ -103,8 +118,11 @@ class Comparison:
         ]
         console.print(Segments(segments), crop=False)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.render()
+
+    def _repr_html_(self) -> str:
+        return self.render("html")
 
 
 def table(

@@ -4,13 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow.compute as pc
 
+from search.monitoring import status_display
 from search.planning.cells import title
 from search.store.lock import holder
 from search.store.results import Results
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,17 @@ class Status:
     """Summed over the trials."""
     cells: Sequence[CellStatus]
     failures: Sequence[Failure]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each cell, with the fields of `CellStatus`."""
+        import pandas
+
+        return pandas.DataFrame(self.cells).rename(columns={"title": "cell"}).astype({"repeats": "Int64"})
+
+    def _repr_html_(self) -> str:
+        from search.comparison.formats import html
+
+        return html.render(status_display.page(self))
 
 
 def status(out: str | Path) -> Status:

@@ -2,45 +2,28 @@
 
 import base64
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import partial
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import matplotlib.style
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
-
 from cluster.storage import Folder
 from search.comparison import table
-from search.comparison.analysis import Analysis
+from search.comparison.formats import html
 from search.comparison.formats.fitting import tidied
 from search.comparison.grid import Page
 from search.comparison.views import classes, scores, settings
 from search.comparison.views import effects as effects_view
 from search.reporting import facts
-from search.reporting.charts.canvas import STYLE, Chart
-from search.reporting.charts.coverage import coverage
-from search.reporting.charts.curves import curves
-from search.reporting.charts.differences import differences
-from search.reporting.charts.effects import effects
-from search.reporting.charts.geometry import geometry
-from search.reporting.charts.predictions import predictions
-from search.reporting.charts.spending import spending
-from search.reporting.charts.trends import trends
-from search.reporting.charts.tuning import fronts, tuning
+from search.reporting.charts.canvas import Chart
 from search.reporting.findings import find
+from search.reporting.sections import MOST_CHARTS, chart_style, free_name, sections
 
 PAGE = "report.html"
 FIGURES = "figures"
-_MOST_CHARTS = 21
-_MOST_ROWS = 300
 _TABLE_WIDTH = 125
-
-_Kind = Callable[[Analysis], Iterator[Chart]]
 
 
 @dataclass(frozen=True)
@@ -99,41 +82,33 @@ def report(
     # A row with several labels has no place in a confusion matrix.
     has_several = any(sweep.cells[cell].data.has_several_labels for cell in analysis.shown)
     by_label = [classes.page(analysis)] if has_several else []
-    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        sections = [
-            gallery.section(
-                "Comparison", analysis, [*_trends(analysis.metrics[:1]), differences], [compared]
-            ),
-            gallery.section("Effects", analysis, [effects], averaged),
-            gallery.section("Further metrics", analysis, _trends(analysis.metrics[1:])),
-            gallery.section("Learning curves", own, [curves]),
-            gallery.section("Tuning", own, [tuning], tuned),
-            gallery.section("Pareto front", own, [fronts]),
-            gallery.section("Calibration and errors", analysis, [coverage, predictions], by_label),
-            gallery.section("Features", own, [geometry]),
-            _Section("Failures and cost", pages=[facts.failures(sweep), *spent]),
+    tables = {
+        "Comparison": [compared],
+        "Effects": averaged,
+        "Tuning": tuned,
+        "Calibration and errors": by_label,
+    }
+    with chart_style():
+        drawn = [
+            gallery.section(title, kinds, tables.get(title, []))
+            for title, kinds in sections(analysis).items()
         ]
+    drawn.append(_Section("Failures and cost", pages=[facts.failures(sweep), *spent]))
     findings = find(analysis)
-    html = _template().render(
+    page = html.template("reporting/templates/report.html").render(
         manifest=sweep.manifests[0],
         written=datetime.now(UTC),
         cells=len(own.shown),
         trials=len(set(sweep.column("trial_id")[~sweep.having(status="pending")])),
         findings=findings,
-        sections=[s for s in sections if s.pictures or any(page.grids or page.notes for page in s.pages)],
+        sections=[s for s in drawn if s.pictures or any(page.grids or page.notes for page in s.pages)],
         provenance=facts.provenance(sweep),
         study_file=facts.study_file(sweep),
-        most_rows=_MOST_ROWS,
     )
     gallery.remove_stale()
-    folder.write(PAGE, html.encode())
+    folder.write(PAGE, page.encode())
     figures = tuple(f"{folder}/{name}" for picture in gallery.names for name in _files(picture))
     return Report(f"{folder}/{PAGE}", figures, tuple(findings.results), tuple(findings.cautions))
-
-
-def _trends(metrics: Sequence[str]) -> list[_Kind]:
-    return [partial(spending, metrics=metrics), partial(trends, metrics=metrics)]
 
 
 class _Gallery:
@@ -144,16 +119,13 @@ class _Gallery:
         self.progress = progress
         self.names: list[str] = []
 
-    def section(
-        self, title: str, analysis: Analysis, kinds: Sequence[_Kind], pages: Sequence[Page] = ()
-    ) -> _Section:
+    def section(self, title: str, kinds: Sequence[Iterator[Chart]], pages: Sequence[Page]) -> _Section:
         self.progress(title)
         pictures, cut_short = [], False
-        for draw in kinds:
-            charts = draw(analysis)
-            pictures += [self._save(chart) for chart in islice(charts, _MOST_CHARTS)]
+        for charts in kinds:
+            pictures += [self._save(chart) for chart in islice(charts, MOST_CHARTS)]
             cut_short |= next(charts, None) is not None
-        more = [f"Only {_MOST_CHARTS} charts of a kind are drawn: use --where to see the others."] * cut_short
+        more = [f"Only {MOST_CHARTS} charts of a kind are drawn: use --where to see the others."] * cut_short
         return _Section(title, pictures, list(pages), more)
 
     def remove_stale(self) -> None:
@@ -164,9 +136,7 @@ class _Gallery:
                 self.folder.delete(name)
 
     def _save(self, chart: Chart) -> _Picture:
-        stem = "-".join(re.findall("[a-z0-9]+", chart.title.lower()))[:80]
-        candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-        name = next(name for name in candidates if name not in self.names)
+        name = free_name(chart, self.names)
         self.names.append(name)
         png, pdf = chart.save()
         for file, content in zip(_files(name), (png, pdf), strict=True):
@@ -176,9 +146,3 @@ class _Gallery:
 
 def _files(picture: str) -> tuple[str, str]:
     return f"{FIGURES}/{picture}.png", f"{FIGURES}/{picture}.pdf"
-
-
-def _template() -> Template:
-    loader = PackageLoader("search.reporting")
-    jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    return jinja.get_template("report.html")

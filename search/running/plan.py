@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import models
 from cluster.storage import Folder
+from search.comparison.formats import data, html
 from search.errors import StudyError
 from search.placement import machines
 from search.placement.allocation import Allocation, Needs, Request, allocate
@@ -18,6 +19,7 @@ from search.placement.workload import Workload
 from search.planning.changes import reasons_to_retrain
 from search.planning.design import Design
 from search.planning.estimate import RAY_SECONDS, START_SECONDS, measure_core
+from search.running import plan_display
 from search.scheduling.ended import Ended, outdated_note, read_ended
 from search.scheduling.proposals import read_proposals
 from search.scheduling.schedule import Schedule
@@ -25,6 +27,9 @@ from search.store.results import read_manifest
 from search.study import Study, load_study
 from search.vocabulary import Place
 from search.workers.in_process import InProcess
+
+if TYPE_CHECKING:
+    import pandas
 
 _LONG_TUNING = 10
 """In generations."""
@@ -72,6 +77,17 @@ class Plan:
     warnings: Sequence[str]
     at_most: Cost | None = None
     """Under `decide`, the figures above are the least, and these hold if nothing more is ever decided."""
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each cell: its axes, its counts of trials, and what it tunes."""
+        counts = ("tuning_trials", "final_trials", "most_trials", "done")
+        columns: data.Columns = {"cell": [cell.title for cell in self.cells]}
+        columns |= {axis: [cell.axes[axis] for cell in self.cells] for axis in self.cells[0].axes}
+        columns |= {name: [getattr(cell, name) for cell in self.cells] for name in counts}
+        return data.to_arrow(columns | {"tuned": list(map(plan_display.tuned, self.cells))}).to_pandas()
+
+    def _repr_html_(self) -> str:
+        return html.render(plan_display.page(self))
 
 
 @models.as_first_read()

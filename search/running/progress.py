@@ -1,5 +1,6 @@
-"""Live progress on standard error: a bar on a terminal, and a line now and then in a log."""
+"""Live progress: a bar on a terminal or in a notebook, and a line now and then in a log."""
 
+import html
 import time
 from types import TracebackType
 from typing import Self
@@ -8,36 +9,96 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from search.running.dispatcher import Dispatcher
-from search.terminal import printable
-
-_LOG_SECONDS = 10.0
+from search.terminal import duration, printable
 
 
-class Display:
-    def __init__(self, enabled: bool) -> None:
-        self._console = Console(stderr=True, quiet=not enabled, markup=False, highlight=False, emoji=False)
+class _Log:
+    seconds = 10.0
+    """Between two drawings."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def start(self) -> None:
+        pass
+
+    def draw(self, done: int, total: int, words: str) -> None:
+        self._console.print(f"{done}/{total} trials; {words}", soft_wrap=True)
+
+    def stop(self) -> None:
+        pass
+
+
+class _TerminalBar:
+    seconds = 0.5
+
+    def __init__(self, console: Console) -> None:
         self._bar = Progress(
             BarColumn(bar_width=20),
             MofNCompleteColumn(),
             TimeElapsedColumn(),
             TextColumn("{task.description}", markup=False),
-            console=self._console,
+            console=console,
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,
             redirect_stderr=False,
         )
         self._task = self._bar.add_task("starting", total=None)
+
+    def start(self) -> None:
+        self._bar.start()
+
+    def draw(self, done: int, total: int, words: str) -> None:
+        self._bar.update(self._task, completed=done, total=total, description=words, refresh=True)
+
+    def stop(self) -> None:
+        self._bar.stop()
+
+
+class _NotebookBar:
+    """One output of the cell, which is replaced in place. It needs no widgets."""
+
+    seconds = 0.5
+
+    def start(self) -> None:
+        from IPython.display import display
+
+        self._started = time.monotonic()
+        self._output = display({"text/plain": "starting"}, raw=True, display_id=True)
+
+    def draw(self, done: int, total: int, words: str) -> None:
+        line = f"{done:,}/{total:,} trials in {duration(time.monotonic() - self._started)}; {words}"
+        bar = f'<progress value="{done}" max="{total}"></progress> {html.escape(line)}'
+        self._output.update({"text/plain": line, "text/html": bar}, raw=True)
+
+    def stop(self) -> None:
+        self._output.update({"text/plain": "", "text/html": ""}, raw=True)
+
+
+class Display:
+    def __init__(self, enabled: bool) -> None:
+        is_notebook = enabled and Console().is_jupyter
+        # A notebook shows standard error as plain text, and rich would make an output of each line.
+        self._console = Console(
+            stderr=True,
+            quiet=not enabled,
+            markup=False,
+            highlight=False,
+            emoji=False,
+            force_jupyter=False,
+            force_terminal=False if is_notebook else None,
+        )
+        plain = _TerminalBar if self._console.is_terminal else _Log
+        self._meter = _NotebookBar() if is_notebook else plain(self._console)
         self._next_update = 0.0
 
     def __enter__(self) -> Self:
-        if self._console.is_terminal:
-            self._bar.start()
+        self._meter.start()
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        if self._console.is_terminal:
-            self._bar.stop()
+        self._meter.stop()
 
     def say(self, line: str) -> None:
         self._console.print(printable(line), soft_wrap=True)
@@ -57,11 +118,5 @@ class Display:
             parts.append(f"{len(dispatcher.schedule.rounds.open)} of {compared} comparisons open")
         if features.encoded or features.outstanding:
             parts.append(f"{features.encoded:,} texts encoded")
-        if self._console.is_terminal:
-            self._bar.update(
-                self._task, completed=done, total=total, description=", ".join(parts), refresh=True
-            )
-            self._next_update = start + max(0.5, 100 * (time.monotonic() - start))
-        else:
-            self.say(f"{done}/{total} trials; {', '.join(parts)}")
-            self._next_update = start + _LOG_SECONDS
+        self._meter.draw(done, total, ", ".join(parts))
+        self._next_update = start + max(self._meter.seconds, 100 * (time.monotonic() - start))

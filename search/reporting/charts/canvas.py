@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backend_bases import RendererBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
@@ -27,6 +29,7 @@ _DASHES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)), (0, (6, 1)))
 _MOST_BANDS = 3
 GREY = "#6B7280"
 WIDTH, HEIGHT, DPI = 4.8, 3.3, 190
+_SCREEN_DPI = 120
 _LEGEND_ROOM = 70
 """In characters."""
 
@@ -53,6 +56,24 @@ STYLE: dict[Any, Any] = {
 }
 
 
+class StyledFigure(Figure):
+    """Keeps the style when a user draws it later: ticks are made, and fonts chosen, only then."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        with rc_context(STYLE):
+            super().draw(renderer)
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with rc_context(STYLE):
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain figure only once pyplot has been used."""
+        png = io.BytesIO()
+        self.savefig(png, format="png", dpi=_SCREEN_DPI)
+        return png.getvalue()
+
+
 @dataclass(frozen=True)
 class Chart:
     title: str
@@ -77,7 +98,7 @@ class Line(NamedTuple):
 
 
 def canvas(x: str = "", y: str = "", height: float = HEIGHT, width: float = WIDTH) -> tuple[Figure, Axes]:
-    figure = Figure((width, height), layout="constrained")
+    figure = StyledFigure((width, height), layout="constrained")
     FigureCanvasAgg(figure)
     axes = figure.add_subplot()
     axes.set(xlabel=short(x, 60), ylabel=short(y, 45))
