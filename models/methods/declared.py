@@ -9,7 +9,8 @@ from models.settings.declaration import Condition, Method, Setting, keeps, when
 _STANDARDIZE = Setting(
     "standardize",
     True,
-    "Gives each feature mean 0 and variance 1 over the training rows, as the pretrained encoder sees them.",
+    "Scales each feature to mean 0 and variance 1, using the pretrained encoder's embeddings of the "
+    "training rows.",
     # Pooled vectors differ so little before training that the first steps would throw them far out of range.
     unless=(
         (
@@ -26,7 +27,8 @@ _STANDARDIZE = Setting(
 _PENALTY = Setting(
     "penalty",
     100.0,
-    "The exact fit minimises summed cross-entropy + penalty × ‖W‖² / 2. It is 1 / C of scikit-learn.",
+    "The L2 penalty, which is scikit-learn's 1 / C. The fit minimises summed cross-entropy + penalty × "
+    "‖W‖² / 2.",
     low=0,
     exclusive=True,
     when=Condition(
@@ -38,19 +40,30 @@ _CALIBRATION = (
     Setting(
         "tara_form",
         "residual_product",
-        "How relevance and ratio make `h`.",
+        "The formula that gives the head's output `h`.",
         choices=("paper", "product", "residual", "residual_product"),
     ),
-    Setting("directions", 128, "K: the rows of W and of S.", low=1),
-    Setting("decoder", "linear", "D: linear, or with a hidden layer of K.", choices=("linear", "mlp")),
-    Setting("init", "gaussian", "How W and S start.", choices=("gaussian", "xavier", "eye", "orthogonal")),
+    Setting("directions", 128, "K, the number of rows of the head's matrices W and S.", low=1),
+    Setting(
+        "decoder",
+        "linear",
+        "The map D from K dimensions back to the embedding: linear, or an MLP with K hidden units.",
+        choices=("linear", "mlp"),
+    ),
+    Setting(
+        "init",
+        "gaussian",
+        "The weight initialisation of W and S.",
+        choices=("gaussian", "xavier", "eye", "orthogonal"),
+    ),
     # The other forms overfit far sooner on standardised features; `paper` hardly learns without them.
     replace(_STANDARDIZE, default=False, unless=((when("tara_form", "paper"), True),)),
 )
 _RATIO_FORM = Setting(
     "ratio_form",
     "norm",
-    "The `ratio` term on the norms of S's rows, or exactly, over labelled and unlabelled rows.",
+    "`norm` computes the `ratio` loss from the norms of S's rows. `exact` computes the paper's formula "
+    "on labelled and unlabelled rows.",
     choices=("norm", "exact"),
     when=keeps("ratio"),
 )
@@ -58,21 +71,22 @@ _METRIC = (
     Setting(
         "distance",
         "poincare",
-        "From `h` to an anchor.",
+        "The distance from `h` to an anchor: hyperbolic or Euclidean.",
         choices=("poincare", "euclidean"),
         when=keeps("metric"),
     ),
     Setting(
         "anchors",
         "coarse",
-        "The classes that get an anchor.",
+        "Whether each coarse class or each fine class gets an anchor.",
         choices=("coarse", "fine"),
         when=keeps("metric"),
     ),
     Setting(
         "metric_scale",
         1.0,
-        "For distances, `h` is centred, and scaled so that the pretrained vectors have this norm.",
+        "Before distances are taken, `h` is centred, and scaled so that the pretrained embeddings have this "
+        "norm.",
         low=0,
         exclusive=True,
         when=keeps("metric"),
@@ -80,7 +94,7 @@ _METRIC = (
     Setting(
         "curvature",
         1.0,
-        "The Poincaré ball has curvature minus this.",
+        "c, where the Poincaré ball has curvature −c.",
         low=0,
         exclusive=True,
         when=Condition("`distance` is `poincare`", lambda now: now.values.get("distance") == "poincare"),
@@ -93,7 +107,7 @@ _PROTOTYPES = (
     Setting(
         "name_weight",
         2.0,
-        "A class's name, or its label words together, count as this many rows. 0 leaves them out.",
+        "How many training examples a class's name (or all its label words) counts as. 0 ignores names.",
         low=0,
         when=_HAS_PROTOTYPES,
         unless=((ARE_PAIRS, 0.0),),
@@ -101,7 +115,7 @@ _PROTOTYPES = (
     Setting(
         "shrinkage",
         0.5,
-        "The share of the identity in the covariance that whitens. 1 is no whitening.",
+        "How far the whitening covariance is shrunk towards the identity. 1 turns whitening off.",
         low=0.01,
         high=1,
         when=_HAS_PROTOTYPES,
@@ -109,22 +123,27 @@ _PROTOTYPES = (
     Setting(
         "kernel_weight",
         1.0,
-        "The weight of kernel ridge regression beside the cosine to the class's mean.",
+        "The weight of kernel ridge regression, relative to the cosine similarity to the class mean.",
         low=0,
         when=_HAS_PROTOTYPES,
     ),
-    Setting("unlabelled", False, "Also learns from `pool_size` unlabelled texts.", when=_HAS_PROTOTYPES),
+    Setting(
+        "unlabelled",
+        False,
+        "Semi-supervised learning: also uses `pool_size` unlabelled texts.",
+        when=_HAS_PROTOTYPES,
+    ),
     Setting(
         "neighbours",
         10,
-        "A text's vector moves halfway to the mean of up to this many unlabelled texts, the nearest.",
+        "Moves each embedding halfway to the mean of up to this many nearest unlabelled texts.",
         low=0,
         when=UNLABELLED,
     ),
     Setting(
         "unlabelled_weight",
         0.3,
-        "What an unlabelled text counts for in the mean of the class that claims it.",
+        "The weight of a pseudo-labelled text in a class mean, where a labelled one has 1.",
         low=0,
         when=Condition(
             "`unlabelled` is on, and a row has one class",
@@ -135,22 +154,28 @@ _PROTOTYPES = (
 _CONTRAST = Setting(
     "contrast_temperature",
     0.1,
-    "The contrastive loss divides cosines by this.",
+    "The temperature of the supervised contrastive loss.",
     low=0,
     exclusive=True,
     when=CONTRASTS,
 )
-_HIDDEN_SIZE = Setting("hidden_size", 50, "The units of each network's hidden layer.", low=1)
+_HIDDEN_SIZE = Setting("hidden_size", 50, "The number of hidden units in each network.", low=1)
 _EPISTEMIC = (
     _HIDDEN_SIZE,
     replace(_STANDARDIZE, when=Condition("`on_top_of` is `none`", lambda now: not now.has_prototypes)),
     *_PROTOTYPES,
     _CONTRAST,
 )
-_PRIOR_SCALE = Setting("prior_scale", 1.0, "The weight of the networks that are never trained.", low=0)
+_PRIOR_SCALE = Setting(
+    "prior_scale", 1.0, "The weight of the random prior networks, which are never trained.", low=0
+)
 _INDICES = (
-    Setting("train_indices", 5, "Indices that each step's loss is averaged over.", low=1),
-    Setting("eval_indices", 1000, "Indices that predictions are averaged over.", low=1),
+    Setting(
+        "train_indices", 5, "How many indices or dropout masks are sampled in each training step.", low=1
+    ),
+    Setting(
+        "eval_indices", 1000, "How many indices or dropout masks each prediction is averaged over.", low=1
+    ),
 )
 _TARA = "models.methods.tara:Tara"
 _LINEAR_DEFAULTS = {"head_first": True, "lr": 1e-4}
@@ -159,7 +184,7 @@ _DECLARED = (
     Method(
         "zero_shot",
         "models.methods.cloze:Cloze",
-        "The label words' scores at the mask, with no training.",
+        "Scores each class's label words at the prompt's mask, with no training.",
         cloze=True,
         fit="none",
         has_parameters=False,
@@ -167,14 +192,14 @@ _DECLARED = (
     Method(
         "prompt",
         "models.methods.cloze:Cloze",
-        "The same scores, trained with cross-entropy.",
+        "Prompt-based training: the label words' scores, trained with cross-entropy.",
         cloze=True,
         has_parameters=False,
     ),
     Method(
         "context_calibration",
         "models.methods.context_calibration:ContextCalibration",
-        "A scale and shift of each label score, started from content-free inputs.",
+        "Trains a scale and a shift for each class's score, initialised from content-free inputs.",
         defaults={"lm_head": "frozen", "lr": 1e-2},
         cloze=True,
         centres_scores=True,
@@ -191,7 +216,7 @@ _DECLARED = (
     Method(
         "tml",
         _TARA,
-        "The calibration head, drawn towards its coarse class's anchor in the Poincaré ball.",
+        "The calibration head, with a hyperbolic metric learning loss on the coarse classes.",
         settings=(*_CALIBRATION, *_METRIC),
         terms=("metric",),
         cloze=True,
@@ -199,7 +224,7 @@ _DECLARED = (
     Method(
         "tara",
         _TARA,
-        "The calibration head, with an orthogonal W and a balanced S.",
+        "The calibration head, with losses that keep W orthogonal and S balanced.",
         settings=(*_CALIBRATION, _RATIO_FORM),
         terms=("orth", "ratio"),
         cloze=True,
@@ -207,7 +232,7 @@ _DECLARED = (
     Method(
         "tara_tml",
         _TARA,
-        "The calibration head with the terms of both `tara` and `tml`.",
+        "The calibration head, with the losses of both `tara` and `tml`.",
         settings=(*_CALIBRATION, _RATIO_FORM, *_METRIC),
         terms=("orth", "ratio", "metric"),
         cloze=True,
@@ -215,7 +240,7 @@ _DECLARED = (
     Method(
         "probe",
         "models.methods.probe:Probe",
-        "Logistic regression on standardised features.",
+        "A linear probe: logistic regression on standardised embeddings.",
         settings=(_PENALTY, _STANDARDIZE),
         defaults=_LINEAR_DEFAULTS,
         prefers_mask=True,
@@ -224,7 +249,7 @@ _DECLARED = (
     Method(
         "blend",
         "models.methods.probe:Blend",
-        "`probe`, added to the zero-shot label scores less their mean.",
+        "`probe`, added to the centred scores of `zero_shot`.",
         settings=(
             _PENALTY,
             _STANDARDIZE,
@@ -238,7 +263,7 @@ _DECLARED = (
     Method(
         "prototype",
         "models.methods.prototype:Prototype",
-        "Class means in a whitened space, solved in closed form from the shots and the classes' names.",
+        "Nearest class mean on whitened embeddings, in closed form from the examples and class names.",
         settings=_PROTOTYPES,
         fit="exact",
         has_parameters=False,
@@ -247,26 +272,32 @@ _DECLARED = (
     Method(
         "contrastive",
         "models.methods.prototype:Prototype",
-        "`prototype`, on an encoder that was first trained with a supervised contrastive loss.",
+        "Fine-tunes the encoder with a supervised contrastive loss, then applies `prototype`.",
         settings=(*_PROTOTYPES, _CONTRAST),
         fit="exact",
         has_parameters=False,
         base="contrastive",
     ),
-    Method("mlp", "models.methods.mlp:Mlp", "One hidden layer.", settings=(_HIDDEN_SIZE, _STANDARDIZE)),
+    Method(
+        "mlp",
+        "models.methods.mlp:Mlp",
+        "A multilayer perceptron with one hidden layer.",
+        settings=(_HIDDEN_SIZE, _STANDARDIZE),
+    ),
     Method(
         "epinet",
         "models.methods.epinet:Epinet",
-        "`mlp`, plus a learned and a prior network that also read an epistemic index.",
+        "`mlp`, plus a learned network and a fixed prior network that also take a random index.",
         settings=(
             *_EPISTEMIC,
             Setting(
                 "epinet_form",
                 "projected",
-                "Each network gives a matrix that multiplies the index, or gives the logits themselves.",
+                "`projected` networks output a matrix that multiplies the index. `concat` networks output "
+                "the logits directly.",
                 choices=("projected", "concat"),
             ),
-            Setting("index_size", 30, "The numbers in an epistemic index.", low=1),
+            Setting("index_size", 30, "The dimension of the epistemic index z.", low=1),
             _PRIOR_SCALE,
             *_INDICES,
         ),
@@ -277,18 +308,22 @@ _DECLARED = (
     Method(
         "ensemble",
         "models.methods.ensemble:Ensemble",
-        "Several `mlp` heads, each with a random prior network.",
-        settings=(*_EPISTEMIC, Setting("members", 10, "The heads: each is one index.", low=2), _PRIOR_SCALE),
+        "An ensemble of `mlp` heads, each with a random prior network.",
+        settings=(
+            *_EPISTEMIC,
+            Setting("members", 10, "The number of heads in the ensemble.", low=2),
+            _PRIOR_SCALE,
+        ),
         epistemic=True,
         stacks=True,
     ),
     Method(
         "dropout",
         "models.methods.dropout:Dropout",
-        "`mlp` with dropout left on; each mask is one index.",
+        "Monte Carlo dropout: `mlp` with dropout left on at inference.",
         settings=(
             *_EPISTEMIC,
-            Setting("dropout", 0.2, "The share of hidden units dropped.", low=0, high=1, exclusive=True),
+            Setting("dropout", 0.2, "The dropout rate of the hidden layer.", low=0, high=1, exclusive=True),
             *_INDICES,
         ),
         epistemic=True,
@@ -299,15 +334,17 @@ _DECLARED = (
         "models.methods.tfidf:Tfidf",
         "Logistic regression on TF-IDF, with no encoder.",
         settings=(
-            Setting("word_ngrams", 2, "The most words in a term.", low=1, high=5),
+            Setting("word_ngrams", 2, "The longest word n-gram.", low=1, high=5),
             Setting(
                 "character_ngrams",
                 0,
-                "Also counts runs of 2 to this many characters. 0 is off.",
+                "Also uses character n-grams from 2 up to this length. 0 is off.",
                 low=0,
                 high=8,
             ),
-            Setting("tfidf_penalty", 0.1, "1 / C of scikit-learn.", low=0, exclusive=True),
+            Setting(
+                "tfidf_penalty", 0.1, "The L2 penalty, which is scikit-learn's 1 / C.", low=0, exclusive=True
+            ),
             *(replace(setting, when=None) for setting in SHARED if setting.name == "class_weight"),
         ),
         whole=True,

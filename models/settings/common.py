@@ -56,27 +56,34 @@ CONTRASTS = Condition("the encoder learns by contrast", lambda now: now.contrast
 UNLABELLED = Condition("`unlabelled` is on", lambda now: now.has_prototypes and now.values["unlabelled"])
 ACQUIRES = Condition("`acquire` is not `none`", lambda now: now.values.get("acquire", "none") != "none")
 
-METHOD = Setting("method", "probe", "A method's name, or `FILE.py:Class` or `module:Class` for your own.")
-ENCODER = Setting("encoder", "FacebookAI/roberta-base", "A hub name, `name@revision`, or a folder.")
+METHOD = Setting(
+    "method", "probe", "The name of a built-in method, or `FILE.py:Class` or `module:Class` for your own."
+)
+ENCODER = Setting(
+    "encoder",
+    "FacebookAI/roberta-base",
+    "The pretrained model: a name on the Hugging Face Hub, `name@revision`, or a folder.",
+)
 
 SHARED = (
     Setting(
         "trust_remote_code",
         False,
-        "Lets the Python code that comes with the encoder run.",
+        "Allows the Python code that ships with the encoder to run.",
         when=Condition("the encoder brings code", lambda now: bool(now.encoder and now.encoder.remote_code)),
     ),
     Setting(
         "on_top_of",
         "none",
-        "Adds the head's logits to those of this method, whose whitened vectors it reads.",
+        "Stacks the head on this method: it reads the method's whitened embeddings, and adds to its logits.",
         choices=("none", "prototype", "contrastive"),
         when=Condition("the method is `epinet`, `ensemble` or `dropout`", lambda now: now.method.stacks),
     ),
     Setting(
         "train",
         "head",
-        "What learns beside the head: nothing, the last layers, low-rank adapters, or the whole encoder.",
+        "What is fine-tuned along with the head: nothing (a frozen encoder), the last layers, LoRA adapters, "
+        "or the whole encoder.",
         choices=("head", "top", "lora", "all"),
         when=Condition(
             "the method learns, and is neither `prototype` nor on top of it",
@@ -87,24 +94,26 @@ SHARED = (
     Setting(
         "prompt",
         "manual",
-        "The template as typed, with learned vectors in front, or with a second mask for the coarse class.",
+        "The kind of prompt: the plain template, a soft prompt, P-tuning, or a second mask for the coarse "
+        "class.",
         choices=("manual", "soft", "p_tuning", "ptr"),
         when=CLOZE,
     ),
-    Setting("without", [], "Loss terms to drop.", parse=_terms, when=STEPS),
+    Setting("without", [], "The loss terms to drop, for an ablation.", parse=_terms, when=STEPS),
     Setting(
         "pooling",
         "auto",
-        "The vector that the head reads. `sentence` is the one that sentence-transformers gives. `auto` is "
-        "that on a sentence encoder and the mean on a decoder; on other encoders it is the mask for `probe`, "
-        "`prototype` and `contrastive`, and the first token for the rest.",
+        "How token embeddings become one vector. `sentence` is what sentence-transformers returns. `auto` is "
+        "`sentence` for a sentence encoder and `mean` for a decoder. For other encoders it is `first`, but "
+        "`probe`, `prototype` and `contrastive` use `mask`, or `mean` if there is no MLM head.",
         choices=("auto", "mask", "first", "last", "mean", "max", "sentence"),
         when=Condition("the method is not a cloze method", lambda now: not now.method.cloze),
     ),
     Setting(
         "template",
         "{text} This is about {mask}.",
-        "Text with `{text}` and `{mask}`, and for pairs `{pair}`; or a list of templates to use together.",
+        "The prompt template, with `{text}`, `{mask}` and, for sentence pairs, `{pair}`. A list of templates "
+        "is an ensemble.",
         parse=_templates,
         unless=((ARE_PAIRS, "{text} {pair} This is about {mask}."),),
         when=Condition("a mask is read", lambda now: now.method.cloze or now.values["pooling"] == "mask"),
@@ -112,14 +121,15 @@ SHARED = (
     Setting(
         "prefix",
         "",
-        'Text put before each input, such as `"query: "`. A sentence encoder\'s default prompt is the '
-        "default under its own pooling.",
+        'A string that goes before every input, such as `"query: "`. Under its own pooling, a sentence '
+        "encoder's default prompt is the default.",
         parse=_prefix,
     ),
     Setting(
         "layer_means",
         False,
-        "The head also reads the mean of all tokens before the first layer and after the middle one.",
+        "Gives the head two more vectors: the mean over tokens before the first layer, and after the middle "
+        "one.",
         when=Condition(
             "the encoder is frozen, and the method is `blend` or not a cloze method",
             lambda now: not now.trains_encoder and (now.method.fit == "exact" or not now.method.cloze),
@@ -128,29 +138,36 @@ SHARED = (
     Setting(
         "max_length",
         128,
-        "The most tokens in an input. The text is cut, or the longer side of a pair; the prefix and the "
-        "template never are. The default is lower for an encoder that reads fewer.",
+        "The maximum input length in tokens. The text, or the longer text of a pair, is truncated, but never "
+        "the prefix or template. The default is lower if the encoder's own limit is.",
         low=3,
     ),
-    Setting("prompt_length", 8, "Learned prompt vectors.", low=1, when=when("prompt", "soft", "p_tuning")),
+    Setting(
+        "prompt_length",
+        8,
+        "The number of trainable prompt vectors.",
+        low=1,
+        when=when("prompt", "soft", "p_tuning"),
+    ),
     Setting(
         "verbalizer",
         "names",
-        "A class's label words as given, or widened and refined on unlabelled texts.",
+        "`names` uses each class's label words as given. `kpt` adds related words, and filters them on "
+        "unlabelled texts.",
         choices=("names", "kpt"),
         when=CLOZE,
     ),
     Setting(
         "kpt_words",
         20,
-        "Neighbours in the embedding table to try for a class that has one label word.",
+        "How many nearest neighbours in the embedding matrix to try for a class with one label word.",
         low=1,
         when=when("verbalizer", "kpt"),
     ),
     Setting(
         "prior_correction",
         False,
-        "Shifts the label scores so that, before training, unlabelled texts favour no class.",
+        "Shifts the class scores before training, so that unlabelled texts favour no class.",
         when=Condition(
             "the method is a cloze method that does not centre its scores itself",
             lambda now: now.method.cloze and not now.method.centres_scores,
@@ -159,16 +176,22 @@ SHARED = (
     Setting(
         "lm_head",
         "all",
-        "What learns in the masked-language head: all of it, the label words' vectors, or nothing.",
+        "What is trained in the MLM head: all of it, the label words' embeddings, or nothing.",
         choices=("all", "words", "frozen"),
         when=Condition("a cloze method takes steps", lambda now: now.method.cloze and now.takes_steps),
     ),
-    Setting("top_layers", 2, "How many of the last layers learn.", low=1, when=when("train", "top")),
-    Setting("lora_rank", 8, "The rank of the query and value adapters.", low=1, when=when("train", "lora")),
+    Setting("top_layers", 2, "How many of the last layers are fine-tuned.", low=1, when=when("train", "top")),
+    Setting(
+        "lora_rank",
+        8,
+        "The rank of the LoRA adapters on the query and value projections.",
+        low=1,
+        when=when("train", "lora"),
+    ),
     Setting(
         "lora_alpha",
         16.0,
-        "Adapters are scaled by this over their rank.",
+        "LoRA's alpha. The adapters are scaled by alpha / rank.",
         low=0,
         exclusive=True,
         when=when("train", "lora"),
@@ -176,7 +199,7 @@ SHARED = (
     Setting(
         "head_first",
         False,
-        "Fits the head on frozen features before the encoder or prompt starts to learn.",
+        "Fits the head on frozen embeddings before the encoder or prompt is trained.",
         when=Condition(
             "the encoder runs in training, not by contrast, and the head learns",
             lambda now: now.trains_encoder and now.head_learns and not now.contrasts,
@@ -185,7 +208,7 @@ SHARED = (
     Setting(
         "head_epochs",
         10,
-        "The epochs of that first fit, or of a head on top of `contrastive` once the encoder has learned.",
+        "Epochs for the `head_first` fit, or for a head on top of `contrastive` after fine-tuning.",
         low=1,
         when=Condition(
             "`head_first` is on or the encoder learns by contrast, and the head has no exact fit",
@@ -195,7 +218,7 @@ SHARED = (
     Setting(
         "lr",
         1e-3,
-        "The learning rate of heads and prompts, and of the masked-language head on a frozen encoder.",
+        "The learning rate of heads and prompts, and of the MLM head if the encoder is frozen.",
         low=0,
         exclusive=True,
         when=Condition(
@@ -214,39 +237,55 @@ SHARED = (
     Setting(
         "encoder_lr",
         2e-5,
-        "The learning rate of the encoder or its adapters, and of the masked-language head beside them.",
+        "The learning rate for fine-tuning the encoder or its adapters, and the MLM head with them.",
         low=0,
         exclusive=True,
         when=ENCODER_LEARNS,
         unless=((when("train", "lora"), 3e-4), (when("train", "top"), 1e-4), (CONTRASTS, 5e-5)),
     ),
-    Setting("epochs", 20, "Passes over the training rows.", low=1, when=STEPS, unless=((ENCODER_RUNS, 5),)),
     Setting(
-        "batch_size", 32, "Rows in a step.", low=1, when=STEPS, unless=((CONTRASTS, 32), (ENCODER_RUNS, 8))
+        "epochs",
+        20,
+        "The number of passes over the training rows.",
+        low=1,
+        when=STEPS,
+        unless=((ENCODER_RUNS, 5),),
+    ),
+    Setting(
+        "batch_size",
+        32,
+        "Training rows in each optimiser step.",
+        low=1,
+        when=STEPS,
+        unless=((CONTRASTS, 32), (ENCODER_RUNS, 8)),
     ),
     Setting(
         "micro_batch_size",
         0,
-        "Rows in memory at once; their gradients add up to one step of `batch_size`. 0 is the whole batch.",
+        "Gradient accumulation: the rows in memory at once, in a step of `batch_size` rows. 0 is off.",
         low=0,
         when=Condition(
             "the encoder runs in training, not by contrast",
             lambda now: now.trains_encoder and not now.contrasts,
         ),
     ),
-    Setting("weight_decay", 0.01, "AdamW's decay: the `l2` term.", low=0, when=keeps("l2")),
+    Setting(
+        "weight_decay", 0.01, "AdamW's weight decay, which is the loss term `l2`.", low=0, when=keeps("l2")
+    ),
     Setting(
         "schedule",
         "linear",
-        "How the rates fall after the warm-up.",
+        "The learning rate schedule after the warm-up.",
         choices=("linear", "cosine", "constant"),
         when=STEPS,
     ),
-    Setting("warmup", 0.1, "The share of steps over which the rates rise.", low=0, high=1, when=STEPS),
+    Setting(
+        "warmup", 0.1, "The fraction of steps spent on learning rate warm-up.", low=0, high=1, when=STEPS
+    ),
     Setting(
         "max_grad_norm",
         0.0,
-        "Gradients are clipped to this norm. 0 is no clipping.",
+        "Gradient clipping: the maximum norm. 0 is off.",
         low=0,
         when=STEPS,
         unless=((ENCODER_RUNS, 1.0),),
@@ -254,7 +293,7 @@ SHARED = (
     Setting(
         "label_smoothing",
         0.0,
-        "The share of each label that the cross-entropy spreads evenly over all classes.",
+        "The fraction of each label's probability that is spread evenly over all classes.",
         low=0,
         high=1,
         when=Condition("steps lower a cross-entropy", lambda now: now.takes_steps and now.uses_cross_entropy),
@@ -262,37 +301,37 @@ SHARED = (
     Setting(
         "class_weight",
         "none",
-        "`balanced` weighs each training row by the inverse of its class's size, as scikit-learn does.",
+        "`balanced` weights each training row by the inverse of its class's size, as scikit-learn does.",
         choices=("none", "balanced"),
         when=Condition("the method is fitted by cross-entropy", lambda now: now.uses_cross_entropy),
     ),
     Setting(
         "precision",
         "auto",
-        "Of the encoder; heads and losses keep full precision. `auto` is `fp32` on a CPU, and on a GPU the "
-        "half precision that the card does natively.",
+        "Mixed precision for the encoder; heads and losses keep full precision. `auto` is `fp32` on a CPU, "
+        "and on a GPU the half precision that it supports natively.",
         choices=("auto", "fp32", "bf16", "fp16"),
         when=ENCODER_RUNS,
     ),
     Setting(
         "feature_precision",
         "fp32",
-        "Of the encoder that computes frozen features. `auto` is `bf16` on a CPU or GPU that does it "
-        "natively, else `fp32`.",
+        "The precision in which a frozen encoder computes embeddings. `auto` is `bf16` on a CPU or GPU that "
+        "supports it natively, and otherwise `fp32`.",
         choices=("fp32", "bf16", "auto"),
         when=Condition("the encoder is frozen", lambda now: not now.trains_encoder),
     ),
     Setting(
         "select_epoch",
         "last",
-        "Keeps the last epoch, or the best on validation rows.",
+        "Keeps the last epoch's weights, or those with the best validation score.",
         choices=("last", "best"),
         when=STEPS,
     ),
     Setting(
         "select_metric",
         "accuracy",
-        "What the best epoch is best at. In a study the default is the study's metric.",
+        "The metric that picks the best epoch. In a study it defaults to the study's metric.",
         choices=TUNABLE,
         parse=_metric,
         when=when("select_epoch", "best"),
@@ -300,7 +339,8 @@ SHARED = (
     Setting(
         "score_epochs",
         True,
-        "Scores validation rows after every epoch, for the curves. Off, only after the last.",
+        "Evaluates on the validation rows after every epoch, for the training curves. `false` evaluates only "
+        "after the last.",
         when=when("select_epoch", "last"),
         # Each scoring would solve the head again, from all the training rows.
         unless=((CONTRASTS, False),),
@@ -308,51 +348,55 @@ SHARED = (
     Setting(
         "class_frequencies",
         "training",
-        "Predictions assume those of the training rows, or those estimated on unlabelled texts.",
+        "The class prior that predictions assume: that of the training rows, or one estimated from "
+        "unlabelled texts.",
         choices=("training", "estimated"),
         when=LEARNS,
     ),
     Setting(
         "calibrate",
         "none",
-        "`temperature` divides the logits by the number that gives validation rows the lowest NLL.",
+        "`temperature` is temperature scaling, fitted to minimise the validation rows' NLL.",
         choices=("none", "temperature"),
     ),
     Setting(
         "thresholds",
         "each",
-        "A label is predicted from this probability up: the one that gives validation rows the best F1 of "
-        "`each` label, one `shared` by all for the best micro F1, or `half`. Under `each`, a label with "
-        "fewer than 10 validation rows takes the shared one.",
+        "The decision thresholds of multi-label data. `each` maximises each label's validation F1, `shared` "
+        "is one threshold that maximises micro F1, and `half` is 0.5. Under `each`, a label with fewer than "
+        "10 validation rows uses the shared one.",
         choices=("each", "shared", "half"),
         when=Condition("rows have several labels", lambda now: now.has_several_labels),
     ),
     Setting(
         "novelty",
         "auto",
-        "What tells unknown classes from known ones. `auto` is `epistemic` for an epistemic method, "
-        "`max_logit` for `prototype` and `contrastive`, and `entropy` for the rest.",
+        "The out-of-distribution score, which detects unknown classes. `auto` is `epistemic` for an "
+        "epistemic method, `max_logit` for `prototype` and `contrastive`, and `entropy` for the rest.",
         choices=("auto", "entropy", "epistemic", "max_logit"),
     ),
     Setting(
         "joint_form",
         "dyadic",
-        "Joint NLL draws all ten rows from a pair, or keeps both and draws eight.",
+        "How `joint_nll` samples ten rows from a pair of rows: `dyadic` draws all ten, and `both_rows` keeps "
+        "both and draws eight.",
         choices=("dyadic", "both_rows"),
         when=Condition("the method is epistemic", lambda now: now.method.epistemic),
     ),
     Setting(
         "acquire",
         "none",
-        "Active learning: how rows of the pool are chosen to be labelled.",
+        "The acquisition function of active learning, which picks the unlabelled texts to label.",
         choices=("none", "random", "entropy", "margin", "diverse_margin", "bald", "variance"),
         when=LEARNS,
     ),
-    Setting("acquire_labels", 100, "Labels to add from the pool, in all.", low=0, when=ACQUIRES),
+    Setting(
+        "acquire_labels", 100, "The labelling budget: how many labels to add in all.", low=0, when=ACQUIRES
+    ),
     Setting(
         "acquire_rounds",
         5,
-        "They are added in this many equal parts, with a fresh fit before each.",
+        "The number of equal rounds in which labels are added. The model is retrained before each.",
         low=1,
         when=when("acquire", "entropy", "margin", "diverse_margin", "bald", "variance"),
     ),
@@ -361,7 +405,7 @@ SHARED = (
 POOL_SIZE = Setting(
     "pool_size",
     500,
-    "Rows of the training split that serve as unlabelled texts.",
+    "How many rows of the training split serve as the pool of unlabelled texts.",
     low=1,
     when=Condition(
         "`acquire`, `unlabelled`, `kpt`, `prior_correction`, `class_frequencies` or the exact `ratio` term "

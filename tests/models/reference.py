@@ -11,17 +11,45 @@ INTRODUCTION = """\
 
 <!-- Generated: python -m tests.models.reference > docs/settings.md -->
 
-Any setting can stand under `fixed`, `compare` or `tune`. One that a trial does not read makes no extra
-cell and does not change the trial's id. `episweep plan` shows what each cell reads, and
-[methods.md](methods.md) explains the methods. [study-file.md](study-file.md) says more of the rows.
+This page lists every setting (hyperparameter) with its default. [Methods](methods.md) explains what they
+control, and [the study file](study-file.md) how to write a study. Any setting can go under `fixed`, `compare`
+or `tune`:
+
+```yaml
+data: {preset: demo}
+fixed: {encoder: distilbert/distilroberta-base, method: mlp}
+compare:
+  train: [head, lora]
+  lora_rank: [4, 16]
+tune:
+  lr: {low: 1e-4, high: 1e-2, log: true}
+```
+
+This study has three [cells](first-study.md#terms), not four, because `lora_rank` is read only when `train` is
+`lora`. A setting that a trial does not read adds no cell, and does not change the trial's id. `episweep plan`
+lists the settings that each cell reads.
+
+The tables use these phrases:
+
+| phrase | meaning |
+| --- | --- |
+| the method learns | It uses training labels. Every method but `zero_shot` does. |
+| training takes steps | It uses gradient descent. `probe`, `blend` and `prototype` on a frozen encoder are \
+solved exactly instead. |
+| the encoder runs in training | `train` is not `head`, or the prompt is `soft` or `p_tuning`. Otherwise the \
+encoder is frozen, and its embeddings are cached. |
+| the encoder learns by contrast | The method is `contrastive`, or is on top of it. |
+| a cloze method | It scores label words at a prompt's mask, with the masked language model (MLM) head. |
+| a mask is read | The method is a cloze method, or the pooling is `mask`. |
+| an epistemic method | `epinet`, `ensemble` or `dropout`. |
 
 ## Rows
 
 | setting | default | values | meaning |
 | --- | --- | --- | --- |
-| `shots` | `all` | a whole number, `all` | Training rows for each class. |
-| `validation` | `shots` | `shots`, `full`, a whole number | Validation rows: as many for each class as \
-`shots`, the whole split, or this many in all. |
+| `shots` | `all` | a whole number, `all` | The number of training examples for each class. |
+| `validation` | `shots` | `shots`, `full`, a whole number | The size of the validation set: `shots` \
+examples for each class, the whole validation split, or this many rows in all. |
 """
 COLUMNS = ("setting", "default", "values", "meaning", "read when")
 
@@ -35,7 +63,8 @@ def table(columns, rows):
 
 
 def describe(setting):
-    defaults = [code(setting.default), *(f"{code(value)} if {case.text}" for case, value in setting.unless)]
+    usual = '`""`' if setting.default == "" else code(setting.default)
+    defaults = [usual, *(f"{code(value)} if {case.text}" for case, value in setting.unless)]
     if isinstance(setting.default, bool):
         values = "`true`, `false`"
     elif isinstance(setting.default, int | float):
@@ -60,7 +89,7 @@ def page():
         INTRODUCTION,
         "## Methods\n",
         table(("method", "what it is", "loss terms", "its own defaults"), methods),
-        f"The cloze methods are {cloze}. Any method that takes steps also has the term `l2`.\n",
+        f"The cloze methods are {cloze}. Training by gradient descent adds the loss term `l2`.\n",
         "## Shared settings\n",
         table(COLUMNS, map(describe, COMMON)),
         "## Settings of particular methods\n",
