@@ -1,0 +1,105 @@
+"""The worked examples of the guides on data, encoders, methods, running and clusters."""
+
+import re
+import shlex
+
+import pytest
+from ruamel.yaml import YAML
+from typer.testing import CliRunner
+
+import episweep
+from search.cli import build
+from tests import tiny
+from tests.manual.pages import blocks
+
+
+@pytest.fixture(scope="module")
+def with_encoders(tmp_path_factory):
+    """Folders of these names stand in for the hub's models."""
+    folder = tmp_path_factory.mktemp("guides")
+    tiny.build_encoder(folder / "distilbert" / "distilroberta-base")
+    tiny.build_encoder(folder / "sentence-transformers" / "all-MiniLM-L6-v2", "sentence")
+    return folder
+
+
+@pytest.fixture
+def here(with_encoders, tmp_path, monkeypatch):
+    monkeypatch.setenv("EPISWEEP_CACHE", str(tmp_path))
+    # It would change the allocator for all later tests.
+    monkeypatch.setattr("search.cli.run.keep_freed_memory", lambda: None)
+    monkeypatch.chdir(with_encoders)
+    return with_encoders
+
+
+def first(page, language):
+    return blocks(f"docs/{page}.md", language)[0]
+
+
+def printed_by(commands):
+    """They run in this process, which imports torch once for them all."""
+    printed = ""
+    for line in commands.splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        assert program == "episweep"
+        done = CliRunner().invoke(build(), arguments, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        printed += done.output
+    return printed
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def row_names(table):
+    """What stands before each row's first score."""
+    return [words(name) for name in re.findall(r"^(\S.*?) +\d\.\d{3} ±", table, re.MULTILINE)]
+
+
+def test_the_data_guide_shows_what_is_printed(here):
+    (here / "reviews.csv").write_text(first("data", "csv"))
+    (here / "reviews.yaml").write_text(first("data", "yaml"))
+    assert words(printed_by(first("data", "sh"))) == words(first("data", "text"))
+    assert words(printed_by("episweep data reviews.yaml")) == words(first("data", "text"))
+
+
+@pytest.mark.parametrize("page", ["encoders", "methods"])
+def test_the_study_gives_a_table_of_the_rows_shown(here, page):
+    (here / f"{page}.yaml").write_text(first(page, "yaml"))
+    shown = row_names(first(page, "text"))
+    assert shown
+    assert row_names(printed_by(first(page, "sh"))) == shown
+
+
+def test_the_second_run_trains_only_the_new_seeds(here):
+    (here / "rates.yaml").write_text(first("running", "yaml"))
+    example, cache = blocks("docs/running.md", "sh")
+    printed = words(printed_by(example))
+    for line in first("running", "text").splitlines():
+        untimed = re.sub(r"About .*|, in \d+ s.*", "", line)
+        assert words(untimed) in printed
+    assert (here / "rates.db").exists()
+    assert "all-MiniLM-L6-v2" in printed_by(cache)
+    assert not episweep.cache_entries()
+
+
+def test_the_steps_before_a_launch_print_the_size_and_the_cost_shown(here):
+    (here / "finetune.yaml").write_text(first("clusters", "yaml"))
+    commands = first("clusters", "sh")
+    # No other command of this page may run here: they would contact a cloud.
+    assert re.fullmatch(r"(episweep (plan|cluster init) .*\n)+", commands)
+    printed = words(printed_by(commands))
+    size, cost = first("clusters", "text").split("...")
+    assert words(size) in printed
+    assert words(cost) in printed
+
+
+def test_the_study_with_setfit_has_the_rows_shown():
+    """test_first_steps.py trains the real SetFit, which takes too long for here."""
+    study = YAML(typ="safe").load(first("own-model", "yaml"))
+    assert row_names(first("own-model", "text")) == study["compare"]["method"]
+
+
+def test_a_setting_that_is_not_read_adds_no_cell(here):
+    (here / "ranks.yaml").write_text(first("settings", "yaml"))
+    assert "ranks: 3 cells" in printed_by("episweep plan ranks.yaml")
