@@ -117,16 +117,12 @@ class LibraryNetwork(nn.Module):
 
     def _states(self, words: Tensor, batch: Batch, depths: Sequence[int]) -> list[Tensor]:
         """All tokens' last states, then their states after each of these numbers of layers."""
-        words = self._scaled(words)
-
-        segments = batch.segments if getattr(self.model.config, "type_vocab_size", 0) > 1 else None
 
         def run(laid_out: Callable[[Tensor], Tensor], mask: Tensor | None = None) -> list[Tensor]:
-            given = {} if segments is None else {"token_type_ids": laid_out(segments)}
-            given |= {"inputs_embeds": laid_out(words)}
-            output = self.model(**given, attention_mask=mask, output_hidden_states=bool(depths))
-            return [output[0], *(output.hidden_states[depth] for depth in depths)]
+            segments = None if batch.segments is None or not self._has_segments else laid_out(batch.segments)
+            return self._run(laid_out(words), segments, mask, depths)
 
+        words = self._scaled(words)
         if not isinstance(batch, ExactBatch):
             present = batch.present.long()
             if not words.is_cpu:
@@ -136,6 +132,23 @@ class LibraryNetwork(nn.Module):
         with _FixedBlocks():
             runs = [run(partial(_side_by_side, tokens, count)) for _, tokens, count in batch.runs()]
         return [torch.cat([states.flatten(0, 1) for states in parts]) for parts in zip(*runs, strict=True)]
+
+    def padded_states(
+        self, words: Tensor, segments: Tensor | None, mask: Tensor, depths: Sequence[int]
+    ) -> list[Tensor]:
+        """As `_states`, for word vectors of [texts, width, size]."""
+        return self._run(self._scaled(words), segments if self._has_segments else None, mask, depths)
+
+    @property
+    def _has_segments(self) -> bool:
+        return getattr(self.model.config, "type_vocab_size", 0) > 1
+
+    def _run(
+        self, words: Tensor, segments: Tensor | None, mask: Tensor | None, depths: Sequence[int]
+    ) -> list[Tensor]:
+        given = {"inputs_embeds": words} | ({} if segments is None else {"token_type_ids": segments})
+        output = self.model(**given, attention_mask=mask, output_hidden_states=bool(depths))
+        return [output[0], *(output.hidden_states[depth] for depth in depths)]
 
 
 def _side_by_side(tokens: slice, texts: int, values: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from models.prompts.template import Pooling
 
 def pooled(states: Tensor, present: Tensor, pooling: Pooling) -> Tensor:
     """[texts, width, size] to [texts, modes × size]. `present` is [texts, width], and false on padding."""
-    places = present.cumsum(1)[..., None]
+    places = present.long().cumsum(1)[..., None]
     last = places[:, -1:]
     # A text that ends within its prompt is read at its last token.
     first = last.clamp(max=pooling.skipped + 1)

@@ -53,6 +53,19 @@ class Vocabulary:
         self.blank: int = (self.ids(" ") or [min(self._special, default=0)])[0]
         """Stands for an empty text where no tokens frame it."""
 
+    def to_json(self) -> str:
+        """The tokenizer as a file holds it. That form does find special tokens in a text."""
+        return self._tokenizer.to_str()
+
+    def spellings(self) -> dict[int, list[int]]:
+        """The special tokens that the tokenizer finds in plain text, and the ids that replace each."""
+        found = [number for number, token in self._special.items() if number in self._raw_ids(token)]
+        return {number: self._as_text([number]) for number in found}
+
+    @property
+    def special_tokens(self) -> dict[int, str]:
+        return dict(self._special)
+
     def pair_frame(self) -> PairFrame:
         ids, kinds = self._paired.ids, self._paired.type_ids
         first, second = (

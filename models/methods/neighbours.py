@@ -32,9 +32,9 @@ class Neighbours(nn.Module):
         """The moved vectors, of length 1, and each one's cosine to its neighbours' mean: [rows, 1]."""
         if not len(self.count):
             return vectors, 1.0
-        nearest = (
-            (block @ self.pool.T).topk(len(self.count)).indices for block in vectors.split(_ROWS_AT_ONCE)
-        )
+        # A trace for ONNX would fix the sizes of a split.
+        blocks = vectors.split(_ROWS_AT_ONCE) if len(vectors) > _ROWS_AT_ONCE else (vectors,)
+        nearest = ((block @ self.pool.T).topk(len(self.count)).indices for block in blocks)
         around = torch.cat([self.pool[rows].mean(1) for rows in nearest])
         nearness = functional.cosine_similarity(vectors, around)[:, None].clamp(min=_LEAST_NEARNESS)
         return functional.normalize(vectors + around, dim=1), nearness

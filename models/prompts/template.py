@@ -44,7 +44,7 @@ class Tokens:
     """The position at which a pair's second segment starts, if the tokenizer marks one."""
 
 
-class _Segment:
+class Segment:
     """The part of a template around one text."""
 
     def __init__(self, template: str, prefix: str, vocabulary: Vocabulary) -> None:
@@ -62,14 +62,14 @@ class _Segment:
                 self.before, side = lead + before, self.back
             else:
                 side += vocabulary.ids(lead + stretch if stretch else lead.rstrip())
-        self._ending = vocabulary.ids(self.after)
-        self.beside = len(vocabulary.ids(self.before)) + len(self._ending)
+        self.ending = vocabulary.ids(self.after)
+        self.beside = len(vocabulary.ids(self.before)) + len(self.ending)
         """The tokens of the words beside the text, which are tokenised with it as in one string."""
 
     def framed(self, middle: list[int], room: int) -> list[int]:
         """`room` is for the text's own tokens."""
         if len(middle) > room + self.beside:
-            middle = middle[: room + self.beside - len(self._ending)] + self._ending
+            middle = middle[: room + self.beside - len(self.ending)] + self.ending
         return [*self.front, *middle, *self.back]
 
 
@@ -80,7 +80,7 @@ class Template:
     """
 
     def __init__(self, recipe: FeatureRecipe, learned: int = 0) -> None:
-        self._vocabulary = vocabulary = load_vocabulary(recipe.encoder)
+        self.vocabulary = vocabulary = load_vocabulary(recipe.encoder)
         template, sentence = recipe.template, recipe.sentence
         if "{mask}" in template and vocabulary.mask is None:
             raise ModelError(f"the tokenizer of {recipe.encoder.name!r} has no mask token")
@@ -91,27 +91,27 @@ class Template:
             )
         self._cased = Lowercase().normalize_str if sentence and sentence.lowercases else str
         prefix, slots = self._cased(recipe.prefix), list(_SLOT.finditer(template))
-        self._sides = [int(slot[0] == "{pair}") for slot in slots]
+        self.sides = [int(slot[0] == "{pair}") for slot in slots]
         frame = PairFrame(vocabulary.opening, [], vocabulary.closing, None)
-        opening, self._between, self._closing, self._lead = vocabulary.pair_frame() if slots[1:] else frame
+        opening, self.between, self.closing, self.lead = vocabulary.pair_frame() if slots[1:] else frame
         if len(slots) == 1:
-            self._segments = [_Segment(template, prefix, vocabulary)]
+            self.segments = [Segment(template, prefix, vocabulary)]
         else:
             first, second = template[: slots[1].start()].rstrip(), template[slots[1].start() :]
-            self._segments = [_Segment(first, prefix, vocabulary), _Segment(second, "", vocabulary)]
-        self._opening = [*opening, *range(-1, -1 - learned, -1)]
-        self.length = len(self._opening) + len(self._between) + len(self._closing)
+            self.segments = [Segment(first, prefix, vocabulary), Segment(second, "", vocabulary)]
+        self.opening = [*opening, *range(-1, -1 - learned, -1)]
+        self.length = len(self.opening) + len(self.between) + len(self.closing)
         """The tokens that it takes with no text."""
-        self.length += sum(len(each.front) + each.beside + len(each.back) for each in self._segments)
-        self._room = recipe.max_length - self.length
-        self.surely_fitting = self._room - len(slots)
+        self.length += sum(len(each.front) + each.beside + len(each.back) for each in self.segments)
+        self.room = recipe.max_length - self.length
+        self.surely_fitting = self.room - len(slots)
         """A text of up to this many bytes is not cut, since a token covers at least one."""
         self.most_characters = _CHARACTERS_PER_TOKEN * recipe.max_length
-        self._pooling = Pooling(sentence.modes if sentence else (recipe.pooling,))
+        self.pooling = Pooling(sentence.modes if sentence else (recipe.pooling,))
         if sentence and prefix and not sentence.pools_prompt:
             # As sentence-transformers counts: the prefix framed by itself, less the token that closes it.
             framed = [*vocabulary.opening, *vocabulary.ids(prefix), *vocabulary.closing[:-1]]
-            self._pooling = Pooling(sentence.modes, len(framed))
+            self.pooling = Pooling(sentence.modes, len(framed))
 
     def fill(self, texts: Sequence[str], threads: int = 1) -> list[Tokens]:
         return [self._frame(middles) for middles in self._split(texts, threads)]
@@ -119,7 +119,7 @@ class Template:
     def count_cut(self, texts: Sequence[str]) -> int:
         """How many of the texts lose their end."""
         found = zip(texts, self._split(texts, 1), strict=True)
-        most = self._room + sum(segment.beside for segment in self._segments)
+        most = self.room + sum(segment.beside for segment in self.segments)
         return sum(
             sum(map(len, own)) > most or len(text.strip()) > self.most_characters for text, own in found
         )
@@ -127,36 +127,36 @@ class Template:
     def _split(self, texts: Sequence[str], threads: int) -> list[tuple[list[int], ...]]:
         """For each text, the ids of each segment's middle."""
         middles = []
-        for side, segment in zip(self._sides, self._segments, strict=True):
-            own = (text.partition(PAIR_JOINER)[2 * side] for text in texts) if self._sides[1:] else texts
+        for side, segment in zip(self.sides, self.segments, strict=True):
+            own = (text.partition(PAIR_JOINER)[2 * side] for text in texts) if self.sides[1:] else texts
             # A lone surrogate is not valid UTF-8, and the tokenizer would refuse the whole text.
             cut = (text.strip()[: self.most_characters].encode(errors="replace").decode() for text in own)
             stretches = [segment.before + self._cased(text) + segment.after for text in cut]
-            middles.append(self._vocabulary.split(stretches, threads))
+            middles.append(self.vocabulary.split(stretches, threads))
         return list(zip(*middles, strict=True))
 
     def _frame(self, middles: Sequence[list[int]]) -> Tokens:
         second = None
         if len(middles) == 1:
-            inner = self._segments[0].framed(middles[0], self._room)
+            inner = self.segments[0].framed(middles[0], self.room)
         else:
             rooms = _shares(
-                self._room, *(len(ids) - own.beside for ids, own in zip(middles, self._segments, strict=True))
+                self.room, *(len(ids) - own.beside for ids, own in zip(middles, self.segments, strict=True))
             )
-            one, other = map(_Segment.framed, self._segments, middles, rooms)
-            inner = [*one, *self._between, *other]
-            if self._lead is not None:
-                second = len(self._opening) + len(one) + len(self._between) - self._lead
-        ids = (*self._opening, *inner, *self._closing) or (self._vocabulary.blank,)
-        match self._pooling.modes:
+            one, other = map(Segment.framed, self.segments, middles, rooms)
+            inner = [*one, *self.between, *other]
+            if self.lead is not None:
+                second = len(self.opening) + len(one) + len(self.between) - self.lead
+        ids = (*self.opening, *inner, *self.closing) or (self.vocabulary.blank,)
+        match self.pooling.modes:
             case ("mask",):
-                mask = self._vocabulary.mask
+                mask = self.vocabulary.mask
                 return Tokens(ids, tuple(at for at, number in enumerate(ids) if number == mask), MEAN, second)
             case ("first",):
-                return Tokens(ids, (min(self._pooling.skipped, len(ids) - 1),), MEAN, second)
+                return Tokens(ids, (min(self.pooling.skipped, len(ids) - 1),), MEAN, second)
             case ("last",):
                 return Tokens(ids, (len(ids) - 1,), MEAN, second)
-        return Tokens(ids, (), self._pooling, second)
+        return Tokens(ids, (), self.pooling, second)
 
 
 def _shares(room: int, first: int, second: int) -> tuple[int, int]:

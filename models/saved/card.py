@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from models.encoders.description import Encoder
@@ -13,8 +13,9 @@ from models.types import Labels
 UNTUNED_CARD = """# The encoder before fine-tuning
 
 This is the pretrained encoder that training started from, and not the trained model. What training changed
-is in `../weights.safetensors`. Use the folder above with `episweep predict` or `models.load_model`.
+is in `../weights.safetensors`. Use the folder above with `episweep predict` or `episweep.load_model`.
 """
+CLEANING = "user mentions, punctuation, digits and symbols were removed"
 _SHOWN_APART = ("scores", "scored", "reading", "abstain")
 
 
@@ -23,8 +24,11 @@ def is_fine_tuned(config: Config) -> bool:
     return bool(config.values.get("train", "head") != "head")
 
 
-def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any]) -> str:
-    """`about` may hold anything. `scores` (perhaps by split), `scored`, `reading` and `abstain` are known."""
+def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any], usage: Sequence[str] = ()) -> str:
+    """`about` may hold anything. `scores` (perhaps by split), `scored`, `reading` and `abstain` are known.
+
+    `usage` holds the lines on how to use a converted model.
+    """
     lines = [
         "# A text classifier trained with episweep",
         "",
@@ -32,13 +36,13 @@ def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any]) -> s
         + (_on_encoder(config.encoder) if isinstance(config, Config) else "")
         + ".",
         "",
-        "    episweep predict THIS_FOLDER texts.csv",
-        "",
-        _about_encoder(config) if isinstance(config, Config) else "`model/` holds what its own `save` wrote.",
-        "",
         f"Classes: {', '.join(map(_code, labels.names))}."
         + " A text may get any number of them." * config.target.has_several,
         *_about_texts(about.get("reading") or {}),
+        "",
+        "## Use",
+        "",
+        *(usage or _own_usage(config, about)),
         *_about_abstaining(about.get("abstain")),
         *_table("Origin", ((key, value) for key, value in about.items() if key not in _SHOWN_APART)),
     ]
@@ -49,6 +53,31 @@ def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any]) -> s
         reason = "" if about.get("scored", True) else ": it was refitted on all rows, and none was held out"
         lines += ["", "## Scores", "", f"This model is unscored{reason}."]
     return "\n".join([*lines, *_table("Settings", config.values.items()), ""])
+
+
+def _own_usage(config: AnyConfig, about: Mapping[str, Any]) -> list[str]:
+    runs_code = bool(config.source) or any(encoder.remote_code for encoder in config.encoders)
+    texts = '[("A text.", "Another text.")]' if config.is_paired else '["A text.", "Another text."]'
+    cleaning = [
+        "",
+        f"It was trained on cleaned texts: {CLEANING}. `episweep predict` and `episweep.predict` do the same "
+        "to new ones. `load_model` takes texts as they are, so pass them through `data_prep.clean` first.",
+    ]
+    return [
+        "With episweep installed, in this folder:",
+        "",
+        "    episweep predict . texts.csv" + " --trust-code" * runs_code,
+        "",
+        "```python",
+        "import episweep",
+        "",
+        f'answers = episweep.predict(".", {texts}{", trust_code=True" * runs_code})',
+        "print(answers.read_all().to_pylist())",
+        "```",
+        *cleaning * bool(about.get("clean")),
+        "",
+        _about_encoder(config) if isinstance(config, Config) else "`model/` holds what its own `save` wrote.",
+    ]
 
 
 def _on_encoder(encoder: Encoder) -> str:

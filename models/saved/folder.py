@@ -36,6 +36,8 @@ METHOD = "method"
 WHOLE_MODEL = "model"
 """What a whole model's own `save` wrote."""
 CARD = "README.md"
+CONVERSION = "export.json"
+"""Stands in place of DESCRIPTION in a folder that is for another library."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,11 @@ def _made_ready(folder: Path, name: str, what: str) -> Path:
 def read_description(folder: Path) -> dict[str, Any]:
     """The content of `model.json`, whose parts are there but not yet checked."""
     description = files.read_json(folder / DESCRIPTION)
+    if not description and (conversion := files.read_json(folder / CONVERSION)):
+        raise ModelError(
+            f"{folder} was exported with --format {conversion.get('kind')}, for use without episweep: its "
+            f"{CARD} has the lines that load it. For episweep's own commands, export again without --format"
+        )
     if not description:
         raise ModelError(f"{folder} is not a saved model: it has no {DESCRIPTION}")
     with _damage(folder):

@@ -28,13 +28,20 @@ class Predictor:
     """A trained model, ready to answer."""
 
     def __init__(self, model: Classifier | WholeModel, about: Mapping[str, Any]) -> None:
-        self._model = model
+        self.model = model
         self.config: AnyConfig = model.config
         self.labels: Labels = model.labels
         self.epistemic: bool = model.config.method.epistemic
         self.about = about
         self.threshold = abstention_threshold(about)
         """Set if the model was exported to abstain: the least probability at which it answers."""
+
+    @property
+    def uncertainties(self) -> dict[str, str]:
+        """The columns that `episweep predict` gives for this model, and each one's field of `Answers`."""
+        parts = {"aleatoric": "aleatoric", "epistemic": "epistemic"} if self.epistemic else {}
+        has_unknown = bool((self.about.get("reading") or {}).get("unknown"))
+        return {"uncertainty": "total", **parts, **({"novelty": "novelty"} if has_unknown else {})}
 
     def abstains(self, answers: Answers) -> NDArray[np.bool_]:
         """[rows]: true where its prediction is not to be used."""
@@ -45,11 +52,11 @@ class Predictor:
         if isinstance(texts, str):
             raise ModelError("predict takes a list of texts, not one text")
         joined = list(map(self._joined, texts))
-        if isinstance(self._model, WholeModel):
-            return self._model.answers(self._model.raw(joined), keep_h=keep_h)
+        if isinstance(self.model, WholeModel):
+            return self.model.answers(self.model.raw(joined), keep_h=keep_h)
         with fast_arithmetic():
             rows = Rows(joined, np.zeros(len(joined), np.int64))
-            return answer(self._model, self._model.reader.inputs(rows).read(), keep_h=keep_h)
+            return answer(self.model, self.model.reader.inputs(rows).read(), keep_h=keep_h)
 
     def _joined(self, text: str | tuple[str, str]) -> str:
         is_paired = self.config.is_paired
@@ -63,8 +70,20 @@ class Predictor:
 
 
 def load_model(folder: str | Path, device: str | None = None, trust_code: bool = False) -> Predictor:
-    """`trust_code` lets the code of a user's method or of an encoder, kept in the folder, run."""
-    folder = Path(folder)
+    """Loads the folder that `export` wrote, to label texts with its `predict`.
+
+    `device` is `cpu`, `cuda` or `cuda:N`; by default it is a GPU if there is one. `trust_code` lets the code
+    of a user's method or of an encoder, kept in the folder, run.
+    """
+    return _load(Path(folder), device, trust_code, exact=False)
+
+
+def load_in_full_precision(folder: Path, trust_code: bool) -> Predictor:
+    """On the CPU, and in float32 even if its features were bf16 and the CPU does that natively."""
+    return _load(folder, "cpu", trust_code, exact=True)
+
+
+def _load(folder: Path, device: str | None, trust_code: bool, exact: bool) -> Predictor:
     saved = read_saved(folder, trust_code)
     try:
         weights = safetensors.torch.load_file(folder / WEIGHTS)
@@ -76,15 +95,15 @@ def load_model(folder: str | Path, device: str | None = None, trust_code: bool =
         whole = WholeModel.load(saved.config, saved.labels, folder / WHOLE_MODEL, fitted, str(where))
         return Predictor(whole, saved.about)
     with own_randomness(where):
-        model = Classifier(_suited(saved.config, where), saved.labels, where)
+        model = Classifier(_suited(saved.config, where, exact), saved.labels, where)
     model.restore(weights)
     return Predictor(model, saved.about)
 
 
-def _suited(config: Config, device: torch.device) -> Config:
+def _suited(config: Config, device: torch.device, exact: bool) -> Config:
     """In full precision wherever the model's own would be emulated. The answers differ only by rounding."""
     full = []
-    if not does_bf16(device):
+    if exact or not does_bf16(device):
         full += [name for name in ("precision", "feature_precision") if config.values.get(name) == "bf16"]
     if device.type == "cpu" and "precision" in config.values:
         # A trained encoder's answers are then the same on every CPU.

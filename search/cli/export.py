@@ -12,6 +12,14 @@ from search.terminal import tell
 def command(
     out: OutArgument,
     to: Annotated[Path, typer.Option(metavar="MODEL", help="The new folder.")],
+    format: Annotated[
+        str,
+        typer.Option(
+            "--format",
+            metavar="FORMAT",
+            help="episweep, for predict; onnx, for onnxruntime; or transformers, for its pipeline.",
+        ),
+    ] = "episweep",
     dataset: Annotated[str | None, typer.Option(help="One of the study's data sets.")] = None,
     where: Annotated[
         list[str] | None,
@@ -41,6 +49,7 @@ def command(
     saved = export(
         out,
         to,
+        format=format,
         dataset=dataset,
         where=parse_pairs(where or ()),
         refit=refit,
@@ -50,5 +59,7 @@ def command(
     )
     how = "refitted on all rows, unscored" if saved.test is None else f"trial {saved.trial_id}"
     tell(f"Saved {saved.cell} ({how}) in {saved.folder}")
+    if saved.checked:
+        tell(f"Checked: {saved.checked}. {saved.folder / 'README.md'} has the lines that load it.")
     for split, answered in saved.answered.items():
         tell(f"On the {split} split it {answered}.")

@@ -15,6 +15,7 @@ import safetensors
 
 import models
 from data_prep.types import Dataset
+from models.converting.formats import OWN, check_convertible, check_format
 from models.errors import ModelError
 from models.saved.folder import write_description
 from models.settings.whole import WholeConfig
@@ -24,6 +25,7 @@ from search.planning.cells import title
 from search.planning.trials import Setup
 from search.serving import recorded
 from search.serving.abstaining import Answered, check_precision, lowest_threshold
+from search.serving.converting import Checked, convert, real_texts
 from search.serving.evaluating import answers_on
 from search.serving.inputs import OnNote, print_note
 from search.serving.retraining import refitted, trained_again
@@ -43,12 +45,15 @@ class Exported:
     """Its scores; None for a refit, which is unscored."""
     answered: Mapping[str, Answered] = field(default_factory=dict)
     """For a model that abstains: what that does to the rows of each split."""
+    checked: Checked | None = None
+    """For another format than episweep's own: how near its answers are to those of `predict`."""
 
 
 def export(
     out: str | Path,
     to: str | Path,
     *,
+    format: str = OWN,
     dataset: str | None = None,
     where: Mapping[str, str] | None = None,
     refit: bool = False,
@@ -59,10 +64,14 @@ def export(
 ) -> Exported:
     """Save the winner on validation rows, among the cells that match `where`.
 
+    `format` is `episweep`, for `predict` and `load_model`; `onnx`, for onnxruntime; or `transformers`, for
+    its `pipeline`. The last two are checked against `predict`, and refused if they differ from it.
+
     With `precision`, the model abstains where it is unsure, so that this share of its answers is right.
     `base` is the folder of the study's paths, if that has moved since the run. `trust_code` lets the code
-    in the results run, should the model have to be trained again or answer the validation rows.
+    in the results run, should the model have to be trained again, converted or tried on validation rows.
     """
+    check_format(format)
     if precision is not None:
         check_precision(precision)
         if refit:
@@ -81,6 +90,7 @@ def export(
     names = {name: cell.settings[name] for name in ("encoder", "method") if name in cell.settings}
     settings = json.loads(row["settings"]) | names
     config = recorded.config(settings, manifest, paths)
+    check_convertible(config, format, len(info.classes))
     if precision is not None and info.has_several_labels:
         raise StudyError("--precision abstains from a row's one class, and these rows have several labels")
 
@@ -91,7 +101,7 @@ def export(
     further = {name: recorded.scores(results, at, own.part) for name, own in info.tests.items()}
     metrics = recorded.chooser(settings, manifest) if weights is None and not refit else []
     source = cache(lambda: recorded.rows(manifest, cell.dataset, row["repeat"], paths))
-    if (weights is None or precision is not None) and not trust_code:
+    if (weights is None or precision is not None or format != OWN) and not trust_code:
         check_may_run(config, metrics, results, None if base is None else paths)
     if isinstance(config, WholeConfig) and weights is None:
         config.check_can_be_saved()
@@ -120,6 +130,7 @@ def export(
         "reading": asdict(info.reading or recorded.typed_reading(manifest, cell.dataset)),
     }
     answered: dict[str, Answered] = {}
+    checked = None
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
@@ -137,10 +148,13 @@ def export(
                 figures = {split: asdict(own) for split, own in answered.items()}
                 about_all["abstain"] = {"precision": precision, "threshold": threshold, **figures}
                 write_description(built, config, recorded.labels(info), about_all)
+            if format != OWN:
+                saved, built = built, Path(scratch, format)
+                checked = convert(saved, built, format, real_texts(source, on_note), on_note)
             built.replace(target)
     except OSError as error:
         raise StudyError(f"cannot write {target}: {error}") from error
-    return Exported(target, title(cell.axes), trial_id, None if refit else test, answered)
+    return Exported(target, title(cell.axes), trial_id, None if refit else test, answered, checked)
 
 
 def _abstention(

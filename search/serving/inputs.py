@@ -39,6 +39,10 @@ def trained_reading(model: str | Path) -> Reading:
         raise ModelError(f"{Path(model, DESCRIPTION)} is damaged: its `reading` cannot be used") from error
 
 
+def max_characters(trained: Reading) -> int:
+    return checked({"file": "texts", **trained.among(("max_characters",))}).max_characters
+
+
 class Input:
     """Batches of rows. The first is read at once, so that a bad file is refused before the model loads."""
 
@@ -80,7 +84,7 @@ def _given(texts: Iterable[Any], trained: Reading) -> Iterator[TextRows]:
     # A table would give the names of its columns, which are texts too.
     if isinstance(texts, Mapping) or hasattr(texts, "columns") or not isinstance(texts, Iterable):
         raise DataError(f"expected a file or a list of texts, not a {type(texts).__name__}; pass one column")
-    most = checked({"file": "texts", **trained.among(("max_characters",))}).max_characters
+    most = max_characters(trained)
 
     def read(value: Any, number: int) -> str:
         if not trained.is_paired:

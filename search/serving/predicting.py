@@ -59,7 +59,10 @@ def predict(
     """
     kept = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     source = Input(model, texts, kept, on_note, text=text, **reading)
-    predictor = models.load_model(Path(model), device=device, trust_code=trust_code)
+    return predictions(models.load_model(Path(model), device=device, trust_code=trust_code), source, kept)
+
+
+def predictions(predictor: models.Predictor, source: Input, kept: Sequence[str]) -> pa.RecordBatchReader:
     layout = _layout(predictor, kept)
     batches = (_batch(predictor, answered, layout) for answered in _answered(predictor, source))
     return pa.RecordBatchReader.from_batches(layout, batches)
@@ -144,15 +147,8 @@ def _answered(predictor: models.Predictor, source: Input, keep_h: bool = False) 
         first += len(texts)
 
 
-def _uncertainties(predictor: models.Predictor) -> dict[str, str]:
-    """Each column's field of `Answers`."""
-    parts = {"aleatoric": "aleatoric", "epistemic": "epistemic"} if predictor.epistemic else {}
-    has_unknown = bool((predictor.about.get("reading") or {}).get("unknown"))
-    return {"uncertainty": "total", **parts, **({"novelty": "novelty"} if has_unknown else {})}
-
-
 def _layout(predictor: models.Predictor, kept: Sequence[str]) -> pa.Schema:
-    numbers = [*(f"p_{name}" for name in predictor.labels.names), *_uncertainties(predictor)]
+    numbers = [*(f"p_{name}" for name in predictor.labels.names), *predictor.uncertainties]
     types = {"prediction": pa.string(), **dict.fromkeys(numbers, pa.float32())}
     types |= {} if predictor.threshold is None else {"abstained": pa.bool_()}
     types |= {"row": pa.int64(), **dict.fromkeys(_text_columns(predictor, []), pa.string())}
@@ -167,7 +163,7 @@ def _batch(predictor: models.Predictor, answered: _Answered, layout: pa.Schema) 
     answers, (texts, carried) = answered.answers, answered.rows
     abstained = predictor.abstains(answers)
     names = pa.array(_named(predictor, answers), pa.string(), mask=abstained)
-    uncertainties = [getattr(answers, field) for field in _uncertainties(predictor).values()]
+    uncertainties = [getattr(answers, field) for field in predictor.uncertainties.values()]
     numbers = map(pa.array, [*np.ascontiguousarray(answers.probabilities.T), *uncertainties])
     flags = [] if predictor.threshold is None else [pa.array(abstained)]
     place = {at: position for position, at in enumerate(answered.filled)}

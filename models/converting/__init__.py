@@ -1,0 +1,1 @@
+"""Trained models for other libraries: ONNX, and the stock classes of transformers."""

@@ -1,0 +1,80 @@
+"""The head of a `probe` or an `mlp` as one or two affine maps, with all that is linear folded in."""
+
+import copy
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from models.encoders.sentence_modules import SentenceModules
+from models.methods.mlp import Mlp
+from models.training.classifier import Classifier
+
+
+class Affine(NamedTuple):
+    """x Wᵀ + b, in double precision."""
+
+    weight: Tensor
+    bias: Tensor
+
+    @classmethod
+    def of(cls, function: Callable[[Tensor], Tensor], size: int) -> "Affine":
+        """Reads an affine function off its values at the origin and at the unit vectors."""
+        [bias] = function(torch.zeros(1, size, dtype=torch.float64))
+        return cls((function(torch.eye(size, dtype=torch.float64)) - bias).T, bias)
+
+    @classmethod
+    def linear(cls, weight: Tensor) -> "Affine":
+        return cls(weight.double(), torch.zeros(len(weight), dtype=torch.float64))
+
+    def after(self, first: "Affine") -> "Affine":
+        return Affine(self.weight @ first.weight, self.weight @ first.bias + self.bias)
+
+    def times(self, factor: float) -> "Affine":
+        return Affine(self.weight * factor, self.bias * factor)
+
+    def over(self, factor: float) -> "Affine":
+        """For inputs that are this many times too large."""
+        return Affine(self.weight / factor, self.bias)
+
+    def padded(self, outputs: int, inputs: int) -> "Affine":
+        rows, columns = outputs - self.weight.shape[0], inputs - self.weight.shape[1]
+        return Affine(
+            nn.functional.pad(self.weight, (0, columns, 0, rows)), nn.functional.pad(self.bias, (0, rows))
+        )
+
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        return {f"{name}.weight": self.weight.float(), f"{name}.bias": self.bias.float()}
+
+
+class Folded(NamedTuple):
+    """logits = output(relu(hidden(pooled))), or output(pooled) if there is no hidden layer."""
+
+    hidden: Affine | None
+    output: Affine
+
+
+@torch.no_grad()
+def folded(model: Classifier, sentence: SentenceModules | None) -> Folded:
+    head, size = copy.deepcopy(model.head).double(), model.config.encoder.hidden_size
+    steps = copy.deepcopy(sentence.steps).double() if sentence else nn.Identity()
+
+    def views(pooled: Tensor) -> Tensor:
+        return steps(pooled)[:, None, : head.context.size]
+
+    if isinstance(head, Mlp):
+        hidden = Affine.of(lambda pooled: head.hidden(head.standardizer(views(pooled))[:, 0]), size)
+        output = Affine.of(head.output, head.output.in_features)
+    else:
+        hidden, output = None, Affine.of(lambda pooled: head(views(pooled)).logits, size)
+    if model.shift is not None:
+        output = Affine(output.weight, output.bias + model.shift)
+    return Folded(hidden, output if model.temperature is None else output.times(1 / float(model.temperature)))
+
+
+def against_a_zero(count: int, size: int) -> Affine:
+    """Gives back the first `count` of `size` values after their mean was taken off, if the last was 0."""
+    weight = torch.eye(count, size)
+    weight[:, -1] = -1
+    return Affine.linear(weight)

@@ -1,0 +1,81 @@
+"""From the vectors that a head reads to all that `predict` gives, in operations that can be traced."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from models.errors import ModelError
+from models.saved.predictor import Predictor
+from models.training.classifier import Classifier
+
+ABSTAINED = -1
+_LEAVING_TORCH = {"__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy"}
+
+
+class Outputs(nn.Module):
+    def __init__(self, predictor: Predictor, model: Classifier) -> None:
+        super().__init__()
+        # Not a submodule, or the trace would be given the encoder's weights too.
+        self._answer, self._config = model.requires_grad_(False).answer, model.config
+        self._thresholds, self._least = model.thresholds, predictor.threshold
+        self.names = ["probabilities", "prediction", *predictor.uncertainties]
+        self.by_row = bool(model.config.source)
+        """A user's head may count its rows in Python, so that a trace holds only for as many as it saw."""
+
+    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
+        target, logits = self._config.target, self._answer(features).logits
+        each = target.probabilities(logits, 2)
+        probabilities = each.mean(0)
+        total = target.entropy(probabilities, _entropy_term, 1)
+        aleatoric = target.entropy(each, _entropy_term, 2).mean(0)
+        epistemic = (total - aleatoric).clamp(min=0)
+        novelties = {"entropy": total, "epistemic": epistemic, "max_logit": -logits.mean(0).amax(1)}
+        found = {
+            "probabilities": probabilities,
+            "prediction": self._prediction(probabilities),
+            "uncertainty": total,
+            "aleatoric": aleatoric,
+            "epistemic": epistemic,
+            # A graph's outputs must be distinct values.
+            "novelty": novelties[self._config.novelty] + 0.0,
+        }
+        return tuple(found[name] for name in self.names)
+
+    def _prediction(self, probabilities: Tensor) -> Tensor:
+        if self._thresholds is not None:
+            return (probabilities >= torch.from_numpy(self._thresholds)).long()
+        # NaN is under every threshold, so a row with no probabilities gets no class either.
+        is_sure = probabilities.amax(1) >= _rounded_up(self._least or 0.0)
+        return torch.where(is_sure & ~probabilities[:, 0].isnan(), probabilities.argmax(1), ABSTAINED)
+
+    def check_traceable(self, features: Tensor) -> None:
+        """A trace would keep the one branch, or the one number, that its example gave."""
+        self._answer(features.as_subclass(_Watched))
+
+
+class _Watched(Tensor):
+    """All that is computed from one of these is one too."""
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if (name := getattr(func, "__name__", "")) in _LEAVING_TORCH:
+            raise ModelError(
+                f"its head takes values that depend on the text out of torch (with {name}), as `if` on a "
+                "tensor does, and ONNX cannot follow that; write it with tensors, such as by torch.where"
+            )
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+def _entropy_term(p: Tensor) -> Tensor:
+    return -p * p.clamp(min=torch.finfo(torch.float32).tiny).log()
+
+
+def _rounded_up(threshold: float) -> float:
+    """The least float32 that reaches it."""
+    near = np.float32(threshold)
+    return float(near if float(near) >= threshold else np.nextafter(near, np.float32(2)))

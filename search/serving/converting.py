@@ -1,0 +1,117 @@
+"""`export --format`: converts a saved model, and refuses the result unless it answers as `predict` does."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+import models
+from data_prep import pairs
+from data_prep.errors import DataError
+from models.errors import ModelError
+from models.saved.folder import read_saved
+from search.errors import StudyError
+from search.planning.rows import RowSource
+from search.serving.inputs import Input, OnNote, max_characters, trained_reading
+from search.serving.predicting import predictions
+
+if TYPE_CHECKING:
+    from models.converting.usage import Text
+
+TOLERANCE = 1e-4
+_NOVELTY_TOLERANCE = 1e-3
+"""It may be a logit, which is tens of times as large as a probability and rounded as much more."""
+_REAL_TEXTS = 48
+
+
+@dataclass(frozen=True)
+class Checked:
+    """How a converted model compared with the original, both in float32."""
+
+    texts: int
+    difference: float
+    """The largest in a probability."""
+    bf16_difference: float | None = None
+    """The same against `predict` on this CPU, if that computes the model's features in bf16."""
+
+    def __str__(self) -> str:
+        return f"on {self.texts} texts, its probabilities are within {self.difference:.1e} of episweep's"
+
+
+def real_texts(source: Callable[[], RowSource], on_note: OnNote) -> list[str]:
+    """Some of the study's own. An export of kept weights does not need the data, so there may be none."""
+    try:
+        texts = source().dataset.train.texts
+    except (DataError, StudyError) as error:
+        on_note(f"The converted model is checked on built-in texts alone, and not on the study's: {error}")
+        return []
+    rows = np.random.default_rng(0).permutation(len(texts))[:_REAL_TEXTS]
+    return list(texts.take(rows).to_pylist())
+
+
+def convert(saved: Path, to: Path, kind: str, texts: Sequence[str], on_note: OnNote) -> Checked:
+    """Runs any code that the saved model holds. The caller removes `to` if this raises."""
+    from models.converting.conversion import Conversion
+    from models.saved.predictor import load_in_full_precision
+
+    predictor, config = load_in_full_precision(saved, True), read_saved(saved, True).config
+    given: list[Text] = [text.partition(pairs.JOINER)[::2] if config.is_paired else text for text in texts]
+    try:
+        conversion = Conversion(predictor, kind, to, max_characters(trained_reading(saved)))
+        given += conversion.awkward_texts()
+        wanted = _predicted(predictor, saved, given)
+        # `predict` gives no answer for a text that is empty once cleaned.
+        answered = np.flatnonzero(wanted["uncertainty"].is_valid().to_numpy())
+        given, wanted = [given[at] for at in answered], wanted.take(answered)
+        found = conversion.answers(given)
+        difference = _compared(found, wanted, predictor, given)
+    except ModelError as error:
+        raise StudyError(f"cannot export as {kind}, so nothing was saved: {error}") from error
+
+    note, rounded = "", None
+    if config.shared("feature_precision") == "bf16":
+        note = (
+            "The model was trained on bf16 features, and this copy computes in float32. So does `episweep "
+            "predict`, except on a CPU or GPU with native bf16, where its rounding gives other probabilities"
+        )
+        if (usual := models.load_model(saved, "cpu", True)).config.shared("feature_precision") == "bf16":
+            in_bf16 = _probabilities(_predicted(usual, saved, given), usual)
+            rounded = float(np.abs(found["probabilities"] - in_bf16).max())
+        note += "." if rounded is None else f": by up to {rounded:.1e} on the CPU that exported it."
+        on_note(note)
+    checked = Checked(len(given), difference, rounded)
+    conversion.finish(config, vars(checked), f"It was checked with these lines: {checked}. {note}".strip())
+    return checked
+
+
+def _predicted(predictor: "models.Predictor", saved: Path, texts: Sequence["Text"]) -> pa.Table:
+    return predictions(predictor, Input(saved, texts, (), lambda _: None), ()).read_all()  # type: ignore[arg-type]
+
+
+def _probabilities(table: pa.Table, predictor: "models.Predictor") -> NDArray[np.float32]:
+    return np.stack([table[f"p_{name}"].to_numpy() for name in predictor.labels.names], 1)
+
+
+def _compared(
+    found: dict[str, NDArray], table: pa.Table, predictor: "models.Predictor", texts: Sequence["Text"]
+) -> float:
+    """The largest difference in a probability, if all outputs are near enough."""
+    wanted = {"probabilities": _probabilities(table, predictor)}
+    wanted |= {name: table[name].to_numpy() for name in predictor.uncertainties if name in found}
+    for name, values in wanted.items():
+        if found[name].shape != values.shape:
+            raise ModelError(
+                f"the converted model's {name} has the shape {found[name].shape}, not {values.shape}"
+            )
+        gaps = np.abs(found[name] - values).reshape(len(texts), -1).max(1)
+        allowed = _NOVELTY_TOLERANCE if name == "novelty" else TOLERANCE
+        if not gaps.max() <= allowed:
+            raise ModelError(
+                f"the converted model differs from `predict` by {gaps.max():.1e} in {name}, where "
+                f"{allowed:.0e} is allowed, on the text {texts[gaps.argmax()]!r:.80}"
+            )
+    return float(np.abs(found["probabilities"] - wanted["probabilities"]).max())
