@@ -26,3 +26,7 @@ Fuse = Annotated[
         help="Train up to this many trials as one batched model. 1 is off. By default episweep chooses."
     ),
 ]
+Track = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Also log each trial to tensorboard, mlflow or wandb. Repeatable."),
+]

@@ -14,8 +14,19 @@ from search.running.blocks import Blocks
 from search.running.training_jobs import TrainingJobs
 from search.scheduling.ended import ended_from
 from search.scheduling.schedule import Schedule
+from search.store.manifest import Slot
 from search.store.records import Record
-from search.vocabulary import Encode, GroupReport, Job, PendingTrial, Place, Report, Rules, TrialsWithFiles
+from search.vocabulary import (
+    Encode,
+    EndedTrial,
+    GroupReport,
+    Job,
+    PendingTrial,
+    Place,
+    Report,
+    Rules,
+    TrialsWithFiles,
+)
 from search.workers.limits import HARD_LIMIT_GRACE
 
 MAX_LOSSES = 3
@@ -46,6 +57,7 @@ class Dispatcher:
         features: FeatureRequests,
         share: Callable[[Rows], Any],
         say: Callable[[str], None],
+        on_stored: Callable[[Record, Slot, EndedTrial], None] | None = None,
     ) -> None:
         self.schedule = schedule
         self.rules = rules
@@ -53,6 +65,7 @@ class Dispatcher:
         self.features = features
         self._jobs = TrainingJobs(schedule, Blocks(features, share))
         self._say = say
+        self._on_stored = on_stored
         self._said: set[str] = set()
         self._texts_per_job = _TEXTS_PER_GPU if rules.gpus else _TEXTS_PER_THREAD * rules.threads
         self._running: dict[int, _Running] = {}
@@ -134,6 +147,8 @@ class Dispatcher:
                 self.note(f"{ended.error}. Such trials count as failed, but are kept for another metric")
             elif record.status != "failed" and record.error:
                 self.note(record.error)
+            if self._on_stored and (pending := self.schedule.pending.get(record.trial_id)):
+                self._on_stored(record, pending.slots[0], ended)
             self.schedule.finish(record.trial_id, ended)
         self._queue_new_trials()
 

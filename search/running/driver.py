@@ -1,15 +1,16 @@
 """`run`: check a study, run whatever it still lacks, and leave its tables."""
 
+import os
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import models
 from cluster.onhead.outputs import note_output
-from cluster.storage import Folder
+from cluster.storage import Folder, is_uri
 from cluster.systems import refuse_windows
 from search.comparison import Comparison, write_tables
 from search.errors import StudyError
@@ -20,6 +21,7 @@ from search.placement.groups import Placement
 from search.placement.workload import Workload
 from search.planning.changes import reasons_to_retrain
 from search.planning.design import Design
+from search.running.event_loop import INTERRUPTED
 from search.running.execution import DEFAULT_WAIT, execute
 from search.running.progress import Display
 from search.running.writer import trials_with_files
@@ -35,6 +37,10 @@ from search.store.results import write_manifest
 from search.store.versions import carried_over
 from search.study import Study, load_study
 from search.terminal import tell
+from search.tracking.declared import check_callback, check_destinations, check_installed, tracker_names
+from search.tracking.feed import Feed
+from search.tracking.own_process import InOwnProcess
+from search.tracking.record import TrialRecord
 from search.vocabulary import EndedTrial
 from search.workers.in_process import InProcess
 
@@ -52,6 +58,8 @@ class RunResult:
     """Why the run ended before the study was done."""
     table: Comparison | None
     """None when the output could not be written."""
+    tracking_errors: Mapping[str, str] = field(default_factory=dict)
+    """For `on_record` and each tracker, why it missed trials, if it did. That fails no study."""
 
     @property
     def exit_code(self) -> int:
@@ -71,16 +79,24 @@ def run(
     retry_failed: bool = False,
     wait: float | None = None,
     progress: bool = True,
+    track: str | Sequence[str] = (),
+    on_record: Callable[[TrialRecord], object] | None = None,
 ) -> RunResult:
     """Run, resume or extend a study. With `workers=0` it runs in this process, with no Ray.
 
     If this process has joined a Ray already, that one is used. Up to `fuse` trials train as one model.
+    `track` names trackers to log each trial to: `tensorboard`, `mlflow` or `wandb`. `on_record` is called
+    with each trial that ends in this run, one at a time and on another thread.
     """
     started = time.monotonic()
     refuse_windows("running a study")
     request = Request(workers, threads, gpus_per_trial, fuse)
     if address and workers == 0:
         raise StudyError("--workers 0 runs without Ray, so it cannot go with --address")
+    trackers = tracker_names(track)
+    check_installed(trackers)
+    check_destinations(trackers, is_uri(out), [name for name, value in os.environ.items() if value])
+    check_callback(on_record)
     cache_limit()
     display = Display(progress)
     with models.as_first_read(), ExitStack() as stack:
@@ -101,6 +117,13 @@ def run(
         changes = reasons_to_retrain(output.previous, manifest) + outdated_note(earlier, output.previous)
         for warning in design.warnings + changes:
             display.say(f"note: {warning}")
+
+        callbacks: dict[str, Callable[[TrialRecord], object]] = {
+            name: stack.enter_context(closing(InOwnProcess(name, folder, manifest.name))) for name in trackers
+        }
+        callbacks |= {} if on_record is None else {"on_record": on_record}
+        feed = Feed(callbacks, output, manifest, late, display.say, display.say if progress else tell)
+        stack.callback(feed.close)
 
         ended: Mapping[str, EndedTrial] = earlier
         trained, stopped, table, schedule = 0, None, None, None
@@ -128,6 +151,7 @@ def run(
                     wait or DEFAULT_WAIT,
                     display,
                     earlier.outdated,
+                    feed,
                 )
             write_derived(folder, late)
             table = write_tables(folder, late)
@@ -135,12 +159,19 @@ def run(
         except OSError as error:
             stopped = f"cannot write the results: {error}"
 
-    if schedule is not None:
-        manifest, ended, trained = schedule.described_in(manifest), schedule.ended, schedule.counts.total()
-        stopped = manifest.reason if manifest.state == "stopped" else stopped
+        if schedule is not None:
+            manifest, ended = schedule.described_in(manifest), schedule.ended
+            trained = schedule.counts.total()
+            stopped = manifest.reason if manifest.state == "stopped" else stopped
+        must_end = bool(output.lost or (schedule and schedule.stopped == INTERRUPTED))
+        if not must_end:
+            feed.catch_up(manifest.slots, ended)
+        feed.finish(hurry=must_end)
+
     trial_ids = {slot.trial_id for slot in manifest.slots} & ended.keys()
     failed = sum(ended[trial_id].status == "failed" for trial_id in trial_ids)
-    return RunResult(str(folder), trained, max(len(trial_ids) - trained, 0), failed, stopped, table)
+    reused = max(len(trial_ids) - trained, 0)
+    return RunResult(str(folder), trained, reused, failed, stopped, table, feed.errors)
 
 
 def _finished_before(

@@ -18,6 +18,7 @@ from search.running.writer import Writer, trials_with_files
 from search.scheduling.schedule import Schedule
 from search.store.manifest import Manifest
 from search.store.output import Output
+from search.tracking.feed import Feed
 from search.vocabulary import Rules
 from search.workers.backend import Backend, WorkerSetup
 from search.workers.limits import on_interrupt, raise_interrupt
@@ -37,6 +38,7 @@ def execute(
     wait: float,
     display: Display,
     outdated: Mapping[str, Sequence[float]] | None = None,
+    feed: Feed | None = None,
 ) -> None:
     """Run until the schedule is done or stopped. Raises OSError if the last manifest cannot be written.
 
@@ -53,8 +55,12 @@ def execute(
                     display.say(_summary(schedule, placement.allocation))
                     workers = running.enter_context(backend.start(setup, events.put))
                     features = running.enter_context(closing(FeatureRequests()))
+                    if feed:
+                        # Not before, because Ray starts in another working folder and with another HOME.
+                        feed.catch_up(schedule.slots(), schedule.ended)
+                    on_stored = feed.add if feed else None
                     dispatcher = Dispatcher(
-                        schedule, setup.rules, placement, features, workers.share, display.say
+                        schedule, setup.rules, placement, features, workers.share, display.say, on_stored
                     )
                     loop = EventLoop(dispatcher, workers, writer, events, manifest, wait, display.update)
                     # Only now, because Ray sets handlers of its own as it starts.

@@ -1,6 +1,7 @@
 """The layout of an output folder, and the one place that names its Parquet schemas."""
 
 import io
+import re
 from collections.abc import Mapping
 
 import pyarrow as pa
@@ -32,6 +33,12 @@ WEIGHTS = "weights"
 CHECKPOINTS = "checkpoints"
 SET_ASIDE = "set-aside"
 LOCK = "lock.json"
+TENSORBOARD = "tensorboard"
+EVENT_FILE = re.compile(rf"{TENSORBOARD}/([^./][^/]*/){{2}}events\.out\.tfevents\.\d+\.(?P<key>[0-9a-f-]+)")
+MLFLOW = "mlflow.db"
+WANDB = "wandb"
+TRACKED = "tracked"
+"""An empty file for each trial that W&B holds, in a folder for each project."""
 
 _SCORES = pa.map_(pa.string(), pa.float64())
 
@@ -137,6 +144,10 @@ def weights_file(trial_id: str) -> str:
 
 def checkpoint_file(trial_id: str) -> str:
     return f"{CHECKPOINTS}/{trial_id}.safetensors"
+
+
+def event_file(run: str, ended: float, key: str) -> str:
+    return f"{TENSORBOARD}/{run}/events.out.tfevents.{int(ended)}.{key}"
 
 
 def check_format(found: int, name: str) -> None:
