@@ -41,6 +41,10 @@ class Survey(BaseModel):
     """Why the workers that were waited for did not come."""
     has_hub_token: bool = False
     """On the head."""
+    packages: tuple[str, ...] = ()
+    """The names of those installed on the head."""
+    variables: tuple[str, ...] = ()
+    """The names of the trackers' variables that a job has there."""
     scaling: Scaling = Scaling()
     launched: bool
     """Whether `ray up` started it, so that the head can take it down."""

@@ -1,5 +1,6 @@
 """Asking every node what it has: `python -m cluster.onhead.probe WAIT [OUT]` prints a Survey as JSON."""
 
+import os
 import re
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from typing import Any
 
 import ray
 from huggingface_hub import get_token
+from packaging.utils import canonicalize_name
 from ray.autoscaler.sdk import request_resources
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -25,6 +27,7 @@ from cluster.survey import LIBRARIES, MARK, Node, Survey
 
 _ANSWER_TIME = 120
 _NOTICE_TIME = 60
+_TRACKERS = ("MLFLOW_", "WANDB_")
 _KERNELS = """import torch
 for device in range(max(torch.cuda.device_count(), 1)):
     ones = torch.ones(8, 8, device=f"cuda:{device}")
@@ -83,6 +86,10 @@ def survey(wait: float, out: str | None) -> Survey:
         expected_workers=expected,
         refusals=refusals,
         has_hub_token=bool(get_token()),
+        packages=tuple(
+            sorted({canonicalize_name(each.name) for each in metadata.distributions() if each.name})
+        ),
+        variables=tuple(name for name, value in os.environ.items() if value and name.startswith(_TRACKERS)),
         scaling=scaling,
         launched=launch is not None,
         rented=launch is None or launch.is_rented,

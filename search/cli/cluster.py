@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from search.cli.options import Track
 from search.terminal import printable_json, show, tell
 
 app = typer.Typer(help="Launch files for `ray up`, and studies on a cluster.", no_args_is_help=True)
@@ -154,6 +155,7 @@ def submit(
     fuse: Annotated[int | None, _option("The most trials to train as one batched model. 1 is off.")] = None,
     wait: Annotated[float | None, _option("Seconds to wait for workers to join.")] = None,
     retry_failed: RetryFailed = False,
+    track: Track = None,
     env: Env = None,
     discard_head_results: Discard = False,
     allow_other_version: OtherVersion = False,
@@ -161,7 +163,8 @@ def submit(
     """Send a study, its local data and your own methods to a cluster, where it runs on by itself."""
     from search import remote
 
-    _conclude(remote.submit(**{**context.params, "overrides": overrides or (), "env": env or ()}))
+    repeated: dict[str, Any] = {"overrides": overrides or (), "track": track or (), "env": env or ()}
+    _conclude(remote.submit(**context.params | repeated))
 
 
 @app.command()

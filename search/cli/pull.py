@@ -1,5 +1,6 @@
 """`episweep pull`."""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -35,3 +36,8 @@ def command(
         f"Pulled {pulled.files} files ({decimal(pulled.size)}) into {pulled.out}{merged}. "
         f"The study is {pulled.state}."
     )
+    for name in pulled.left_behind:
+        tell(
+            f"note: the files of {name} stay in the source. To log the pulled trials here, "
+            f"run the study with --out {shlex.quote(pulled.out)} --track {name}"
+        )

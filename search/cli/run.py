@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from search.cli.options import Fuse, GpusPerTrial, Overrides, StudyArgument, Threads, Workers
+from search.cli.options import Fuse, GpusPerTrial, Overrides, StudyArgument, Threads, Track, Workers
 from search.errors import StudyError
 from search.garbage import keep_freed_memory
 from search.terminal import tell
@@ -25,6 +25,7 @@ def command(
     wait: Annotated[
         float | None, typer.Option(min=1, help="Seconds to wait for a worker. [default: 600]")
     ] = None,
+    track: Track = None,
     debug: Annotated[
         bool, typer.Option("--debug", help="Run one trial without Ray, and store nothing.")
     ] = False,
@@ -35,6 +36,8 @@ def command(
         "threads": threads,
         "gpus_per_trial": gpus_per_trial,
     }
+    if debug and track:
+        raise StudyError("--debug stores nothing, so it cannot go with --track")
     if debug:
         _debug(study, options)
         return
@@ -46,6 +49,7 @@ def command(
         "fuse": fuse,
         "retry_failed": retry_failed,
         "wait": wait,
+        "track": track or (),
     }
     if address and address.startswith(("http://", "https://")):
         from search.remote import submit

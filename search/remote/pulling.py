@@ -30,6 +30,8 @@ from search.store.results import parse_manifest, read_manifest, write_manifest
 _LAUNCH_FILE = re.compile(r"(.+?\.ya?ml)(?::(.+))?", re.DOTALL)
 _RESULT_FILE = re.compile(r"([^./][^/]*/)*[^./][^/]*\.(parquet|safetensors|json|csv|md|tex|png|pdf|txt|log)")
 """Nothing else is copied, so a source cannot plant code or a hidden folder such as `.git` in the target."""
+_NOT_PULLED = {schema.MLFLOW: "mlflow", schema.WANDB: "wandb"}
+"""Their clients change these in place, so they can be neither copied during a run nor merged."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Pulled:
     """The source's: `running`, `done` or `stopped`."""
     merged: bool = False
     """Whether the folder held trials of its own."""
+    left_behind: tuple[str, ...] = ()
+    """The trackers whose files in the source are not copied."""
 
 
 def pull(
@@ -80,13 +84,16 @@ def pull(
             target.clear_partial_files()
             own = _own_study(target, theirs, records, origin)
             # A trial's files are written before its record, and are copied in that order too.
-            wanted = lacking(target, _beside_records(origin.list(), weights) | records)
+            listed = origin.list()
+            wanted = lacking(target, _beside_records(listed, weights) | records)
             files, size = _copy(origin, target, wanted, progress)
             write_points(target, parse_points(origin.read(schema.POINTS), f"{schema.POINTS} of {origin}"))
             _finish(target, merge(own, theirs, _done(target)) if own else theirs)
         if weights and isinstance(origin, HeadSource):
             origin.note_pulled(records)
-    return Pulled(str(target), files, size, theirs.state, merged=own is not None)
+    tops = {name.partition("/")[0] for name in listed}
+    left = tuple(tracker for top, tracker in _NOT_PULLED.items() if top in tops)
+    return Pulled(str(target), files, size, theirs.state, merged=own is not None, left_behind=left)
 
 
 @contextmanager
@@ -118,7 +125,7 @@ def _own_study(
 def _beside_records(listed: Mapping[str, int], weights: bool) -> dict[str, int]:
     """Files at the top are the source's own state, or are derived again here; so are the tables."""
     left = {schema.RECORDS, schema.CHECKPOINTS, schema.TABLES, *(() if weights else [schema.WEIGHTS])}
-    left |= {schema.INDEX_PARTS, schema.SET_ASIDE}
+    left |= {schema.INDEX_PARTS, schema.SET_ASIDE, *_NOT_PULLED}
     return {name: size for name, size in listed.items() if "/" in name and name.partition("/")[0] not in left}
 
 
@@ -144,7 +151,8 @@ def _copy(origin: Source, target: Folder, wanted: Mapping[str, int], progress: b
         check_name(name, origin)
         if isinstance(origin, Folder):
             origin.check_no_link_out(name)
-    wanted = {name: size for name, size in wanted.items() if _RESULT_FILE.fullmatch(name)}
+    kinds = (_RESULT_FILE, schema.EVENT_FILE)
+    wanted = {name: size for name, size in wanted.items() if any(kind.fullmatch(name) for kind in kinds)}
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), DownloadColumn())
     files = size = 0

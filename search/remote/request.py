@@ -31,6 +31,7 @@ class Request(BaseModel):
     fuse: int | None = Field(None, ge=1)
     wait: float | None = Field(None, ge=0)
     retry_failed: bool = False
+    track: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     """The names of variables to pass on. Their values are not kept here."""
     limits: Limits = Limits()
@@ -41,6 +42,7 @@ class Request(BaseModel):
             include={"workers", "threads", "gpus_per_trial", "fuse", "wait"}, exclude_none=True
         )
         options = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+        options += [f"--track={name}" for name in self.track]
         return [*options, "--retry-failed"] if self.retry_failed else options
 
 

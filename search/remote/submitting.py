@@ -23,8 +23,10 @@ from search.remote import hub_token, submissions
 from search.remote.request import Request, checked_request, passed_on, seconds_until
 from search.remote.staging import stage
 from search.remote.submissions import Submission
+from search.remote.trackers import check_trackers
 from search.study import Study, load_study
 from search.terminal import tell
+from search.tracking.declared import tracker_names
 
 _CLOUD_WAIT = 1200.0
 """Seconds for a cloud's first worker, which has to boot and install everything."""
@@ -43,6 +45,7 @@ def submit(
     fuse: int | None = None,
     wait: float | None = None,
     retry_failed: bool = False,
+    track: str | Sequence[str] = (),
     env: Sequence[str] = (),
     deadline: str | float | datetime | None = None,
     max_cost: float | None = None,
@@ -74,6 +77,7 @@ def submit(
         fuse=fuse,
         wait=wait,
         retry_failed=retry_failed,
+        track=tracker_names(track),
         env=env,
         limits={"seconds": seconds_until(deadline), "down": down, **prices},
     )
@@ -164,6 +168,7 @@ def _preflight(head: Head, request: Request, discard: bool, allow_other_version:
         raise ClusterError("; ".join(found.problems))
     if survey.other_version and not allow_other_version:
         raise ClusterError(f"{survey.other_version}, or give --allow-other-version")
+    found.warnings += check_trackers(request.track, survey)
     for other in earlier:
         if other.is_active and other.out == survey.out:
             raise StudyError(f"{other.id} is still writing to {other.out}; stop it, or choose another --out")
