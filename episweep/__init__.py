@@ -34,6 +34,8 @@ if TYPE_CHECKING:
         RunResult,
         Status,
         StudyError,
+        Tracker,
+        TrialRecord,
         cache_entries,
         clear_cache,
         data,
@@ -59,9 +61,9 @@ if TYPE_CHECKING:
 __all__ = [
     "ClusterError", "Comparison", "Context", "DataError", "DivergedError", "Evaluation", "Exported", "Head",
     "ModelError", "Output", "Plan", "Predictor", "Report", "Results", "RunResult", "Sample", "Setting",
-    "Status", "StudyError", "Summary", "Verbalizer", "cache_entries", "clear_cache", "data", "debug",
-    "evaluate", "export", "fetch", "figures", "history", "init", "load_model", "plan", "predict", "pull",
-    "rank", "report", "run", "shipped_studies", "status", "submit", "table", "when",
+    "Status", "StudyError", "Summary", "Tracker", "TrialRecord", "Verbalizer", "cache_entries", "clear_cache",
+    "data", "debug", "evaluate", "export", "fetch", "figures", "history", "init", "load_model", "plan",
+    "predict", "pull", "rank", "report", "run", "shipped_studies", "status", "submit", "table", "when",
 ]  # fmt: skip
 
 _HOMES = {

@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from search.remote import pull, submit
     from search.reporting import Report, figures, report
     from search.running.alone import debug
-    from search.running.driver import RunResult, run
+    from search.running.driver import run
     from search.running.fetching import fetch
     from search.running.plan import Plan, plan
+    from search.running.result import RunResult
     from search.serving import Evaluation, Exported, evaluate, export, predict, rank
     from search.store.results import Results
     from search.study.shipped import shipped_studies
+    from search.tracking import Tracker, TrialRecord
 
 _HOMES = {
     "comparison": ("Comparison", "table"),
@@ -28,18 +30,20 @@ _HOMES = {
     "remote": ("pull", "submit"),
     "reporting": ("Report", "figures", "report"),
     "running.alone": ("debug",),
-    "running.driver": ("RunResult", "run"),
+    "running.driver": ("run",),
     "running.fetching": ("fetch",),
     "running.plan": ("Plan", "plan"),
+    "running.result": ("RunResult",),
     "serving": ("Evaluation", "Exported", "evaluate", "export", "predict", "rank"),
     "store.results": ("Results",),
     "study.shipped": ("shipped_studies",),
+    "tracking": ("Tracker", "TrialRecord"),
 }
 __all__ = [
     "Comparison", "Evaluation", "Exported", "Plan", "Report", "Results", "RunResult", "Status", "StudyError",
-    "cache_entries", "clear_cache", "data", "debug", "evaluate", "export", "fetch", "figures", "history",
-    "init", "plan", "predict", "pull", "rank", "report", "run", "shipped_studies", "status", "submit",
-    "table",
+    "Tracker", "TrialRecord", "cache_entries", "clear_cache", "data", "debug", "evaluate", "export", "fetch",
+    "figures", "history", "init", "plan", "predict", "pull", "rank", "report", "run", "shipped_studies",
+    "status", "submit", "table",
 ]  # fmt: skip
 
 

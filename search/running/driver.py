@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import models
 from cluster.onhead.outputs import note_output
 from cluster.storage import Folder, is_uri
 from cluster.systems import refuse_windows
-from search.comparison import Comparison, write_tables
+from search.comparison import write_tables
 from search.errors import StudyError
 from search.features.cache import cache_limit
 from search.on_ray.backends import OwnRay, ray_backend
@@ -24,6 +23,7 @@ from search.planning.design import Design
 from search.running.event_loop import INTERRUPTED
 from search.running.execution import DEFAULT_WAIT, execute
 from search.running.progress import Display
+from search.running.result import RunResult
 from search.running.writer import trials_with_files
 from search.scheduling.budget import Budget
 from search.scheduling.ended import outdated_note, read_ended
@@ -43,27 +43,6 @@ from search.tracking.own_process import InOwnProcess
 from search.tracking.record import TrialRecord
 from search.vocabulary import EndedTrial
 from search.workers.in_process import InProcess
-
-
-@dataclass(frozen=True)
-class RunResult:
-    out: str
-    trained: int
-    """Trials that ran this time, whatever their end."""
-    reused: int
-    """Trials of the study that earlier runs had ended."""
-    failed: int
-    """Trials of the study that stand as failed, from this run or an earlier one."""
-    stopped: str | None
-    """Why the run ended before the study was done."""
-    table: Comparison | None
-    """None when the output could not be written."""
-    tracking_errors: Mapping[str, str] = field(default_factory=dict)
-    """For `on_record` and each tracker, why it missed trials, if it did. That fails no study."""
-
-    @property
-    def exit_code(self) -> int:
-        return int(bool(self.failed or self.stopped))
 
 
 def run(

@@ -1,0 +1,38 @@
+"""What `run` returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from search.comparison import Comparison
+from search.comparison.formats import html
+from search.comparison.grid import Page
+
+
+@dataclass(frozen=True)
+class RunResult:
+    out: str
+    trained: int
+    """Trials that ran this time, whatever their end."""
+    reused: int
+    """Trials of the study that earlier runs had ended."""
+    failed: int
+    """Trials of the study that stand as failed, from this run or an earlier one."""
+    stopped: str | None
+    """Why the run ended before the study was done."""
+    table: Comparison | None = field(repr=False)
+    """None when the output could not be written."""
+    tracking_errors: Mapping[str, str] = field(default_factory=dict)
+    """For `on_record` and each tracker, why it missed trials, if it did. That fails no study."""
+
+    @property
+    def exit_code(self) -> int:
+        return int(bool(self.failed or self.stopped))
+
+    def _repr_html_(self) -> str:
+        lines = [f"{self.trained:,} trials ran, {self.reused:,} were done before."]
+        if self.failed:
+            lines.append(f"{self.failed:,} trials failed: `status` says why, and `retry_failed` reruns them.")
+        if self.stopped:
+            lines.append(f"The run stopped: {self.stopped}. The same call carries on from here.")
+        page = self.table.page if self.table else Page([])
+        return html.render(replace(page, answer=[*page.answer, *lines]))
