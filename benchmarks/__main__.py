@@ -2,6 +2,7 @@
 
 Run it on an idle machine. `finetuning`, `precision`, `agreement`, `flops`, `tricks`, `many_rows` and
 `launches` need no Ray. CUDA is used when there is one.
+`tricks` and `ray_tricks` run only if `--only` names them.
 A missed target is marked in the table. The exit status is 1 if a part fails.
 """
 
@@ -39,6 +40,8 @@ PARTS = (
     "memory",
     "many_rows",
 )
+# The tricks are checked when one is added or doubted. They say nothing of what a user gets.
+USUAL = [name for name in PARTS if not name.endswith("tricks")]
 # These print tables of their own. Each has its arguments for a whole run and for a quick one.
 PROGRAMS = {
     "launches": ([], ["--quick"]),
@@ -81,7 +84,7 @@ def main() -> int:
     parser.add_argument(
         "--data", type=Path, required=True, metavar="DIR", help="a folder that holds emotion/"
     )
-    parser.add_argument("--only", nargs="+", choices=[*PARTS, *PROGRAMS], default=[*PARTS, *PROGRAMS])
+    parser.add_argument("--only", nargs="+", choices=[*PARTS, *PROGRAMS], default=[*USUAL, *PROGRAMS])
     parser.add_argument("--encoder", default="FacebookAI/roberta-base", help="a hub name or a folder")
     parser.add_argument("--quick", action="store_true", help="a smoke test, whose figures mean nothing")
     options = parser.parse_args()

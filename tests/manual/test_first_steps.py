@@ -2,12 +2,14 @@
 
 import re
 import shutil
+import subprocess
+import sys
 import textwrap
 
 import pytest
 from ruamel.yaml import YAML
 
-import search
+import episweep
 from search.study import load_study
 from tests import tiny
 from tests.manual.pages import PAGES, ROOT, blocks, follow
@@ -42,8 +44,7 @@ def test_a_new_user_can_follow_the_commands_and_calls(tmp_path):
     follow("docs/first-study.md", tmp_path)
     assert len((tmp_path / "labelled.csv").read_text().splitlines()) == 1 + 480
     shutil.rmtree(tmp_path / "model")
-    for page in ("export", "result-format", "running"):
-        follow(f"docs/{page}.md", tmp_path)
+    follow("docs/export.md", tmp_path)
     assert (tmp_path / "refit" / "model.json").exists()
 
 
@@ -54,19 +55,23 @@ def test_the_guide_runs_and_exports_the_real_setfit(tmp_path, real_encoder):
     (tmp_path / "study.yaml").write_text(*blocks("docs/own-model.md", "yaml"))
     real_encoder(load_study(tmp_path / "study.yaml").fixed["encoder"])
     quick = ["seeds=1", "steps=2", "method=./rival.py:SetFit"]
-    assert search.run(tmp_path / "study.yaml", tmp_path / "out", overrides=quick, workers=0).exit_code == 0
-    exported = search.export(tmp_path / "out", tmp_path / "model")
+    assert episweep.run(tmp_path / "study.yaml", tmp_path / "out", overrides=quick, workers=0).exit_code == 0
+    exported = episweep.export(tmp_path / "out", tmp_path / "model")
     assert exported.test["accuracy"] > 0.7
-    answers = search.predict(exported.folder, ["Please give me my money back."], trust_code=True).read_all()
+    answers = episweep.predict(exported.folder, ["Please give me my money back."], trust_code=True).read_all()
     assert answers["prediction"].to_pylist() == ["refund"]
 
 
-def test_the_metric_in_the_guide_is_taken(tmp_path):
-    (tmp_path / "mine.py").write_text(*blocks("docs/metrics.md", "python"))
-    (tmp_path / "study.yaml").write_text(
-        "data: {preset: demo}\nfixed: {method: tfidf}\n" + blocks("docs/metrics.md", "yaml")[0]
-    )
-    assert "lower" in str(search.run(tmp_path / "study.yaml", tmp_path / "out", workers=0).table)
+def test_the_script_in_the_python_guide_prints_what_the_page_shows(tmp_path):
+    (tmp_path / "script.py").write_text(*blocks("docs/python.md", "python"))
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert [done.stdout] == blocks("docs/python.md", "text"), done.stderr
+    assert list(tmp_path.glob("*.pdf"))
+
+
+def test_the_python_guide_lists_every_public_name():
+    listed = (ROOT / "docs/python.md").read_text().partition("## What `episweep` gives")[2].partition("##")[0]
+    assert [name for name in episweep.__all__ if f"`{name}`" not in listed] == []
 
 
 def anchors(page):
