@@ -9,13 +9,24 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Protocol
 
 from data_prep.errors import DataError
 
 _SUFFIX = ".parquet"
 
-Frame = Any
+
+class _HasColumns(Protocol):
+    @property
+    def columns(self) -> Any: ...
+
+
+class _HasColumnNames(Protocol):
+    @property
+    def column_names(self) -> Any: ...
+
+
+Frame = _HasColumns | _HasColumnNames
 """A DataFrame of pandas or Polars, an Arrow table, or a `Dataset` or `DatasetDict` of `datasets`."""
 
 
@@ -35,7 +46,7 @@ class Copy:
     """By what follows the stem in each file's path."""
 
     @classmethod
-    def of(cls, frame: Frame) -> "Copy":
+    def of(cls, frame: Any) -> "Copy":
         kind = type(frame).__name__
         if _is_of_datasets(frame, "IterableDataset", "IterableDatasetDict"):
             raise DataError(f"an {kind} is a stream, and may have no end; load it without `streaming=True`")
@@ -91,7 +102,7 @@ def _is_of_datasets(value: Any, *kinds: str) -> bool:
     return any(isinstance(value, getattr(library, kind, ())) for kind in kinds)
 
 
-def _as_parquet(frame: Frame) -> bytes:
+def _as_parquet(frame: Any) -> bytes:
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from scipy.special import ndtri
 
 import models
+from data_prep.in_memory import Frame, on_disk
 from data_prep.labelled import UNKNOWN, read_labelled
 from data_prep.notes import Notes
 from models.metrics.declared import TUNABLE
@@ -53,7 +54,7 @@ class Evaluation:
 
 def evaluate(
     model: str | Path,
-    file: str | Path,
+    file: str | Path | Frame,
     *,
     text: str | Sequence[str] | None = None,
     label: str | None = None,
@@ -64,7 +65,7 @@ def evaluate(
     on_note: OnNote = print_note,
     **reading: Any,
 ) -> Evaluation:
-    """Score a labelled file or folder, whose texts and labels are read as the training data's were.
+    """Score a labelled file, folder or DataFrame, whose texts and labels are read as the training data's were.
 
     `split` picks `train`, `validation` or `test` where the data has splits. `reading` takes the options of
     `data`, such as `encoding`, `rename` and `drop`. `on_note` is told how the file was read.
@@ -75,7 +76,8 @@ def evaluate(
     typed = [metrics] if isinstance(metrics, str) else metrics
     own = [OwnMetric.named(name, Path.cwd()) for name in typed if name not in TUNABLE]
     options = {"text": text, "label": label, "clean": bool(saved.about.get("clean")), **reading}
-    rows = read_labelled(Path(file), trained_reading(model), names, notes, split, **options)
+    with on_disk(file) as path:
+        rows = read_labelled(Path(path), trained_reading(model), names, notes, split, **options)
     for note in notes:
         on_note(note)
     predictor = models.load_model(Path(model), device=device, trust_code=trust_code)

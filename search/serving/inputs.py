@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from data_prep import pairs
 from data_prep.cleaning import standardise
 from data_prep.errors import DataError
+from data_prep.in_memory import Frame, is_frame, on_disk
 from data_prep.notes import Notes
 from data_prep.reading import Reading
 from data_prep.spec import checked
@@ -19,8 +20,8 @@ from models.errors import ModelError
 from models.saved.folder import DESCRIPTION, read_description
 from search.terminal import tell
 
-Texts = str | Path | Iterable[str] | Iterable[tuple[str, str]]
-"""A file, or the texts or pairs themselves."""
+Texts = str | Path | Frame | Iterable[str] | Iterable[tuple[str, str]]
+"""A file, a DataFrame, or the texts or pairs themselves."""
 OnNote = Callable[[str], object]
 
 BATCH = 256
@@ -53,8 +54,10 @@ class Input:
         self._on_note = on_note
         self._told: set[str] = set()
         trained = trained_reading(model)
-        if isinstance(texts, str | Path):
-            batches = _smaller(read_new_texts(Path(texts), trained, self.notes, carry, **options))
+        if is_frame(texts) and isinstance(texts, Mapping):
+            raise DataError(f"a {type(texts).__name__} holds several splits; pass one of {', '.join(texts)}")
+        if isinstance(texts, str | Path) or is_frame(texts):
+            batches = _smaller(_read(texts, trained, self.notes, carry, options))
         elif carry:
             raise DataError("`keep` carries over the columns of a file, and these texts come with none")
         else:
@@ -71,6 +74,13 @@ class Input:
             if note not in self._told:
                 self._told.add(note)
                 self._on_note(note)
+
+
+def _read(
+    rows: str | Path | Frame, trained: Reading, notes: Notes, carry: Sequence[str], options: Mapping[str, Any]
+) -> Iterator[TextRows]:
+    with on_disk(rows) as path:
+        yield from read_new_texts(Path(path), trained, notes, carry, **options)
 
 
 def _smaller(batches: Iterable[TextRows]) -> Iterator[TextRows]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from models.errors import ModelError
+from models.methods.interactive import MAIN
 from models.methods.source import Source, read_source
 from models.metrics.own import OwnMetric
 from models.settings.whole import AnyConfig
@@ -27,12 +28,22 @@ def check_may_run(
     code += [("metric", metric.name, metric.source, "own_metrics") for metric in metrics]
     folder = base.resolve() if base else _study_folder(results)
     for kind, name, source, key in code:
-        if source is not None and (folder is None or not _holds(folder, name, source, results)):
+        if source is None or _is_defined_here(name, source):
+            continue
+        if folder is None or not _holds(folder, name, source, results):
             raise StudyError(
                 f"this export runs the {kind} {name!r} as these results hold it, and the same source does "
                 "not lie beside your study. Name your study's folder with --base, or read the code under "
                 f"`{key}` in {results.folder.path('manifest.json')}, then {_REMEDY}"
             )
+
+
+def _is_defined_here(name: str, source: Source) -> bool:
+    """Whether this notebook or script defines the very same code."""
+    try:
+        return name.startswith(f"{MAIN}:") and read_source(name, Path.cwd()) == source
+    except ModelError:
+        return False
 
 
 def _study_folder(results: Results) -> Path | None:

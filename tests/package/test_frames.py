@@ -80,6 +80,20 @@ def test_init_saves_the_rows_beside_the_study(toy, frames):
     assert len(list(study.parent.iterdir())) == 3
 
 
+def test_a_model_reads_a_frame_as_it_reads_the_file(toy, frames):
+    toy.run({"data": frames, "fixed": {"method": "tfidf", "shots": 5}, "seeds": 1})
+    model, file = episweep.export(toy.out, toy.folder / "model").folder, toy.folder / "test.csv"
+    clean = episweep.predict(model, file, keep="label").read_all()
+    for rows in (frames["test"], as_dataset(frames["test"])):
+        assert episweep.predict(model, rows, keep="label").read_all() == clean
+        assert episweep.evaluate(model, rows).scores == episweep.evaluate(model, file).scores
+        assert episweep.rank(model, rows, top=5) == episweep.rank(model, file, top=5)
+    gap = episweep.predict(model, pd.DataFrame({"text": [None, "a text"]}, index=[7, 3])).read_pandas()
+    assert gap.prediction.isna().tolist() == [True, False]
+    with pytest.raises(episweep.DataError, match="pass one of test"):
+        episweep.predict(model, datasets.DatasetDict(test=rows))
+
+
 def test_what_is_no_data_is_refused_by_name(frames):
     with pytest.raises(episweep.DataError, match="an IterableDataset is a stream"):
         episweep.data(as_dataset(frames["test"]).to_iterable_dataset())
