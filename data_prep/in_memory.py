@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 from data_prep.errors import DataError
 
@@ -30,7 +30,7 @@ Frame = _HasColumns | _HasColumnNames
 """A DataFrame of pandas or Polars, an Arrow table, or a `Dataset` or `DatasetDict` of `datasets`."""
 
 
-def is_frame(value: Any) -> bool:
+def is_frame(value: Any) -> TypeGuard[Frame]:
     is_table = hasattr(value, "columns") and hasattr(value, "__arrow_c_stream__")
     return is_table or _is_of_datasets(
         value, "Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict"

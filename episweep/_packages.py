@@ -74,7 +74,7 @@ def claim_for_calls() -> None:
 
 def _foreign(name: str, spec: ModuleSpec | None) -> Path | None:
     """Where the module lies, unless it is episweep's. A clone beside an install counts as episweep's."""
-    found = spec and next(iter(spec.submodule_search_locations or [spec.origin]), None)
+    found = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
     if not found:
         return None
     place = Path(found).resolve()

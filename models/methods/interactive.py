@@ -63,7 +63,9 @@ def spelt(value: Any) -> str | None:
     if None in items:
         return None
     listed = "".join(f"{item}, " for item in (sorted(map(str, items)) if kind in (set, frozenset) else items))
-    return {list: f"[{listed}]", tuple: f"({listed})"}.get(kind, f"{kind.__name__}([{listed}])")
+    if kind is tuple:
+        return f"({listed})"
+    return f"[{listed}]" if kind is list else f"{kind.__name__}([{listed}])"
 
 
 class _Module:
@@ -171,7 +173,7 @@ def _definition(value: Any) -> Definition:
 
 def _own_code(value: Any) -> Iterator[CodeType]:
     for member in vars(value).values() if inspect.isclass(value) else [value]:
-        function = inspect.unwrap(member.fget if isinstance(member, property) else member)
+        function = inspect.unwrap(getattr(member, "fget", member))
         is_typed_here = isinstance(function, FunctionType) and function.__globals__ is namespace()
         if is_typed_here and function.__code__.co_qualname.partition(".")[0] == value.__name__:
             yield function.__code__

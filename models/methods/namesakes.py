@@ -44,7 +44,7 @@ def is_in_episweep(dotted: str) -> bool:
 
 def _dotted_names(tree: ast.Module) -> Iterator[str]:
     """What it imports, and the attributes that it takes from a package that it imports whole."""
-    whole = {}
+    whole: dict[str, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

@@ -29,7 +29,7 @@ def name_of(code: Any, base: Path) -> str:
 
 def _check_same(copy: Any) -> None:
     """Workers run a definition's text, which knows nothing of what later cells did to the object."""
-    live = interactive.namespace().get(getattr(copy, "__qualname__", ""))
+    live: Any = interactive.namespace().get(getattr(copy, "__qualname__", ""))
     if not interactive.is_defined_here(live):
         return
     found, wanted = _described(copy), _described(live)

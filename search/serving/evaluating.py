@@ -65,7 +65,7 @@ def evaluate(
     on_note: OnNote = print_note,
     **reading: Any,
 ) -> Evaluation:
-    """Score a labelled file, folder or DataFrame, whose texts and labels are read as the training data's were.
+    """Score a labelled file, folder or DataFrame, which is read as the training data was.
 
     `split` picks `train`, `validation` or `test` where the data has splits. `reading` takes the options of
     `data`, such as `encoding`, `rename` and `drop`. `on_note` is told how the file was read.

@@ -90,7 +90,7 @@ def _smaller(batches: Iterable[TextRows]) -> Iterator[TextRows]:
             yield TextRows(texts[some], {name: cells[some] for name, cells in carried.items()})
 
 
-def _given(texts: Iterable[Any], trained: Reading) -> Iterator[TextRows]:
+def _given(texts: Iterable[Any] | Frame, trained: Reading) -> Iterator[TextRows]:
     # A table would give the names of its columns, which are texts too.
     if isinstance(texts, Mapping) or hasattr(texts, "columns") or not isinstance(texts, Iterable):
         raise DataError(f"expected a file or a list of texts, not a {type(texts).__name__}; pass one column")
