@@ -69,6 +69,11 @@ class Status:
 
         return html.render(status_display.page(self))
 
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        from search.comparison.formats import terminal
+
+        terminal.pretty(status_display.page(self), printer)
+
 
 def status(out: str | Path) -> Status:
     results = Results(out)

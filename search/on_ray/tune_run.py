@@ -35,6 +35,13 @@ _ENVIRONMENT = {
 }
 
 
+class _Silent(tune.ProgressReporter):
+    """In a notebook, Tune's own reporter would clear the cell's output, and our progress bar with it."""
+
+    def should_report(self, trials: list[Any], done: bool = False) -> bool:
+        return False
+
+
 class TuneRun:
     def __init__(self, shared: TrainableSetup, post: Post) -> None:
         self._shared = shared
@@ -90,6 +97,7 @@ class TuneRun:
                 storage_path=scratch,
                 raise_on_failed_trial=False,
                 verbose=0,
+                progress_reporter=_Silent(),
             )
         except Exception as error:
             self._post(Stop(f"Ray Tune failed: {one_line(error)}"))

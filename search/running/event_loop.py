@@ -94,7 +94,7 @@ class EventLoop:
         self._next_tick = time.monotonic() + _TICK
         self._dispatcher.keep_to_budget(self._pool.joined, self._pool.asked_for)
         self._pool.resize()
-        self._show(self._dispatcher, self._pool.joined)
+        self._show(self._dispatcher, 1 if self._in_driver else self._pool.joined)
         ended, start = self._schedule.counts.total(), time.monotonic()
         if ended != self._ended_in_manifest and start >= self._next_manifest:
             self._writer.describe(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import models
 from cluster.storage import Folder
-from search.comparison.formats import data, html
+from search.comparison.formats import data, html, terminal
 from search.errors import StudyError
 from search.placement import machines
 from search.placement.allocation import Allocation, Needs, Request, allocate
@@ -88,6 +88,9 @@ class Plan:
 
     def _repr_html_(self) -> str:
         return html.render(plan_display.page(self))
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        terminal.pretty(plan_display.page(self), printer)
 
 
 @models.as_first_read()

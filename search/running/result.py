@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from search.comparison import Comparison
-from search.comparison.formats import html
+from search.comparison.formats import html, terminal
 from search.comparison.grid import Page
 
 
@@ -29,10 +30,16 @@ class RunResult:
         return int(bool(self.failed or self.stopped))
 
     def _repr_html_(self) -> str:
+        return html.render(self._page())
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        terminal.pretty(self._page(), printer)
+
+    def _page(self) -> Page:
         lines = [f"{self.trained:,} trials ran, {self.reused:,} were done before."]
         if self.failed:
             lines.append(f"{self.failed:,} trials failed: `status` says why, and `retry_failed` reruns them.")
         if self.stopped:
             lines.append(f"The run stopped: {self.stopped}. The same call carries on from here.")
         page = self.table.page if self.table else Page([])
-        return html.render(replace(page, answer=[*page.answer, *lines]))
+        return replace(page, answer=[*page.answer, *lines])

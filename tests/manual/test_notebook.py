@@ -16,10 +16,11 @@ def test_the_notebook_runs_and_draws_its_views(tmp_path, real_encoder, monkeypat
     # So small a study might otherwise do without Ray, whose workers cannot see the kernel's classes.
     [run] = (cell for cell in notebook.cells if cell.source.startswith("episweep.run("))
     run.source = run.source.removesuffix(")") + ", workers=2)"
-    updates = []
+    updates, kinds = [], set()
 
     class Client(NotebookClient):
         def process_message(self, message, *place):
+            kinds.add(message["msg_type"])
             if message["msg_type"] == "update_display_data":
                 updates.append(message["content"]["data"]["text/html"])
             return super().process_message(message, *place)
@@ -32,6 +33,7 @@ def test_the_notebook_runs_and_draws_its_views(tmp_path, real_encoder, monkeypat
     assert "refund" in shown[-1]["text/plain"].splitlines()[-1]
 
     assert sum("<progress" in update for update in updates) > 1
+    assert "clear_output" not in kinds
     assert [output.output_type for output in run.outputs].count("display_data") == 1
     assert not any("\x1b" in output.get("text", "") for output in run.outputs)
     assert "Decided: " in run.outputs[-1].data["text/html"]

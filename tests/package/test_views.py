@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 
 import pytest
+from IPython.lib.pretty import pretty
 from matplotlib.figure import Figure
 
 import episweep
@@ -34,6 +35,14 @@ def test_a_plan_and_a_status_have_a_row_for_each_cell(done):
     assert plan.shots.tolist() == ["5", "all", "5", "all"]
     assert plan.tuned.tolist() == ["", "", "weight_decay in [0.1, 0.2]", "weight_decay in [0.1, 0.2]"]
     assert plan.done.tolist() == (status.tuned + status.final).tolist() == [2, 2, 4, 4]
+
+
+def test_ipythons_terminal_shows_the_same_views_as_text(done):
+    study, result = done
+    assert pretty(result).startswith(result.table.render(width=120).rstrip())
+    assert pretty(result).endswith("12 trials ran, 0 were done before.")
+    assert "4 cells, 12 trials, 12 done" in pretty(episweep.plan(study, result.out))
+    assert "12 of 12 trials ended" in pretty(episweep.status(result.out))
 
 
 def test_a_users_text_stays_text_in_each_view(done):

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
+from typing import Any
 
 from rich.cells import cell_len
 
@@ -12,6 +13,7 @@ _STYLES = {"": "", "best": "bold", "better": "blue", "worse": "dark_orange3", "m
 
 Piece = tuple[str, str]
 """Text and its rich style."""
+_IN_IPYTHON = 120
 
 
 def lines(page: Page, width: int) -> Iterator[list[Piece]]:
@@ -36,6 +38,11 @@ def _paragraphs(texts: list[str], width: int, style: str) -> Iterator[list[Piece
 def render(page: Page, width: int) -> str:
     text = "\n".join("".join(text for text, _ in line).rstrip() for line in lines(page, width))
     return text.rstrip() + "\n"
+
+
+def pretty(page: Page, printer: Any) -> None:
+    """For `_repr_pretty_`: what IPython shows where it has no HTML."""
+    printer.text(render(page, _IN_IPYTHON).rstrip())
 
 
 def _grid(grid: Grid) -> Iterator[list[Piece]]:
