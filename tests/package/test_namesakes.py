@@ -116,3 +116,18 @@ def test_python_dash_m_works_there(project):
         [sys.executable, "-m", "episweep", "studies"], cwd=project.folder, capture_output=True
     )
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.ray
+def test_a_script_beside_them_runs_its_study_on_ray(project):
+    study = project.study({"method": "./head.py:Mine"})
+    done = python(project, f"import episweep\nepisweep.run({str(study)!r}, 'out', workers=1)\n")
+    assert done.returncode == 0, done.stderr
+    assert [row["status"] for row in project.trials()] == ["ok", "ok"]
+
+
+def test_a_ray_that_the_caller_started_beside_them_is_refused(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setattr("ray.is_initialized", lambda: True)
+    with pytest.raises(episweep.StudyError, match=r"would import .*models/__init__.py in place of"):
+        episweep.run(project.study({"method": "tfidf"}), project.out, workers=1)
