@@ -146,6 +146,8 @@ def run(
         if not must_end:
             feed.catch_up(manifest.slots, ended)
         feed.finish(hurry=must_end)
+        if not (stopped or must_end):
+            feed.warn_of_others(manifest.slots)
 
     trial_ids = {slot.trial_id for slot in manifest.slots} & ended.keys()
     failed = sum(ended[trial_id].status == "failed" for trial_id in trial_ids)

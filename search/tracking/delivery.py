@@ -26,10 +26,12 @@ class Delivery:
         self.is_off = False
         """A tracker that cannot say what it holds is given nothing, or it might log a trial twice."""
         self.where = ""
+        self.held: set[str] = set()
+        """The keys that the tracker held before this run."""
         self.last_success = 0.0
         """On the monotonic clock."""
         self._callback, self._describe, self._warn = callback, describe, warn
-        self._offered = self._held = self._failed = 0
+        self._offered = self._skipped = self._failed = 0
         self._is_abandoned = False
         self._queue: SimpleQueue[StoredTrial | None] = SimpleQueue()
         self._ended = threading.Event()
@@ -38,7 +40,7 @@ class Delivery:
 
     @property
     def missed(self) -> int:
-        return self._offered - self._held - self.delivered
+        return self._offered - self._skipped - self.delivered
 
     @property
     def waiting(self) -> int:
@@ -74,7 +76,7 @@ class Delivery:
 
     def _deliver(self) -> None:
         try:
-            held = set(self.tracker.logged()) if self.tracker else set()
+            self.held = set(self.tracker.logged()) if self.tracker else set()
             self.where = self.tracker.where() if self.tracker else ""
         except BaseException as error:
             self.is_off = True
@@ -82,8 +84,8 @@ class Delivery:
             return
         self.last_success = time.monotonic()
         while (trial := self._queue.get()) and not self._is_abandoned:
-            if trial.key in held:
-                self._held += 1
+            if trial.key in self.held:
+                self._skipped += 1
                 continue
             try:
                 self._callback(self._describe(trial))

@@ -50,6 +50,7 @@ def described(trial: StoredTrial, manifest: Manifest) -> TrialRecord:
         key=trial.key,
         trial_id=record.trial_id,
         study=manifest.name,
+        data_fingerprint=data.fingerprint,
         cell=_cell_name(cell, manifest),
         axes={axis: value for axis, value in cell.model_dump()["axes"].items() if value is not None},
         stage=slot.stage,

@@ -83,6 +83,16 @@ class Feed:
             cause = f"it logged nothing for {PATIENCE:g} s" if delivery in stalled else "the run was stopped"
             self._conclude(delivery, delivery.error or (cause if was_cut and delivery.missed else None))
 
+    def warn_of_others(self, slots: Iterable[Slot]) -> None:
+        """A tracker keeps the trials that an edit of the study has replaced. `slots` are all of today's."""
+        current = {slot.trial_id for slot in slots}
+        for delivery in self._deliveries:
+            if others := {key.partition("-")[0] for key in delivery.held} - current:
+                self._warn(
+                    f"note: {delivery.name} also holds {counted(len(others), 'trial')} that the study does "
+                    "not have now, as after an edit. Its averages by cell include those; the tables do not"
+                )
+
     def close(self) -> None:
         for delivery in self._deliveries:
             delivery.abandon()

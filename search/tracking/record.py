@@ -14,6 +14,8 @@ class TrialRecord:
     """Names this attempt at the trial. A failed trial that runs again keeps its id, and gets a new key."""
     trial_id: str
     study: str
+    data_fingerprint: str
+    """That of its data set, which changes with the rows and with how they are read."""
     cell: str
     """The name of its combination of compared values, such as `method=mlp, shots=5`."""
     axes: Mapping[str, Any]

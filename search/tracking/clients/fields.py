@@ -42,7 +42,7 @@ def run_name(record: TrialRecord) -> str:
 
 def place(record: TrialRecord) -> dict[str, Value]:
     """What a user groups and filters runs by."""
-    names = ("study", "cell", "stage", "status", "number", "repeat", "seed", "trial_id")
+    names = ("study", "cell", "stage", "status", "number", "repeat", "seed", "trial_id", "data_fingerprint")
     return {name: value_of(getattr(record, name)) for name in names}
 
 

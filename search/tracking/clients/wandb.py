@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -17,6 +18,7 @@ from search.tracking.clients import fields
 from search.tracking.record import Tracker, TrialRecord
 
 _LONGEST_NAME = 128
+_REFUSED = re.compile(r'filestream: fatal error: (.*?)(?:url=|")')
 _SETTINGS = {
     # What W&B would collect describes this process, and not the one that trained.
     "console": "off",
@@ -97,7 +99,11 @@ class Log(Tracker):
         for step, values in fields.steps(record).items():
             if step >= first:
                 run.log(values, step=step, commit=True)
+        log = Path(run.settings.log_internal)
         run.finish(exit_code=int(record.status == "failed"))
+        # `finish` returns as usual when the server has refused the scores. Only the client's log says so.
+        if refusal := _REFUSED.search(log.read_text(errors="replace")):
+            raise TrackerError(f"the server did not take the run's scores: {refusal[1].strip()}")
 
 
 def _as_text(value: fields.Value) -> fields.Value:

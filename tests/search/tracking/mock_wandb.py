@@ -11,6 +11,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         content = self.rfile.read(int(self.headers["Content-Length"]))
         body = json.loads(gzip.decompress(content) if self.headers["Content-Encoding"] else content)
+        if self.path != "/graphql" and self.server.runs[self.path.split("/")[-2]].pop("refuse", False):
+            self.send_error(403)
+            return
         answer = {"data": self.query(body)} if self.path == "/graphql" else self.stream(body)
         content = json.dumps(answer).encode()
         self.send_response(200)

@@ -58,6 +58,17 @@ def test_a_callback_gets_each_new_trial_once_as_the_results_have_it(toy):
     assert [(record.stage, record.seed) for record in records] == [("final", 2)] * 2
 
 
+def test_trials_that_an_edit_replaced_are_counted_and_can_be_told_apart(toy, capsys):
+    kept, data = Kept(), {"train": "train.csv", "test": "test.csv"}
+    for seeds in (1, 2):
+        toy.run(toy.study(data=data, seeds=seeds), on_record=kept)
+    assert "also holds" not in capsys.readouterr().err
+    toy.run(toy.study(data=data | {"test": "validation.csv"}, seeds=2), on_record=kept)
+    assert "on_record also holds 2 trials that the study does not have now" in capsys.readouterr().err
+    first, second, third, fourth = (record.data_fingerprint for record in kept.records)
+    assert first == second != third == fourth
+
+
 def test_scores_on_validation_rows_are_never_called_test_scores(toy):
     records = []
     toy.run(toy.study(data={"train": "train.csv", "validation": "validation.csv"}), on_record=records.append)

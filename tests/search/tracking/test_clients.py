@@ -28,6 +28,7 @@ GOOD = TrialRecord(
     key="0" * 24 + "-00000000",
     trial_id="0" * 24,
     study=STUDY,
+    data_fingerprint="f" * 32,
     cell=CELL + "a",
     axes={"variant": "mine"},
     stage="final",
@@ -144,6 +145,19 @@ def test_wandb_online_resumes_a_run_that_was_cut_short_and_fills_another_project
         assert log.logged() == []
         log(GOOD)
     assert [run["project"] == "another" for run in wandb_online.values()] == [False, True]
+
+
+def test_wandb_does_not_count_a_run_whose_scores_the_server_refused(tmp_path, wandb_online):
+    with tracker("wandb", tmp_path) as log:
+        log(replace(GOOD, curves=[]))
+        shutil.rmtree(tmp_path / "tracked")
+        (stored,) = wandb_online.values()
+        stored["refuse"] = True
+        with pytest.raises(TrackerError, match=r"did not take the run's scores: .*403"):
+            log(GOOD)
+        assert log.logged() == []
+        log(GOOD)
+    assert without_nan(on_server(wandb_online)[0].losses) == [(1, 2.0), (2, None)]
 
 
 def test_wandb_offline_replaces_a_run_that_was_cut_short(tmp_path):
