@@ -24,7 +24,7 @@ _BATCH = 16
 
 
 class Conversion:
-    """Writes all of the folder but what `finish` does. The model must be loaded in full precision."""
+    """Writes all of the folder but what `finish` does. The model must be loaded on the CPU."""
 
     def __init__(self, predictor: Predictor, kind: str, folder: Path, max_characters: int) -> None:
         model = predictor.model
@@ -70,6 +70,7 @@ class Conversion:
             "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
             "checked": dict(checked),
             "settings": dict(config.values),
+            "encoder_revision": config.encoders[0].revision,
             "about": dict(about),
         }
         text = json.dumps(description, indent=2, default=str) + "\n"

@@ -45,7 +45,9 @@ def _replace(pattern: str, by: str = "") -> Normalizer:
 
 
 def _strip() -> Normalizer:
-    return _replace(rf"\A{_SPACE}+|(?<!{_SPACE}){_SPACE}+\z")
+    """It leaves a text of white space alone: some encoders have such tokens, which must not become empty."""
+    other = _SPACE.replace("[", "[^", 1)
+    return _replace(rf"\A{_SPACE}+(?={other})|(?<={other}){_SPACE}+\z")
 
 
 def _cut(characters: int) -> Normalizer:

@@ -32,8 +32,7 @@ session = onnxruntime.InferenceSession(str(folder / "{GRAPH}"), providers=["CPUE
 tokenizer = Tokenizer.from_file(str(folder / "{TOKENIZER}"))
 labels = json.loads((folder / "{LABELS}").read_text(encoding="utf-8"))
 """
-_CLASSIFY = """def classify(texts):
-{encoding}
+_CLASSIFY = """{encoding}
     inputs = {{
         "input_ids": np.array([each.ids for each in encoded], np.int64){shape},
         "attention_mask": np.array([each.attention_mask for each in encoded], np.int64){shape},
@@ -118,7 +117,7 @@ def _body(tokenization: Tokenization) -> str:
     else:
         each = "(prepare(text), prepare(pair)) for text, pair" if is_paired else "prepare(text) for text"
         encoding = f"    encoded = tokenizer.encode_batch([{each} in texts])"
-    classify = _CLASSIFY.format(encoding=encoding, shape=shape)
+    classify = usage.OPENING + _CLASSIFY.format(encoding=encoding, shape=shape)
     return f"{_LOADING}{constants}\n\n{usage.preparing_source(tokenization)}{classify}"
 
 

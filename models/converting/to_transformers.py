@@ -103,7 +103,7 @@ def _body(tokenization: Tokenization) -> str:
     given = "texts" if tokenization.prepares else f"[{text} for text in texts]"
     if tokenization.preparation.is_paired:
         given = f'[{{"text": {text}, "text_pair": {pair}}} for text, pair in texts]'
-    classify = f"def classify(texts):\n    return classifier({given}, batch_size=16)"
+    classify = f"{usage.OPENING}    return classifier({given}, batch_size=16)"
     return f"{_LOADING}\n\n{usage.preparing_source(tokenization)}{classify}"
 
 

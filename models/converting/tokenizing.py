@@ -21,8 +21,8 @@ from models.errors import ModelError
 from models.prompts.template import Segment, Template, load_template
 from models.settings.config import Config
 
-_NEVER_TYPED = "\ufdd0"
-"""Unicode keeps this code point for a program's internal use."""
+_NEVER_TYPED = "\ufdd0\ufde7\ufdd9\ufdee"
+"""Unicode keeps these code points for a program's internal use."""
 
 
 class Around(NamedTuple):

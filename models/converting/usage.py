@@ -9,6 +9,11 @@ from models.converting.tokenizing import Tokenization
 
 Text = str | tuple[str, str]
 
+OPENING = """def classify(texts):
+    if isinstance(texts, str) or not len(texts):
+        raise ValueError("classify takes a list of one or more texts")
+"""
+
 
 @dataclass(frozen=True)
 class Usage:

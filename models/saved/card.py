@@ -16,6 +16,10 @@ This is the pretrained encoder that training started from, and not the trained m
 is in `../weights.safetensors`. Use the folder above with `episweep predict` or `episweep.load_model`.
 """
 CLEANING = "user mentions, punctuation, digits and symbols were removed"
+_HALF_PRECISION = (
+    "They were measured in half precision, which episweep also uses for this model on a GPU. On a CPU, and "
+    "as an ONNX or transformers model, it computes in float32, so a close call can fall the other way."
+)
 _SHOWN_APART = ("scores", "scored", "reading", "abstain")
 
 
@@ -49,6 +53,8 @@ def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any], usag
     if about.get("scored", True) and about.get("scores"):
         lines += _table("Scores", _flat(about["scores"]))
         lines += ["", "These are one seed's scores, on the study's own rows. Other texts may score lower."]
+        if {"bf16", "fp16"} & {config.values.get("precision"), config.values.get("feature_precision")}:
+            lines += ["", _HALF_PRECISION]
     else:
         reason = "" if about.get("scored", True) else ": it was refitted on all rows, and none was held out"
         lines += ["", "## Scores", "", f"This model is unscored{reason}."]

@@ -75,15 +75,7 @@ def load_model(folder: str | Path, device: str | None = None, trust_code: bool =
     `device` is `cpu`, `cuda` or `cuda:N`; by default it is a GPU if there is one. `trust_code` lets the code
     of a user's method or of an encoder, kept in the folder, run.
     """
-    return _load(Path(folder), device, trust_code, exact=False)
-
-
-def load_in_full_precision(folder: Path, trust_code: bool) -> Predictor:
-    """On the CPU, and in float32 even if its features were bf16 and the CPU does that natively."""
-    return _load(folder, "cpu", trust_code, exact=True)
-
-
-def _load(folder: Path, device: str | None, trust_code: bool, exact: bool) -> Predictor:
+    folder = Path(folder)
     saved = read_saved(folder, trust_code)
     try:
         weights = safetensors.torch.load_file(folder / WEIGHTS)
@@ -95,20 +87,17 @@ def _load(folder: Path, device: str | None, trust_code: bool, exact: bool) -> Pr
         whole = WholeModel.load(saved.config, saved.labels, folder / WHOLE_MODEL, fitted, str(where))
         return Predictor(whole, saved.about)
     with own_randomness(where):
-        model = Classifier(_suited(saved.config, where, exact), saved.labels, where)
+        model = Classifier(_suited(saved.config, where), saved.labels, where)
     model.restore(weights)
     return Predictor(model, saved.about)
 
 
-def _suited(config: Config, device: torch.device, exact: bool) -> Config:
-    """In full precision wherever the model's own would be emulated. The answers differ only by rounding."""
-    full = []
-    if exact or not does_bf16(device):
-        full += [name for name in ("precision", "feature_precision") if config.values.get(name) == "bf16"]
-    if device.type == "cpu" and "precision" in config.values:
-        # A trained encoder's answers are then the same on every CPU.
-        full.append("precision")
-    return replace(config, values={**config.values, **dict.fromkeys(full, "fp32")})
+def _suited(config: Config, device: torch.device) -> Config:
+    """In float32 on a CPU, so that all CPUs and converted copies agree, and where bf16 would be emulated."""
+    names = [name for name in ("precision", "feature_precision") if name in config.values]
+    if device.type != "cpu":
+        names = [name for name in names if config.values[name] == "bf16" and not does_bf16(device)]
+    return replace(config, values={**config.values, **dict.fromkeys(names, "fp32")})
 
 
 def _device(name: str | None) -> torch.device:

@@ -13,7 +13,7 @@ import models
 from data_prep import pairs
 from data_prep.errors import DataError
 from models.errors import ModelError
-from models.saved.folder import read_saved
+from models.settings.whole import AnyConfig
 from search.errors import StudyError
 from search.planning.rows import RowSource
 from search.serving.inputs import Input, OnNote, max_characters, trained_reading
@@ -30,13 +30,11 @@ _REAL_TEXTS = 48
 
 @dataclass(frozen=True)
 class Checked:
-    """How a converted model compared with the original, both in float32."""
+    """How a converted model compared with the original, on a CPU."""
 
     texts: int
     difference: float
     """The largest in a probability."""
-    bf16_difference: float | None = None
-    """The same against `predict` on this CPU, if that computes the model's features in bf16."""
 
     def __str__(self) -> str:
         return f"on {self.texts} texts, its probabilities are within {self.difference:.1e} of episweep's"
@@ -53,12 +51,14 @@ def real_texts(source: Callable[[], RowSource], on_note: OnNote) -> list[str]:
     return list(texts.take(rows).to_pylist())
 
 
-def convert(saved: Path, to: Path, kind: str, texts: Sequence[str], on_note: OnNote) -> Checked:
-    """Runs any code that the saved model holds. The caller removes `to` if this raises."""
-    from models.converting.conversion import Conversion
-    from models.saved.predictor import load_in_full_precision
+def convert(saved: Path, config: AnyConfig, to: Path, kind: str, texts: Sequence[str]) -> Checked:
+    """Runs any code that the saved model holds. The caller removes `to` if this raises.
 
-    predictor, config = load_in_full_precision(saved, True), read_saved(saved, True).config
+    `config` is the one that it was saved with, which still names the encoder that it came from.
+    """
+    from models.converting.conversion import Conversion
+
+    predictor = models.load_model(saved, "cpu", trust_code=True)
     given: list[Text] = [text.partition(pairs.JOINER)[::2] if config.is_paired else text for text in texts]
     try:
         conversion = Conversion(predictor, kind, to, max_characters(trained_reading(saved)))
@@ -72,19 +72,8 @@ def convert(saved: Path, to: Path, kind: str, texts: Sequence[str], on_note: OnN
     except ModelError as error:
         raise StudyError(f"cannot export as {kind}, so nothing was saved: {error}") from error
 
-    note, rounded = "", None
-    if config.shared("feature_precision") == "bf16":
-        note = (
-            "The model was trained on bf16 features, and this copy computes in float32. So does `episweep "
-            "predict`, except on a CPU or GPU with native bf16, where its rounding gives other probabilities"
-        )
-        if (usual := models.load_model(saved, "cpu", True)).config.shared("feature_precision") == "bf16":
-            in_bf16 = _probabilities(_predicted(usual, saved, given), usual)
-            rounded = float(np.abs(found["probabilities"] - in_bf16).max())
-        note += "." if rounded is None else f": by up to {rounded:.1e} on the CPU that exported it."
-        on_note(note)
-    checked = Checked(len(given), difference, rounded)
-    conversion.finish(config, vars(checked), f"It was checked with these lines: {checked}. {note}".strip())
+    checked = Checked(len(given), difference)
+    conversion.finish(config, vars(checked), f"It was checked with these lines: {checked}.")
     return checked
 
 

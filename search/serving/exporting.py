@@ -150,7 +150,7 @@ def export(
                 write_description(built, config, recorded.labels(info), about_all)
             if format != OWN:
                 saved, built = built, Path(scratch, format)
-                checked = convert(saved, built, format, real_texts(source, on_note), on_note)
+                checked = convert(saved, config, built, format, real_texts(source, on_note))
             built.replace(target)
     except OSError as error:
         raise StudyError(f"cannot write {target}: {error}") from error

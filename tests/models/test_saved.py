@@ -46,17 +46,17 @@ def test_the_folder_needs_nothing_else_and_holds_no_pickle(encoder, task, tmp_pa
     np.testing.assert_allclose(probabilities, outcome.predictions.probabilities, atol=1e-5)
 
 
-@pytest.mark.parametrize("native", [True, False])
-def test_a_model_of_bf16_features_predicts_in_what_the_device_does_natively(
-    configure, task, tmp_path, monkeypatch, native
-):
+def test_a_model_of_bf16_features_predicts_in_float32_on_every_cpu(configure, task, tmp_path, monkeypatch):
     config = configure(feature_precision="bf16")
     outcome = models.run_trial(config, task, seed=0, device="cpu")
-    models.save_model(tmp_path / "model", config, task.labels, outcome.weights(), {})
-    monkeypatch.setattr("models.saved.predictor.does_bf16", lambda _: native)
-    answers = models.load_model(tmp_path / "model", "cpu").predict(task.test.texts)
-    difference = np.abs(answers.probabilities - outcome.predictions.probabilities).max()
-    assert difference < 1e-5 if native else 1e-5 < difference < 0.05
+    monkeypatch.setattr("models.saved.predictor.does_bf16", lambda _: True)
+    found = {}
+    for name, each in {"half": config, "full": configure()}.items():
+        models.save_model(tmp_path / name, each, task.labels, outcome.weights(), {"scores": {"nll": 1.0}})
+        found[name] = models.load_model(tmp_path / name, "cpu").predict(task.test.texts).probabilities
+        assert ("in half precision" in (tmp_path / name / "README.md").read_text()) == (name == "half")
+    assert np.array_equal(found["half"], found["full"])
+    assert 1e-5 < np.abs(found["half"] - outcome.predictions.probabilities).max() < 0.05
 
 
 def test_uncertainty_splits_into_its_aleatoric_and_epistemic_parts(folder, task):

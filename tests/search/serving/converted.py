@@ -107,7 +107,6 @@ def _task(config, labels):
 class Workshop:
     def __init__(self, folder, encoders):
         self.saved, self.converted, self._encoders = folder / "saved", folder / "converted", encoders
-        self.notes = []
 
     def configure(self, family, settings):
         return models.resolve({"encoder": self._encoders(family), "max_length": 32, **settings})
@@ -122,6 +121,6 @@ class Workshop:
     def convert(self, kind):
         """Gives what the card's lines define."""
         check_convertible(self.config, kind, len(tiny.CUES))
-        self.checked = convert(self.saved, self.converted, kind, [], self.notes.append)
+        self.checked = convert(self.saved, self.config, self.converted, kind, [])
         names, self.printed = follow_card(self.converted)
         return names

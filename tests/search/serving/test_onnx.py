@@ -73,7 +73,7 @@ def test_each_method_takes_plain_texts_and_answers_as_predict_does(workshop, met
         ("roberta", {"prefix": "query: ", "pooling": "mean"}, set()),
         ("roberta", {"template": "{pair}? {mask}, {text}", **PAIRED}, {"prepare", "AROUND"}),
         ("roberta", {"template": GLUED}, {"prepare", "AROUND"}),
-        ("spaces", {"pooling": "mean"}, {"prepare"}),
+        ("spaces", {"pooling": "mean"}, set()),
     ],
 )
 def test_the_card_adds_only_what_the_tokenizer_cannot(workshop, family, settings, adds):
@@ -154,14 +154,23 @@ def test_the_graph_is_valid_and_holds_no_adapter(workshop):
     assert lines.index("ORT_DISABLE_TELEMETRY") < lines.index("import onnxruntime")
 
 
-@pytest.mark.parametrize("native", [True, False])
-def test_a_model_of_bf16_features_is_checked_in_float32_and_says_so(workshop, monkeypatch, native):
-    monkeypatch.setattr("models.saved.predictor.does_bf16", lambda _: native)
+def test_a_model_of_bf16_features_answers_as_predict_does_on_a_cpu_with_bf16(workshop, monkeypatch):
+    monkeypatch.setattr("models.saved.predictor.does_bf16", lambda _: True)
     workshop.train("roberta", {"feature_precision": "bf16"})
-    workshop.convert("onnx")
-    assert workshop.checked.difference < 1e-5
-    assert workshop.checked.bf16_difference > 1e-4 if native else workshop.checked.bf16_difference is None
-    assert "bf16" in workshop.notes[0] and workshop.notes[0] in (workshop.converted / "README.md").read_text()
+    assert_agrees(workshop, workshop.convert("onnx")["classify"])
+
+
+@pytest.mark.parametrize("kind", ["onnx", "transformers"])
+def test_the_card_names_the_encoder_and_its_lines_refuse_a_lone_text(workshop, kind):
+    workshop.train("spaces", {"pooling": "first"})
+    names, encoder = workshop.convert(kind), workshop.config.encoder
+    assert (
+        f"`{encoder.name}`, revision `{encoder.revision}`" in (workshop.converted / "README.md").read_text()
+    )
+    assert "prepare" not in names
+    for texts in ("One text.", []):
+        with pytest.raises(ValueError, match="takes a list"):
+            names["classify"](texts)
 
 
 OWN = """
