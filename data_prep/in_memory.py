@@ -5,7 +5,7 @@ import re
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -102,15 +102,23 @@ def _is_of_datasets(value: Any, *kinds: str) -> bool:
     return any(isinstance(value, getattr(library, kind, ())) for kind in kinds)
 
 
-def _as_parquet(frame: Any) -> bytes:
+def as_table(frame: Any) -> Any:
+    """The frame's rows in Arrow, with their types."""
+    import pyarrow as pa
+
+    if not _is_of_datasets(frame, "Dataset"):
+        return _of_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)
+    if frame.format["type"] == "custom":
+        raise DataError("the Dataset has a transform that runs only on access; apply it with `map` instead")
+    # Its own table still holds the rows that `filter` and `select` took out.
+    return frame.with_format("arrow")[:].replace_schema_metadata(frame.features.arrow_schema.metadata)
+
+
+def _as_parquet(frame: Frame) -> bytes:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    if _is_of_datasets(frame, "Dataset"):
-        # Its own table still holds the rows that `filter` and `select` took out.
-        table = frame.with_format("arrow")[:].replace_schema_metadata(frame.features.arrow_schema.metadata)
-    else:
-        table = _of_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)
+    table = as_table(frame)
     if not table.num_columns:
         raise DataError(f"the {type(frame).__name__} has no columns")
     sink = pa.BufferOutputStream()
@@ -123,14 +131,18 @@ def _of_pandas(frame: Any) -> Any:
     import pyarrow as pa
 
     def array(column: Any) -> Any:
-        try:
-            return pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError):
-            cells = zip(column, column.isna(), strict=True)
-            return _of_objects(column.name, [None if is_missing else cell for cell, is_missing in cells])
+        kind = getattr(column.dtype, "categories", column).dtype.name
+        # Arrow keeps these two as bare numbers.
+        if not kind.startswith(("interval", "period")):
+            with suppress(pa.ArrowException, OverflowError):
+                return pa.array(column, from_pandas=True)
+        cells = zip(column, column.isna(), strict=True)
+        return _of_objects(column.name, [None if is_missing else cell for cell, is_missing in cells])
 
-    named = [level for level in frame.index.names if level is not None and level not in frame.columns]
-    frame = frame.reset_index(named) if named else frame
+    named = [
+        at for at, name in enumerate(frame.index.names) if name is not None and name not in frame.columns
+    ]
+    frame = frame.reset_index(named, allow_duplicates=True) if named else frame
     names = [".".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
     return pa.Table.from_arrays([array(column) for _, column in frame.items()], names)
 

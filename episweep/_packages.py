@@ -28,16 +28,25 @@ class _Finder:
         if name in PACKAGES:
             return PathFinder.find_spec(name, [str(_ROOT)])
         top = name.partition(".")[0]
-        if top in self.hidden and PathFinder.find_spec(name, path) is None:
+        if top not in PACKAGES or PathFinder.find_spec(name, path):
+            return None
+        if place := self.hidden.get(top) or _folder_with(name):
             raise ImportError(
                 f"cannot import {name}: in this process `{top}` is episweep's package, and not "
-                f"{self.hidden[top]}. {_WAY_OUT.format(name=top)}",
+                f"{place}. {_WAY_OUT.format(name=top)}",
                 name=name,
             )
         return None
 
 
 _FINDER = _Finder()
+
+
+def _folder_with(module: str) -> Path | None:
+    """A folder with no `__init__.py` loses its name to any installed package, wherever it is on the path."""
+    top, *inner = module.split(".")
+    folders = (Path(entry, top).absolute() for entry in sys.path)
+    return next((folder for folder in folders if PathFinder.find_spec(inner[0], [str(folder)])), None)
 
 
 def claim() -> None:

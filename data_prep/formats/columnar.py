@@ -19,7 +19,7 @@ def read_parquet(path: Path) -> Iterator[Batch]:
         check_rows(file.metadata.num_rows)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         streams.check_size(sum(group.total_byte_size for group in groups), limits.FILE_BYTES)
-        yield from convert(file.iter_batches(arrays.BATCH_ROWS), _class_names(file.schema_arrow))
+        yield from convert(file.iter_batches(arrays.BATCH_ROWS), stored_class_names(file.schema_arrow))
 
 
 def read_arrow(path: Path, is_stream: bool) -> Iterator[Batch]:
@@ -30,10 +30,10 @@ def read_arrow(path: Path, is_stream: bool) -> Iterator[Batch]:
         else:
             reader = pa.ipc.open_file(opened)
             batches = map(reader.get_batch, range(reader.num_record_batches))
-        yield from convert(batches, _class_names(reader.schema))
+        yield from convert(batches, stored_class_names(reader.schema))
 
 
-def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+def stored_class_names(schema: pa.Schema) -> dict[str, list[str]]:
     stored = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
     return class_names(stored.get("info", {}).get("features", {}))
 
@@ -72,13 +72,23 @@ def _leaves(name: str, column: pa.Array, depth: int = 1) -> Iterator[tuple[str, 
         yield name, column.dictionary_decode()
     elif pa.types.is_nested(column.type):
         item = getattr(column.type, "value_type", None)
-        if item is not None and not pa.types.is_nested(item) and not pa.types.is_floating(item):
+        if item is None or pa.types.is_nested(item):
+            return
+        if not pa.types.is_floating(item):
             yield name, column
+        elif _holds_only_marks(column):
+            yield name, column.cast(pa.large_list(pa.int8()))
     elif not name.startswith("__index_level_"):
         try:
             yield name, column if pa.types.is_floating(column.type) else column.cast(pa.large_string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return
+
+
+def _holds_only_marks(lists: pa.Array) -> bool:
+    """transformers wants a row's several labels as floats, such as [0.0, 1.0, 1.0]."""
+    values = lists.flatten().to_numpy(zero_copy_only=False)
+    return bool(len(values) and ((values == 0) | (values == 1)).all())
 
 
 def _as_text(column: pa.Array, names: list[str] | None) -> pa.LargeStringArray:

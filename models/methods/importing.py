@@ -134,6 +134,11 @@ def load_module(source: Source) -> ModuleType:
         raise ModelError(f"importing {source.attribute} failed: {cause}") from error
 
 
+def loaded_modules(source: Source) -> dict[str, ModuleType]:
+    """The copies of the user's modules that running this source has imported, by their names."""
+    return dict(_importer(source)._modules)
+
+
 @lru_cache(maxsize=32)
 def load_class(source: Source) -> Any:
     """Runs the source, and gives the class or the function that it names."""
@@ -146,7 +151,6 @@ def load_class(source: Source) -> Any:
 def untracked_modules(source: Source) -> list[tuple[str, Path]]:
     """The modules that it imports and that are neither in it nor installed libraries, with their places."""
     load_class(source)  # It may add to the path.
-    libraries = [Path(place).resolve() for place in (*site.getsitepackages(), site.getusersitepackages())]
     found = []
     for name in sorted(source.other_imports):
         spec = (
@@ -156,9 +160,14 @@ def untracked_modules(source: Source) -> list[tuple[str, Path]]:
         )
         places = (spec.submodule_search_locations or [spec.origin] * spec.has_location) if spec else []
         for place in (Path(str(each)).resolve() for each in list(places)[:1]):
-            if not any(map(place.is_relative_to, libraries)):
+            if not is_installed(place):
                 found.append((name, place))
     return found
+
+
+def is_installed(place: Path) -> bool:
+    libraries = (*site.getsitepackages(), site.getusersitepackages())
+    return any(place.resolve().is_relative_to(Path(library).resolve()) for library in libraries)
 
 
 def printing_aside() -> AbstractContextManager[object]:

@@ -3,13 +3,17 @@
 Workers, results and exported models get that text, as they get a file's. Nothing is pickled.
 """
 
+import __future__
+
 import ast
+import builtins
 import inspect
 import linecache
 import math
+import re
 import symtable
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -42,16 +46,22 @@ def module_text(name: str) -> str:
         )
     module = _Module()
     module.bind(name, name)
-    return "\n\n\n".join(filter(None, ["\n".join(sorted(module.imports)), *module.statements])) + "\n"
+    future = ["from __future__ import annotations"] * (
+        namespace().get("annotations") is __future__.annotations
+    )
+    imports = "\n".join([*future, *sorted(module.imports)])
+    return "\n\n\n".join(filter(None, [imports, *module.statements])) + "\n"
 
 
-def spelt(value: Any) -> str | None:
-    """An expression for a constant, or None for any other object."""
+def spelt(value: Any, item_named: Callable[[Any], str | None] = lambda item: None) -> str | None:
+    """An expression for a constant, or None. `item_named` gives one for any other item of a container."""
     kind = type(value)
     if kind is float and not math.isfinite(value):
         return f"float('{value}')"
     if value is None or kind in (bool, int, float, str, bytes, range):
         return repr(value)
+    if kind is re.Pattern:
+        return f"__import__('re').compile({value.pattern!r}, {value.flags})"
     if isinstance(value, PurePath):
         return f"__import__('pathlib').Path({str(value)!r})"
     if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufU":
@@ -59,7 +69,9 @@ def spelt(value: Any) -> str | None:
         return None if value.size > _MOST_VALUES else array + "[()]" * (kind is not np.ndarray)
     if kind not in (list, tuple, set, frozenset, dict) or len(value) > _MOST_VALUES:
         return None
-    items = [spelt(item) for item in (value.items() if kind is dict else value)]
+    items = [
+        spelt(item, item_named) or item_named(item) for item in (value.items() if kind is dict else value)
+    ]
     if None in items:
         return None
     listed = "".join(f"{item}, " for item in (sorted(map(str, items)) if kind in (set, frozenset) else items))
@@ -80,9 +92,11 @@ class _Module:
             return
         self._bound.add(name)
         value = namespace()[name]
+        if inspect.unwrap(value) is getattr(builtins, name, self):  # IPython wraps `open`.
+            return
         if isinstance(value, ModuleType):
             self.imports.add(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
-        elif (constant := spelt(value)) is not None:
+        elif (constant := spelt(value, self._named)) is not None:
             self.statements.append(f"{name} = {constant}")
         elif is_defined_here(value):
             self._define(name, value)
@@ -95,6 +109,18 @@ class _Module:
                 f"{user} uses `{name}`, a {type(value).__name__} that exists only in this process. Workers "
                 f"get source code and plain constants, so create or load it inside {user}"
             )
+
+    def _named(self, item: Any) -> str | None:
+        """A name for a class or function that stands in a list or dictionary."""
+        name: str = getattr(item, "__name__", "")
+        if is_defined_here(item) and namespace().get(name) is item:
+            self.bind(name, name)
+            return name
+        if home := _public_home(item):
+            alias = f"_{home.replace('.', '_')}_{name}"
+            self.imports.add(f"from {home} import {name} as {alias}")
+            return alias
+        return None
 
     def _define(self, name: str, value: Any) -> None:
         own = value.__qualname__
@@ -146,20 +172,15 @@ def _public_home(value: Any) -> str | None:
     if not isinstance(name, str) or steps[0] == MAIN:
         return None
     # `torch.nn.functional` gives many functions that say they are from `torch._C._nn`.
-    homes += ["torch.nn.functional"] * (steps[0] == "torch")
+    homes += ["torch.nn.functional"] * (steps[0] == "torch") + ["scipy.special"] * isinstance(value, np.ufunc)
     return next((home for home in homes if getattr(sys.modules.get(home), name, None) is value), None)
 
 
 def _definition(value: Any) -> Definition:
-    """A function knows where it was typed. A class does not, but its methods do."""
+    """A function knows where it was typed. A class does not, but its methods or IPython's history do."""
     code = next(_own_code(value), None)
-    if code is not None:
-        texts = ["".join(linecache.getlines(code.co_filename))]
-    elif "__file__" in namespace():
-        texts = ["".join(linecache.getlines(namespace()["__file__"]))]
-    else:
-        texts = namespace().get("_ih", [])[::-1]  # IPython's cells, the latest first.
-    for text in texts:
+    typed = "".join(linecache.getlines(code.co_filename if code else namespace().get("__file__", "")))
+    for text in [typed] if typed else map(_without_magic, namespace().get("_ih", [])[::-1]):
         for node in _definitions(text):
             first = min(each.lineno for each in (node, *node.decorator_list))
             holds = code is None or first <= code.co_firstlineno <= (node.end_lineno or first)
@@ -169,6 +190,12 @@ def _definition(value: Any) -> Definition:
         f"Python has not kept the source of {value.__name__}, as in its plain shell or with `python -c`. "
         f"Use a notebook or a script, or save it in a file and write FILE.py:{value.__name__}"
     )
+
+
+def _without_magic(cell: str) -> str:
+    """IPython's history holds a cell under `%%time` or `%%capture` as a call, with the cell as a string."""
+    call = cell.removeprefix("get_ipython().run_cell_magic")
+    return cell if call == cell else str(ast.literal_eval(call)[-1])
 
 
 def _own_code(value: Any) -> Iterator[CodeType]:

@@ -1,13 +1,15 @@
 """The name by which a study knows a class or function that Python passed to it. Imports without torch."""
 
 import inspect
+import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
 from models.errors import ModelError
 from models.methods import interactive
-from models.methods.importing import load_module
-from models.methods.source import read_source
+from models.methods.importing import is_installed, load_module, loaded_modules
+from models.methods.source import Source, read_source
 
 
 def name_of(code: Any, base: Path) -> str:
@@ -18,12 +20,20 @@ def name_of(code: Any, base: Path) -> str:
             f"{name or repr(code)} has no name of its own that a worker could import; "
             "define it with `def` or `class` at the top of a cell or file"
         )
-    typed = f"{code.__module__}:{name}"
-    if code.__module__ == interactive.MAIN:
-        if interactive.namespace().get(name) is not code:
-            raise ModelError(f"{name} was defined again after the study took it; make the study again")
-        for copy in vars(load_module(read_source(typed, base))).values():
+    typed, is_of_a_cell = f"{code.__module__}:{name}", code.__module__ == interactive.MAIN
+    if is_of_a_cell and interactive.namespace().get(name) is not code:
+        raise ModelError(f"{name} was defined again after the study took it; make the study again")
+    try:
+        source = read_source(typed, base)
+        entry = load_module(source)
+    except ModelError as error:
+        if is_of_a_cell or not is_installed(Path(inspect.getfile(sys.modules[code.__module__]))):
+            raise
+        raise ModelError(f"{name} belongs to a library; call it from a function or class of yours") from error
+    if is_of_a_cell:
+        for copy in vars(entry).values():
             _check_same(copy)
+    _warn_of_changed_modules(source)
     return typed
 
 
@@ -32,8 +42,7 @@ def _check_same(copy: Any) -> None:
     live: Any = interactive.namespace().get(getattr(copy, "__qualname__", ""))
     if not interactive.is_defined_here(live):
         return
-    found, wanted = _described(copy), _described(live)
-    changed = [key for key in {**wanted, **found} if found.get(key) != wanted.get(key)]
+    changed = _differences(_described(copy), _described(live))
     for base in filter(interactive.is_defined_here, getattr(live, "__bases__", ())):
         if interactive.namespace().get(base.__name__) is not base:
             changed.append(f"base class {base.__name__}")
@@ -44,23 +53,56 @@ def _check_same(copy: Any) -> None:
         )
 
 
+def _warn_of_changed_modules(source: Source) -> None:
+    """No refusal, since a module may differ for good reasons: it may hold a cache, or the time."""
+
+    def public(module: Any) -> dict[str, Any]:
+        return {
+            f"{module.__name__}.{key}": _described(item) if _is_its_own(item, module) else _member(item)
+            for key, item in vars(module).items()
+            if not key.startswith("_") and not inspect.ismodule(item)
+        }
+
+    for name, copy in loaded_modules(source).items():
+        if name in sys.modules and (changed := _differences(public(copy), public(sys.modules[name]))):
+            warnings.warn(
+                f"in this process {changed[0]} is not what its file says, and trials run the file. "
+                f"If they should see a change, save it in the file and reload {name}",
+                stacklevel=2,
+            )
+
+
+def _is_its_own(item: Any, module: Any) -> bool:
+    return (inspect.isclass(item) or inspect.isfunction(item)) and item.__module__ == module.__name__
+
+
+def _differences(found: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    return [key for key in {**wanted, **found} if found.get(key) != wanted.get(key)]
+
+
 def _described(value: Any) -> dict[str, Any]:
-    """What can be compared between an object and its copy."""
+    """What can be compared between a class or function and its copy."""
     if not inspect.isclass(value):
         function = inspect.unwrap(value)
-        defaults = interactive.spelt([function.__defaults__, function.__kwdefaults__])
+        defaults = _member([function.__defaults__, function.__kwdefaults__])
         return {"default argument": defaults, "name": function.__code__.co_qualname}
-    return {
+    members = {
         f"`{key}`": _member(item)
         for key, item in vars(value).items()
         if not key.startswith("__") or inspect.isfunction(item)
     }
+    return members | {"base class": _member(value.__bases__)}
 
 
 def _member(item: Any) -> Any:
+    if (constant := interactive.spelt(item)) is not None:
+        return constant
+    if inspect.isclass(item) or inspect.isbuiltin(item):
+        return item.__qualname__
     if inspect.isfunction(inspect.unwrap(item)):
         return _described(item)
-    if isinstance(item, list | tuple):
-        return list(map(_member, item))
-    # A `Setting` keeps its default here.
-    return interactive.spelt(item), interactive.spelt(getattr(item, "default", None))
+    if isinstance(item, list | tuple | dict):
+        return list(map(_member, item.items() if isinstance(item, dict) else item))
+    # Of other objects: the parameters of scikit-learn's estimators, and the default of a `Setting`.
+    parameters = item.get_params(deep=False) if hasattr(type(item), "get_params") else None
+    return type(item).__qualname__, _member(parameters), interactive.spelt(getattr(item, "default", None))

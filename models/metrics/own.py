@@ -1,6 +1,7 @@
 """A user's metric, as source text that travels to any worker. Imports without torch."""
 
 import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path, PurePath
@@ -10,6 +11,7 @@ import numpy as np
 
 from models.errors import ModelError
 from models.methods.importing import load_class, printing_aside
+from models.methods.naming import name_of
 from models.methods.source import Source, read_source
 from models.metrics.declared import own_key
 from models.metrics.scored import Scored
@@ -17,6 +19,14 @@ from models.metrics.scores import FORMULAS, Formula
 from models.metrics.sums import Floats, Integers
 
 _REPEATS, _MOST_REPEATED_ROWS = 16, 20_000
+
+Metrics = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]
+"""As a Python call takes them: by name, or as functions."""
+
+
+def metric_names(metrics: Metrics) -> list[str]:
+    given = [metrics] if isinstance(metrics, str) or callable(metrics) else metrics
+    return [name_of(each, Path.cwd()) if callable(each) else each for each in given]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 
 from cluster.storage import Folder
+from models.metrics.own import Metrics, metric_names
 from search.comparison.analysis import Analysis, Options
 from search.comparison.formats import data, html, latex, markdown, terminal
 from search.comparison.grid import Page
@@ -128,7 +129,7 @@ class Comparison:
 def table(
     out: Source | Sequence[Source],
     *,
-    metrics: str | Sequence[str] | None = None,
+    metrics: Metrics | None = None,
     rows: str | Sequence[str] | None = None,
     columns: str | Sequence[str] | None = None,
     where: Mapping[str, Any] | None = None,
@@ -146,7 +147,7 @@ def table(
 
     Args:
         metrics: what to show, the leading one first. By default the study's `metric` and `report`.
-            `FILE.py:function` is a metric of your own, worked out from the stored predictions.
+            A function, or `FILE.py:function`, is your own metric, worked out from the stored predictions.
         rows: axes that lead the rows. Those named nowhere follow them.
         columns: axes that go across the top.
         where: the values to keep on some axes, such as `{"shots": "5,10"}`.
@@ -164,7 +165,7 @@ def table(
     """
     sweep = Sweep(out)
     options = Options(
-        metrics=metric_keys(sweep, _names(metrics)),
+        metrics=metric_keys(sweep, _names(metric_names(metrics or ()))),
         rows=_names(rows),
         columns=_names(columns),
         where=where or {},

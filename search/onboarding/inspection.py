@@ -23,6 +23,8 @@ def data(source: str | Path | Frame | None = None, *, dataset: str | None = None
 
 
 def _summary(source: str | Path | None, dataset: str | None, options: dict[str, Any]) -> Summary:
+    if not isinstance(source, str | os.PathLike | None):
+        raise DataError(f"expected a path, a preset, a DataFrame or a Dataset, not a {type(source).__name__}")
     if source is not None and Path(source).suffix.lower() in _STUDY_SUFFIXES:
         return summarise(*_of_study(Path(source), dataset, options))
     if dataset is not None:

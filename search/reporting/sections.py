@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from models.metrics.own import Metrics
 from search.comparison import table
 from search.comparison.analysis import Analysis
 from search.reporting.charts.canvas import STYLE, Chart
@@ -32,7 +33,7 @@ MOST_CHARTS = 21
 def figures(
     out: str | Path,
     *,
-    metrics: str | Sequence[str] | None = None,
+    metrics: Metrics | None = None,
     where: Mapping[str, Any] | None = None,
     baseline: Mapping[str, Any] | None = None,
     published: bool = False,

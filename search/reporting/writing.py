@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cluster.storage import Folder
+from models.metrics.own import Metrics
 from search.comparison import table
 from search.comparison.formats import html
 from search.comparison.formats.fitting import tidied
@@ -57,7 +58,7 @@ def report(
     out: str | Path | Folder,
     *,
     to: str | Path | None = None,
-    metrics: str | Sequence[str] | None = None,
+    metrics: Metrics | None = None,
     where: Mapping[str, Any] | None = None,
     baseline: Mapping[str, Any] | None = None,
     published: bool = False,

@@ -15,7 +15,7 @@ from data_prep.labelled import UNKNOWN, read_labelled
 from data_prep.notes import Notes
 from models.metrics.declared import TUNABLE
 from models.metrics.jackknife import influence
-from models.metrics.own import OwnMetric, formula_of
+from models.metrics.own import Metrics, OwnMetric, formula_of, metric_names
 from models.metrics.scored import Scored
 from models.metrics.scores import FORMULAS, Formula
 from models.saved.folder import read_saved
@@ -59,7 +59,7 @@ def evaluate(
     text: str | Sequence[str] | None = None,
     label: str | None = None,
     split: str | None = None,
-    metrics: Sequence[str] = (),
+    metrics: Metrics = (),
     device: str | None = None,
     trust_code: bool = False,
     on_note: OnNote = print_note,
@@ -69,12 +69,11 @@ def evaluate(
 
     `split` picks `train`, `validation` or `test` where the data has splits. `reading` takes the options of
     `data`, such as `encoding`, `rename` and `drop`. `on_note` is told how the file was read.
-    `metrics` names your own, as `FILE.py:function`, to measure beside the built-in ones.
+    `metrics` are your own, as functions or `FILE.py:function`, to measure beside the built-in ones.
     """
     saved, notes = read_saved(Path(model), trust_code), Notes()
     names = saved.labels.names
-    typed = [metrics] if isinstance(metrics, str) else metrics
-    own = [OwnMetric.named(name, Path.cwd()) for name in typed if name not in TUNABLE]
+    own = [OwnMetric.named(name, Path.cwd()) for name in metric_names(metrics) if name not in TUNABLE]
     options = {"text": text, "label": label, "clean": bool(saved.about.get("clean")), **reading}
     with on_disk(file) as path:
         rows = read_labelled(Path(path), trained_reading(model), names, notes, split, **options)

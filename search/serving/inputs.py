@@ -11,7 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from data_prep import pairs
 from data_prep.cleaning import standardise
 from data_prep.errors import DataError
-from data_prep.in_memory import Frame, is_frame, on_disk
+from data_prep.formats.columnar import stored_class_names
+from data_prep.in_memory import Frame, as_table, is_frame, on_disk
 from data_prep.notes import Notes
 from data_prep.reading import Reading
 from data_prep.spec import checked
@@ -62,6 +63,8 @@ class Input:
             raise DataError("`keep` carries over the columns of a file, and these texts come with none")
         else:
             batches = _given(texts, trained)
+        self.typed = _typed_columns(texts, carry) if carry and is_frame(texts) else {}
+        """A frame's carried columns that hold no text. They keep their types, so that they join back."""
         self._batches = chain(list(islice(batches, 1)), batches)
         self._tell(self.notes.sentences)
 
@@ -74,6 +77,17 @@ class Input:
             if note not in self._told:
                 self._told.add(note)
                 self._on_note(note)
+
+
+def _typed_columns(frame: Frame, names: Sequence[str]) -> dict[str, pa.Array]:
+    table = as_table(frame)
+    kinds = (pa.types.is_primitive, pa.types.is_decimal)
+    return {
+        field.name: column.combine_chunks()
+        for field, column in zip(table.schema, table.columns, strict=True)
+        if field.name in set(names) - set(stored_class_names(table.schema))
+        if any(is_kind(field.type) for is_kind in kinds)
+    }
 
 
 def _read(

@@ -1,6 +1,6 @@
 """`predict` and `rank`: an exported model's answers on new texts, in flat memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,8 +63,8 @@ def predict(
 
 
 def predictions(predictor: models.Predictor, source: Input, kept: Sequence[str]) -> pa.RecordBatchReader:
-    layout = _layout(predictor, kept)
-    batches = (_batch(predictor, answered, layout) for answered in _answered(predictor, source))
+    layout = _layout(predictor, kept, source.typed)
+    batches = (_batch(predictor, answered, layout, source.typed) for answered in _answered(predictor, source))
     return pa.RecordBatchReader.from_batches(layout, batches)
 
 
@@ -147,19 +147,22 @@ def _answered(predictor: models.Predictor, source: Input, keep_h: bool = False) 
         first += len(texts)
 
 
-def _layout(predictor: models.Predictor, kept: Sequence[str]) -> pa.Schema:
+def _layout(predictor: models.Predictor, kept: Sequence[str], typed: Mapping[str, pa.Array]) -> pa.Schema:
     numbers = [*(f"p_{name}" for name in predictor.labels.names), *predictor.uncertainties]
     types = {"prediction": pa.string(), **dict.fromkeys(numbers, pa.float32())}
     types |= {} if predictor.threshold is None else {"abstained": pa.bool_()}
     types |= {"row": pa.int64(), **dict.fromkeys(_text_columns(predictor, []), pa.string())}
     for name in kept:
+        kind = typed[name].type if name in typed else pa.string()
         while name in types:
             name = f"input_{name}"
-        types[name] = pa.string()
+        types[name] = kind
     return pa.schema(types)
 
 
-def _batch(predictor: models.Predictor, answered: _Answered, layout: pa.Schema) -> pa.RecordBatch:
+def _batch(
+    predictor: models.Predictor, answered: _Answered, layout: pa.Schema, typed: Mapping[str, pa.Array]
+) -> pa.RecordBatch:
     answers, (texts, carried) = answered.answers, answered.rows
     abstained = predictor.abstains(answers)
     names = pa.array(_named(predictor, answers), pa.string(), mask=abstained)
@@ -171,7 +174,8 @@ def _batch(predictor: models.Predictor, answered: _Answered, layout: pa.Schema) 
     rows = np.arange(len(texts)) + answered.first
     columns = [column.take(spread) for column in (names, *numbers, *flags)]
     written = _text_columns(predictor, list(map(_writable, texts))).values()
-    return pa.record_batch([*columns, rows, *written, *carried.values()], layout)
+    kept = (typed[name].take(rows - 1) if name in typed else cells for name, cells in carried.items())
+    return pa.record_batch([*columns, rows, *written, *kept], layout)
 
 
 def _writable(text: str) -> str:

@@ -26,6 +26,7 @@ class Mine(episweep.Head):
         return episweep.Output(self.context.settings.scale * self.net(x.flatten(1)), x.flatten(1))
 """
 LAYER = "def layer(context):\n    return nn.Linear(context.width, context.classes, bias=BIAS)"
+WITH_PARTS = f"from sklearn.svm import SVC\n{HEAD}\n    kind, parts = nn.ReLU, {{'last': SVC(C=2)}}"
 
 
 class Notebook:
@@ -116,6 +117,52 @@ def test_a_subclass_with_no_methods_is_found_in_the_history(toy, notebook):
     assert episweep.plan(study(toy, notebook.Slow)).cells[0].settings["lr"] == 0.25
 
 
+@pytest.mark.parametrize("magic", ["%%time", "%%capture"])
+def test_a_definition_under_a_cell_magic_is_the_one_that_counts(toy, notebook, magic):
+    notebook("class Slow(Mine):\n    defaults = {'lr': 0.5}", f"{magic}\n{HEAD.replace('SCALE', '7.0')}")
+    notebook(f"{magic}\nclass Slow(Mine):\n    defaults = {{'lr': 0.25}}")
+    settings = episweep.plan(study(toy, notebook.Slow)).cells[0].settings
+    assert (settings["lr"], settings["scale"]) == (0.25, 7.0)
+
+
+def test_ordinary_code_of_a_cell_travels(toy, notebook):
+    (toy.folder / "note.txt").write_text("a1b22")
+    notebook(
+        "from __future__ import annotations\nimport re\nfrom scipy.special import expit",
+        "DIGITS, PARTS = re.compile('[0-9]+'), {'ours': [layer], 'theirs': nn.ReLU}",
+        "def get(unknown: Later = None):\n"
+        "    with open('note.txt') as file:\n"
+        "        return DIGITS.findall(file.read()), PARTS['ours'][0].__name__, PARTS['theirs'], expit(0)",
+    )
+    get = load_class(read_source("__main__:get", toy.folder))
+    assert get() == (["1", "22"], "layer", notebook.nn.ReLU, 0.5)
+
+
+def test_a_function_scores_a_table_and_a_model(toy, notebook):
+    notebook("def hits(labels, probabilities):\n    return (probabilities.argmax(1) == labels).mean()")
+    toy.run(study(toy, "mlp"))
+    ours, built_in = episweep.table(toy.out, metrics=[notebook.hits, "accuracy"]).to_pandas()["mean"]
+    assert ours == pytest.approx(built_in)
+    model = episweep.export(toy.out, toy.folder / "model").folder
+    scores = episweep.evaluate(model, "test.csv", metrics=notebook.hits).scores
+    assert scores["__main__:hits"] == pytest.approx(scores["accuracy"])
+
+
+def test_a_change_that_is_not_in_a_modules_file_is_warned_of(toy, notebook, monkeypatch, recwarn):
+    (toy.folder / "knobs.py").write_text("import time\nBIAS = True\nclass Knob:\n    size = time.gmtime\n")
+    monkeypatch.syspath_prepend(toy.folder)
+    notebook("import knobs", LAYER.replace("=BIAS", "=knobs.BIAS"))
+    try:
+        load_study(study(toy, notebook.Mine))
+        assert not [each for each in recwarn if "knobs" in str(each.message)]
+        for name, change in {"Knob": "knobs.Knob.size = 3", "BIAS": "knobs.BIAS = False"}.items():
+            notebook(change)
+            with pytest.warns(UserWarning, match=f"knobs.{name} is not what its file says"):
+                load_study(study(toy, notebook.Mine))
+    finally:
+        del sys.modules["knobs"]
+
+
 def test_a_whole_model_runs(toy, notebook):
     notebook(
         "from sklearn.dummy import DummyClassifier",
@@ -134,6 +181,9 @@ def test_a_whole_model_runs(toy, notebook):
         (["SCALE = 3.0"], "its `settings` has changed since it was defined"),
         (["Mine.defaults = {'lr': 1.0}"], "its `defaults` has changed"),
         (["def forward(self, x): ...", "Mine.forward = forward"], "its `forward` has changed"),
+        ([WITH_PARTS, "Mine.kind = nn.Tanh"], "its `kind` has changed"),
+        ([WITH_PARTS, "Mine.parts['last'].set_params(C=9)"], "its `parts` has changed"),
+        (["Mine = sklearn.metrics.log_loss"], "log_loss belongs to a library; call it from"),
         (["layer = lambda context: None"], "`layer` is a lambda"),
         (["class Base: ...", HEAD.replace("Head)", "Head, Base)"), "class Base: ..."], "base class Base has"),
         (["Old = Mine", HEAD, "Mine = Old.__init__"], "has no name of its own"),

@@ -49,6 +49,21 @@ def test_whole_numbers_stay_whole_beside_missing_labels(labels):
     assert episweep.data(frame).classes == {"1": 20, "2": 20}
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.cut([1, 7] * 30, [0, 5, 10]),
+        pd.PeriodIndex(["2020-01", "2020-02"] * 30, freq="M"),
+        [[1.0, 0.0, 1.0], [0.0, 1.0, 0.0]] * 30,
+    ],
+)
+def test_bins_periods_and_float_marks_are_the_labels_of_the_same_csv(tmp_path, labels):
+    frame = pd.DataFrame({"text": [f"text number {n}" for n in range(60)], "label": labels, "source": "web"})
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    options = {"several_labels": "multi"} if isinstance(labels, list) else {}
+    assert episweep.data(frame, **options).classes == episweep.data(tmp_path / "rows.csv", **options).classes
+
+
 def test_a_study_has_the_trials_of_the_same_rows_in_files(toy, frames):
     study = {"fixed": {"method": "tfidf", "shots": 5}, "seeds": 2}
     assert toy.run(study | {"data": {split: toy.folder / f"{split}.csv" for split in SPLITS}}).trained == 2
@@ -90,11 +105,20 @@ def test_a_model_reads_a_frame_as_it_reads_the_file(toy, frames):
         assert episweep.rank(model, rows, top=5) == episweep.rank(model, file, top=5)
     gap = episweep.predict(model, pd.DataFrame({"text": [None, "a text"]}, index=[7, 3])).read_pandas()
     assert gap.prediction.isna().tolist() == [True, False]
+    numbered = pd.concat([frames["test"]] * 9).sample(frac=1, random_state=0)
+    numbered = numbered.set_axis(pd.RangeIndex(len(numbered), 0, -1, name="id"))
+    assert len(numbered) > 256
+    joined = numbered.merge(episweep.predict(model, numbered, keep="id").read_pandas(), on="id")
+    assert joined.text_x.tolist() == joined.text_y.tolist() == numbered.text.tolist()
     with pytest.raises(episweep.DataError, match="pass one of test"):
         episweep.predict(model, datasets.DatasetDict(test=rows))
 
 
 def test_what_is_no_data_is_refused_by_name(frames):
+    with pytest.raises(episweep.DataError, match="a DataFrame or a Dataset, not a Series"):
+        episweep.data(frames["test"].text)
+    with pytest.raises(episweep.DataError, match="apply it with `map`"):
+        episweep.data(as_dataset(frames["test"]).with_transform(dict))
     with pytest.raises(episweep.DataError, match="an IterableDataset is a stream"):
         episweep.data(as_dataset(frames["test"]).to_iterable_dataset())
     with pytest.raises(episweep.StudyError, match="a DataFrame is data, not a study"):

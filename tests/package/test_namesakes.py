@@ -106,6 +106,12 @@ def test_python_calls_work_until_the_projects_package_is_wanted(project):
     assert str(project.folder / "models") in last
 
 
+def test_a_folder_with_no_init_file_is_named_too(project):
+    (project.folder / "models/__init__.py").unlink()
+    last = python(project, "import episweep\nepisweep.run\nimport models.net\n").stderr.splitlines()[-1]
+    assert f"is episweep's package, and not {project.folder / 'models'}. Rename yours" in last
+
+
 def test_a_package_that_was_imported_first_is_named_with_the_way_out(project):
     last = python(project, "import models, episweep\nepisweep.run\n").stderr.splitlines()[-1]
     assert f"has imported {project.folder / 'models'} under that name. Rename yours" in last

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import search
+from search.caching import cache_root
 from search.errors import StudyError
 from search.features import cache, claim
 from search.features.requests import FeatureRequests
@@ -50,15 +51,15 @@ def test_a_writer_that_dies_leaves_nothing_to_read_and_no_claim(toy):
     assert subprocess.run([sys.executable, "-c", dying]).returncode == 9
     entry = cache.Entry("k", "")
     assert [key in entry for key in cache.text_keys(["a", "b"])] == [True, False]
-    [partial] = cache.cache_root().rglob("*.partial")
+    [partial] = cache_root().rglob("*.partial")
     os.utime(partial, (0, 0))
-    assert entry.claim() and not list(cache.cache_root().rglob("*.partial"))
+    assert entry.claim() and not list(cache_root().rglob("*.partial"))
 
 
 def test_a_damaged_shard_is_computed_again(toy):
     study = toy.study()
     toy.run(study)
-    for shard in cache.cache_root().rglob("*.arrow"):
+    for shard in cache_root().rglob("*.arrow"):
         damaged = shard.read_bytes()[:100]
         shard.unlink()
         shard.write_bytes(damaged)
@@ -70,7 +71,7 @@ def filled(rows=40):
     keys = cache.text_keys(list(map(str, range(rows))))
     features = np.random.default_rng(0).normal(size=(rows, 96)).astype(np.float32)
     cache.Entry("k", "").add(keys, features)
-    return keys, features, next(cache.cache_root().rglob("*.arrow"))
+    return keys, features, next(cache_root().rglob("*.arrow"))
 
 
 @pytest.mark.parametrize("length", [64, 4096])
@@ -120,7 +121,7 @@ def test_a_run_waits_for_a_live_writer_but_not_for_a_suspended_one(toy, monkeypa
     with subprocess.Popen([sys.executable, "-c", holding], stdin=-1, stdout=-1) as writer:
         try:
             writer.stdout.readline()
-            entry, [sign] = cache.Entry("k", ""), cache.cache_root().rglob("alive")
+            entry, [sign] = cache.Entry("k", ""), cache_root().rglob("alive")
             for _ in range(3):
                 assert not claims_later()
                 seen = sign.stat().st_mtime_ns
@@ -146,7 +147,7 @@ def test_the_least_recently_used_entries_go_when_the_cache_is_too_large(toy, mon
     for age, key in enumerate(["new", "old", "busy"]):
         entry = cache.Entry(key, f"recipe {key}")
         entry.add(cache.text_keys(["a"]), np.ones((1, 25_000), np.float32))
-        os.utime(next(cache.cache_root().glob(f"*/{key}")), (1000 - age, 1000 - age))
+        os.utime(next(cache_root().glob(f"*/{key}")), (1000 - age, 1000 - age))
     entry.claim()
     monkeypatch.setenv("EPISWEEP_CACHE_LIMIT", "250 kB")
     cache.trim_cache()
