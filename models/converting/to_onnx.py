@@ -30,6 +30,8 @@ from tokenizers import Tokenizer"""
 _LOADING = f"""onnxruntime.disable_telemetry_events()
 session = onnxruntime.InferenceSession(str(folder / "{GRAPH}"), providers=["CPUExecutionProvider"])
 tokenizer = Tokenizer.from_file(str(folder / "{TOKENIZER}"))
+if hasattr(tokenizer, "compile"):  # From version 1 of tokenizers on.
+    tokenizer = tokenizer.compile()
 labels = json.loads((folder / "{LABELS}").read_text(encoding="utf-8"))
 """
 _CLASSIFY = """{encoding}

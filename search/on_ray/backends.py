@@ -1,6 +1,7 @@
 """The backends on Ray: one of the run's own, or one that exists. They import Ray only when it is used."""
 
 import math
+import logging
 import os
 import sys
 import time
@@ -32,6 +33,7 @@ def ray_backend(
     request: Request, address: str | None, may_grow: bool, stack: ExitStack, say: Callable[[str], None]
 ) -> Backend | None:
     """None where Ray is missing and was not asked for. A cluster stays joined until `stack` closes."""
+    logging.getLogger("ray.widgets.util").setLevel(logging.WARNING)  # It would ask a notebook for ipywidgets.
     if find_spec("ray") is None:
         if address or request.workers:
             option = "--address" if address else f"--workers {request.workers}"
