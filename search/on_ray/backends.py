@@ -1,7 +1,7 @@
 """The backends on Ray: one of the run's own, or one that exists. They import Ray only when it is used."""
 
-import math
 import logging
+import math
 import os
 import sys
 import time
