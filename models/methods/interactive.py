@@ -171,7 +171,7 @@ def _public_home(value: Any) -> str | None:
     homes = ["episweep"] * (steps[0] in PACKAGES) + [".".join(steps[: n + 1]) for n in range(len(steps))]
     if not isinstance(name, str) or steps[0] == MAIN:
         return None
-    # `torch.nn.functional` gives many functions that say they are from `torch._C._nn`.
+    # `torch.nn.functional` gives many functions that say they are from torch's compiled core.
     homes += ["torch.nn.functional"] * (steps[0] == "torch") + ["scipy.special"] * isinstance(value, np.ufunc)
     return next((home for home in homes if getattr(sys.modules.get(home), name, None) is value), None)
 

@@ -204,7 +204,7 @@ def test_a_refit_takes_its_temperature_from_rows_that_it_did_not_train_on(toy):
     path.write_text(path.read_text().replace(",joy", ",anger").replace(",love", ",fear", 5))
     toy.run(toy.study(PROTOTYPE))
     predictor = models.load_model(search.export(toy.out, toy.folder / "model", refit=True).folder)
-    assert len(predictor._model.head.kernel.anchors) == 200 + 4
+    assert len(predictor.model.head.kernel.anchors) == 200 + 4
     assert predictor.predict(tiny.toy_rows(5, 9)[0]).probabilities.max(1).mean() < 0.8
 
 

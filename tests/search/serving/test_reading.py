@@ -110,7 +110,7 @@ def test_rows_keep_their_numbers_and_answers_across_batches_and_gaps(desk):
         (["glad"] * 300 + [None], "text 301 is None"),
         (pa.array(["glad", None]), "text 2 is None"),
         ({"text": ["glad"]}, "not a dict"),
-        (pa.table({"text": ["glad"]}), "not a Table"),
+        (type("Sheet", (list,), {"columns": ["text"]})(["text"]), "not a Sheet"),
     ],
 )
 def test_what_is_not_a_text_is_refused_with_its_place(desk, texts, reason):
