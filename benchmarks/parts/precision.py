@@ -10,23 +10,24 @@ import models
 from benchmarks.bench import FINE_TUNED, FROZEN, Bench
 from benchmarks.figures import Figure, side_by_side, speed_up
 from benchmarks.materials import SPLITS, shots_of
+from models.encoders.precision import does_bf16
 
 _PRECISIONS = ("bf16", "fp32")
 _HEAD_SEEDS, _TUNED_SEEDS, _TURNS = 4, 3, 2
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    threads, native = torch.get_num_threads(), torch.cpu._is_avx512_bf16_supported() or _is_arm_with_bf16()
+    if not does_bf16(torch.device("cpu")):
+        how = "This CPU has no native bf16, and emulating it would take hours."
+        yield Figure("bf16 against `fp32` on a CPU", "not measured", how=how)
+        return
+    threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        for figure in (*_encoding(bench), *_fine_tuning(bench)):
-            yield figure if native else replace(figure, target="none: this CPU has no native bf16", met=None)
+        yield from _encoding(bench)
+        yield from _fine_tuning(bench)
     finally:
         torch.set_num_threads(threads)
-
-
-def _is_arm_with_bf16() -> bool:
-    return torch.backends.mkldnn.is_acl_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def _encoding(bench: Bench) -> Iterator[Figure]:

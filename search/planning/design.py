@@ -19,6 +19,7 @@ from search.planning.cells import Cell, check_size, expand, reruns
 from search.planning.hardware import HALF_PRECISIONS, USUAL, Hardware
 from search.planning.notes import (
     cut_texts,
+    emulated_precisions,
     own_models,
     settings_drawn_at_random,
     settings_passed_over,
@@ -42,8 +43,8 @@ class Design:
     repeats: int
     """Under `decide`, the most that a cell may get."""
     hardware: Hardware
-    keeps_precision: bool = False
-    """`hardware` is that of an earlier run, and not of the machines that are there now."""
+    present: Hardware | None = None
+    """The machines that are there now, where `hardware` is that of an earlier run."""
 
     @classmethod
     def of(cls, study: Study, gpu: bool = False, half: str | None = USUAL) -> "Design":
@@ -132,7 +133,7 @@ class Design:
         gpu = self.hardware.gpu
         others = [Hardware(gpu, half) for half in HALF_PRECISIONS] + [Hardware(gpu, "bf16", True)] * gpu
         best = max([self, *map(self._on, others)], key=known)
-        return best if best is self else replace(best, keeps_precision=True)
+        return best if best is self else replace(best, present=self.hardware)
 
     def _expanded(self) -> "Design":
         presets = {name: _settings_of(folds[0].dataset) for name, folds in self.sources.items()}
@@ -197,12 +198,12 @@ class Design:
             found.append("Mere noise lowers joint_nll on real data: tune on nll, and report joint_nll.")
         if self.decide and self.decide.most < LOOKS[1]:
             found.append(f"So few repeats as decide.most: {self.decide.most} can settle only very wide gaps.")
-        if self.keeps_precision:
+        if self.present:
             found.append(
                 "`auto` keeps the precision of this output's earlier trials, so that they still count. "
                 "These machines would choose another: name a precision, or a new --out, to change it."
             )
-        return found
+        return found + emulated_precisions(self.present or self.hardware, self.setups)
 
     def manifest(self) -> Manifest:
         """The study's manifest, with no slots yet."""

@@ -22,6 +22,9 @@ class Hardware(NamedTuple):
     def of(cls, gpu: bool, half: str | None) -> "Hardware":
         return cls(gpu, ("bf16" if gpu else None) if half == USUAL else half)
 
+    def emulates(self, precision: str) -> bool:
+        return precision in HALF_PRECISIONS[: HALF_PRECISIONS.index(self.half)]
+
 
 def least_half(halves: Iterable[str | None]) -> str | None:
     return max(halves, key=HALF_PRECISIONS.index)

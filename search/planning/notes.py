@@ -1,6 +1,6 @@
-"""What a plan says of texts that are cut, and of code that no trial's id covers."""
+"""What a plan warns of: cut texts, code that no trial's id covers, and settings that will disappoint."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,8 @@ from models.methods.whole import SEEDS
 from models.prompts.template import Template, load_template
 from models.settings.whole import AnyConfig
 from search.planning.cells import Cell
+from search.planning.hardware import Hardware
+from search.planning.trials import Setup
 from search.study import Study
 
 _BYTES_TOKENISED = 1_000_000
@@ -52,6 +54,18 @@ def _count_cut(texts: pa.ChunkedArray, template: Template) -> tuple[int, bool]:
     step = int(np.ceil(work / _BYTES_TOKENISED))
     sample = texts.take(long[step // 2 :: step]).to_pylist()
     return round(template.count_cut(sample) * len(long) / len(sample)), step == 1
+
+
+def emulated_precisions(hardware: Hardware, setups: Sequence[Setup]) -> list[str]:
+    asked = {
+        (name, setup.values.get(name)) for setup in setups for name in ("precision", "feature_precision")
+    }
+    return sorted(
+        f"{name} is {value}, which not every {'GPU' if hardware.gpu else 'CPU'} here supports natively. "
+        f"Emulating it can be tens of times slower than `{name}: fp32`."
+        for name, value in asked
+        if value and hardware.emulates(value)
+    )
 
 
 def untracked_code(sources: Mapping[str, Source | None]) -> list[str]:

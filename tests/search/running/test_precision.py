@@ -40,9 +40,28 @@ def test_an_output_keeps_its_precision_on_other_hardware(toy, machine, capsys, f
     study = toy.study(AUTO, seeds=3)
     assert search.plan(study, toy.out).done == 2
     assert toy.run(study, progress=True).trained == 1
-    assert "keeps the precision of this output's earlier trials" in capsys.readouterr().err
+    notes = capsys.readouterr().err
+    assert "keeps the precision of this output's earlier trials" in notes
+    assert ("Emulating" in notes) == (first == "bf16")
     assert {row["feature_precision"] for row in toy.trials()} == {first or "fp32"}
     assert search.export(toy.out, toy.folder / "model").test
+
+
+@pytest.mark.parametrize(
+    ("node", "fixed", "emulated"),
+    [
+        (Node(2, 0), {"train": "all", "precision": "bf16"}, ["precision is bf16"]),
+        (Node(2, 0), {"feature_precision": "bf16"}, ["feature_precision is bf16"]),
+        (Node(2, 0), AUTO, []),
+        (Node(2, 0, cpu_half="bf16"), {"train": "all", "precision": "bf16"}, []),
+        (Node(2, 1, gpu_half="fp16"), {"train": "all", "precision": "bf16"}, ["precision is bf16"]),
+        (Node(2, 1, gpu_half="fp16"), {"train": "all", "precision": "fp16"}, []),
+    ],
+)
+def test_a_precision_that_would_be_emulated_gets_a_note(toy, machine, node, fixed, emulated):
+    machine(node)
+    notes = search.plan(toy.study(fixed)).warnings
+    assert [note.partition(",")[0] for note in notes if "Emulating" in note] == emulated
 
 
 def test_a_named_precision_overrides_the_outputs(toy, machine):
