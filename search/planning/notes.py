@@ -62,7 +62,7 @@ def emulated_precisions(hardware: Hardware, setups: Sequence[Setup]) -> list[str
     }
     return sorted(
         f"{name} is {value}, which not every {'GPU' if hardware.gpu else 'CPU'} here supports natively. "
-        f"Emulating it can be tens of times slower than `{name}: fp32`."
+        f"Emulating it can be many times slower than `{name}: fp32`."
         for name, value in asked
         if value and hardware.emulates(value)
     )
