@@ -18,7 +18,7 @@ _HEAD_SEEDS, _TUNED_SEEDS, _TURNS = 4, 3, 2
 
 def measure(bench: Bench) -> Iterator[Figure]:
     if not does_bf16(torch.device("cpu")):
-        how = "This CPU has no native bf16, and emulating it would take hours."
+        how = "This CPU has no native bf16, and emulating it is many times slower."
         yield Figure("bf16 against `fp32` on a CPU", "not measured", how=how)
         return
     threads = torch.get_num_threads()

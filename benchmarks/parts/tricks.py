@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 import models
 from benchmarks import plain_torch
@@ -14,6 +15,7 @@ from benchmarks.figures import Figure
 from benchmarks.materials import shots_of
 from benchmarks.sweeps import run_together
 from benchmarks.turns import cpu_seconds
+from models.encoders.precision import does_bf16
 
 _WORTH_KEEPING = 0.05
 
@@ -44,7 +46,10 @@ def measure(bench: Bench) -> Iterator[Figure]:
         ("Dropout with one draw for four elements", plain_torch.dropout_draws, tuning),
         ("`mallopt`", plain_torch.allocator, tuning),
     ):
-        yield saving(trick, undo, replace(share, starts=1, turns=2) if bench.quick else share)
+        if undo is plain_torch.bf16_weights and not does_bf16(torch.device("cpu")):
+            yield Figure(trick, "not measured", how="This CPU has no native bf16.")
+        else:
+            yield saving(trick, undo, replace(share, starts=1, turns=2) if bench.quick else share)
 
 
 def saving(trick: str, undo: Callable[[], None], share: Share) -> Figure:
