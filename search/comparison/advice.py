@@ -30,7 +30,7 @@ def advice(analysis: Analysis) -> Iterator[str]:
     if analysis.is_tuned_once and any(each.verdict for each in estimates.values()):
         yield (
             f"To compare the methods, add {_EXAMPLE}, with the smallest difference that matters to you. "
-            "It tunes afresh until each comparison is settled."
+            "It repeats the tuning and testing until each comparison has a verdict."
         )
     else:
         yield from _more_units(analysis.unit, [each for cell, each in tested.items() if cell not in beyond])

@@ -18,7 +18,7 @@ from search.deciding.boundaries import ALPHA
 from search.deciding.rule import Look, Verdict, mean_of, verdict
 
 Rank = Literal["best", "tied", "untested"]
-"""`tied` cannot be told from the best. `untested` has a worse mean, and no test could be made."""
+"""`tied` is not significantly worse than the best. `untested` has a worse mean, and could not be tested."""
 
 
 @dataclass(frozen=True, slots=True)

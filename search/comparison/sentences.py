@@ -58,7 +58,7 @@ class Writer:
                     f"{f'On {where}, the' if where else 'The'} {self._best} belongs to "
                     f"{listed(self._placed(best, LABEL_BUDGETS))}. "
                 ) + (
-                    f"The leader can be told from all its rivals in {alone} of these "
+                    f"The leader is significantly better than all its rivals in {alone} of these "
                     f"{counted(len(hosts), 'case')}."
                     if tested
                     else "No leader was tested against all its rivals."
@@ -104,7 +104,8 @@ class Writer:
         yield from self._differences(f"the baseline ({listed(self.analysis.baselines.names)})")
         unclear = self._judged("unclear")
         if 0 < len(unclear) < len(self.compared):
-            yield f"Cannot be told from the baseline: {listed(self._by_arm(unclear, GROUP_AXES), 4)}."
+            arms = listed(self._by_arm(unclear, GROUP_AXES), 4)
+            yield f"No difference from the baseline is shown for {arms}."
 
     def along(self, axis: str) -> Iterator[str]:
         (name,) = self.analysis.baselines.names
@@ -154,8 +155,8 @@ class Writer:
         if not tied and not untested:
             return f"{text}, ahead of {'its rival' if len(rivals) == 2 else 'every rival'}."
         if len(tied) == len(rivals) - 1 > 1:
-            return f"{text}, but none of its {len(tied)} rivals can be told from it."
-        lists = {"Cannot be told from it": tied, "Not tested against it": untested}
+            return f"{text}, but none of its {len(tied)} rivals is significantly worse."
+        lists = {"Not significantly worse": tied, "Not tested against it": untested}
         return " ".join(
             [f"{text}.", *(f"{what}: {listed(arms, 4)}." for what, arms in lists.items() if arms)]
         )

@@ -196,9 +196,9 @@ def _experiment(spec: DataSpec, summary: Summary) -> Iterator[str]:
     metric = recipe.METRIC_OF_SEVERAL if spec.several_labels == "multi" else recipe.METRIC
     yield _line(f"metric: {metric}", "or accuracy, mcc, auroc, nll, ./mine.py:score and more")
     if recipe.tests_unknown_rows(summary, spec.folds):
-        yield _line("report: [ood_auroc]", "how well unknown classes are told from the rest")
+        yield _line("report: [ood_auroc]", "how well texts of unknown classes are detected")
     yield _line("baseline: {variant: prototype}", "each cell is compared with this")
-    yield _line("decide:", "tunes and tests afresh until each comparison is settled")
+    yield _line("decide:", "repeats tuning and testing until each cell has a verdict")
     yield _line(f"  margin: {recipe.MARGIN}", "a smaller difference counts as equivalent")
     yield _line(
         f"  most: {max(recipe.MOST_REPEATS, 2 * (spec.folds or 1))}", "repeats; raise it later to go on"

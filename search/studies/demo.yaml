@@ -15,7 +15,7 @@ compare:                           # an axis makes cells only for the methods th
 tune:
   lr: {low: 1e-4, high: 3e-2, log: true}
 search: {trials: 4, tune_on: nll}
-seeds: 1                           # each repeat tunes afresh, and tests its winner on one seed
+seeds: 1                           # each repeat has its own search, and tests its winner on one seed
 metric: weighted_f1
 report: [joint_nll]
 baseline: {method: prompt}

@@ -81,7 +81,7 @@ def legend(analysis: Analysis, grids: Sequence[Grid], reference: str = "the base
     shared = ", on the repeats that the cells share" if analysis.sweep.is_sequential else ""
     meanings = {
         grid.BEST: (f"best at equal {listed(groups)}" if groups else "best") + shared,
-        grid.TIED: "cannot be told from the best",
+        grid.TIED: "not significantly worse than the best",
         grid.UNTESTED: "not tested against the best",
         grid.BETTER: f"better than {reference}",
         grid.WORSE: f"worse than {reference}",

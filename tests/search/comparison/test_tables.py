@@ -102,7 +102,7 @@ def test_with_one_seed_a_wide_gap_is_untested_and_not_a_tie(tmp_path):
     assert better["rows_diff_low"] > 0 and (worse["rank"], better["rank"]) == ("untested", "best")
     for format in ("terminal", "md", "latex"):
         text = " ".join(comparison.render(format).split())
-        assert "not tested against the best" in text and "cannot be told" not in text
+        assert "not tested against the best" in text and "not significantly worse" not in text
 
 
 @pytest.mark.parametrize(("budget", "free"), [("shots", "zero_shot"), ("acquire_labels", "passive")])
