@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from search.comparison import naming
 from search.comparison.advice import advice
 from search.comparison.analysis import Analysis
+from search.comparison.caveats import caveats
 from search.comparison.questions import questions
 from search.comparison.sentences import Writer
 from search.comparison.tuning import at_edges
@@ -35,7 +36,7 @@ def find(analysis: Analysis) -> Findings:
         results += Writer(along, along.metrics[0]).along(axis)
     for metric in analysis.metrics[1:]:
         results += Writer(analysis, metric).further()
-    cautions = [*notes.caveats(analysis), *notes.one_tuning(analysis), *advice(analysis), *_noise(analysis)]
+    cautions = [*caveats(analysis), *notes.one_tuning(analysis), *advice(analysis), *_noise(analysis)]
     cautions += [*_gaps(own), *_edges(own)]
     return Findings(results or ["No final trial has finished yet."], cautions)
 

@@ -4,12 +4,13 @@ import numpy as np
 
 from search.comparison import statistics, wording
 from search.comparison.analysis import Analysis
+from search.comparison.caveats import caveats
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Entry, Grid, Page, text_column
 from search.comparison.sampling import read_answers
 from search.comparison.statistics import Summary
 from search.comparison.sweep import Sweep
-from search.comparison.views import axes, notes
+from search.comparison.views import axes
 
 
 def class_scores(sweep: Sweep, cell: int) -> dict[str, Summary]:
@@ -50,7 +51,7 @@ def page(analysis: Analysis) -> Page:
     note = (
         f"Mean ± 95% interval over {analysis.unit}s, on these test rows: small classes are far less certain."
     )
-    told = [note if grids else "No final trial has finished yet.", *notes.caveats(analysis)]
+    told = [note if grids else "No final trial has finished yet.", *caveats(analysis)]
     return Page(grids, told, caption=told)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from models.metrics.declared import metric_of
 from search.comparison import grid
 from search.comparison.analysis import Analysis
+from search.comparison.caveats import caveats
 from search.comparison.effects import Effect
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Entry, Grid, Page, text_column
@@ -27,7 +28,7 @@ def page(analysis: Analysis) -> Page:
     metric, *further = analysis.metrics
     found = analysis.effects[metric]
     if not found:
-        return Page([], ["No two finished cells differ in one axis alone.", *notes.caveats(analysis)])
+        return Page([], ["No two finished cells differ in one axis alone.", *caveats(analysis)])
     for_paper = analysis.options.for_paper
 
     def name(axis: str, value: Any) -> str:
@@ -60,7 +61,7 @@ def page(analysis: Analysis) -> Page:
         f"each data set and number of labels. The 95% intervals are over {analysis.unit}s, on these test "
         "rows, and hold for all the effects at once.",
         *notes.one_tuning(analysis),
-        *notes.caveats(analysis),
+        *caveats(analysis),
     ]
     legend = notes.legend(analysis, grids, "the reference")
     return Page(grids, told, legend, told, list(questions(analysis)))

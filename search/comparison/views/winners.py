@@ -2,6 +2,7 @@
 
 from models.metrics.declared import metric_of
 from search.comparison.analysis import Analysis
+from search.comparison.caveats import caveats
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Grid, Page, text_column
 from search.comparison.selection import best_seed
@@ -23,7 +24,7 @@ def page(analysis: Analysis) -> Page:
         analysis, analysis.shown, "winners on validation rows" + ", ×100" * (analysis.scale(objective) == 100)
     )
     grids = [Grid(title, axes.key_columns(analysis, cells, names), values)]
-    return Page(grids, list(notes.caveats(analysis)), notes.legend(analysis, grids), notes.caption(analysis))
+    return Page(grids, list(caveats(analysis)), notes.legend(analysis, grids), notes.caption(analysis))
 
 
 def columns(analysis: Analysis) -> Columns:
