@@ -13,7 +13,6 @@ A *worker* is a process that runs one job at a time, and answers each with a *re
 The *driver* is the process of `episweep run`. It alone has the schedule, and it alone writes records.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -25,6 +24,7 @@ import models
 from models.metrics.own import OwnMetric
 from models.settings.whole import AnyConfig
 from models.types import Labels
+from search.deciding.finals import Final
 from search.planning.trials import Trial
 from search.store.manifest import Slot
 from search.store.records import Record
@@ -57,8 +57,10 @@ class EndedTrial(NamedTuple):
     """The merit after each epoch. Kept only for early stopping, and only if every epoch was scored."""
     epochs: int = 0
     error: str | None = None
-    test: float = math.nan
+    final: Final | None = None
     """A final trial's first metric on the test rows. Only `decide` reads it."""
+    collapsed: bool = False
+    """On its validation rows."""
 
 
 class Place(NamedTuple):

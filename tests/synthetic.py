@@ -9,12 +9,14 @@ import pyarrow as pa
 
 from cluster.storage import Folder
 from search.deciding.baselines import own_baselines
+from search.deciding.finals import Final, Finals, ScoredRows
 from search.deciding.rule import Rule
 from search.store import schema
 from search.store.index import write_index
 from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, Slot
 from search.store.records import Record, write_records
 from search.store.results import read_manifest, write_manifest
+from search.store.sensitivity import Sensitivity, write_sensitivities
 
 CLASSES = ("joy", "love", "anger", "fear")
 LR = {"lr": {"low": 1e-4, "high": 1e-1, "log": True}}
@@ -34,7 +36,10 @@ class Trial:
 
 @dataclass(frozen=True)
 class Scored:
-    """What it answers; or else a number for every metric, "failed", "pruned" or "pending"."""
+    """What it answers; or else a number for every metric, "failed", "pruned" or "pending".
+
+    With no probabilities, its scores depend neither on the test rows nor on a collapse.
+    """
 
     test: dict
     validation: dict | None = None
@@ -66,7 +71,7 @@ def build(
     space=None,
     trials=0,
     classes=CLASSES,
-    rows=2000,
+    rows=10**12,
     data=None,
     fixed=None,
     index=False,
@@ -75,7 +80,7 @@ def build(
     """`data` overrides fields of each DatasetInfo, and `fields` those of the Manifest."""
     folder, rng = Folder(path), np.random.default_rng(0)
     seeds = list(range(seeds)) if isinstance(seeds, int) else seeds
-    cells, slots, records = [], [], []
+    cells, slots, records, sensitivities = [], [], [], {}
 
     def run(trial, number):
         trial_id = f"{trial.stage}-{trial.cell}-{trial.repeat}-{number}-{trial.seed}"
@@ -86,6 +91,9 @@ def build(
         settings = json.dumps(cells[trial.cell].settings | trial.tuned)
         record = Record(trial_id, trial.stage, "ok", trial.seed, trial.repeat, settings, seconds=2.0)
         records.append(_filled(folder, record, answer, metrics))
+        if getattr(answer, "probabilities", None) is None:
+            key = trial_id, record.ended, "test"
+            sensitivities.update(((*key, name), steady(own)) for name, own in records[-1].test.items())
         return records[-1].validation.get(metrics[0]) if records[-1].status == "ok" else None
 
     for position, values in enumerate(grid(axes, unread)):
@@ -117,19 +125,33 @@ def build(
     )
     for start in range(0, len(records), 1000):
         write_records(folder, records[start : start + 1000])
+    if sensitivities:
+        write_sensitivities(folder, sensitivities)
     write_manifest(folder, manifest)
     if index:
         write_index(folder)
     return folder
 
 
-def decided(path, axes, scores, margin, most, *, unread=None, rows=2000, **fields):
+def steady(score):
+    return Sensitivity(np.zeros(1, np.float32), score, False)
+
+
+def steady_finals(scores, rows=10**12, metric="accuracy", folds=1, space=None):
+    """From [repeats, seeds] of scores that depend neither on the test rows nor on a collapse."""
+    trials = {place: Final(score, 20, steady(score)) for place, score in np.ndenumerate(scores)}
+    cell = CellInfo(dataset="data", axes={}, settings={}, space=space or {})
+    return Finals.of(trials, scores.shape, cell, ScoredRows("data", folds, rows, 10 * rows), metric)
+
+
+def decided(path, axes, scores, margin, most, *, unread=None, rows=10**12, **fields):
     """The output of a study with `decide`. `scores` is [cells, repeats], of which it runs what it needs."""
     decide, cells = Decide(margin=margin, most=most), grid(axes, unread)
     baselines = own_baselines([CellInfo(dataset="data", axes=cell, settings={}) for cell in cells], axes, {})
-    repeats, rule = [4] * len(cells), Rule(decide, len(baselines), 1, rows)
+    repeats, rule = [4] * len(cells), Rule(decide, len(baselines))
+    finals = [steady_finals(own[:, None], rows, fields.get("metrics", ["accuracy"])[0]) for own in scores]
     for cell, other in baselines.items():
-        needed = rule.latest_look((scores[cell] - scores[other])[:, None], most).repeats
+        needed = rule.latest_look(finals[cell], finals[other], most).repeats
         repeats[cell], repeats[other] = needed, max(needed, repeats[other])
     options = {"unread": unread, "rows": rows, "seeds": 1, "repeats": max(repeats), "decide": decide}
     folder = build(path, axes, lambda trial: scores[trial.cell, trial.repeat], **options | fields)

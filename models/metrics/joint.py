@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from models.metrics.scored import TAU
 from models.metrics.sums import Floats
 
-TAU = 10
 _PAIRING_SEED = 0
 
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from models.metrics.sums import Array, Floats, Integers, Sums
 
+TAU = 10
+"""The labels that joint NLL draws from a pair of rows."""
 LEAST_PROBABILITY = float(np.finfo(float).eps)
 """As in scikit-learn's `log_loss`, so that one probability of 0 does not make the NLL infinite."""
 

@@ -70,12 +70,12 @@ def _print(result: "Evaluation") -> None:
     from models import METRICS
     from search.comparison.grid import one_line
     from search.comparison.values import NOT_READ
-    from search.comparison.wording import counted, number, spread
+    from search.comparison.wording import Numbers, counted, number
 
     def share(value: float | None) -> str:
         return NOT_READ if value is None else number(value, 3)
 
-    margins = {name: f"±{spread(half, 3)}" if half else "" for name, half in result.margins.items()}
+    margins = {name: Numbers(3).spread(half) if half else "" for name, half in result.margins.items()}
     print_columns(
         [
             [METRICS[name].title if name in METRICS else name, number(score, 3), margins[name]]

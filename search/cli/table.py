@@ -13,7 +13,7 @@ from search.terminal import for_standard_output
 
 Format = StrEnum("Format", "terminal md csv latex html json parquet")
 View = StrEnum("View", "scores effects settings winners classes pareto")
-Interval = StrEnum("Interval", "auto seeds rows")
+Interval = StrEnum("Interval", "rows seeds")
 
 Metrics = Annotated[
     list[str] | None,
@@ -40,8 +40,8 @@ def command(
     baseline: Baseline = None,
     percent: Annotated[bool, typer.Option("--percent", help="Show differences as per cent change.")] = False,
     interval: Annotated[
-        Interval, typer.Option(help="rows also counts the test set's sampling; auto where seeds barely vary.")
-    ] = Interval.auto,
+        Interval, typer.Option(help="With seeds, a score's interval leaves out the test rows' sampling.")
+    ] = Interval.rows,
     published: Published = False,
     digits: Annotated[int | None, typer.Option(help="Decimals to show.")] = None,
     scale: Annotated[

@@ -1,65 +1,50 @@
 """What would settle the comparisons that a table leaves unclear."""
 
 from collections.abc import Iterator, Sequence
-from math import isnan
+from math import inf, isnan
 from statistics import median_high
 
-from models.metrics.declared import metric_of
 from search.comparison.analysis import Analysis
 from search.comparison.estimates import Estimate
-from search.comparison.statistics import MOST_SEEDS
-from search.comparison.wording import counted
+from search.comparison.wording import counted, roughly
+from search.deciding.difference import MOST_DRAWS, Difference
 
 _EXAMPLE = "`decide: {margin: 0.01}`"
 
 
 def advice(analysis: Analysis) -> Iterator[str]:
-    estimates = analysis.estimates[analysis.metrics[0]]
-    unclear = {cell: each for cell, each in estimates.items() if each.verdict == "unclear"}
+    """Under `decide`, the answer gives it."""
     if analysis.sweep.is_sequential:
-        yield from _more_rows(analysis, [cell for cell, each in unclear.items() if each.diff.counts_rows])
         return
-    if max(estimate.score.n for estimate in estimates.values()) == 1:
+    estimates = analysis.estimates[analysis.metrics[0]].values()
+    if max(estimate.score.n for estimate in estimates) == 1:
         unit = analysis.unit
         yield (
             f"One {unit} is too few to test any difference, however wide: no interval here counts how "
             f"{unit}s vary." + " Run at least 3, and better 6." * (not analysis.is_tuned_once)
         )
-    tested = {cell: each for cell, each in unclear.items() if each.diff.n > 1}
-    beyond = [cell for cell, each in tested.items() if _needs_rows(analysis, cell, each)]
-    if analysis.is_tuned_once and any(each.verdict for each in estimates.values()):
+    unclear = [each for each in estimates if each.verdict == "unclear" and each.diff.is_tested]
+    if analysis.is_tuned_once and any(each.verdict for each in estimates):
         yield (
             f"To compare the methods, add {_EXAMPLE}, with the smallest difference that matters to you. "
             "It repeats the tuning and testing until each comparison has a verdict."
         )
     else:
-        yield from _more_units(analysis.unit, [each for cell, each in tested.items() if cell not in beyond])
-    yield from _more_rows(analysis, beyond)
+        yield from _more_units(analysis.unit, [each for each in unclear if not each.diff.lacks_rows])
+    yield from more_rows([each.diff for each in unclear if each.diff.lacks_rows], 0, analysis.unit)
 
 
-def _needs_rows(analysis: Analysis, cell: int, estimate: Estimate) -> bool:
-    """Other test rows could well reverse a gap within two of their standard errors, or of under two rows."""
-    diff, is_share = estimate.diff, metric_of(analysis.metrics[0]).span == 1
-    return (
-        diff.counts_rows
-        or abs(diff.mean) < 2 * diff.rows_error
-        or (is_share and abs(diff.mean) < 2 / _test_rows(analysis, cell))
-    )
-
-
-def _test_rows(analysis: Analysis, cell: int) -> int:
-    """Of all its folds."""
-    return int(analysis.sweep.test_rows[cell]) * analysis.sweep.cells[cell].data.folds
-
-
-def _more_rows(analysis: Analysis, cells: Sequence[int]) -> Iterator[str]:
-    if cells:
-        counts = [_test_rows(analysis, cell) for cell in cells]
-        rows = " to ".join(dict.fromkeys(f"{end(counts):,}" for end in (min, max)))
-        yield (
-            f"More test rows are needed to tell {counted(len(cells), 'cell')} from the baseline: "
-            f"with {rows}, no number of {analysis.unit}s can show so small a gap."
-        )
+def more_rows(short: Sequence[Difference], just_named: int, unit: str) -> Iterator[str]:
+    """`just_named` counts the comparisons that the sentence before this one names."""
+    if not short:
+        return
+    which = counted(len(short), "comparison")
+    if just_named:
+        which = f"{len(short)} of these" if len(short) < just_named else "these" if len(short) > 1 else "this"
+    have = " to ".join(dict.fromkeys(f"{end(d.evidence.test_rows for d in short):,}" for end in (min, max)))
+    needed = [inf if isnan(each.rows_needed) else each.rows_needed for each in short]
+    need = " to ".join(dict.fromkeys(roughly(end(needed)) for end in (min, max))).replace("to about", "to")
+    yield f"More {unit}s cannot settle {which} on {have} test rows: that takes {need}."
 
 
 def _more_units(unit: str, unclear: Sequence[Estimate]) -> Iterator[str]:
@@ -75,6 +60,6 @@ def _more_units(unit: str, unclear: Sequence[Estimate]) -> Iterator[str]:
         )
     elif unclear:
         yield (
-            f"Even {MOST_SEEDS:,} {unit}s would not tell {cells} from the baseline. {_EXAMPLE} can show "
+            f"Even {MOST_DRAWS:,} {unit}s would not tell {cells} from the baseline. {_EXAMPLE} can show "
             "that a difference is too small to matter."
         )

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_args
 
 from models.metrics.declared import metric_of
 from search.comparison import published, tuning
 from search.comparison.baseline import find_baselines
 from search.comparison.effects import Effect, effects
-from search.comparison.estimates import Estimate, Estimator, with_companions
+from search.comparison.estimates import Estimate, Estimator, Interval, with_companions
+from search.comparison.judge import Judge
 from search.comparison.looks import own_looks
-from search.comparison.measures import Interval
 from search.comparison.selection import best_cells
 from search.comparison.sweep import Sweep
 from search.comparison.values import check_known, describe, show
@@ -32,7 +32,7 @@ class Options:
     where: Mapping[str, Any] = field(default_factory=dict)
     baseline: Mapping[str, Any] = field(default_factory=dict)
     percent: bool = False
-    interval: Interval = "auto"
+    interval: Interval = "rows"
     published: bool = False
     digits: int | None = None
     scale: int | None = None
@@ -109,16 +109,20 @@ class Analysis:
         return in_sentence(metric) + self.times(metric)
 
     @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.sweep)
+
+    @cached_property
     def looks(self) -> dict[int, Look]:
         """Of each comparison that the study itself decides. Empty for another baseline than its own."""
         own = find_baselines(self.sweep, {}) if self.options.baseline else self.baselines
-        return own_looks(self.sweep, own.of) if (own.of == self.baselines.of).all() else {}
+        return own_looks(self.sweep, self.judge, own.of) if (own.of == self.baselines.of).all() else {}
 
     @cached_property
     def estimates(self) -> dict[str, dict[int, Estimate]]:
         """By metric, then by cell."""
-        estimator = Estimator(self.sweep, self.baselines.of, self.looks, self.metrics, self.options.interval)
-        return {metric: estimator.estimate(metric, self.shown) for metric in self.metrics}
+        estimator = partial(Estimator, self.sweep, self.judge, self.baselines.of, self.looks)
+        return {each: estimator(each).estimate(self.shown, self.options.interval) for each in self.metrics}
 
     @property
     def averaged(self) -> list[int]:
@@ -129,7 +133,7 @@ class Analysis:
     def effects(self) -> dict[str, list[Effect]]:
         """By metric."""
         baseline = next(iter(self.baselines.values), {})
-        return {metric: effects(self.sweep, self.averaged, baseline, metric) for metric in self.metrics}
+        return {each: effects(self.sweep, self.judge, self.averaged, baseline, each) for each in self.metrics}
 
     @property
     def has_averages(self) -> bool:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from search.comparison.sweep import Sweep
 from search.comparison.values import describe, resolve, show
-from search.deciding.baselines import ROW_AXES, baselines_of, first_value
+from search.deciding.baselines import ROW_AXES, assumed_baselines, baselines_of
 from search.errors import StudyError
 
 
@@ -18,7 +18,7 @@ class Baselines:
     of: NDArray[np.int64]
     """The position of each cell's baseline; -1 where it has none, or is its own."""
     values: tuple[Mapping[str, Any], ...]
-    """Such as `{"method": "prompt"}`. Several folders may each bring their own."""
+    """Such as `{"method": "prompt"}`. Several folders may each bring their own, and two may be assumed."""
     assumed: bool
     """Nobody stated a baseline."""
 
@@ -31,16 +31,17 @@ def find_baselines(sweep: Sweep, chosen: Mapping[str, Any]) -> Baselines:
     """`chosen` replaces the studies' own baselines. A folder that states none takes the first one stated."""
     override = {name: _one_value(sweep, name, typed) for name, typed in chosen.items()}
     stated = next((manifest.baseline for manifest in sweep.manifests if manifest.baseline), {})
-    fallback = stated or first_value(sweep.axes)
     placed = [cell.placed for cell in sweep.cells]
     of = np.full(len(sweep.cells), -1)
     values = {}
     for source in sweep.sources:
-        if baseline := override or source.manifest.baseline or fallback:
-            values[describe(baseline)] = baseline
-            for position, found in baselines_of(placed, list(sweep.axes), baseline).items():
-                if sweep.cells[position].results is source:
-                    of[position] = found
+        named = override or source.manifest.baseline or stated
+        for turn, baseline in enumerate([named] if named else assumed_baselines(sweep.axes)):
+            found = baselines_of(placed, list(sweep.axes), baseline)
+            lacking = [cell for cell in found if sweep.cells[cell].results is source and of[cell] < 0]
+            of[lacking] = [found[cell] for cell in lacking]
+            if lacking or not turn:
+                values[describe(baseline)] = baseline
     return Baselines(of, tuple(values.values()), assumed=not (override or stated))
 
 

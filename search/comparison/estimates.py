@@ -1,51 +1,75 @@
 """What is known about each cell on one metric: its score, its difference from the baseline, its rank."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from math import comb, isnan
-from typing import Any, Literal, get_args
+from dataclasses import dataclass
+from functools import cache
+from math import comb, isnan, nan
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from models.metrics.declared import metric_of
 from search.comparison import statistics
-from search.comparison.measures import Cells, Interval, Measure, Measurer, Measures
-from search.comparison.statistics import Floats
+from search.comparison.judge import Judge, sign
 from search.comparison.sweep import Sweep
-from search.deciding.boundaries import ALPHA
-from search.deciding.rule import Look, Verdict, mean_of, verdict
+from search.deciding.difference import Difference, Verdict
+from search.deciding.evidence import Evidence
+from search.deciding.finals import mean_of
+from search.deciding.rule import Look
 
-Rank = Literal["best", "tied", "untested"]
-"""`tied` is not significantly worse than the best. `untested` has a worse mean, and could not be tested."""
+Interval = Literal["rows", "seeds"]
+"""What the interval of a score counts: the seeds and the test rows, or the seeds alone."""
+Rank = Literal["best", "tied", "unclear", "untested"]
+"""`tied` is shown to be near the best. `unclear` is shown neither to be near it nor to be worse."""
+
+NEAR = 0.02
+"""How far behind the best a score from 0 to 1 may be to count as near it, where no margin is stated."""
+
+
+class Score(NamedTuple):
+    """A mean over seeds or repeats. NaN stands for unknown."""
+
+    n: int
+    mean: float
+    sd: float
+    half: float
+    """Half the width of its 95% interval."""
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    score: Measure
-    diff: Measure
+    score: Score
+    diff: Difference
+    pairs: int
+    """The seeds or repeats that `diff` rests on."""
     percent_scale: float
     """Turns a difference into a per cent change from the baseline."""
-    p_raw: float
-    p_value: float
-    """Paired t over seeds, after Holm's correction."""
-    p_shown: float
-    """The same, but counting the test rows where `diff` does. It gives the verdict, except under `decide`."""
-    verdict: Verdict | None
     prob_improvement: float
-    seeds_needed: float
     ranks: Mapping[int, Rank | None]
-    """In each set of rivals that it belongs to, by the keys of `Sweep.rivals`."""
+    """In each set of rivals that it belongs to, by the keys of `Sweep.rivals`. None if shown to be worse."""
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.diff.verdict if self.pairs else None
 
     @property
     def rank(self) -> Rank | None:
         return highest(self.ranks.values())
 
+    @property
+    def seeds_needed(self) -> float:
+        """To settle an unclear difference, where more would."""
+        diff = self.diff
+        can_help = (
+            diff.is_tested and diff.verdict == "unclear" and not (diff.is_sequential or diff.lacks_rows)
+        )
+        return diff.draws_needed(self.pairs) if can_help else nan
 
-def sign(metric: str) -> int:
-    """1 when more is better, and -1 for a loss."""
-    return 1 if metric_of(metric).maximize else -1
+    @property
+    def rows_needed(self) -> float:
+        """The test rows that would settle it, where no number of seeds or repeats would."""
+        return self.diff.rows_needed if self.diff.lacks_rows else nan
 
 
 def with_companions(metrics: Sequence[str]) -> list[str]:
@@ -53,145 +77,95 @@ def with_companions(metrics: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*metrics, *(["nll", "accuracy"] if "joint_nll" in metrics else [])]))
 
 
+def nearness(sweep: Sweep, metric: str) -> float:
+    return sweep.margin(metric) or NEAR * (metric_of(metric).span == 1)
+
+
 class Estimator:
     """Corrections count every cell of the sweep, so a filter cannot make a difference significant."""
 
     def __init__(
-        self,
-        sweep: Sweep,
-        baselines: Cells,
-        looks: Mapping[int, Look],
-        metrics: Sequence[str],
-        interval: Interval,
+        self, sweep: Sweep, judge: Judge, baselines: NDArray[np.int64], looks: Mapping[int, Look], metric: str
     ) -> None:
         self.sweep = sweep
+        self.judge = judge
         self.baselines = baselines
         self.looks = looks
-        self.measurer = Measurer(sweep, metrics, interval)
+        self.metric = metric
+        self.families = np.full(len(baselines), (baselines >= 0).sum())
+        if sweep.is_sequential:
+            # The study decided its own comparisons by their number, whatever further test sets it has.
+            self.families[: sweep.own_cells] = (baselines[: sweep.own_cells] >= 0).sum()
+        self.from_baseline = cache(self._from_baseline)
 
-    def estimate(self, metric: str, shown: Sequence[int]) -> dict[int, Estimate]:
-        values = self.sweep.scores("test", metric)
-        score = self.measurer.plain(metric, values)
-        differences = _differences(values, self.baselines)
+    def estimate(self, shown: Sequence[int], interval: Interval) -> dict[int, Estimate]:
+        sweep, metric, others = self.sweep, self.metric, self.baselines
+        values = sweep.scores("test", metric)
+        scores = statistics.summarise(statistics.units(values, sweep.by_repeat))
+        differences = np.where(others[:, None, None] >= 0, values - values[others], np.nan)
         for cell, look in self.looks.items():
-            if look.repeats:  # Before its first look, a comparison shows what it has, with no interval.
+            if look.repeats:
                 differences[cell, look.repeats :] = np.nan
-        judge = self._by_intervals if self.sweep.is_sequential else self._by_tests
-        diff, p_shown, verdicts, needed = judge(metric, differences)
-        reference = mean_of(self.measurer.units(values - differences, self.baselines))
-        fields: list[NDArray[Any]] = [
-            100 / np.where(reference == 0, np.nan, np.abs(reference)),
-            diff.seeds.p,
-            statistics.holm(diff.seeds.p),
-            p_shown,
-            np.where(diff.seeds.n > 0, np.array(verdicts, object), np.array(None)),
-            statistics.win_share(sign(metric) * differences),
-            needed,
-        ]
-        columns: list[list[Any]] = [score.each(), diff.each(), *(field.tolist() for field in fields)]
-        is_tested = ~np.isnan(diff.half if self.sweep.is_sequential else p_shown)
-        differs = np.where(is_tested, np.isin(verdicts, ["better", "worse"]), np.nan)
-        columns.append(self._ranks(metric, score.seeds.mean, differs, shown))
-        return {cell: Estimate(*(column[cell] for column in columns)) for cell in shown}
+        references = statistics.units(values - differences, sweep.by_repeat & sweep.by_repeat[others])
+        pairs, reference = (~np.isnan(references)).sum(axis=1), np.abs(mean_of(references))
+        percent_scales = 100 / np.where(reference == 0, np.nan, reference)
+        wins = statistics.win_share(sign(metric) * differences)
+        ranks = self._ranks(scores.mean, shown)
 
-    def _by_tests(self, metric: str, differences: Floats) -> tuple[Measures, Floats, list[Verdict], Floats]:
-        """Gives the differences, their p-values, their verdicts, and the units that would settle them."""
-        diff = self.measurer.plain(metric, differences, self.baselines)
-        family = int((~np.isnan(diff.seeds.p)).sum())
-        p_shown = statistics.holm(diff.p, family)
-        verdicts: list[Verdict] = [
-            ("better" if gain > 0 else "worse") if p < ALPHA else "unclear"
-            for gain, p in zip(sign(metric) * diff.seeds.mean, p_shown, strict=True)
-        ]
-        # More seeds do not shrink the share of the test rows, nor test a gap that seeds do not move.
-        needed = np.where(
-            (p_shown >= ALPHA) & ~diff.counts_rows, statistics.units_needed(diff.seeds, family), np.nan
-        )
-        return diff, p_shown, verdicts, needed
+        def score(cell: int) -> Score:
+            half = self.judge.half_width(metric, cell) if interval == "rows" else nan
+            # With no spread and no predictions, nothing says how far off the figure may be.
+            half = float(scores.half[cell]) or nan if isnan(half) else half
+            return Score(int(scores.n[cell]), float(scores.mean[cell]), float(scores.sd[cell]), half)
 
-    def _by_intervals(
-        self, metric: str, differences: Floats
-    ) -> tuple[Measures, Floats, list[Verdict], Floats]:
-        """The same under `decide`. Repeats were stopped by their scores, so a p-value would mislead."""
-        family = np.full(len(differences), (self.baselines >= 0).sum())
-        # The study decided its own comparisons by their number, whatever further test sets it has.
-        family[: self.sweep.own_cells] = (self.baselines[: self.sweep.own_cells] >= 0).sum()
-        diff = self.measurer.sequential(metric, differences, self.baselines, family)
-        early = [cell for cell, look in self.looks.items() if not look.repeats]
-        for half in (diff.half, diff.seeds.half, diff.rows.half):
-            half[early] = np.nan
-        diff = replace(diff, counts_rows=diff.counts_rows & ~np.isnan(diff.half))
-        gains, margin = sign(metric) * diff.seeds.mean, self.sweep.margin(metric)
-        verdicts = [verdict(gain, half, margin) for gain, half in zip(gains, diff.half, strict=True)]
-        nothing = np.full(len(differences), np.nan)
-        return diff, nothing, verdicts, nothing
+        return {
+            cell: Estimate(
+                score(cell),
+                self.from_baseline(cell),
+                int(pairs[cell]),
+                float(percent_scales[cell]),
+                float(wins[cell]),
+                ranks[cell],
+            )
+            for cell in shown
+        }
 
-    def _ranks(
-        self, metric: str, means: Floats, from_baseline: Floats, shown: Sequence[int]
-    ) -> list[dict[int, Rank | None]]:
-        """`from_baseline` is 1 where a cell was told from its baseline, 0 where not, and NaN if untested."""
+    def _from_baseline(self, cell: int) -> Difference:
+        other, family = int(self.baselines[cell]), int(self.families[cell])
+        if other < 0:
+            return Difference(Evidence())
+        if cell in self.looks:
+            return self.judge.at_look(self.metric, cell, other, family, self.looks[cell].repeats)
+        return self.judge.difference(self.metric, [self.judge.pair(self.metric, cell, other)], family)
+
+    def _ranks(self, means: statistics.Floats, shown: Sequence[int]) -> list[dict[int, Rank | None]]:
         ranks: list[dict[int, Rank | None]] = [{} for _ in means]
-        scored, gains = ~np.isnan(means), sign(metric) * self.sweep.scores("test", metric)
-        sets = self.sweep.rivals([cell for cell in shown if scored[cell]])
+        scored, gains = ~np.isnan(means), sign(self.metric) * self.sweep.scores("test", self.metric)
         # The best was picked after seeing the scores, so any pair of rivals might have been tested.
         pairs = np.zeros(len(means), int)
         for members in self.sweep.rivals(np.flatnonzero(scored).tolist()).values():
             pairs[members] = np.maximum(pairs[members], comb(len(members), 2))
-        for apart in _disjoint({host: members for host, members in sets.items() if len(members) > 1}):
-            best, merits, family = np.full(len(means), -1), sign(metric) * means, np.ones(len(means), int)
-            for host, members in apart.items():
-                merits[members] = self.sweep.on_equal_repeats(gains, members, merits[members])
-                best[members], family[members] = members[np.argmax(merits[members])], pairs[host]
-            differs = self._from_the_best(metric, best, apart.values(), family)
-            # A pair that was already judged as cell and baseline keeps that verdict.
-            differs = np.select(
-                [self.baselines == best, self.baselines[best] == np.arange(len(means))],
-                [from_baseline, from_baseline[best]],
-                differs,
-            )
-            for host, members in apart.items():
-                for cell in members:
-                    ranks[cell][host] = (
-                        "best" if merits[cell] == merits[best[cell]] else _behind(differs[cell])
-                    )
+        for host, members in self.sweep.rivals([cell for cell in shown if scored[cell]]).items():
+            merits = self.sweep.on_equal_repeats(gains, members, sign(self.metric) * means[members])
+            best = members[np.argmax(merits)]
+            for cell, merit in zip(members, merits, strict=True) if len(members) > 1 else ():
+                ranks[cell][host] = "best" if merit == merits.max() else self._behind(cell, best, pairs[host])
         return ranks
 
-    def _from_the_best(self, metric: str, best: Cells, sets: Iterable[list[int]], family: Cells) -> Floats:
-        others = np.where(best == np.arange(len(best)), -1, best)
-        differences = _differences(self.sweep.scores("test", metric), others)
-        if self.sweep.is_sequential:
-            found = self.measurer.sequential(metric, differences, others, family)
-            return np.where(np.isnan(found.half), np.nan, np.abs(found.seeds.mean) > found.half)
-        p = self.measurer.plain(metric, differences, others).p
-        for members in sets:
-            p[members] = statistics.holm(p[members], family[members[0]])
-        return np.where(np.isnan(p), np.nan, p < ALPHA)
-
-
-def _behind(differs: float) -> Rank | None:
-    """The rank of a cell whose mean is not the best."""
-    if isnan(differs):
-        return "untested"
-    return None if differs else "tied"
-
-
-def _disjoint(sets: Mapping[int, list[int]]) -> list[dict[int, list[int]]]:
-    """The sets in a few lots, within each of which no cell occurs twice."""
-    lots: list[dict[int, list[int]]] = []
-    first_free: Counter[int] = Counter()
-    for host, members in sets.items():
-        at = max(first_free[cell] for cell in members)
-        lots += [{}] * (at == len(lots))
-        lots[at][host] = members
-        for cell in members:
-            first_free[cell] = at + 1
-    return lots
+    def _behind(self, cell: int, best: int, family: int) -> Rank | None:
+        """A pair that was already judged as cell and baseline keeps that interval."""
+        if self.baselines[cell] == best:
+            least, most = self.from_baseline(cell).gains
+        elif self.baselines[best] == cell:
+            most, least = (-gain for gain in self.from_baseline(best).gains)
+        else:
+            pair = self.judge.pair(self.metric, cell, best)
+            least, most = self.judge.difference(self.metric, [pair], int(family)).gains
+        if isnan(least):
+            return "untested"
+        return "tied" if least > -nearness(self.sweep, self.metric) else None if most < 0 else "unclear"
 
 
 def highest(ranks: Iterable[Rank | None]) -> Rank | None:
     found = set(ranks)
     return next((rank for rank in get_args(Rank) if rank in found), None)
-
-
-def _differences(values: Floats, others: Cells) -> Floats:
-    return np.where(others[:, None, None] >= 0, values - values[others], np.nan)

@@ -8,14 +8,14 @@ from typing import Literal
 
 from rich.cells import cell_len
 
-from search.deciding.rule import Verdict
+from search.deciding.difference import Verdict
 from search.terminal import printable
 
 GAP = 2
 _CONTINUED = " (continued)"
 BEST, TIED, UNTESTED = "*", "~", "?"
 BETTER, WORSE, EQUIVALENT = "▲", "▼", "≈"
-ROWS, UNFINISHED, FAILURES, REVERSED = "†", "‡", "!", "↕"
+COLLAPSES, UNFINISHED, FAILURES, REVERSED = "†", "‡", "!", "↕"
 VERDICT_MARKS = {"better": BETTER, "worse": WORSE, "equivalent": EQUIVALENT, "unclear": "", None: ""}
 
 Style = Literal["", "best", "better", "worse", "muted"]
@@ -32,16 +32,16 @@ def one_line(text: str) -> str:
 class Entry:
     value: str
     spread: str = ""
-    """Half the interval's width, to follow a ±."""
+    """Its interval, as `±0.008` or by its ends."""
     marks: str = ""
     style: Style = ""
 
     @property
     def text(self) -> str:
-        return f"{self.value} ±{self.spread}" if self.spread else one_line(self.value)
+        return f"{self.value} {self.spread}" if self.spread else one_line(self.value)
 
     def without_spread(self) -> "Entry":
-        return replace(self, spread="", marks=self.marks.replace(ROWS, ""))
+        return replace(self, spread="")
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """How far each comparison of a study with `decide` has come, by the rule that its schedule follows."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
+from search.comparison.judge import Judge
 from search.comparison.sweep import Sweep
 from search.deciding.rule import Look, Rule
 
 
-def own_looks(sweep: Sweep, baselines: NDArray[np.int64]) -> dict[int, Look]:
+def own_looks(sweep: Sweep, judge: Judge, baselines: NDArray[np.int64]) -> dict[int, Look]:
     """By cell. Empty unless the sweep is one study with `decide`.
 
     Any other comparisons read all the repeats that their two cells share, which the boundaries allow too.
@@ -15,14 +18,12 @@ def own_looks(sweep: Sweep, baselines: NDArray[np.int64]) -> dict[int, Look]:
     manifest, *others = sweep.manifests
     if manifest.decide is None or others:
         return {}
-    scores, ended = sweep.scores("test", sweep.objectives[0]), _ended_repeats(sweep)
-    compared = np.flatnonzero(baselines[: sweep.own_cells] >= 0).tolist()
-    looks = {}
-    for cell in compared:
-        rule = Rule(manifest.decide, len(compared), sweep.cells[cell].data.folds, int(sweep.test_rows[cell]))
-        other = baselines[cell]
-        looks[cell] = rule.latest_look(scores[cell] - scores[other], min(ended[cell], ended[other]))
-    return looks
+    compared, ended = np.flatnonzero(baselines[: sweep.own_cells] >= 0).tolist(), _ended_repeats(sweep)
+    rule, finals = Rule(manifest.decide, len(compared)), partial(judge.finals, sweep.objectives[0])
+    return {
+        cell: rule.latest_look(finals(cell), finals(other), min(ended[cell], ended[other]))
+        for cell, other in zip(compared, baselines[compared].tolist(), strict=True)
+    }
 
 
 def _ended_repeats(sweep: Sweep) -> list[int]:

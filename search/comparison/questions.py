@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
-from math import isnan
 
 from search.comparison.analysis import Analysis
 from search.comparison.effects import Effect, Place
@@ -55,14 +54,12 @@ def _answer(analysis: Analysis, effects: Sequence[Effect]) -> str:
             sides = (f"{numbers.signed(own.mean)} {where(place)}" for place, own in effect.reversal.items())
             told.append(f"{name} changes sign ({' but '.join(sides)})")
         elif effect.verdict in ("better", "worse"):
-            told.append(
-                f"{name} is {effect.verdict} ({numbers.within(numbers.signed(average.mean), average.half)})"
-            )
+            told.append(f"{name} is {effect.verdict} ({numbers.difference(average)})")
         elif effect.verdict == "equivalent" and (beyond := _beyond_the_margin(analysis, effect)):
             told.append(f"{name} is equivalent on average, but not {listed(list(map(where, beyond)), 3)}")
-    untested = [analysis.name_of(axis, each.value) for each in effects if isnan(each.average.half)]
-    effects = [each for each in effects if not isnan(each.average.half)]
-    cause = f"too few {analysis.unit}s, or they do not vary"
+    untested = [analysis.name_of(axis, each.value) for each in effects if not each.average.is_tested]
+    effects = [each for each in effects if each.average.is_tested]
+    cause = f"too few {analysis.unit}s, or no predictions to tell the test rows' luck"
     if not effects:
         return f"Untested: {cause}."
     rest = f" Untested: {listed(untested, 4)} ({cause})." if untested else ""
@@ -74,10 +71,10 @@ def _answer(analysis: Analysis, effects: Sequence[Effect]) -> str:
         verb = "is" if len(effects) == 1 else "are"
         found = f"average, {names} {verb} within ±{margin:g} of {reference}."
         return f"On {found}{rest}" if untested else f"No: on {found}"
-    bounds = [abs(effect.average.mean) + effect.average.half for effect in effects]
-    return f"Not shown either way: an effect of up to {numbers.spread(max(bounds))} is still possible.{rest}"
+    bounds = [abs(end) for effect in effects for end in effect.average.ends]
+    return f"Not shown either way: an effect of up to {numbers.plain(max(bounds))} is still possible.{rest}"
 
 
 def _beyond_the_margin(analysis: Analysis, effect: Effect) -> list[Place]:
     margin = analysis.sweep.margin(analysis.metrics[0])
-    return [place for place, own in effect.by_place.items() if abs(own.mean) - own.half > margin]
+    return [place for place, own in effect.by_place.items() if max(own.ends[0], -own.ends[1]) > margin]

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from math import isnan
 from typing import get_args
 
 from search.comparison import naming
+from search.comparison.advice import more_rows
 from search.comparison.analysis import Analysis
-from search.comparison.estimates import Rank
-from search.comparison.measures import Measure
+from search.comparison.estimates import Rank, nearness
 from search.comparison.questions import questions
 from search.comparison.wording import counted, in_sentence, listed
 from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS, ROW_AXES
@@ -38,8 +37,9 @@ class Writer:
             else f"best mean {self.metric}"
         )
         self.margin = analysis.sweep.margin(metric)
+        self.near = nearness(self.sweep, metric) * self.numbers.scale
         self.scored = [cell for cell in analysis.shown if self.estimates[cell].score.n]
-        self.compared = [cell for cell in self.scored if self.estimates[cell].diff.n > 1]
+        self.compared = [cell for cell in self.scored if self.estimates[cell].diff.is_tested]
 
     def leaders(self) -> Iterator[str]:
         rivals = {host: cells for host, cells in self.sweep.rivals(self.scored).items() if len(cells) > 1}
@@ -86,8 +86,9 @@ class Writer:
         decide, looks = self.sweep.manifests[0].decide, self.analysis.looks
         if decide is None or not looks or not self.margin:
             return "The repeats were not run to settle these."
-        advice = []
+        advice, short_of_rows = [], []
         for cell in undecided:
+            diff = self.estimates[cell].diff
             if cell not in looks:
                 advice.append("No repeats are added for a further test set.")
             elif looks[cell].gave_up:
@@ -96,9 +97,11 @@ class Writer:
                 )
             elif looks[cell].next:
                 advice.append("The study has more rounds to run.")
-            elif not self.estimates[cell].diff.counts_rows and not isnan(self.estimates[cell].diff.half):
+            elif diff.lacks_rows:
+                short_of_rows.append(diff)
+            elif diff.is_tested:
                 advice.append(f"Raise decide.most from {decide.most} to go on.")
-        return " ".join(dict.fromkeys(advice))
+        return " ".join([*more_rows(short_of_rows, len(undecided), "repeat"), *dict.fromkeys(advice)])
 
     def against_baseline(self) -> Iterator[str]:
         yield from self._differences(f"the baseline ({listed(self.analysis.baselines.names)})")
@@ -145,18 +148,22 @@ class Writer:
 
     def _leader(self, host: int, rivals: Sequence[int]) -> str:
         best = self._ranked(host, rivals, "best")[0]
-        tied, untested = (
-            [naming.arm(self.sweep, cell) for cell in self._ranked(host, rivals, *ranks) if cell != best]
-            for ranks in (("best", "tied"), ("untested",))
-        )
+        lists = {
+            what: [naming.arm(self.sweep, cell) for cell in self._ranked(host, rivals, rank) if cell != best]
+            for what, rank in [
+                ("Level with it", "best"),
+                (f"Shown to be within {self.near:g} of it", "tied"),
+                ("Not told from it", "unclear"),
+                ("Not tested against it", "untested"),
+            ]
+        }
         opening = f"{self._where([host], GROUP_AXES)}, the".removeprefix(",").strip()
         text = f"{opening[0].upper()}{opening[1:]} {self._best} is {self._score(best)}"
         text += f" ({naming.arm(self.sweep, best)})"
-        if not tied and not untested:
+        if not any(lists.values()):
             return f"{text}, ahead of {'its rival' if len(rivals) == 2 else 'every rival'}."
-        if len(tied) == len(rivals) - 1 > 1:
-            return f"{text}, but none of its {len(tied)} rivals is significantly worse."
-        lists = {"Not significantly worse": tied, "Not tested against it": untested}
+        if len(self._ranked(host, rivals, "unclear")) == len(rivals) - 1 > 1:
+            return f"{text}, but none of its {len(rivals) - 1} rivals is told from it."
         return " ".join(
             [f"{text}.", *(f"{what}: {listed(arms, 4)}." for what, arms in lists.items() if arms)]
         )
@@ -202,13 +209,10 @@ class Writer:
         for arm, found in self._arms(cells).items():
             diffs = sorted((self.estimates[cell].diff for cell in found), key=lambda diff: abs(diff.mean))
             ends = [self.numbers.signed(diff.mean) for diff in (diffs[0], diffs[-1])]
-            size = " to ".join(ends) if len(diffs) > 1 else self._measure(diffs[0], signed=True)
+            size = " to ".join(ends) if len(diffs) > 1 else self.numbers.difference(diffs[0])
             texts.append(f"{arm}{self._where(found, GROUP_AXES)} ({size})")
         return texts
 
     def _score(self, cell: int) -> str:
-        return self._measure(self.estimates[cell].score)
-
-    def _measure(self, measure: Measure, signed: bool = False) -> str:
-        spell = self.numbers.signed if signed else self.numbers.plain
-        return self.numbers.within(spell(measure.mean), measure.half)
+        score = self.estimates[cell].score
+        return f"{self.numbers.plain(score.mean)} {self.numbers.spread(score.half)}".rstrip()

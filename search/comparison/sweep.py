@@ -18,7 +18,7 @@ from search.comparison.statistics import Floats
 from search.comparison.values import NOT_READ, describe, resolve, show
 from search.comparison.wording import brief, short_names
 from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS, Placed, placed_axes
-from search.deciding.rule import mean_of
+from search.deciding.finals import mean_of
 from search.errors import StudyError
 from search.store.manifest import CellInfo, DatasetInfo, TestInfo
 from search.store.results import Results
@@ -107,7 +107,6 @@ class Sweep:
         self.finals = self._place_finals()
         """The row in `trials` of each ok final trial, or -1."""
         self.runs: NDArray[np.int64] = (self.finals >= 0).sum(axis=(1, 2))
-        self.test_rows = np.array([cell.data.rows.get(cell.data.scored_on, 1) for cell in self.cells])
         self.is_sequential = any(manifest.decide for manifest in self.manifests)
         """Some study's scores decided how many repeats it ran."""
         self._scores: dict[tuple[str, str], Floats] = {}

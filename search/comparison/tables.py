@@ -12,9 +12,9 @@ from rich.segment import Segment, Segments
 from cluster.storage import Folder
 from models.metrics.own import Metrics, metric_names
 from search.comparison.analysis import Analysis, Options
+from search.comparison.estimates import Interval
 from search.comparison.formats import data, html, latex, markdown, terminal
 from search.comparison.grid import Page
-from search.comparison.measures import Interval
 from search.comparison.metrics import metric_keys
 from search.comparison.sweep import Source, Sweep
 from search.comparison.values import check_known, describe
@@ -135,7 +135,7 @@ def table(
     where: Mapping[str, Any] | None = None,
     baseline: Mapping[str, Any] | None = None,
     percent: bool = False,
-    interval: Interval = "auto",
+    interval: Interval = "rows",
     published: bool = False,
     digits: int | None = None,
     view: View = "scores",
@@ -153,8 +153,8 @@ def table(
         where: the values to keep on some axes, such as `{"shots": "5,10"}`.
         baseline: replaces the study's baseline.
         percent: show differences as a per cent change from the baseline.
-        interval: `rows` counts the sampling of the test rows everywhere, `seeds` nowhere, and `auto`
-            where seeds barely vary.
+        interval: with `seeds`, the interval of a score leaves out the sampling of the test rows.
+            That of a difference always counts it.
         published: put the papers' figures beside ours.
         digits: decimals shown. Formats for programs are never rounded.
         view: `scores`, the `effects` of the axes, tuned `settings`, `winners` on validation rows, `classes`,

@@ -9,6 +9,7 @@ from typing import Any
 
 from models.metrics.declared import is_own, metric_of
 from search.comparison.values import NOT_READ, show
+from search.deciding.difference import Difference
 
 _NAMED_BY_VALUE = {"dataset", "test", "study", "variant", "method", "encoder", "init", "acquire"}
 _UNITS = {"shots": "shots", "acquire_labels": "acquired labels"}
@@ -39,7 +40,7 @@ class Numbers:
     """How a table spells the figures of one metric."""
 
     digits: int
-    scale: int = 1
+    scale: float = 1
 
     def plain(self, value: float) -> str:
         return number(value * self.scale, self.digits)
@@ -48,11 +49,17 @@ class Numbers:
         return number(value * self.scale, self.digits, signed=True)
 
     def spread(self, half: float) -> str:
-        return spread(half * self.scale, self.digits)
+        """Such as `±0.008`. It is never rounded down to zero, which would look certain."""
+        least = 10**-self.digits
+        return "" if isnan(half) else f"±{number(half and max(half * self.scale, least), self.digits)}"
 
-    def within(self, text: str, half: float) -> str:
-        """Such as `0.412 ±0.008`."""
-        return " ±".join(filter(None, [text, self.spread(half)]))
+    def between(self, ends: tuple[float, float]) -> str:
+        """Such as `[-0.004, 0.031]`. An end that rounds to zero keeps its sign, which the verdict hangs on."""
+        low, high = (f"{end * self.scale:.{self.digits}f}" for end in ends)
+        return "" if isnan(ends[0]) else f"[{low}, {high}]"
+
+    def difference(self, found: Difference) -> str:
+        return f"{self.signed(found.mean)} {self.between(found.ends)}".rstrip()
 
 
 def decimals(values: Iterable[float]) -> int:
@@ -63,11 +70,6 @@ def decimals(values: Iterable[float]) -> int:
 
 def number(value: float, digits: int, signed: bool = False) -> str:
     return NOT_READ if isnan(value) else f"{value:{'+' if signed else ''}z.{digits}f}"
-
-
-def spread(half: float, digits: int) -> str:
-    """Never rounded down to zero, which would look certain."""
-    return "" if isnan(half) else number(half and max(half, 10**-digits), digits)
 
 
 def p_text(p: float) -> str:
@@ -91,6 +93,11 @@ def in_sentence(metric: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def roughly(count: float) -> str:
+    """With two significant figures."""
+    return "over a million" if not count < 1e6 else f"about {float(f'{count:.2g}'):,.0f}"
 
 
 def listed(items: Sequence[str], most: int = 6) -> str:

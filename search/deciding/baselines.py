@@ -35,19 +35,27 @@ def placed_axes(cell: CellInfo, axes: Axes) -> dict[str, Any]:
     return cell.axes | {name: value for name, value in own.items() if value in axes.get(name, ())}
 
 
-def first_value(axes: Axes) -> dict[str, Any]:
-    """The baseline of a study that names none."""
-    others = [name for name in axes if name not in (*GROUP_AXES, "study")]
-    for name in ("variant", "method", *others, "study", *LABEL_BUDGETS):
-        if len(axes.get(name, ())) > 1:
-            return {name: axes[name][0]}
-    return {}
+def assumed_baselines(axes: Axes) -> list[dict[str, Any]]:
+    """Of a study that names none: the first value of its leading axis.
+
+    The cells that have that value are compared with the first of their group.
+    """
+    varying = [name for name in axes if len(axes[name]) > 1]
+    arms = [
+        name for name in dict.fromkeys(["variant", "method", *axes]) if name not in (*GROUP_AXES, "study")
+    ]
+    order = [name for name in (*arms, "study", *LABEL_BUDGETS) if name in varying]
+    firsts = {name: axes[name][0] for name in order if name in arms}
+    return [{name: axes[name][0]} for name in order[:1]] + [firsts] * (len(firsts) > 1)
 
 
 def own_baselines(cells: Sequence[CellInfo], axes: Axes, stated: Mapping[str, Any]) -> dict[int, int]:
     """For each of one study's cells that has a baseline, the position of that baseline."""
     placed = [Placed(cell.dataset, placed_axes(cell, axes), cell.also) for cell in cells]
-    return baselines_of(placed, list(axes), stated or first_value(axes))
+    found: dict[int, int] = {}
+    for baseline in [stated] if stated else assumed_baselines(axes):
+        found = baselines_of(placed, list(axes), baseline) | found
+    return dict(sorted(found.items()))
 
 
 def baselines_of(cells: Sequence[Placed], axes: Sequence[str], baseline: Mapping[str, Any]) -> dict[int, int]:

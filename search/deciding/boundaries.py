@@ -5,7 +5,7 @@ Most of that is spent at the usual looks. Every other `n` gets a little, so a st
 and go on later: no boundary depends on `most`.
 """
 
-from bisect import bisect_right
+from collections.abc import Iterable
 from functools import cache
 from math import erfc, sqrt
 
@@ -23,34 +23,35 @@ _P = np.array([erfc(z / sqrt(2)) for z in np.linspace(0, 8, 641)])
 _QUANTILES = (np.arange(96) + 0.5) / 96
 
 
-def nominal_level(repeats: int, family: int) -> float:
+def nominal_level(repeats: int, family: int, folds: int = 1) -> float:
     """The level of the plain t-test or interval after so many repeats, for one of `family` comparisons.
 
     With normal differences, the chance that any of their intervals ever misses its truth is at most ALPHA.
     """
-    return _boundary(max(family, 1)).level(repeats)
+    return _boundary(max(family, 1), folds).level(repeats)
 
 
-def critical_t(repeats: int, family: int) -> float:
-    """Half the width of the interval, in standard errors."""
-    return -float(scipy.special.stdtrit(repeats - 1, nominal_level(repeats, family) / 2))
+def whole_sets(repeats: Iterable[int], folds: int) -> list[int]:
+    """Each number raised to a multiple of the folds."""
+    return sorted({-(-count // folds) * folds for count in repeats})
 
 
-def spent(repeats: int) -> float:
+def spent(repeats: int, folds: int = 1) -> float:
     """The share of a comparison's error that all looks up to this one may use."""
 
     def curve(n: int) -> float:
         return n**2 / (n**2 + _HALF_SPENT_AT**2) if n > 1 else 0.0
 
-    last = max(LOOKS[: bisect_right(LOOKS, repeats)], default=1)
+    last = max((look for look in whole_sets(LOOKS, folds) if look <= repeats), default=1)
     return curve(last) + _SHARE_BETWEEN_LOOKS * (curve(repeats) - curve(last))
 
 
 class _Boundary:
     """Follows r = Σx / √Σx², of which t is a function. For normal x of mean 0 it is a Markov chain."""
 
-    def __init__(self, error: float) -> None:
+    def __init__(self, error: float, folds: int) -> None:
         self._error = error
+        self._folds = folds
         self._levels = [np.nan, np.nan]
         """By the number of repeats."""
         self._inside = np.ones_like(_P)
@@ -63,7 +64,7 @@ class _Boundary:
             # The chance of a first crossing now, were the boundary at each of the p-values.
             areas = -np.diff(_P) * (self._inside[1:] + self._inside[:-1]) / 2
             crossing = np.cumsum(areas[::-1])
-            wanted = self._error * (spent(n) - spent(n - 1))
+            wanted = self._error * (spent(n, self._folds) - spent(n - 1, self._folds))
             self._levels.append(float(np.interp(wanted, crossing, _P[-2::-1])))
         return self._levels[repeats]
 
@@ -78,8 +79,8 @@ class _Boundary:
 
 
 @cache
-def _boundary(family: int) -> _Boundary:
-    return _Boundary(ALPHA / family)
+def _boundary(family: int, folds: int) -> _Boundary:
+    return _Boundary(ALPHA / family, folds)
 
 
 def _ratio(p: np.ndarray, n: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from models.settings.config import without_off
 from models.settings.declaration import PAIRED, SEVERAL_LABELS
 from search.deciding.baselines import own_baselines
 from search.deciding.boundaries import LOOKS
-from search.deciding.rule import Rule, looks
+from search.deciding.rule import looks
 from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.planning.cells import Cell, check_size, expand, reruns
@@ -94,11 +94,6 @@ class Design:
         """What `decide` must settle: the position of each cell's baseline. Empty without it."""
         study = self.study
         return own_baselines(self._cell_infos(), study.axes, study.baseline) if self.decide else {}
-
-    def rule(self, cell: Cell) -> Rule:
-        assert self.decide is not None
-        folds = self.sources[cell.dataset]
-        return Rule(self.decide, len(self.comparisons), len(folds), folds[0].test.size)
 
     def first_round(self, cell: Cell) -> int:
         """The repeats that the cell gets whatever the scores are."""
@@ -238,6 +233,14 @@ class Design:
             },
             sources={config.values["method"]: asdict(config.source) for config in configs if config.source},
         )
+
+    @cached_property
+    def dataset_infos(self) -> dict[str, DatasetInfo]:
+        return {name: self._dataset_info(name) for name in self.sources}
+
+    @cached_property
+    def cell_infos(self) -> list[CellInfo]:
+        return self._cell_infos()
 
     def _cell_infos(self) -> list[CellInfo]:
         return [

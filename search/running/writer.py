@@ -13,13 +13,13 @@ from typing import TypeVar
 from cluster.storage import Folder
 from search.planning.points import Point
 from search.store import schema
+from search.store.gathering import Gatherer
 from search.store.index import IndexKeeper
 from search.store.manifest import Manifest
 from search.store.output import Output
 from search.store.points import write_points
 from search.store.records import Record, replacing, write_records
 from search.store.results import write_manifest
-from search.store.validated import ValidatedKeeper
 from search.vocabulary import TrialsWithFiles
 from search.workers.backend import Stop
 
@@ -57,7 +57,7 @@ class Writer:
         self._folder = output.folder
         self._post = post
         self._outdated = outdated
-        self._validated = ValidatedKeeper(output.folder)
+        self._gatherer = Gatherer(output.folder)
         self._index = IndexKeeper(output.folder)
         self._records = ThreadPoolExecutor(1, "records")
         self._others = ThreadPoolExecutor(1, "manifest")
@@ -74,8 +74,7 @@ class Writer:
             name = write_records(self._folder, records + replacing(records, self._outdated))
             self._output.check()
             self._submit(self._others, partial(_if_possible, self._index.update, [name]))
-            answers = [((each.trial_id, each.ended), each.validated) for each in records if each.validated]
-            self._submit(self._others, partial(self._validated.add, answers))
+            self._submit(self._others, partial(self._gatherer.add, records))
 
         self._submit(self._records, write).add_done_callback(
             lambda written: self._post(Stored(() if written.exception() else reports))
@@ -103,7 +102,7 @@ class Writer:
         if self._bug:
             raise self._bug
         self._output.check()
-        self._validated.flush()
+        self._gatherer.flush()
         self._describe(manifest, points)
 
     def close(self) -> None:

@@ -47,8 +47,8 @@ class CellSearch:
         self._search = design.study.search
         self._seed = stream("sampler", self.cell.key, repeat, self._search.seed)
         self._objectives = self._search.objectives(design.study.metrics)
-        self._leaders: list[tuple[float, Candidate]] = []
-        """The best candidates so far, with their merits. A tie goes to the earlier."""
+        self._leaders: list[tuple[tuple[float, float], Candidate]] = []
+        """The best candidates so far: by how seldom they collapsed, then by merit, then the earlier."""
         self._proposals = proposals
         self._points: list[Point] = []
         self._results: list[EndedTrial] = []
@@ -101,16 +101,18 @@ class CellSearch:
         # A finalist is judged on all its seeds. If every one of them fails, the first stage's winner stands.
         leaders = [] if self.is_rerunning else self._leaders
         for candidate in self.generation:
-            result = _over_seeds([ended[each] for each in self.trial_ids[candidate.number]], columns)
+            trials = [ended[each] for each in self.trial_ids[candidate.number]]
+            result = _over_seeds(trials, columns)
             if result.status == "ok":
-                leaders.append((merit(self._objectives[0], result.scores[0]), candidate))
+                collapsed = fmean(each.collapsed for each in trials)
+                leaders.append(((collapsed, -merit(self._objectives[0], result.scores[0])), candidate))
             if not self.is_rerunning:
                 self._results.append(result)
                 told = result.status, result.scores, result.epochs if result.status == "pruned" else 0
                 self._history = digest(self._history, self._stored(candidate.point), told)
         if leaders:
             kept = self._search.finalists.count if self._search.finalists else 1
-            self._leaders = sorted(leaders, key=lambda leader: -leader[0])[:kept]
+            self._leaders = sorted(leaders, key=lambda leader: leader[0])[:kept]
             self.winner = self._leaders[0][1]
         self.generation = []
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from cluster.storage import Folder
 from models.metrics.declared import metric_of
+from search.deciding.finals import Final
 from search.hashing import digest
 from search.planning.cells import Cell
 from search.planning.design import Design
@@ -43,8 +44,11 @@ def ended_from(record: Record, study: Study) -> EndedTrial:
     names = () if record.status == "failed" else study.validation_scores
     scores = tuple(record.validation[name] for name in names)
     curve = _curve(record.curves, study.metrics[0]) if study.search.early_stopping else ()
-    test = _finite(record.test.get(study.metrics[0]))
-    return _ranked(EndedTrial(record.status, scores, curve, record.epochs_run, record.error, test), study)
+    metric, final = study.metrics[0], None
+    if study.decide and metric in record.test:
+        final = Final(record.test[metric], record.train_labels, record.sensitivities.get(metric))
+    found = record.status, scores, curve, record.epochs_run, record.error, final, bool(record.collapsed)
+    return _ranked(EndedTrial(*found), study)
 
 
 def _ranked(ended: EndedTrial, study: Study) -> EndedTrial:
@@ -54,10 +58,6 @@ def _ranked(ended: EndedTrial, study: Study) -> EndedTrial:
             cause = ended.error or no_value(name)
             return EndedTrial("failed", (), (), ended.epochs, cause)
     return ended
-
-
-def _finite(score: float | None) -> float:
-    return score if score is not None and math.isfinite(score) else math.nan
 
 
 class Ended(dict[str, EndedTrial]):
@@ -73,8 +73,9 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
     """A pruned trial counts only under the rule that pruned it."""
     study, late = design.study, late or LateScores(folder, design.study.own_metrics.values())
     stopping = study.search.early_stopping is not None
-    columns = ["trial_id", "status", "ended", "validation", "epochs_run", "error", "stopping"]
-    every = read_records(folder, columns + ["curves"] * stopping + ["test", "stage"] * bool(study.decide))
+    columns = ["trial_id", "status", "ended", "validation", "epochs_run", "error", "stopping", "collapsed"]
+    columns += ["curves"] * stopping + ["test", "stage", "train_labels"] * bool(study.decide)
+    every = read_records(folder, columns)
     current = pc.field("stopping").isin([stopping_key(study, cell) for cell in design.cells])
     records = counted(every).filter((pc.field("status") != "pruned") | current)
     attempts = list(zip(records["trial_id"].to_pylist(), records["ended"].to_pylist(), strict=True))
@@ -92,24 +93,27 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
         return scores
 
     scores = [column("validation", name, is_scored) for name in study.validation_scores]
-    tests: list[Any] = [None] * len(records)
+    finals: dict[str, Final] = {}
     if study.decide:
         tests = column("test", study.metrics[0], pc.and_(is_scored, pc.equal(records["stage"], "final")))
+        tested = [row for row, score in enumerate(tests) if score is not None]
+        found = late.sensitivities("test", study.metrics[0], [attempts[row] for row in tested])
+        labels = records["train_labels"].to_pylist()
+        for row, own in zip(tested, found, strict=True):
+            finals[attempts[row][0]] = Final(tests[row], labels[row], own)
     curves = records["curves"].to_pylist() if stopping else [None] * len(records)
-    rows = zip(
-        *(records[name].to_pylist() for name in ("trial_id", "status", "epochs_run", "error")), strict=True
-    )
+    fields = ("trial_id", "status", "epochs_run", "error", "collapsed")
+    rows = zip(*(records[name].to_pylist() for name in fields), strict=True)
     ended, lacking = Ended(), []
-    for (trial_id, status, epochs, error), score, curve, test in zip(
-        rows, zip(*scores, strict=True), curves, tests, strict=True
+    for (trial_id, status, epochs, error, fell), score, curve in zip(
+        rows, zip(*scores, strict=True), curves, strict=True
     ):
         if status != "failed" and None in score:
             lacking.append(trial_id)
             continue
-        own = () if status == "failed" else score
-        ended[trial_id] = _ranked(
-            EndedTrial(status, own, _curve(curve, study.metrics[0]), epochs, error, _finite(test)), study
-        )
+        score, curve = () if status == "failed" else score, _curve(curve, study.metrics[0])
+        trial = EndedTrial(status, score, curve, epochs, error, finals.get(trial_id), bool(fell))
+        ended[trial_id] = _ranked(trial, study)
     if lacking:
         old = every.filter(pc.field("trial_id").isin(lacking) & (pc.field("status") == "ok"))
         for trial_id, end in zip(old["trial_id"].to_pylist(), old["ended"].to_pylist(), strict=True):

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
+from search.deciding.finals import Final, Finals, ScoredRows
+from search.deciding.rule import Rule
 from search.planning.design import Design
 
 
@@ -23,8 +23,7 @@ class Rounds:
         for cell, baseline in self.open.items():
             self._involving[cell].append(cell)
             self._involving[baseline].append(cell)
-        shape = design.repeats, len(design.study.seeds)
-        self._scores = {cell: np.full(shape, np.nan) for cell in self._involving}
+        self._trials: dict[int, dict[tuple[int, int], Final]] = defaultdict(dict)
         self._missing = {cell: set(range(design.repeats)) for cell in self._involving}
 
     def take_raised(self) -> list[int]:
@@ -40,11 +39,11 @@ class Rounds:
             for position, cell in enumerate(self._design.cells)
         ]
 
-    def add(self, cell: int, repeat: int, scores: Sequence[float]) -> None:
-        """A repeat has ended, with a test score or NaN for each seed."""
+    def add(self, cell: int, repeat: int, by_seed: Sequence[Final | None]) -> None:
+        """A repeat has ended. None stands for a trial that failed."""
         if cell not in self._involving:
             return
-        self._scores[cell][repeat] = scores
+        self._trials[cell] |= {(repeat, seed): each for seed, each in enumerate(by_seed) if each is not None}
         self._missing[cell].discard(repeat)
         for compared in self._involving[cell]:
             if compared in self.open:
@@ -54,8 +53,9 @@ class Rounds:
         ended = min(min(self._missing[each], default=self._design.repeats) for each in (cell, baseline))
         if ended < self._next_look[cell]:
             return
-        rule = self._design.rule(self._design.cells[cell])
-        needed = rule.latest_look(self._scores[cell] - self._scores[baseline], ended).next
+        assert self._design.decide is not None
+        rule, repeats = Rule(self._design.decide, len(self._design.comparisons)), self._next_look[cell]
+        needed = rule.look(self._finals(cell, repeats), self._finals(baseline, repeats), repeats).next
         if needed is None:
             del self.open[cell]
             return
@@ -64,3 +64,10 @@ class Rounds:
             if needed > self.wanted[each]:
                 self.wanted[each] = needed
                 self._raised.add(each)
+        self._look(cell, baseline)  # Its next round may have ended already, for other comparisons.
+
+    def _finals(self, cell: int, repeats: int) -> Finals:
+        design, info = self._design, self._design.cell_infos[cell]
+        trials = {place: each for place, each in self._trials[cell].items() if place[0] < repeats}
+        rows = ScoredRows.of(info.dataset, design.dataset_infos[info.dataset])
+        return Finals.of(trials, (repeats, len(design.study.seeds)), info, rows, design.study.metrics[0])

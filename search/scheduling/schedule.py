@@ -3,7 +3,6 @@
 It does no input or output. Resuming is replaying: a trial that has ended is answered at once.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
@@ -256,7 +255,7 @@ class Schedule:
 
     def _follow(self, search: CellSearch, position: int) -> None:
         if search.winner is None:
-            self.rounds.add(position, search.repeat, [math.nan] * len(self.design.study.seeds))
+            self.rounds.add(position, search.repeat, [])
         else:
             self._add_finals(position, search.repeat, search.winner.point, search.winner.number)
 
@@ -310,4 +309,4 @@ class Schedule:
         key = (slot.cell, slot.repeat)
         self._unscored[key] -= 1
         if not self._unscored[key]:
-            self.rounds.add(*key, [self.ended[each.trial_id].test for each in self._finals[key]])
+            self.rounds.add(*key, [self.ended[each.trial_id].final for each in self._finals[key]])

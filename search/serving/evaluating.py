@@ -20,7 +20,7 @@ from models.metrics.scored import Scored
 from models.metrics.scores import FORMULAS, Formula
 from models.saved.folder import read_saved
 from models.targets.one import known_and_unknown
-from search.comparison.statistics import ALPHA
+from search.deciding.boundaries import ALPHA
 from search.serving.abstaining import Answered
 from search.serving.inputs import BATCH, OnNote, print_note, trained_reading
 

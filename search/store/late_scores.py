@@ -1,32 +1,31 @@
-"""Scores that a record lacks, worked out from its stored answers. A run keeps them, for those who read later.
+"""What a record lacks, worked out from its stored answers. A run keeps it, for those who read later.
 
 Only a metric that the caller hands over is run. The source that results hold may be anybody's.
 """
 
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import TypeVar
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from cluster.storage import Folder
 from models.errors import ModelError
-from models.metrics.jackknife import influence
 from models.metrics.own import OwnMetric, formula_of
 from models.metrics.scored import Scored
 from models.metrics.scores import FORMULAS
 from search.store import schema
 from search.store.predictions import Answers
 from search.store.records import read_trial_file
-from search.store.validated import Attempt, own_tables, read_validated
+from search.store.sensitivity import Key, Sensitivity, read_sensitivities, sensitivity, write_sensitivities
+from search.store.shortcuts import Attempt, own_tables, write_own_table
+from search.store.validated import read_validated
 from search.terminal import tell
 
-_Key = tuple[str, float, str, str]
-"""An attempt, a split and a metric."""
 T = TypeVar("T")
+
+_READ_AT_ONCE = 16
 
 
 class LateScores:
@@ -34,11 +33,11 @@ class LateScores:
 
     def __init__(self, folder: Folder, own: Iterable[OwnMetric] = ()) -> None:
         self._folder = folder
-        self._formulas = {
-            name: each for name, each in FORMULAS.items() if set(each.reads) <= {"probabilities"}
-        }
-        self._formulas |= {metric.key: formula_of(metric) for metric in own}
-        self._unsaved: set[_Key] = set()
+        self._formulas = dict(FORMULAS) | {metric.key: formula_of(metric) for metric in own}
+        self._sensitivities: dict[Key, Sensitivity | None] = {}
+        self._files_read: set[str] = set()
+        self._unsaved_scores: dict[Key, float] = {}
+        self._unsaved_sensitivities: dict[Key, Sensitivity] = {}
         self._strict: set[str] = set()
         self._failed: set[str] = set()
 
@@ -48,53 +47,69 @@ class LateScores:
         self._strict.add(metric.key)
 
     @cached_property
-    def _known(self) -> dict[_Key, dict[str, Any]]:
-        known: dict[_Key, dict[str, Any]] = {}
-        for table in own_tables(self._folder, schema.SCORES, schema.LATE_SCORE):
-            for *key, score, spread in zip(*table.to_pydict().values(), strict=True):
-                found = {"score": score, "influence": spread}
-                known.setdefault(tuple(key), {}).update((n, v) for n, v in found.items() if v is not None)
-        return known
+    def _scores(self) -> dict[Key, float]:
+        tables = own_tables(self._folder, schema.SCORES, schema.LATE_SCORE, set())
+        rows = (row for table in tables for row in zip(*table.to_pydict().values(), strict=True))
+        return {row[:4]: row[4] for row in rows if row[4] is not None}
 
     def scores(
         self, split: str, metric: str, attempts: Sequence[Attempt], only_known: bool = False
     ) -> list[float | None]:
-        lacking = {each for each in attempts if "score" not in self._known.get((*each, split, metric), {})}
-        if lacking and metric in self._formulas and not only_known:
-            for attempt, rows in self._answers(split, lacking):
-                score = self._tried(metric, self._formulas[metric].of, rows)
-                self._note((*attempt, split, metric), "score", None if score is None else float(score))
-        return [self._known.get((*each, split, metric), {}).get("score") for each in attempts]
+        lacking = {each for each in attempts if (*each, split, metric) not in self._scores}
+        formula = self._formulas.get(metric)
+        if lacking and formula and set(formula.reads) <= {"probabilities"} and not only_known:
+            for attempt, rows in self._scored(split, lacking):
+                if (score := self._tried(metric, partial(formula.of, rows))) is not None:
+                    key = (*attempt, split, metric)
+                    self._scores[key] = self._unsaved_scores[key] = float(score)
+        return [self._scores.get((*each, split, metric)) for each in attempts]
 
-    def influence(self, split: str, metric: str, attempt: Attempt) -> NDArray[np.float32] | None:
-        key, formula = (*attempt, split, metric), self._formulas.get(metric)
-        if formula and "influence" not in self._known.get(key, {}) and metric not in self._failed:
-            for _, rows in self._answers(split, {attempt}):
-                self._note(key, "influence", self._tried(metric, lambda own: influence(formula, own), rows))
-        found = self._known.get(key, {}).get("influence")
-        return None if found is None else np.asarray(found, np.float32)
+    def sensitivities(self, split: str, metric: str, attempts: Sequence[Attempt]) -> list[Sensitivity | None]:
+        """Of final trials."""
+        known = self._sensitivities
+        if any((*each, split, metric) not in known for each in attempts):
+            known.update(read_sensitivities(self._folder, self._files_read))
+        if formula := self._formulas.get(metric):
+            lacking = {each for each in attempts if (*each, split, metric) not in known}
+            for attempt, answers in self._answers(split, lacking, ["group", *formula.reads]):
+                key = (*attempt, split, metric)
+                found = known[key] = self._tried(metric, partial(sensitivity, formula, answers))
+                self._unsaved_sensitivities |= {} if found is None else {key: found}
+        return [known.get((*each, split, metric)) for each in attempts]
 
     def save(self) -> None:
-        fields = schema.LATE_SCORE.names[:4]
-        rows = [dict(zip(fields, key, strict=True)) | self._known[key] for key in sorted(self._unsaved)]
-        if rows:
-            content = schema.to_parquet(pa.Table.from_pylist(rows, schema.LATE_SCORE))
-            self._folder.write(f"{schema.SCORES}/{uuid.uuid4().hex}.parquet", content)
-        self._unsaved.clear()
+        if rows := [(*key, score) for key, score in sorted(self._unsaved_scores.items())]:
+            table = pa.table(list(map(list, zip(*rows, strict=True))), schema=schema.LATE_SCORE)
+            write_own_table(self._folder, schema.SCORES, table)
+        if self._unsaved_sensitivities:
+            write_sensitivities(self._folder, self._unsaved_sensitivities)
+        self._unsaved_scores, self._unsaved_sensitivities = {}, {}
 
-    def _answers(self, split: str, attempts: set[Attempt]) -> Iterator[tuple[Attempt, Scored]]:
+    def _scored(self, split: str, attempts: set[Attempt]) -> Iterator[tuple[Attempt, Scored]]:
         if split == "validation":
-            yield from read_validated(self._folder, attempts)
-            return
-        for attempt in attempts:
-            name = schema.predictions_file(attempt[0], split)
-            table = read_trial_file(self._folder, name, ["label", "prediction", "probabilities"])
-            if table is not None:
-                yield attempt, Answers.of(table).scored()
+            return read_validated(self._folder, attempts)
+        return ((each, own.scored()) for each, own in self._answers(split, attempts, ["probabilities"]))
 
-    def _tried(self, metric: str, measure: Callable[[Scored], T], rows: Scored) -> T | None:
+    def _answers(
+        self, split: str, attempts: set[Attempt], columns: list[str]
+    ) -> Iterator[tuple[Attempt, Answers]]:
+        """Of those that have these columns, beside labels and predictions."""
+
+        def read(attempt: Attempt) -> pa.Table | None:
+            name = schema.predictions_file(attempt[0], split)
+            return read_trial_file(self._folder, name, ["label", "prediction", *columns])
+
+        waiting = sorted(attempts)
+        with ThreadPoolExecutor(_READ_AT_ONCE) as pool:
+            each = map if self._folder.is_local else pool.map
+            for some in (waiting[at : at + _READ_AT_ONCE] for at in range(0, len(waiting), _READ_AT_ONCE)):
+                for attempt, table in zip(some, each(read, some), strict=True):
+                    if table is not None and set(columns) <= {"group", *table.column_names}:
+                        yield attempt, Answers.of(table)
+
+    def _tried(self, metric: str, measure: Callable[[], T]) -> T | None:
         try:
-            return measure(rows)
+            return measure()
         except ModelError as error:
             if metric in self._strict:
                 raise
@@ -102,8 +117,3 @@ class LateScores:
                 tell(f"warning: {error}. Its figures are left out where it does.")
             self._failed.add(metric)
             return None
-
-    def _note(self, key: _Key, name: str, value: object) -> None:
-        if value is not None:
-            self._known.setdefault(key, {})[name] = value
-            self._unsaved.add(key)

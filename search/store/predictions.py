@@ -51,6 +51,11 @@ class Answers:
         known = int(np.count_nonzero(table["label"].to_numpy() != schema.UNKNOWN))
         return cls(table.slice(0, known), table.slice(known) if known < len(table) else None)
 
+    @property
+    def groups(self) -> Array | None:
+        """Equal for rows that are no independent draws. None where all are."""
+        return self.column("group") if "group" in self.table.column_names else None
+
     def column(self, name: str) -> Array:
         column = self.table[name]
         if pa.types.is_nested(column.type):

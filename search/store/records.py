@@ -13,6 +13,7 @@ from cluster.storage import Folder
 from search.store import schema
 from search.store.errors import DamagedFileError
 from search.store.index import read_through_index
+from search.store.sensitivity import Sensitivity
 from search.store.validated import Validated
 from search.terminal import tell
 
@@ -49,8 +50,11 @@ class Record:
     stopping: str | None = None
     fused: int | None = None
     versions: str | None = None
+    collapsed: bool | None = None
     validated: Validated | None = field(default=None, compare=False, repr=False)
     """It travels with the record, and is stored apart."""
+    sensitivities: Mapping[str, Sensitivity] = field(default_factory=dict, compare=False, repr=False)
+    """So do these, which are by metric and on the test rows."""
 
 
 def write_records(folder: Folder, records: Sequence[Record]) -> str:

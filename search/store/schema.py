@@ -27,7 +27,7 @@ PREDICTIONS = "predictions"
 VALIDATION = "validation"
 """Saves time: trials' answers on their validation rows, many to a file."""
 SCORES = "scores"
-"""Saves time, and lets tables run no user's code: the scores that were worked out after their trials."""
+"""Saves time, and lets tables run no user's code: what was worked out from the trials' predictions."""
 SAMPLES = "samples"
 WEIGHTS = "weights"
 CHECKPOINTS = "checkpoints"
@@ -69,6 +69,7 @@ RECORD = pa.schema(
         ("stopping", pa.string()),  # a hash of the rule, metric and cell that early stopping judged it by
         ("fused", pa.int64()),  # how many trials trained as one model with it, itself included
         ("versions", pa.string()),  # JSON: of Python and the main libraries, in the process that ran it
+        ("collapsed", pa.bool_()),  # it gave one answer on nearly all its validation rows
     ]
 )
 
@@ -119,7 +120,15 @@ LATE_SCORE = pa.schema(
         ("split", pa.string()),
         ("metric", pa.string()),
         ("score", pa.float64()),
-        ("influence", pa.list_(pa.float32())),  # what the interval over the rows is made from
+    ]
+)
+
+SENSITIVITY = pa.schema(
+    [
+        *list(LATE_SCORE)[:4],
+        ("influence", pa.list_(pa.float32())),  # what each block of test rows adds to the score
+        ("floor", pa.float64()),  # the score that a collapse would give
+        ("collapsed", pa.bool_()),
     ]
 )
 

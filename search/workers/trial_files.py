@@ -32,6 +32,11 @@ def _merit(metric: str, outcome: Outcome) -> float:
     return merit(metric, score) if math.isfinite(score) else -math.inf
 
 
+def tested(outcome: Outcome) -> Tested:
+    assert outcome.predictions is not None
+    return Tested(outcome.test, outcome.predictions, outcome.answers, outcome.unknown_answers)
+
+
 class TrialFiles:
     def __init__(self, files: Files, rules: Rules) -> None:
         self._files = files
@@ -81,9 +86,7 @@ class TrialFiles:
         return errors
 
     def _write_predictions(self, trial_id: str, task: Task, outcome: Outcome) -> None:
-        assert outcome.predictions is not None
-        own = Tested(outcome.test, outcome.predictions, outcome.answers, outcome.unknown_answers)
-        for part, found in {"test": own, **outcome.further}.items():
+        for part, found in {"test": tested(outcome), **outcome.further}.items():
             table = prediction_table(task.parts[part].labels, found)
             self._write(schema.predictions_file(trial_id, part), schema.to_parquet(table))
 

@@ -17,18 +17,22 @@ import numpy as np
 import torch
 
 import models
+from models.metrics.collapse import is_collapsed
 from models.metrics.declared import metric_of
+from models.metrics.own import formula_of, key_of
 from models.runtime import is_out_of_memory
 from models.settings.whole import AnyConfig
 from models.types import Hooks, Outcome, Rows, Task, TrialSpec
 from search.scheduling.ended import merit
 from search.store import schema
+from search.store.predictions import Answers, prediction_table
 from search.store.records import Record
+from search.store.sensitivity import Sensitivity, sensitivity
 from search.store.validated import MOST, MOST_OF_A_HEAD, Validated
 from search.store.versions import installed_versions
 from search.vocabulary import Encode, GroupReport, Job, Report, Rules, Train, TrialInputs
 from search.workers.limits import TimedOut, time_limit
-from search.workers.trial_files import Files, TrialFiles, Trouble
+from search.workers.trial_files import Files, TrialFiles, Trouble, tested
 
 REPORT_EVERY = 1.0
 """Seconds after which a worker reports, and leaves the rest of its job for later."""
@@ -209,6 +213,7 @@ class Worker:
             return replace(
                 record, error=_describe(result), traceback="".join(traceback.format_exception(result))
             )
+        validated = result.validated
         return replace(
             record,
             status="pruned" if result.pruned else "ok",
@@ -221,7 +226,9 @@ class Worker:
                 ]
                 for metric, score in scores.items()
             },
+            collapsed=validated and is_collapsed(task.validation.labels, validated.prediction),
             validated=_validated(trial, result),
+            sensitivities=_sensitivities(self._rules.metric, trial, result),
             error=next(iter(result.metric_errors), None),
             curves=json.dumps([dict(epoch) for epoch in result.curves]),
             epochs_run=result.epochs_run,
@@ -263,6 +270,18 @@ def _validated(trial: TrialSpec, outcome: Outcome) -> Validated | None:
         return None
     weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
     return Validated(rows.labels, found.prediction, found.probabilities, weights)
+
+
+def _sensitivities(metric: str, trial: TrialSpec, outcome: Outcome) -> dict[str, Sensitivity]:
+    """Here, since the driver's loop must not wait for a slow metric or a slow store."""
+    if trial.task.test is None:
+        return {}
+    formula = formula_of({key_of(each): each for each in trial.metrics}.get(metric, metric))
+    try:
+        found = sensitivity(formula, Answers.of(prediction_table(trial.task.test.labels, tested(outcome))))
+    except models.ModelError:  # Tables say so, when they meet the same.
+        return {}
+    return {} if found is None else {metric: found}
 
 
 def _checked(result: Result) -> Result:

@@ -26,7 +26,7 @@ _SYMBOLS = {
     marks.WORSE: r"\downarrow",
     marks.EQUIVALENT: r"\approx",
     marks.REVERSED: r"\updownarrow",
-    marks.ROWS: r"\dagger",
+    marks.COLLAPSES: r"\dagger",
     marks.UNFINISHED: r"\ddagger",
     "±": r"\pm",
     "×": r"\times",
@@ -125,7 +125,7 @@ def _fits(points: float, grid: Grid) -> bool:
 def _width(column: Column) -> float:
     entries = (
         _points(entry.value) * (1.15 if entry.style == "best" else 1)
-        + (0.92 * _points(f"±{entry.spread}") + 1.6 if entry.spread else 0)
+        + (0.92 * _points(entry.spread) + 1.6 if entry.spread else 0)
         for entry in column.entries
     )
     return max(_points(column.title), max(entries, default=0) + _marks_points(column))
@@ -177,7 +177,7 @@ def _entry(entry: Entry, numeric: bool, room: int) -> str:
     if entry.style == "best" or TIED in entry.marks:
         text = rf"{_TYPE[BEST if entry.style == 'best' else TIED][1]}{{{text}}}"
     if entry.spread:
-        text += rf"\,{{\scriptsize$\pm${escape(entry.spread)}}}"
+        text += rf"\,{{\scriptsize{escape(entry.spread.replace('-', '−'))}}}"
     if room:
         raised = "".join(f"{{{mark}}}" for mark in _raised(entry))
         text += rf"\makebox[{room}pt][l]{{{raised and f'$^{{{raised}}}$'}}}"

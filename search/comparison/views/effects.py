@@ -17,10 +17,8 @@ from search.errors import StudyError
 
 
 def _check(analysis: Analysis) -> None:
-    if analysis.options.percent or analysis.options.interval == "rows":
-        raise StudyError(
-            "effects are differences over seeds or repeats: they take no --percent or --interval rows"
-        )
+    if analysis.options.percent or analysis.options.interval == "seeds":
+        raise StudyError("effects are absolute differences: they take no --percent or --interval seeds")
 
 
 def page(analysis: Analysis) -> Page:
@@ -58,7 +56,7 @@ def page(analysis: Analysis) -> Page:
     grids = [Grid(axes.title(analysis, analysis.averaged, subject), keys, values)]
     told = [
         "An effect is the mean difference between cells that differ in that axis alone, with equal weight on "
-        f"each data set and number of labels. The 95% intervals are over {analysis.unit}s, on these test "
+        f"each data set and number of labels. The 95% intervals count the {analysis.unit}s and the test "
         "rows, and hold for all the effects at once.",
         *notes.one_tuning(analysis),
         *caveats(analysis),
@@ -71,7 +69,7 @@ def _entry(numbers: Numbers, effect: Effect | None) -> Entry:
     if effect is None:
         return Entry("")
     average, marks = effect.average, grid.REVERSED * bool(effect.reversal)
-    return grid.judged(numbers.signed(average.mean), numbers.spread(average.half), effect.verdict, marks)
+    return grid.judged(numbers.signed(average.mean), numbers.between(average.ends), effect.verdict, marks)
 
 
 def columns(analysis: Analysis) -> Columns:
@@ -90,8 +88,8 @@ def _row(metric: str, effect: Effect) -> list[Any]:
     average, means = effect.average, [each.mean for each in effect.by_place.values()]
     turns = [describe(dict(place)) for place in effect.reversal]
     return [
-        *(effect.axis, show(effect.value), show(effect.reference), metric, effect.pairs, average.n),
-        *(average.mean, average.mean - average.half, average.mean + average.half, effect.verdict),
+        *(effect.axis, show(effect.value), show(effect.reference), metric, effect.pairs, effect.n),
+        *(average.mean, *average.ends, effect.verdict),
         *(min(means), max(means), bool(effect.reversal)),
         *(turns or (None, None)),
     ]

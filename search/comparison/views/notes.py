@@ -1,13 +1,15 @@
 """What a reader must know to trust a table of scores."""
 
 from collections.abc import Iterator, Sequence
-from math import isnan
 
-from models.metrics.declared import metric_of
+import numpy as np
+
+from models.metrics.declared import is_own, metric_of
 from search.comparison import grid
 from search.comparison.advice import advice
 from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats
+from search.comparison.estimates import nearness
 from search.comparison.grid import Grid
 from search.comparison.wording import counted, listed
 from search.deciding.baselines import ROW_AXES
@@ -17,7 +19,7 @@ def notes(analysis: Analysis) -> list[str]:
     return [
         *_everywhere(analysis),
         *_method(analysis),
-        *_no_interval(analysis),
+        *_no_rows(analysis),
         *_baseline(analysis),
         *one_tuning(analysis),
         *advice(analysis),
@@ -31,13 +33,22 @@ def caption(analysis: Analysis) -> list[str]:
     """The notes that belong in a paper."""
     names = [analysis.describe(values) for values in analysis.baselines.values]
     baseline = [f"The baseline is {listed(names)}."] if _pairs(analysis) else []
-    return [*_method(analysis), *baseline, *one_tuning(analysis), *_published(analysis), *caveats(analysis)]
+    return [
+        *_method(analysis),
+        *_no_rows(analysis),
+        *baseline,
+        *one_tuning(analysis),
+        *_published(analysis),
+        *caveats(analysis),
+    ]
 
 
 def one_tuning(analysis: Analysis) -> list[str]:
     if not analysis.is_tuned_once or len(analysis.sweep.cells) == 1:
         return []
-    which = "Some cells were" if analysis.sweep.by_repeat[analysis.shown].any() else "Each cell was"
+    sweep = analysis.sweep
+    is_all = all(sweep.cells[cell].info.space and not sweep.by_repeat[cell] for cell in analysis.shown)
+    which = "Each cell was" if is_all else "Some cells were"
     return [f"{which} tuned once, so a verdict is about those settings and not about the method."]
 
 
@@ -47,15 +58,16 @@ def legend(analysis: Analysis, grids: Sequence[Grid], reference: str = "the base
     groups = analysis.sweep.group_axes
     margins = (margin(analysis, metric) for metric in analysis.metrics)
     shared = ", on the repeats that the cells share" if analysis.sweep.is_sequential else ""
+    near = nearness(analysis.sweep, analysis.metrics[0]) * analysis.scale(analysis.metrics[0])
     meanings = {
         grid.BEST: (f"best at equal {listed(groups)}" if groups else "best") + shared,
-        grid.TIED: "not significantly worse than the best",
+        grid.TIED: f"shown to be within {near:g} of the best",
         grid.UNTESTED: "not tested against the best",
         grid.BETTER: f"better than {reference}",
         grid.WORSE: f"worse than {reference}",
         grid.EQUIVALENT: f"equivalent to {reference}, within {next(filter(None, margins), '')}",
         grid.REVERSED: "changes sign",
-        grid.ROWS: "also counts the sampling of the test rows",
+        grid.COLLAPSES: "had trials that collapsed to one answer",
         grid.UNFINISHED: "unfinished",
         grid.FAILURES: "had failed trials",
     }
@@ -89,39 +101,34 @@ def _method(analysis: Analysis) -> Iterator[str]:
     if analysis.unit == "seed" and analysis.sweep.by_repeat[analysis.shown].any():
         over += " or repeats"
         yield "A cell with repeats and one without are compared only on the seeds of the first repeat."
-    if counts == [1] and any(not isnan(estimate.score.half) for estimate in estimates):
+    if analysis.options.interval == "seeds":
+        over += ", on these test rows"
+    elif counts == [1]:
         over = f"the test rows, from {over}"
-    text = f"Mean ± 95% interval over {over}"
-    if any(not isnan(estimate.p_shown) for estimate in estimates):
-        text += "; differences are paired, and their tests Holm-corrected"
-    tuned = any(analysis.sweep.cells[cell].info.space for cell in analysis.shown)
-    rows = "" if analysis.options.interval == "rows" else "these test rows"
-    if analysis.sweep.is_sequential:
-        on_rows = rows and f", on {rows}"
-        fresh = ", each with its own tuning" if tuned and not analysis.is_tuned_once else ""
-        yield (
-            f"{text}{fresh}. Differences are paired on the repeats that both cells have. Their intervals "
-            f"give the verdicts, and hold for all comparisons and all rounds at once{on_rows}."
-        )
-    elif analysis.unit == "repeat":
-        yield f"{text}. Each repeat is the mean of its seeds, and counts the luck of its tuning."
     else:
-        settings = "the tuned settings" if tuned else "these settings"
-        yield f"{text}. They hold for {' and '.join(filter(None, [settings, rows]))}."
-    if any(e.verdict == "unclear" and e.diff.n > 1 and abs(e.diff.mean) > e.diff.half for e in estimates):
+        over += " and the test rows"
+    tuned = any(analysis.sweep.cells[cell].info.space for cell in analysis.shown)
+    fresh = " Each repeat has its own tuning." if tuned and not analysis.is_tuned_once else ""
+    yield f"Mean ± 95% interval over {over}.{fresh}"
+    if any(estimate.diff.is_tested for estimate in estimates):
+        rounds = " and rounds" if analysis.sweep.is_sequential else ""
         yield (
-            "An interval is not corrected for the number of comparisons, but a verdict is, so a difference "
-            "whose interval misses zero may still be unclear."
+            f"Differences are paired. Their intervals give the verdicts: they count the {analysis.unit}s, the "
+            f"test rows and collapses, and hold for all comparisons{rounds} at once."
         )
 
 
-def _no_interval(analysis: Analysis) -> Iterator[str]:
-    estimates = analysis.estimates[analysis.metrics[0]].values()
-    if any(e.score.n > 1 and isnan(e.score.half) for e in estimates):
-        remedy = (
-            "" if metric_of(analysis.metrics[0]).geometry else " unless predictions are read: --interval rows"
-        )
-        yield f"Scores that seeds do not move have no interval{remedy}."
+def _no_rows(analysis: Analysis) -> Iterator[str]:
+    for metric in analysis.metrics:
+        finals = (analysis.judge.finals(metric, cell) for cell in analysis.shown)
+        if any((np.isnan(each.floors) & ~np.isnan(each.scores)).any() for each in finals):
+            name = analysis.sweep.metric_names.get(metric, metric)
+            cause = "predictions are missing or too few"
+            if metric_of(metric).geometry:
+                cause = "it has no value for each row"
+            elif is_own(metric):
+                cause = f"it was not run on the predictions, as `--metric {name}` would"
+            yield f"In {name}, some intervals lack the test rows and so give no verdict: {cause}."
 
 
 def _pairs(analysis: Analysis) -> list[tuple[int, int]]:

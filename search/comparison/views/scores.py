@@ -12,7 +12,6 @@ from search.comparison.analysis import Analysis
 from search.comparison.estimates import highest
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Entry, Grid, Page
-from search.comparison.measures import Measure
 from search.comparison.published import CHANGE
 from search.comparison.sentences import answer
 from search.comparison.values import NOT_READ, show
@@ -21,7 +20,7 @@ from search.deciding.baselines import LABEL_BUDGETS
 
 LONGEST_LIST = 30
 """With more cells than this and one metric, shots go across the top unasked."""
-_RANK_MARKS = {"best": grid.BEST, "tied": grid.TIED, "untested": grid.UNTESTED, None: ""}
+_RANK_MARKS = {"best": grid.BEST, "tied": grid.TIED, "untested": grid.UNTESTED}
 
 Field = tuple[str, Callable[[int], Entry]]
 """A column's title, and what it shows for a cell."""
@@ -55,11 +54,13 @@ class Entries:
             )
         )
         if self.leads:
-            marks = _RANK_MARKS[rank] + grid.ROWS * estimate.score.counts_rows
+            marks = _RANK_MARKS.get(rank or "", "") + grid.COLLAPSES * bool(
+                self.analysis.judge.collapses(cell)
+            )
             marks += grid.UNFINISHED * bool(self.analysis.unfinished[cell])
             marks += grid.FAILURES * bool(self.analysis.failed[cell])
         else:
-            marks = grid.VERDICT_MARKS[estimate.verdict] + grid.ROWS * estimate.score.counts_rows
+            marks = grid.VERDICT_MARKS[estimate.verdict]
         return Entry(
             self.numbers.plain(estimate.score.mean),
             self.numbers.spread(estimate.score.half),
@@ -72,17 +73,20 @@ class Entries:
         diff = estimate.diff
         if estimate.verdict is None:
             return Entry("baseline" if cell in self.analysis.references else NOT_READ, style="muted")
-        value, spread = self.numbers.signed(diff.mean), self.numbers.spread(diff.half)
+        numbers, unit = self.numbers, ""
         if self.analysis.options.percent and not isnan(estimate.percent_scale):
-            value = wording.number(diff.mean * estimate.percent_scale, 1, True) + "%"
-            spread = wording.spread(diff.half * estimate.percent_scale, 1)
-        return grid.judged(value, spread, estimate.verdict, grid.ROWS * diff.counts_rows)
+            numbers, unit = wording.Numbers(1, estimate.percent_scale), "%"
+        return grid.judged(numbers.signed(diff.mean) + unit, numbers.between(diff.ends), estimate.verdict)
 
     def verdict(self, cell: int) -> Entry:
         return Entry(self.estimates[cell].verdict or "")
 
     def n(self, cell: int) -> Entry:
         return Entry(str(self.estimates[cell].score.n))
+
+    def collapses(self, cell: int) -> Entry:
+        count = self.analysis.judge.collapses(cell)
+        return Entry(f"{count} of {self.analysis.sweep.runs[cell]}" if count else "")
 
     def sd(self, cell: int) -> Entry:
         return Entry(self.numbers.plain(self.estimates[cell].score.sd))
@@ -91,7 +95,7 @@ class Entries:
         estimate = self.estimates[cell]
         if estimate.verdict is None:
             return Entry("")
-        return Entry("untested" if isnan(estimate.p_shown) else wording.p_text(estimate.p_shown))
+        return Entry(wording.p_text(estimate.diff.p_value) if estimate.diff.is_tested else "untested")
 
     def chance(self, cell: int) -> Entry:
         share = self.estimates[cell].prob_improvement
@@ -144,6 +148,7 @@ def columns(analysis: Analysis) -> Columns:
             **({"pareto": cell in on_front} if len(sweep.objectives) > 1 else {}),
             "runs": int(sweep.runs[cell]),
             "failed": int(analysis.failed[cell]),
+            "collapsed": analysis.judge.collapses(cell),
             "finished": not analysis.unfinished[cell],
             "scored_on": sweep.cells[cell].data.scored_on,
         }
@@ -161,22 +166,22 @@ def _statistics(analysis: Analysis, metric: str, cell: int) -> dict[str, Any]:
         "n": score.n,
         "mean": score.mean,
         "sd": score.sd,
-        **_ends("ci", score, score.seeds_half),
+        "ci_low": score.mean - score.half,
+        "ci_high": score.mean + score.half,
         "diff": diff.mean,
-        "p_value": estimate.p_value,
-        **_ends("diff", diff, diff.half if analysis.sweep.is_sequential else diff.seeds_half),
+        "p_value": diff.p_value,
+        "diff_low": diff.ends[0],
+        "diff_high": diff.ends[1],
         "diff_percent": diff.mean * estimate.percent_scale,
-        "p_raw": estimate.p_raw,
-        **_ends("rows_ci", score, score.rows_half),
-        **_ends("rows_diff", diff, diff.rows_half),
-        "p_shown": estimate.p_shown,
+        "p_raw": diff.p_raw,
         "verdict": estimate.verdict,
         "prob_improvement": estimate.prob_improvement,
         "seeds_needed": None if isnan(needed) else int(needed),
+        "rows_needed": None if isnan(rows := estimate.rows_needed) else round(rows),
         "rank": estimate.rank,
     }
     if analysis.sweep.is_sequential:
-        row |= {"pairs": diff.n or None, "margin": analysis.sweep.margin(metric) or None}
+        row |= {"pairs": estimate.pairs or None, "margin": analysis.sweep.margin(metric) or None}
     if analysis.options.published:
         figure = analysis.published[metric].get(cell)
         row |= dict.fromkeys(["published", "published_diff_percent", "published_in"])
@@ -184,10 +189,6 @@ def _statistics(analysis: Analysis, metric: str, cell: int) -> dict[str, Any]:
             row["published_diff_percent" if figure.metric.endswith(CHANGE) else "published"] = figure.value
             row["published_in"] = f"{figure.source}, table {figure.table}"
     return row
-
-
-def _ends(name: str, measure: Measure, half: float) -> dict[str, float]:
-    return {f"{name}_low": measure.mean - half, f"{name}_high": measure.mean + half}
 
 
 def _across(analysis: Analysis) -> list[str]:
@@ -213,6 +214,8 @@ def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
 
     values = [column("n", first.n)] * (sweep.is_sequential or len({first.n(cell) for cell in cells}) > 1)
     values += [column(first.title, first.score), column("sd", first.sd, role="detail")]
+    collapses = column("collapsed", first.collapses, role="detail")
+    values += [collapses] if collapses.text_width else []
     values += [column(*field) for field in first.beside(cells)]
     if first.compared:
         test = (

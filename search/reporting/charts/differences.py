@@ -11,11 +11,7 @@ from search.reporting.charts.canvas import Chart, legend
 from search.reporting.charts.forest import MOST_ROWS, Row, forest
 
 _SUBJECTS = {"without": "Dropping loss terms", "init": "Initialisation"}
-_TESTED = (
-    "with 95% intervals. Better and worse are judged after Holm's correction, so an interval may miss zero "
-    "and still be unclear."
-)
-_DECIDED = "with the intervals that give the verdicts. They hold for all these comparisons at once."
+_METHOD = "with the intervals that give the verdicts. They hold for all these comparisons at once."
 
 
 def differences(analysis: Analysis) -> Iterator[Chart]:
@@ -30,12 +26,10 @@ def _forests(analysis: Analysis, subject: str, remark: str) -> Iterator[Chart]:
     sweep, metric = analysis.sweep, analysis.metrics[0]
     estimates = analysis.estimates[metric]
     compared = [cell for cell in analysis.shown if estimates[cell].verdict]
-    method = _DECIDED if sweep.is_sequential else _TESTED
-    caption = f"Paired differences from {listed(analysis.baselines.names)}, {method}{remark}"
+    caption = f"Paired differences from {listed(analysis.baselines.names)}, {_METHOD}{remark}"
 
     def row(cell: int) -> Row:
-        diff, verdict = estimates[cell].diff, str(estimates[cell].verdict)
-        return Row(naming.arm(sweep, cell, ROW_AXES), diff.mean, diff.half, verdict)
+        return Row(naming.arm(sweep, cell, ROW_AXES), estimates[cell].diff)
 
     for cells in naming.by_dataset(sweep, compared):
         rows = [row(cell) for cell in table_axes.in_order(sweep, cells, table_axes.varying(sweep, cells))]

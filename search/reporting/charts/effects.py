@@ -25,7 +25,7 @@ def effects(analysis: Analysis) -> Iterator[Chart]:
 
 def _chart(analysis: Analysis, found: Sequence[Effect]) -> Chart:
     metric = analysis.metrics[0]
-    rows = [Row(_name(analysis, each), each.average.mean, each.average.half, each.verdict) for each in found]
+    rows = [Row(_name(analysis, each), each.average) for each in found]
     figure, axes, series = forest(rows, f"effect on {in_sentence(metric)}", analysis.sweep.margin(metric))
     caption = (
         "Mean differences between cells that differ in one axis alone. The 95% intervals hold all at once."

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from search.deciding.difference import Difference
 from search.reporting.charts.canvas import GREY, HEIGHT, canvas, short
 
 MOST_ROWS = 24
@@ -23,17 +24,16 @@ _LOOKS: dict[str, dict[str, Any]] = {
 
 class Row(NamedTuple):
     name: str
-    mean: float
-    half: float
-    verdict: str
+    found: Difference
 
 
 def forest(rows: Sequence[Row], title: str, margin: float) -> tuple[Figure, Axes, list[tuple[Artist, str]]]:
     """Also gives the entries for its legend."""
     figure, axes = canvas(title, height=max(0.17 * len(rows) + 0.8, HEIGHT))
     axes.axvline(0, color=GREY, linewidth=0.9)
-    for at, row in enumerate(rows):
-        axes.errorbar(row.mean, at, xerr=row.half, markersize=5.5, **_LOOKS[row.verdict])
+    for at, (_, found) in enumerate(rows):
+        reach = [[abs(end - found.mean)] for end in found.ends]
+        axes.errorbar(found.mean, at, xerr=reach, markersize=5.5, **_LOOKS[found.verdict])
     names = [short(row.name, 48) for row in rows]
     axes.set_yticks(range(len(rows)), names, size=9 if max(map(len, names)) < 30 else 7.5)
     axes.set_ylim(len(rows) - 0.4, -0.6)

@@ -1,0 +1,72 @@
+"""A sweep's scores and differences with their intervals, by the statistics that the schedule uses too."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from math import hypot, isnan, nan
+
+import numpy as np
+
+from models.metrics.declared import metric_of
+from search.comparison.sweep import Sweep
+from search.deciding.boundaries import ALPHA
+from search.deciding.difference import Difference, critical, rows_reach
+from search.deciding.evidence import Evidence, Pair, weigh
+from search.deciding.finals import Final, Finals, ScoredRows
+
+
+def sign(metric: str) -> int:
+    """1 when more is better, and -1 for a loss."""
+    return 1 if metric_of(metric).maximize else -1
+
+
+class Judge:
+    """Cells are known by their position in `sweep.cells`."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep = sweep
+        self._ids, self._ends, self._labels = (
+            sweep.trials[name].to_pylist() for name in ("trial_id", "ended", "train_labels")
+        )
+        self.finals = cache(self._finals)
+
+    def half_width(self, metric: str, cell: int) -> float:
+        """Of the 95% interval of a cell's score on new rows. NaN where its predictions cannot tell."""
+        pair = Pair(self.finals(metric, cell))
+        if not pair.paired.any():
+            return nan
+        found = weigh([pair])
+        draws = 0.0 if isnan(found.error) else critical(found.freedom, ALPHA) * found.error
+        return hypot(draws, rows_reach(found, ALPHA))
+
+    def pair(self, metric: str, cell: int, other: int) -> Pair:
+        return Pair(self.finals(metric, cell), self.finals(metric, other))
+
+    def difference(self, metric: str, pairs: Sequence[Pair], family: int) -> Difference:
+        """Their weighted sum, as one of `family` differences."""
+        found = weigh(pairs) if all(pair.paired.any() for pair in pairs) else Evidence()
+        return Difference(found, family, self._sweep.is_sequential, self._sweep.margin(metric), sign(metric))
+
+    def at_look(self, metric: str, cell: int, other: int, family: int, repeats: int) -> Difference:
+        """On the first `repeats`. Before its first look a comparison shows what it has, with no interval."""
+        pair = self.pair(metric, cell, other)
+        if repeats:
+            return self.difference(metric, [pair._replace(own=pair.own.first(repeats))], family)
+        found = self.difference(metric, [pair], family)
+        return replace(found, evidence=replace(found.evidence, error=nan))
+
+    def collapses(self, cell: int) -> int:
+        """How many of its final trials gave one answer on nearly all their test rows."""
+        return int(self.finals(self._sweep.objectives[0], cell).collapsed.sum())
+
+    def _finals(self, metric: str, position: int) -> Finals:
+        cell, placed = self._sweep.cells[position], self._sweep.finals[position]
+        places = [(repeat, seed) for repeat, seed in np.argwhere(placed >= 0).tolist()]
+        rows, scores = placed[placed >= 0].tolist(), self._sweep.trial_scores("test", metric)
+        attempts = [(self._ids[row], self._ends[row]) for row in rows]
+        found = cell.results.late.sensitivities(cell.part, metric, attempts)
+        trials = {
+            place: Final(scores[row], self._labels[row], own)
+            for place, row, own in zip(places, rows, found, strict=True)
+        }
+        return Finals.of(trials, placed.shape, cell.info, ScoredRows.of(cell.dataset, cell.data), metric)
