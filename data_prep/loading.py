@@ -24,7 +24,7 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
         raise DataError(
             f"every row has the label {tree.classes[0]!r}; a classifier needs two classes or more"
         )
-    folds = splitting.assign(rows, notes)
+    folds = splitting.assign(rows, spec.default_folds, notes)
     findings = checks.check_rows(rows)
     datasets = []
     for splits in folds:

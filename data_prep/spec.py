@@ -101,6 +101,19 @@ class DataSpec(BaseModel):
     group: str | None = None
     seed: int = Field(0, ge=0, lt=2**63)
 
+    _default_folds: int = 1
+
+    @property
+    def default_folds(self) -> int:
+        """The most folds to make where neither the data nor an option says how to split. One is none."""
+        return self._default_folds
+
+    def with_default_folds(self, count: int) -> Self:
+        """This is the study's to say, so it is no option under `data:`."""
+        copy = self.model_copy()
+        copy._default_folds = count
+        return copy
+
     def local_paths(self) -> dict[str, str]:
         """The fields that name local files or folders, with their paths as typed."""
         paths = {name: getattr(self, name) for name in PATH_FIELDS if getattr(self, name) is not None}

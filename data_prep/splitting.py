@@ -1,6 +1,7 @@
 """Makes the missing splits: stratified, seeded, and with no text or group on both sides."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -27,7 +28,7 @@ class Units:
         return Units(self.lots[rows], self.labels[rows])
 
 
-def assign(corpus: Corpus, notes: Notes) -> list[NDArray[np.int64]]:
+def assign(corpus: Corpus, default_folds: int, notes: Notes) -> list[NDArray[np.int64]]:
     """For each fold, or just once, the split of each row."""
     spec, given = corpus.spec, corpus.given
     present = set(np.flatnonzero(np.bincount(given)).tolist())
@@ -51,7 +52,11 @@ def assign(corpus: Corpus, notes: Notes) -> list[NDArray[np.int64]]:
         splits[given == TRAIN] = _share_out(_units(corpus).among(given == TRAIN), shares)
     else:
         shares = spec.split or DEFAULT_SHARES
-        splits = _share_out(_units(corpus), shares)
+        units = _units(corpus)
+        splits = _share_out(units, shares)
+        if spec.split is None and (folds := _folds_in_place_of(splits, units, corpus, default_folds)):
+            notes.add(f"Made {len(folds)} folds, so that `decide` tests on every row: {manner}.")
+            return folds
     sizes = _sizes(splits, len(shares))
     made = ", ".join(f"{name} {size:,}" for name, size in zip(SPLIT_NAMES, sizes, strict=False))
     notes.add(f"Split {'the training rows' if len(present) > 1 else 'the rows'} into {made}: {manner}.")
@@ -66,6 +71,24 @@ def _sizes(splits: NDArray[np.int64], count: int) -> list[int]:
             "and rows of one `group` stay together; add rows, or make fewer splits with `split` or `folds`"
         )
     return sizes
+
+
+def _folds_in_place_of(
+    plain: NDArray[np.int64], units: Units, corpus: Corpus, most: int
+) -> list[NDArray[np.int64]]:
+    """As many as leave no split without the known or the unknown rows that it has in `plain`. Maybe none."""
+    unknown = [corpus.tree.classes.index(name) for name in corpus.unknown]
+    is_unknown = np.isin(units.labels, unknown)
+
+    def filled(splits: NDArray[np.int64]) -> set[int]:
+        return set(np.flatnonzero(np.bincount(2 * splits + is_unknown)).tolist())
+
+    for count in range(most, 1, -1):
+        with suppress(DataError):
+            folds = _folds(units, count)
+            if all(filled(plain) <= filled(splits) for splits in folds):
+                return folds
+    return []
 
 
 def _folds(units: Units, count: int) -> list[NDArray[np.int64]]:

@@ -45,22 +45,24 @@ class Summary:
     """The rows of each split. With several labels to a row, that is not the sum of its classes."""
     is_paired: bool = False
     """The two columns of `text` are the sides of a pair."""
+    folds: int = 1
 
 
 def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
     """Reads as `load` does. Rows that are too few for a study are a finding here, not an error."""
     notes = Notes()
-    return _summary(corpus.read(spec, Path(base), notes), notes)
+    return _summary(corpus.read(spec, Path(base), notes), spec.default_folds, notes)
 
 
 def summarise_with_texts(spec: DataSpec, most: int) -> tuple[Summary, list[str]]:
     """Also gives some of the texts, drawn at random whatever the order of the rows."""
     notes = Notes()
     rows = corpus.read(spec, Path(), notes)
-    return _summary(rows, notes), arrays.take(rows.texts, np.argsort(rows.hashes)[:most]).to_pylist()
+    texts = arrays.take(rows.texts, np.argsort(rows.hashes)[:most]).to_pylist()
+    return _summary(rows, spec.default_folds, notes), texts
 
 
-def _summary(rows: corpus.Corpus, notes: Notes) -> Summary:
+def _summary(rows: corpus.Corpus, default_folds: int, notes: Notes) -> Summary:
     checks.refuse_unshared_classes(rows)
     tree = rows.tree
     findings = checks.check_rows(rows)
@@ -72,12 +74,13 @@ def _summary(rows: corpus.Corpus, notes: Notes) -> Summary:
 
     if rows.unknown:
         notes.add(f"No model learns {listed(rows.unknown)}: their held-out rows count only in ood_auroc.")
-    splits, sizes = {}, {}
+    splits, sizes, folds = {}, {}, []
     try:
-        assigned = splitting.assign(rows, notes)[0]
+        folds = splitting.assign(rows, default_folds, notes)
     except DataError as error:
         findings.append(Finding("unusable", 1, f"The rows cannot be split: {error}."))
     else:
+        assigned = folds[0]
         findings += checks.check_splits(rows, assigned)
         for split in np.flatnonzero(np.bincount(assigned)):
             splits[corpus.SPLIT_NAMES[split]] = by_class(rows.labels[assigned == split])
@@ -111,4 +114,5 @@ def _summary(rows: corpus.Corpus, notes: Notes) -> Summary:
         unknown=rows.unknown,
         sizes=sizes,
         is_paired=bool(rows.spec.pair),
+        folds=len(folds) or 1,
     )

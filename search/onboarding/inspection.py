@@ -58,4 +58,6 @@ def _of_study(path: Path, dataset: str | None, options: dict[str, Any]) -> tuple
         raise DataError(f"set `dataset` to one of the data sets of {path}: {', '.join(study.datasets)}")
     # A path among the options is the caller's, so it is not relative to the study.
     paths = {name: Path(options[name]).expanduser().absolute() for name in PATH_FIELDS if options.get(name)}
-    return checked(study.datasets[dataset].spec.model_dump(exclude_unset=True) | options | paths), study.base
+    own = study.datasets[dataset].spec
+    spec = checked(own.model_dump(exclude_unset=True) | options | paths)
+    return spec.with_default_folds(own.default_folds), study.base

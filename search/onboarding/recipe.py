@@ -22,13 +22,11 @@ MULTILINGUAL = Encoders(
 TEMPLATE = "{text} This is about {mask}."
 PAIR_TEMPLATE = "{text} {pair} This is about {mask}."
 PENALTIES = (10, 100, 1000)
-TUNE_ON = "nll"
-"""For these methods and penalties, the winner of benchmarks/tuning_luck.py."""
 VALIDATION_ROWS = 500
 SEEDS = 2
 MARGIN, MOST_REPEATS = 0.02, 10
 METRIC, METRIC_OF_SEVERAL = "weighted_f1", "macro_f1"
-FOLDS, FEWEST_TEST_ROWS = 5, 200
+FEWEST_TEST_ROWS = 200
 """On fewer test rows, an accuracy is uncertain by more than ±0.06."""
 
 _SHOTS = (5, 20, 100)
@@ -64,9 +62,9 @@ def has_tiny_test_split(summary: Summary) -> bool:
     return rows - sum(_tested(summary)[name] for name in summary.unknown) < FEWEST_TEST_ROWS
 
 
-def tests_unknown_rows(summary: Summary, folds: int | None) -> bool:
+def tests_unknown_rows(summary: Summary) -> bool:
     """In every fold. The summary shows only the first, and another may have a row less."""
-    return any(_tested(summary)[name] > bool(folds) for name in summary.unknown)
+    return any(_tested(summary)[name] > (summary.folds > 1) for name in summary.unknown)
 
 
 def labels_are_words(summary: Summary) -> bool:

@@ -12,11 +12,12 @@ from data_prep.errors import DataError
 from data_prep.in_memory import Copy, Frame, with_paths
 from data_prep.presets import PRESETS
 from data_prep.spec import DataSpec
-from data_prep.summary import Summary, summarise, summarise_with_texts
+from data_prep.summary import Summary, summarise_with_texts
 from search.errors import StudyError
 from search.onboarding import recipe
 from search.onboarding.display import printable
 from search.onboarding.inspection import describe
+from search.study.loading import DECIDING_FOLDS
 
 _TEXTS_JUDGED = 400
 _MOST_WORDS_SHOWN = 12
@@ -65,14 +66,13 @@ def _draft_with_rows_saved(source: Any, target: Path, options: dict[str, Any]) -
 
 def draft(source: str | Path | None, target: Path, options: dict[str, Any]) -> str:
     """The text of a study that is to be saved as `target`."""
-    spec = describe(source, options)
+    spec = describe(source, options).with_default_folds(DECIDING_FOLDS)
     for typed in spec.local_paths().values():
         if Path(typed).expanduser().resolve() == target.resolve():
             raise StudyError(f"{target} is the data itself; name another file with --to")
     summary, texts = summarise_with_texts(spec, _TEXTS_JUDGED)
     if problem := _problem(summary):
         raise DataError(problem)
-    spec, summary = _with_folds_if_small(spec, summary)
     where = spec.preset or spec.hub or next(iter(spec.local_paths().values()))
     name = re.sub(r"[^\w-]+", "-", Path(where).name.split(".")[0]).strip("-") or "study"
     lines = [
@@ -95,15 +95,6 @@ def _problem(summary: Summary) -> str | None:
     return next((finding.message for finding in summary.findings if finding.kind == "unusable"), None)
 
 
-def _with_folds_if_small(spec: DataSpec, summary: Summary) -> tuple[DataSpec, Summary]:
-    """Splits that the user gave or asked for stay, and so do rows that are too few for folds."""
-    if summary.own_splits or spec.folds or spec.split or not recipe.has_tiny_test_split(summary):
-        return spec, summary
-    folded = spec.model_copy(update={"folds": recipe.FOLDS})
-    of_folds = summarise(folded)
-    return (spec, summary) if _problem(of_folds) else (folded, of_folds)
-
-
 def _account(summary: Summary) -> Iterator[str]:
     yield _comment(f"{summary.rows:,} rows in {len(summary.classes):,} classes.")
     for sentence in (*summary.notes, *(finding.message for finding in summary.findings)):
@@ -124,7 +115,9 @@ def _data(spec: DataSpec, summary: Summary, folder: Path) -> Iterator[str]:
     yield "data:"
     yield from (f"  {field}: {_yaml(value)}" for field, value in fields.items())
     if summary.own_splits and not spec.folds and recipe.has_tiny_test_split(summary):
-        yield _line(f"  # folds: {recipe.FOLDS}", "few test rows: pools your splits, and tests on every row")
+        yield _line(
+            f"  # folds: {DECIDING_FOLDS}", "few test rows: pools your splits, and tests on every row"
+        )
     if spec.preset is None and not spec.words:
         if not recipe.labels_are_words(summary):
             yield "  # These labels are not words. Give them some, and remove `name_weight: 0` below."
@@ -188,21 +181,16 @@ def _experiment(spec: DataSpec, summary: Summary) -> Iterator[str]:
     yield ""
     yield _line("tune:", "in each cell that reads it, on validation rows only")
     yield _line(f"  penalty: {list(recipe.PENALTIES)}", "or a range: {low: 1.0, high: 1e4, log: true}")
-    yield _line(
-        f"search: {{tune_on: {recipe.TUNE_ON}}}", "best for probes; for other methods, try finalists: 2"
-    )
     yield ""
     yield _line(f"seeds: {recipe.SEEDS}", "each tuning's winner is tested on these, paired")
     metric = recipe.METRIC_OF_SEVERAL if spec.several_labels == "multi" else recipe.METRIC
     yield _line(f"metric: {metric}", "or accuracy, mcc, auroc, nll, ./mine.py:score and more")
-    if recipe.tests_unknown_rows(summary, spec.folds):
+    if recipe.tests_unknown_rows(summary):
         yield _line("report: [ood_auroc]", "how well texts of unknown classes are detected")
     yield _line("baseline: {variant: prototype}", "each cell is compared with this")
     yield _line("decide:", "repeats tuning and testing until each cell has a verdict")
     yield _line(f"  margin: {recipe.MARGIN}", "a smaller difference counts as equivalent")
-    yield _line(
-        f"  most: {max(recipe.MOST_REPEATS, 2 * (spec.folds or 1))}", "repeats; raise it later to go on"
-    )
+    yield _line(f"  most: {max(recipe.MOST_REPEATS, 2 * summary.folds)}", "repeats; raise it later to go on")
 
 
 def _line(content: str, remark: str) -> str:

@@ -103,8 +103,9 @@ def _data_spec(manifest: Manifest, name: str) -> data_prep.DataSpec:
 
 
 def rows(manifest: Manifest, name: str, repeat: int, base: Path) -> RowSource:
-    folds = data_prep.load(_data_spec(manifest, name), base)
-    if folds[0].fingerprint != manifest.datasets[name].fingerprint:
+    info = manifest.datasets[name]
+    folds = data_prep.load(_data_spec(manifest, name).with_default_folds(info.folds), base)
+    if folds[0].fingerprint != info.fingerprint:
         raise StudyError(
             f"the data of {name} has changed since the study ran, so its rows cannot be read again"
         )

@@ -20,6 +20,8 @@ from search.study.shipped import shipped_studies
 from search.study.space import Dimension
 from search.study.spec import DecideSpec, SearchSpec, StudySpec
 
+DECIDING_FOLDS = 5
+
 
 @dataclass(frozen=True)
 class DataEntry:
@@ -185,14 +187,18 @@ def _check_decide(spec: StudySpec, document: Document) -> None:
 def _datasets(spec: StudySpec, document: Document, checker: SettingChecker) -> dict[str, DataEntry]:
     if (spec.data is None) == (not spec.datasets):
         raise document.error((), "a study needs `data`, or `datasets` in its place, and not both")
+    # A verdict needs all the test rows that there are. Each fold gets `search.repeats` of `decide.most`.
+    folds = min(DECIDING_FOLDS, spec.decide.most // spec.search.repeats) if spec.decide else 1
     if spec.data is not None:
         name = str(spec.data.get("preset") or "data")
-        return {name: DataEntry(validated(DataSpec, spec.data, document, ("data",)))}
+        return {
+            name: DataEntry(validated(DataSpec, spec.data, document, ("data",)).with_default_folds(folds))
+        }
     entries = {}
     for name, fields in spec.datasets.items():
         described = {key: value for key, value in fields.items() if key != "fixed"}
         entries[name] = DataEntry(
-            validated(DataSpec, described, document, ("datasets", name)),
+            validated(DataSpec, described, document, ("datasets", name)).with_default_folds(folds),
             checker.fixed(fields.get("fixed"), ("datasets", name, "fixed")),
         )
     return entries

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
@@ -115,7 +116,7 @@ def test_the_study_reads_the_same_rows_from_any_folder(folder, monkeypatch, to):
     printed = run("init", "moods.csv", "--to", to, "--drop", "love")
     expected = search.data("moods.csv", drop="love", folds=5)
     monkeypatch.chdir(folder.parent)
-    assert search.data(folder / to) == expected
+    assert replace(search.data(folder / to), notes=expected.notes) == expected
     assert printed == (folder / to).read_text()
     assert load_study(folder / to).axes == {
         "variant": ["prototype", "probe", "blend", "tfidf"],
@@ -155,16 +156,22 @@ def test_texts_that_are_not_all_english_get_multilingual_encoders(folder, others
     ("rows", "options", "folds"),
     [
         (600, {}, 5),
-        (700, {}, None),
-        (600, {"split": [0.8, 0.1, 0.1]}, None),
-        (50, {"test": "held.csv"}, None),
+        (700, {}, 5),
+        (600, {"folds": 8}, 8),
+        (600, {"split": [0.8, 0.1, 0.1]}, 1),
+        (50, {"test": "held.csv"}, 1),
     ],
 )
-def test_a_test_split_that_would_be_tiny_gives_way_to_folds(folder, rows, options, folds):
-    for name in ("rows.csv", "held.csv"):
-        (folder / name).write_text(as_csv(numbered(joy=rows, anger=rows)))
-    [entry] = load_study(search.init("rows.csv", **options)).datasets.values()
-    assert entry.spec.folds == folds
+def test_the_study_tests_on_every_row_unless_the_split_is_given(folder, rows, options, folds):
+    (folder / "rows.csv").write_text(as_csv(numbered(joy=rows, anger=rows)))
+    (folder / "held.csv").write_text("text,label\nso glad,joy\nso cross,anger\n")
+    path = search.init("rows.csv", **options)
+    assert search.data(path).folds == folds
+    assert (f"# Made {folds} folds" in path.read_text()) == (folds > 1)
+
+
+def test_the_study_tunes_on_its_own_metric():
+    assert load_study(search.init("moods.csv")).search.tune_on is None
 
 
 @pytest.mark.parametrize(
