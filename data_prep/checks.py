@@ -10,9 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_prep import arrays, label_sets, pairs
-from data_prep.corpus import SPLIT_NAMES, Corpus
+from data_prep.corpus import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
 from data_prep.errors import DataError
 from data_prep.names import listed
+
+_NOTABLE_REPEATS = 0.05
+"""Under this share of repeated test rows, the intervals are hardly too narrow."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Finding:
     kind: str
     count: int
     message: str
+    is_limit: bool = False
+    """It bears on what a score means. It is published with the scores, so it quotes no text."""
 
 
 def refuse_unshared_classes(corpus: Corpus) -> None:
@@ -53,6 +58,10 @@ def check_rows(corpus: Corpus) -> list[Finding]:
         findings += _found(
             corpus, "conflicting", f"Texts{where} with differing labels", _distinct(corpus, conflict)
         )
+        spellings = np.sort(_distinct(corpus, np.sort(rows)))
+        near = np.delete(spellings, np.unique(corpus.keys[spellings], return_index=True)[1])
+        what = f"Texts{where} that repeat an earlier one but for case, spacing or punctuation"
+        findings += _found(corpus, "near_copy", what, near)
     counts = corpus.counts()
     if rare := [corpus.tree.classes[label] for label in np.flatnonzero(counts < len(SPLIT_NAMES))]:
         message = f"Classes of one or two rows, perhaps typos (see `rename` and `drop`): {listed(rare)}."
@@ -67,28 +76,33 @@ def check_rows(corpus: Corpus) -> list[Finding]:
     return findings
 
 
-def check_splits(corpus: Corpus, splits: NDArray[np.int64]) -> list[Finding]:
-    """Texts and groups that stand in two splits, and classes that a split lacks."""
+def check_splits(corpus: Corpus, folds: Sequence[NDArray[np.int64]]) -> list[Finding]:
+    """Groups that stand in two splits, classes that a split lacks, and repeats among the scored rows."""
+    scored = TEST if TEST in folds[0] else VALIDATION
     findings = []
-    rows = {
-        name: own for split, name in enumerate(SPLIT_NAMES) if len(own := np.flatnonzero(splits == split))
-    }
-    groups = corpus.groups
-    for one, other in combinations(rows, 2):
-        shared = rows[other][_among(corpus.hashes[rows[other]], corpus.hashes[rows[one]])]
-        findings += _found(corpus, "overlap", f"Texts in both {one} and {other}", _distinct(corpus, shared))
-        if groups is not None:
-            both = np.setdiff1d(np.intersect1d(groups[rows[one]], groups[rows[other]]), arrays.EMPTY_HASH)
-            if len(both):
-                message = f"Values of {corpus.spec.group!r} in both {one} and {other}: {len(both):,}."
-                findings.append(Finding("group_overlap", len(both), message))
-    for name, own in rows.items():
-        counts = corpus.counts(own)
-        lacking = (corpus.tree.classes[label] for label in np.flatnonzero(counts == 0))
-        if missing := [own for own in lacking if name != "train" or own not in corpus.unknown]:
+    if corpus.groups is not None:
+        for one, other in combinations(range(scored + 1), 2):
+            both = np.intersect1d(corpus.groups[folds[0] == one], corpus.groups[folds[0] == other])
+            if count := int(np.count_nonzero(both != arrays.EMPTY_HASH)):
+                sides = f"{SPLIT_NAMES[one]} and {SPLIT_NAMES[other]}"
+                message = f"Values of {corpus.spec.group!r} in both {sides}: {count:,}."
+                findings.append(Finding("group_overlap", count, message, is_limit=other == scored))
+    for split in range(scored + 1):
+        fewest = np.min([corpus.counts(splits == split) for splits in folds], axis=0)
+        lacking = (corpus.tree.classes[label] for label in np.flatnonzero(fewest == 0))
+        if missing := [name for name in lacking if split != TRAIN or name not in corpus.unknown]:
+            where = SPLIT_NAMES[split] + " in some fold" * (len(folds) > 1)
+            message = f"Classes missing from {where}: {listed(missing)}."
             findings.append(
-                Finding("missing_class", len(missing), f"Classes missing from {name}: {listed(missing)}.")
+                Finding("missing_class", len(missing), message, is_limit=split in (TRAIN, scored))
             )
+    keys = np.concatenate([corpus.keys[splits == scored] for splits in folds])
+    if (repeats := len(keys) - len(np.unique(keys))) >= _NOTABLE_REPEATS * len(keys):
+        message = (
+            f"Of the {len(keys):,} {SPLIT_NAMES[scored]} rows, {repeats:,} copy another's text or nearly "
+            "so. Each counts as new evidence, so scores are less sure than their intervals say."
+        )
+        findings.append(Finding("repeated_in_test", repeats, message, is_limit=True))
     return findings
 
 
@@ -99,11 +113,6 @@ def _look_alikes(classes: Sequence[str]) -> list[str]:
         bare = re.sub(r"(?<=\w)[-_ ]+(?=\w)", " ", unicodedata.normalize("NFKC", name))
         spellings.setdefault(re.sub(r"(\.0+|[.,;:!]+)$", "", bare), []).append(name)
     return [name for names in spellings.values() if len(names) > 1 for name in names]
-
-
-def _among(values: NDArray[np.uint64], others: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    others = np.sort(others)
-    return others[np.minimum(np.searchsorted(others, values), len(others) - 1)] == values
 
 
 def _distinct(corpus: Corpus, rows: NDArray[np.intp]) -> NDArray[np.intp]:

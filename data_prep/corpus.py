@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from data_prep import arrays, capping, columns, label_sets, labels, limits, one_hot, pairs, several, trees
+from data_prep import (
+    arrays,
+    capping,
+    columns,
+    copies,
+    label_sets,
+    labels,
+    limits,
+    one_hot,
+    pairs,
+    several,
+    trees,
+)
 from data_prep.cleaning import clean, standardise
 from data_prep.errors import DataError
 from data_prep.formats.batch import Table
@@ -23,7 +36,7 @@ from data_prep.sources.files import Part
 from data_prep.spec import NOT_LABELLED, DataSpec
 
 SPLIT_NAMES = ("train", "validation", "test")
-TRAIN, VALIDATION, TEST = range(3)
+TRAIN, VALIDATION, TEST, LEFT_OUT = range(4)
 
 
 @dataclass(frozen=True)
@@ -51,6 +64,16 @@ class Corpus:
     """The class of each label as it was typed; empty where its rows were left out."""
     unknown: tuple[str, ...]
     """The classes of `tree` that no model is to learn."""
+
+    @cached_property
+    def keys(self) -> NDArray[np.uint64]:
+        """Equal for a text and its near copies."""
+        return copies.keys(self.texts)
+
+    @property
+    def known(self) -> list[str]:
+        """The classes that models learn."""
+        return [name for name in self.tree.classes if name not in self.unknown]
 
     @property
     def reading(self) -> Reading:

@@ -6,7 +6,7 @@ import numpy as np
 
 from data_prep import arrays, checks, corpus, splitting
 from data_prep.errors import DataError
-from data_prep.further_tests import with_tests
+from data_prep.further_tests import read_tests, with_tests
 from data_prep.notes import Notes
 from data_prep.presets import PRESETS
 from data_prep.spec import DataSpec
@@ -24,8 +24,9 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
         raise DataError(
             f"every row has the label {tree.classes[0]!r}; a classifier needs two classes or more"
         )
-    folds = splitting.assign(rows, spec.default_folds, notes)
-    findings = checks.check_rows(rows)
+    tests = read_tests(rows, Path(base), notes)
+    folds, of_splits = splitting.assign(rows, spec.default_folds, tests, notes)
+    findings = checks.check_rows(rows) + of_splits
     datasets = []
     for splits in folds:
         positions = [np.flatnonzero(splits == split) for split in range(len(corpus.SPLIT_NAMES))]
@@ -43,7 +44,8 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
                 fingerprint=rows.fingerprint(positions),
                 settings=dict(PRESETS[spec.preset].settings) if spec.preset else {},
                 reading=rows.reading,
-                notes=(*notes, *(found.message for found in findings + checks.check_splits(rows, splits))),
+                notes=(*notes, *(found.message for found in findings if not found.is_limit)),
+                limits=tuple(found.message for found in findings if found.is_limit),
             )
         )
-    return tuple(with_tests([set_apart(dataset, rows.unknown) for dataset in datasets], spec, Path(base)))
+    return tuple(with_tests(set_apart(dataset, rows.unknown), tests) for dataset in datasets)

@@ -1,6 +1,6 @@
-"""Makes the missing splits: stratified, seeded, and with no text or group on both sides."""
+"""Makes the missing splits: stratified, seeded, and with no text, near copy or group on both sides."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -8,10 +8,12 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep import arrays, label_sets
-from data_prep.corpus import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
+from data_prep import arrays, checks, copies, label_sets, leaks
+from data_prep.checks import Finding
+from data_prep.corpus import LEFT_OUT, SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
 from data_prep.errors import DataError
 from data_prep.notes import Notes
+from data_prep.types import Split
 
 DEFAULT_SHARES = (0.7, 0.15, 0.15)
 CARVED_SHARES = (0.85, 0.15)
@@ -28,39 +30,63 @@ class Units:
         return Units(self.lots[rows], self.labels[rows])
 
 
-def assign(corpus: Corpus, default_folds: int, notes: Notes) -> list[NDArray[np.int64]]:
-    """For each fold, or just once, the split of each row."""
-    spec, given = corpus.spec, corpus.given
-    present = set(np.flatnonzero(np.bincount(given)).tolist())
-    apart = "no text" + (f" or value of {spec.group!r}" if spec.group else "")
-    manner = f"stratified, with seed {spec.seed} and {apart} on both sides"
-    if spec.folds is not None:
-        pooled = " The given splits were pooled for that." if len(present) > 1 else ""
-        notes.add(f"Made {spec.folds} folds, {manner}.{pooled}")
-        return _folds(_units(corpus), spec.folds)
-    if TRAIN not in present and len(present) > 1:
-        raise DataError("the training split has no rows")
-    if VALIDATION in present and len(present) > 1:
-        if spec.split is not None:
-            raise DataError("`split` has nothing to do: the data comes with its own splits")
-        return [given]
-    if len(present) > 1:
-        shares = spec.split or CARVED_SHARES
-        if len(shares) > 2:
-            raise DataError("the data has a test split, so `split` takes two shares: train and validation")
-        splits = given.copy()
-        splits[given == TRAIN] = _share_out(_units(corpus).among(given == TRAIN), shares)
+def assign(
+    corpus: Corpus, default_folds: int, tests: Mapping[str, Split], notes: Notes
+) -> tuple[list[NDArray[np.int64]], list[Finding]]:
+    """For each fold, or just once, the split of each row; and what in those would spoil a comparison.
+
+    `tests` are the further test sets.
+    """
+    has_own_splits = corpus.given.min() != corpus.given.max()
+    findings: list[Finding] = []
+    if corpus.spec.folds is not None:
+        folds = _folds(_units(corpus), corpus.spec.folds)
+        pooled = " The given splits were pooled for that." if has_own_splits else ""
+        notes.add(f"Made {len(folds)} folds, {_manner(corpus)}.{pooled}")
+    elif has_own_splits:
+        given, findings = leaks.among_given(corpus)
+        folds = [_completed(given, corpus, notes)]
     else:
-        shares = spec.split or DEFAULT_SHARES
-        units = _units(corpus)
-        splits = _share_out(units, shares)
-        if spec.split is None and (folds := _folds_in_place_of(splits, units, corpus, default_folds)):
-            notes.add(f"Made {len(folds)} folds, so that `decide` tests on every row: {manner}.")
-            return folds
-    sizes = _sizes(splits, len(shares))
-    made = ", ".join(f"{name} {size:,}" for name, size in zip(SPLIT_NAMES, sizes, strict=False))
-    notes.add(f"Split {'the training rows' if len(present) > 1 else 'the rows'} into {made}: {manner}.")
+        folds = _made(corpus, default_folds, notes)
+    folds, shared = leaks.of_further_tests(corpus, folds, tests)
+    return folds, findings + shared + checks.check_splits(corpus, folds)
+
+
+def _completed(given: NDArray[np.int64], corpus: Corpus, notes: Notes) -> NDArray[np.int64]:
+    """The given splits, with a validation split from the training rows if they have none."""
+    if TRAIN not in given:
+        raise DataError("the training split has no rows")
+    if VALIDATION in given:
+        if corpus.spec.split is not None:
+            raise DataError("`split` has nothing to do: the data comes with its own splits")
+        return given
+    shares = corpus.spec.split or CARVED_SHARES
+    if len(shares) > 2:
+        raise DataError("the data has a test split, so `split` takes two shares: train and validation")
+    splits = given.copy()
+    splits[given == TRAIN] = _share_out(_units(corpus).among(given == TRAIN), shares)
+    notes.add(f"Split the training rows into {_described(splits, len(shares))}: {_manner(corpus)}.")
+    return splits
+
+
+def _made(corpus: Corpus, default_folds: int, notes: Notes) -> list[NDArray[np.int64]]:
+    units, shares = _units(corpus), corpus.spec.split or DEFAULT_SHARES
+    splits = _share_out(units, shares)
+    if corpus.spec.split is None and (folds := _folds_in_place_of(splits, units, corpus, default_folds)):
+        notes.add(f"Made {len(folds)} folds, so that `decide` tests on every row: {_manner(corpus)}.")
+        return folds
+    notes.add(f"Split the rows into {_described(splits, len(shares))}: {_manner(corpus)}.")
     return [splits]
+
+
+def _manner(corpus: Corpus) -> str:
+    apart = "no text" + (f" or value of {corpus.spec.group!r}" if corpus.spec.group else "")
+    return f"stratified, with seed {corpus.spec.seed} and {apart} on both sides"
+
+
+def _described(splits: NDArray[np.int64], count: int) -> str:
+    sizes = _sizes(splits[splits != LEFT_OUT], count)
+    return ", ".join(f"{name} {size:,}" for name, size in zip(SPLIT_NAMES, sizes, strict=False))
 
 
 def _sizes(splits: NDArray[np.int64], count: int) -> list[int]:
@@ -106,7 +132,7 @@ def _folds(units: Units, count: int) -> list[NDArray[np.int64]]:
 
 
 def _units(corpus: Corpus) -> Units:
-    lots = arrays.hashes(corpus.texts, corpus.spec.seed, lower=True)
+    lots = copies.least_of_copies(arrays.hashes(corpus.texts, corpus.spec.seed, lower=True), corpus.keys)
     strata = label_sets.strata(corpus.labels)
     if corpus.groups is None:
         return Units(lots, strata)

@@ -8,6 +8,7 @@ import numpy as np
 from data_prep import arrays, checks, corpus, label_sets, pairs, splitting
 from data_prep.checks import Finding
 from data_prep.errors import DataError
+from data_prep.further_tests import read_tests
 from data_prep.names import listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
@@ -51,7 +52,7 @@ class Summary:
 def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
     """Reads as `load` does. Rows that are too few for a study are a finding here, not an error."""
     notes = Notes()
-    return _summary(corpus.read(spec, Path(base), notes), spec.default_folds, notes)
+    return _summary(corpus.read(spec, Path(base), notes), spec.default_folds, Path(base), notes)
 
 
 def summarise_with_texts(spec: DataSpec, most: int) -> tuple[Summary, list[str]]:
@@ -59,10 +60,10 @@ def summarise_with_texts(spec: DataSpec, most: int) -> tuple[Summary, list[str]]
     notes = Notes()
     rows = corpus.read(spec, Path(), notes)
     texts = arrays.take(rows.texts, np.argsort(rows.hashes)[:most]).to_pylist()
-    return _summary(rows, spec.default_folds, notes), texts
+    return _summary(rows, spec.default_folds, Path(), notes), texts
 
 
-def _summary(rows: corpus.Corpus, default_folds: int, notes: Notes) -> Summary:
+def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) -> Summary:
     checks.refuse_unshared_classes(rows)
     tree = rows.tree
     findings = checks.check_rows(rows)
@@ -74,17 +75,18 @@ def _summary(rows: corpus.Corpus, default_folds: int, notes: Notes) -> Summary:
 
     if rows.unknown:
         notes.add(f"No model learns {listed(rows.unknown)}: their held-out rows count only in ood_auroc.")
-    splits, sizes, folds = {}, {}, []
+    tests = read_tests(rows, base, notes)
+    splits, sizes = {}, {}
+    folds: list[np.ndarray] = []
     try:
-        folds = splitting.assign(rows, default_folds, notes)
+        folds, of_splits = splitting.assign(rows, default_folds, tests, notes)
     except DataError as error:
         findings.append(Finding("unusable", 1, f"The rows cannot be split: {error}."))
     else:
-        assigned = folds[0]
-        findings += checks.check_splits(rows, assigned)
-        for split in np.flatnonzero(np.bincount(assigned)):
-            splits[corpus.SPLIT_NAMES[split]] = by_class(rows.labels[assigned == split])
-            sizes[corpus.SPLIT_NAMES[split]] = int((assigned == split).sum())
+        findings += of_splits
+        for split, name in enumerate(corpus.SPLIT_NAMES):
+            if len(own := rows.labels[folds[0] == split]):
+                splits[name], sizes[name] = by_class(own), len(own)
     branches: dict[str, tuple[str, ...]] = dict.fromkeys(tree.coarse_classes, ())
     for name, parent in zip(tree.classes, tree.coarse_of, strict=True):
         branches[tree.coarse_classes[parent]] += (name,)

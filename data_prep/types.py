@@ -45,7 +45,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     """Sentences for the user: rows left out, splits made, anything that could spoil a comparison."""
     limits: tuple[str, ...] = ()
-    """Sentences that whoever reads a score on these rows must see too."""
+    """Sentences that whoever reads a score on these rows must see too. All folds have the same."""
     reading: Reading = field(default_factory=Reading, compare=False)
     """The columns and options that its rows were read with, which an exported model remembers."""
     unknown_validation: Split | None = None

@@ -107,6 +107,8 @@ def rows(manifest: Manifest, name: str, repeat: int, base: Path) -> RowSource:
     folds = data_prep.load(_data_spec(manifest, name).with_default_folds(info.folds), base)
     if folds[0].fingerprint != info.fingerprint:
         raise StudyError(
-            f"the data of {name} has changed since the study ran, so its rows cannot be read again"
+            f"the rows of {name} are not those that the study ran on, so they cannot be read again. Either "
+            "the data has changed, or an earlier episweep let copies of a text stand in two of its splits "
+            "(`episweep data` lists them). Run the study again, then export"
         )
     return RowSource(folds[repeat % len(folds)])

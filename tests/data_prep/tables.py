@@ -24,9 +24,9 @@ ROWS = [
 ]
 
 
-def numbered(**counts):
+def numbered(kind="text", /, **counts):
     return [HEADER] + [
-        (f"text number {n} about {label}", label) for label, count in counts.items() for n in range(count)
+        (f"{kind} number {n} about {label}", label) for label, count in counts.items() for n in range(count)
     ]
 
 

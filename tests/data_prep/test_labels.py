@@ -210,7 +210,7 @@ def test_options_that_cannot_work_are_refused(options, cause):
     ],
 )
 def test_labels_that_look_alike_stay_apart_and_are_pointed_out(summarise, labels, alike):
-    summary = summarise(numbered(**dict.fromkeys(labels, 5)))
+    summary = summarise([("text", "label"), *((f"text number {n}", labels[n % 2]) for n in range(10))])
     assert summary.classes == dict.fromkeys(labels, 5)
     assert [finding.kind for finding in summary.findings] == ["similar_classes"] * alike
 

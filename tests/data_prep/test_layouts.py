@@ -189,7 +189,7 @@ def test_a_hash_that_is_part_of_a_label_stays(summarise, comments, labels, class
     assert list(summarise([header, *rows]).classes) == classes
 
 
-SPLITS = {"val": numbered(a=1, b=1)[1:], "train": numbered(a=3, b=3)[1:], "test": numbered(a=2, b=2)[1:]}
+SPLITS = {split: numbered(split, a=n, b=n)[1:] for split, n in {"val": 1, "train": 3, "test": 2}.items()}
 SIZES = {"train": {"a": 3, "b": 3}, "validation": {"a": 1, "b": 1}, "test": {"a": 2, "b": 2}}
 
 

@@ -15,9 +15,11 @@ TEXTS, LABELS = ("".join(f"{row[side]}\n" for row in ROWS) for side in range(2))
 )
 def test_each_split_pairs_its_two_files_whatever_their_names(write, tmp_path, texts, labels):
     for split in ("train", "val", "test"):
-        write(TEXTS, "set/" + texts.format(split))
+        write(TEXTS.replace("text", split), "set/" + texts.format(split))
         write(LABELS.strip().replace("\n", "\r\n").encode("utf-16"), "set/" + labels.format(split))
-    assert read(tmp_path / "set") == ROWS * 3
+    assert sorted(read(tmp_path / "set")) == sorted(
+        (text.replace("text", split), label) for split in ("train", "val", "test") for text, label in ROWS
+    )
     assert data_prep.summarise(DataSpec(path=tmp_path / "set")).splits["test"] == {"a": 20, "b": 20}
 
 
@@ -62,7 +64,8 @@ def test_among_three_files_the_two_are_named(write, tmp_path):
     with pytest.raises(DataError, match="`label_file`"):
         read(tmp_path / "set")
     assert read(texts, label_file=labels) == ROWS
-    spec = DataSpec(train=texts, label_file=labels, test=texts, test_label_file=labels)
+    others = write(TEXTS.replace("text", "test"), "others")
+    spec = DataSpec(train=texts, label_file=labels, test=others, test_label_file=labels)
     assert data_prep.summarise(spec).splits["test"] == {"a": 20, "b": 20}
     assert set(spec.local_paths()) == {"train", "label_file", "test", "test_label_file"}
 

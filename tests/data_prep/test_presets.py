@@ -67,8 +67,10 @@ TREC = {"train": "extra/trec/train_5500.label", "test": "extra/trec/TREC_10.labe
 )
 def test_real_sets_with_splits_have_their_published_sizes(real_data, options, sizes, classes, coarse):
     [data] = data_prep.load(DataSpec(**options), real_data)
-    assert (len(data.train) + len(data.validation), len(data.test)) == (sizes[0] + sizes[1], sizes[2])
-    assert len(data.validation) == pytest.approx(sizes[1], abs=2 * ("preset" not in options))
+    left_out = sum(int(limit.split()[-1][:-1]) for limit in data.limits if limit.startswith("Rows left out"))
+    assert left_out < 0.02 * sizes[0]
+    assert (len(data.train) + len(data.validation) + left_out, len(data.test)) == (sum(sizes[:2]), sizes[2])
+    assert sizes[1] - left_out <= len(data.validation) <= sizes[1] + 2
     assert (len(data.classes), len(data.coarse_classes)) == (classes, coarse)
 
 
@@ -136,9 +138,9 @@ def test_each_file_of_slovak_sentences_loads_alone(real_data, topic, rows):
 @pytest.mark.parametrize(
     ("options", "repeated", "conflicting", "overlaps"),
     [
-        ({"path": "emotion"}, 31, 30, [5, 11, 3]),
+        ({"path": "emotion"}, 31, 30, [14, 6]),
         # One repeat differs only in padding: 183 and 58 before texts are trimmed.
-        ({"path": "goemotions", "several_labels": "keep"}, 184, 59, [41, 32, 10]),
+        ({"path": "goemotions", "several_labels": "keep"}, 184, 59, [303, 137]),
     ],
 )
 def test_the_known_flaws_of_real_sets_are_found(real_data, options, repeated, conflicting, overlaps):

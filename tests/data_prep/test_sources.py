@@ -194,13 +194,13 @@ def test_csfd_groups_the_stars_of_the_hubs_columns(datasets, write, summary_of):
     write(card(["default"], "jsonl"), "repo/README.md")
     for split in SPLITS:
         rows = (
-            {"item_title": "Film", "rating_str": "*" * n, "rating_int": n, "comment": f"{n}0%!"}
+            {"item_title": "Film", "rating_str": "*" * n, "rating_int": n, "comment": f"{n}0%! {split}"}
             for n in range(6)
         )
         write(as_json_lines(rows), f"repo/default/{split}-0.jsonl")
     summary = summary_of(preset="csfd", path="repo")
     assert summary.splits["test"] == {"negative": 2, "neutral": 2, "positive": 2}
-    assert summary.examples == {"negative": "00%!", "neutral": "20%!", "positive": "40%!"}
+    assert summary.examples == {"negative": "00%! train", "neutral": "20%! train", "positive": "40%! train"}
 
 
 def test_wos_keeps_its_pairs_of_domain_and_area_and_splits_them_anew(datasets, write, summary_of):
@@ -244,12 +244,12 @@ def test_a_file_named_validate_is_the_validation_split(write, summary_of):
 @pytest.mark.parametrize("hidden", ["-1", "-1.0"])
 def test_a_split_whose_labels_are_all_minus_one_is_unlabelled(write, summary_of, hidden):
     for split in ("train", "dev"):
-        write(numbered(**{"0": 2, "1": 2}), f"set/{split}.csv")
+        write(numbered(split, **{"0": 2, "1": 2}), f"set/{split}.csv")
     write(numbered(**{hidden: 3}), "set/test.csv")
     summary = summary_of(path="set", names=["no", "yes"])
     assert summary.splits == {split: {"no": 2, "yes": 2} for split in ("train", "validation")}
     assert "Every label of the test split is -1, so it is unlabelled and not used." in summary.notes
-    write(numbered(**{hidden: 2, "1": 2}), "set/train.csv")
+    write(numbered("train", **{hidden: 2, "1": 2}), "set/train.csv")
     assert summary_of(path="set").splits["test"][hidden] == 3
 
 

@@ -38,7 +38,7 @@ def test_a_rare_class_goes_to_train_first_and_then_to_every_split(load):
         [0, 1],
         [0, 1],
     ]
-    assert "Classes missing from test: 'a'." in data.notes
+    assert "Classes missing from test: 'a'." in data.limits
 
 
 @given(
@@ -137,7 +137,7 @@ def test_what_would_spoil_a_comparison_is_counted(write):
     other = [HEADER, ("torn", "a"), ("new", "b")]
     spec = DataSpec(train=write(train), validation=write(other, "v.csv"))
     found = {finding.kind: finding.count for finding in data_prep.summarise(spec).findings}
-    assert found == {"repeated": 2, "conflicting": 1, "overlap": 1, "missing_class": 1}
+    assert found == {"repeated": 2, "conflicting": 1, "overlap": 2, "missing_class": 1}
 
 
 def test_a_limit_keeps_the_classes_shares_and_a_row_of_each(summarise):
@@ -160,6 +160,6 @@ def test_a_limit_draws_by_the_seed_and_a_larger_one_only_adds_rows(write):
 
 def test_a_limit_cuts_given_splits_in_proportion(write):
     spec = DataSpec(
-        train=write(numbered(a=80, b=40)), validation=write(numbered(a=20, b=20), "v.csv"), limit=40
+        train=write(numbered(a=80, b=40)), validation=write(numbered("held", a=20, b=20), "v.csv"), limit=40
     )
     assert data_prep.summarise(spec).splits == {"train": {"a": 20, "b": 10}, "validation": {"a": 5, "b": 5}}

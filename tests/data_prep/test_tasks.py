@@ -128,12 +128,12 @@ def test_weights_bring_a_validation_sample_back_to_the_labels_frequencies(size):
 
 
 @pytest.mark.real
-def test_goemotions_keeps_all_its_rows_and_labels(real_data):
+def test_goemotions_keeps_all_its_test_rows_and_labels(real_data):
     [found] = data_prep.load(
         DataSpec(preset="goemotions", path=real_data / "goemotions", several_labels="multi")
     )
-    assert [split.labels.shape for split in (found.train, found.test)] == [(43_410, 28), (5_427, 28)]
-    assert (found.train.labels.sum(1) > 1).sum() == 7_102
+    assert [split.labels.shape for split in (found.train, found.test)] == [(43_004, 28), (5_427, 28)]
+    assert (found.test.labels.sum(1) > 1).sum() == 837
 
 
 def test_a_pair_keeps_its_sides_apart(tmp_path):
@@ -176,11 +176,10 @@ def test_a_further_test_set_is_read_as_the_training_data_was(tmp_path):
 
 def test_it_takes_options_of_its_own_and_changes_no_other_rows(tmp_path):
     entry = {"file": "other.csv", "text": "tweet", "label": "mood", "rename": {"up": "yes"}, "drop": ["meh"]}
-    texts = "".join(f"text {'a' * n};up\n" for n in range(60))
+    texts = "".join(f"tweet {'a' * n};up\n" for n in range(60))
     [found] = with_tests(tmp_path, f"tweet;mood\n{texts}so so;meh\n", entry)
     [plain] = data_prep.load(checked({"file": "rows.csv", "names": ["no", "yes", "odd"]}), tmp_path)
     assert (len(found.tests["other"]), found.fingerprint) == (60, plain.fingerprint)
-    assert f"Test set other: Texts that are also in train: {len(found.train)}." in found.notes
 
 
 @pytest.mark.parametrize(

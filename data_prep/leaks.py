@@ -1,0 +1,46 @@
+"""Where the splits come with the data, a row that copies a held-out text is left out."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data_prep import copies
+from data_prep.checks import Finding
+from data_prep.corpus import LEFT_OUT, SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
+from data_prep.errors import DataError
+from data_prep.types import Split
+
+
+def among_given(corpus: Corpus) -> tuple[NDArray[np.int64], list[Finding]]:
+    """The given splits, with each text in just the last one that has it."""
+    splits, findings = corpus.given.copy(), []
+    for held_out in (TEST, VALIDATION):
+        shared = np.isin(corpus.keys, corpus.keys[splits == held_out]) & (splits < held_out)
+        where = f"the {SPLIT_NAMES[held_out]} split"
+        if TRAIN in splits and shared[splits == TRAIN].all():
+            raise DataError(f"no training row is left, since {where} has all their texts")
+        splits[shared] = LEFT_OUT
+        findings += _told(shared, "training and validation" if held_out == TEST else "training", where)
+    return splits, findings
+
+
+def of_further_tests(
+    corpus: Corpus, folds: list[NDArray[np.int64]], tests: Mapping[str, Split]
+) -> tuple[list[NDArray[np.int64]], list[Finding]]:
+    """The folds, with no text of a further test set in training or validation. Their test rows stay."""
+    splits, findings = np.stack(folds), []
+    for name, rows in tests.items():
+        shared = np.isin(corpus.keys, copies.keys(rows.texts)) & (splits < TEST)
+        splits[shared] = LEFT_OUT
+        for split in (TRAIN, VALIDATION):
+            if not (splits == split).any(1).all():
+                raise DataError(f"tests.{name} has every text of the {SPLIT_NAMES[split]} split")
+        findings += _told(shared.max(0), "training and validation", f"the test set {name}")
+    return list(splits), findings
+
+
+def _told(left_out: NDArray[np.bool_], sides: str, where: str) -> list[Finding]:
+    count = int(left_out.sum())
+    message = f"Rows left out of {sides}, because {where} has their text or a near copy: {count:,}."
+    return [Finding("overlap", count, message, is_limit=True)] if count else []
