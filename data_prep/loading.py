@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays, checks, corpus, splitting
+from data_prep import arrays, checks, corpus, label_words, splitting
 from data_prep.errors import DataError
 from data_prep.further_tests import read_tests, with_tests
 from data_prep.notes import Notes
@@ -27,6 +27,10 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
     tests = read_tests(rows, Path(base), notes)
     folds, of_splits = splitting.assign(rows, spec.default_folds, tests, notes)
     findings = checks.check_rows(rows) + of_splits
+    ids = label_words.ids_among(rows.known, rows.spec)
+    settings = dict(PRESETS[spec.preset].settings) if spec.preset else {}
+    if ids:
+        settings["name_weight"] = 0.0
     datasets = []
     for splits in folds:
         positions = [np.flatnonzero(splits == split) for split in range(len(corpus.SPLIT_NAMES))]
@@ -42,7 +46,9 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
                 validation=validation,
                 test=test if len(test) else None,
                 fingerprint=rows.fingerprint(positions),
-                settings=dict(PRESETS[spec.preset].settings) if spec.preset else {},
+                settings=settings,
+                ids=ids,
+                coarse_ids=label_words.ids_among(tree.coarse_classes, rows.spec),
                 reading=rows.reading,
                 notes=(*notes, *(found.message for found in findings if not found.is_limit)),
                 limits=tuple(found.message for found in findings if found.is_limit),

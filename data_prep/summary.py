@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays, checks, corpus, label_sets, pairs, splitting
+from data_prep import arrays, checks, corpus, label_sets, label_words, pairs, splitting
 from data_prep.checks import Finding
 from data_prep.errors import DataError
 from data_prep.further_tests import read_tests
@@ -47,6 +47,8 @@ class Summary:
     is_paired: bool = False
     """The two columns of `text` are the sides of a pair."""
     folds: int = 1
+    ids: tuple[str, ...] = ()
+    """The classes whose labels are mere ids, with no words for a model to read."""
 
 
 def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
@@ -117,4 +119,5 @@ def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) 
         sizes=sizes,
         is_paired=bool(rows.spec.pair),
         folds=len(folds) or 1,
+        ids=label_words.ids_among(rows.known, rows.spec),
     )

@@ -41,7 +41,10 @@ class Dataset:
     fingerprint: str
     """A hash of the rows and labels, whatever form the file had."""
     settings: Mapping[str, object] = field(default_factory=dict)
-    """The settings that a preset suggests, such as its template."""
+    """The settings that suit it unless the study has others, such as a preset's template."""
+    ids: tuple[str, ...] = ()
+    coarse_ids: tuple[str, ...] = ()
+    """The classes, and the coarse ones, whose label words are mere ids."""
     notes: tuple[str, ...] = ()
     """Sentences for the user: rows left out, splits made, anything that could spoil a comparison."""
     limits: tuple[str, ...] = ()

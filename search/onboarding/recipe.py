@@ -1,6 +1,5 @@
 """What the study that `episweep init` writes compares."""
 
-import re
 from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
@@ -65,12 +64,6 @@ def has_tiny_test_split(summary: Summary) -> bool:
 def tests_unknown_rows(summary: Summary) -> bool:
     """In every fold. The summary shows only the first, and another may have a row less."""
     return any(_tested(summary)[name] > (summary.folds > 1) for name in summary.unknown)
-
-
-def labels_are_words(summary: Summary) -> bool:
-    """Most of them. Not so for `0` and `1`, or for `LABEL_0` and `LABEL_1`."""
-    letters = [re.sub(r"[\W\d_]", "", name) for name in summary.classes if name not in summary.unknown]
-    return len(set(letters)) > 1 and 2 * sum(len(own.encode()) > 1 for own in letters) > len(letters)
 
 
 def is_english(texts: Sequence[str]) -> bool:

@@ -118,9 +118,9 @@ def _data(spec: DataSpec, summary: Summary, folder: Path) -> Iterator[str]:
         yield _line(
             f"  # folds: {DECIDING_FOLDS}", "few test rows: pools your splits, and tests on every row"
         )
+    if summary.ids:
+        yield "  # These labels are ids. With `names` or `words`, methods can read what the classes mean."
     if spec.preset is None and not spec.words:
-        if not recipe.labels_are_words(summary):
-            yield "  # These labels are not words. Give them some, and remove `name_weight: 0` below."
         yield _line("  # words:", "what each class is called, if its label does not say")
         for name in [name for name in summary.classes if name not in summary.unknown][:_MOST_WORDS_SHOWN]:
             yield f"  #   {_yaml(name)}: {_yaml([name.replace('_', ' ')])}"
@@ -143,12 +143,10 @@ def _variants(spec: DataSpec, summary: Summary, is_english: bool) -> Iterator[st
     yield _line("    layer_means: true", "also reads means over the text, from lower layers")
     yield _line("    unlabelled: true", "also learns from training texts, without their labels")
     yield _line(f"    pool_size: {recipe.pool_size(summary)}", "at most this many")
-    if not (spec.preset or spec.words or recipe.labels_are_words(summary)):
-        yield _line("    name_weight: 0", "leaves the classes' names out")
     yield _line("  probe:", "logistic regression, on a masked-language encoder")
     yield f"    encoder: {encoders.masked}"
     yield "    method: probe"
-    if spec.several_labels != "multi":
+    if spec.several_labels != "multi" and not summary.ids:
         yield _line("  blend:", "the same, added to the scores of the label words")
         yield f"    encoder: {encoders.masked}"
         yield "    method: blend"

@@ -1,11 +1,13 @@
-"""Refuses a study whose data cannot give a metric that it asks for."""
+"""Refuses a study whose data cannot give a metric, or the label words, that it asks for."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from data_prep.names import listed
 from data_prep.types import Dataset
 from models.errors import ModelError
+from models.settings.config import Config
 from models.targets import target_of
 from search.errors import StudyError
 from search.planning.cells import Cell
@@ -30,8 +32,34 @@ def check_own_metrics(study: Study, dataset: Dataset) -> None:
             raise StudyError(f"{str(error).rstrip('.')}. It was tried on {given}") from None
 
 
+def check_label_words(study: Study, name: str, dataset: Dataset, cells: Sequence[Cell]) -> None:
+    """A method that read ids as words would seem worse than it is."""
+    for config in (setup.config for cell in cells for setup in cell.probes):
+        if not isinstance(config, Config):
+            continue
+        reader, ids = f"method {config.values['method']}", dataset.ids
+        if config.situation.has_prototypes and config.values["name_weight"]:
+            reader += " with a name_weight above 0"
+        elif not config.method.cloze:
+            continue
+        elif config.values.get("prompt") == "ptr":
+            ids = ids or dataset.coarse_ids
+        if ids:
+            where = _place(study, name)
+            raise StudyError(
+                f"{reader} reads the labels as words, but {listed(ids)} are ids. List the classes' names, in "
+                f"the ids' order, under {where}.names, or give each its words under {where}.words, as in "
+                f'{{"{ids[0]}": [a word, another]}}. If a label does mean itself, state it there as its word'
+            )
+
+
+def _place(study: Study, name: str) -> str:
+    return f"datasets.{name}" if "dataset" in study.axes else "data"
+
+
 def check_unknown_rows(study: Study, name: str, folds: Sequence[RowSource], cells: Sequence[Cell]) -> None:
     """`ood_auroc` needs rows of unknown classes in each split that it is measured on."""
+    check_label_words(study, name, folds[0].dataset, cells)
     selected = [setup.config.values.get("select_metric") for cell in cells for setup in cell.probes]
     chooses = _METRIC in (*study.validation_scores, *selected)
     # A table may report it for those of its data sets that have it.
@@ -40,7 +68,7 @@ def check_unknown_rows(study: Study, name: str, folds: Sequence[RowSource], cell
     )
     if not chooses and (_METRIC not in study.report or is_elsewhere):
         return
-    where = f"datasets.{name}" if "dataset" in study.axes else "data"
+    where = _place(study, name)
     if not study.datasets[name].spec.unknown:
         raise StudyError(
             f"{_METRIC} tells unknown classes from known ones: list some labels under {where}.unknown"

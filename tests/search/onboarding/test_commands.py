@@ -14,6 +14,7 @@ from data_prep import DataError, DataSpec
 from search.cli import build
 from search.errors import StudyError
 from search.onboarding import flags, recipe
+from search.planning.design import Design
 from search.store.results import Results
 from search.study import load_study
 from tests.data_prep.tables import as_csv, as_json_lines, numbered
@@ -175,11 +176,14 @@ def test_the_study_tunes_on_its_own_metric():
 
 
 @pytest.mark.parametrize(
-    ("labels", "weight"), [("01", 0), (["LABEL_0", "LABEL_1"], 0), (["joy", "好", "w2"], None)]
+    ("options", "are_read"),
+    [({}, False), ({"words": {"0": "bad"}}, False), ({"names": ["bad", "good"]}, True)],
 )
-def test_labels_that_are_not_words_are_not_read_as_names(folder, labels, weight):
-    (folder / "rows.csv").write_text(as_csv(numbered(**dict.fromkeys(labels, 30))))
-    assert load_study(search.init("rows.csv")).variants["prototype"].fixed.get("name_weight") == weight
+def test_labels_that_are_ids_get_no_method_that_reads_them(folder, toy_encoder, options, are_read):
+    (folder / "rows.csv").write_text(as_csv(numbered(**dict.fromkeys("01", 30))))
+    study = load_study(search.init("rows.csv", **options), [f"fixed.encoder={toy_encoder}"])
+    settings = {cell.axes["variant"]: cell.settings for cell in Design.of(study).cells}
+    assert ("blend" in settings) == bool(settings["prototype"]["name_weight"]) == are_read
 
 
 def test_unknown_classes_are_reported_on(folder, toy_encoder):
