@@ -1,18 +1,31 @@
-"""Where the splits come with the data, a row that copies a held-out text is left out."""
+"""Splits in which no model learns from a held-out text: the rows that copy one are left out."""
 
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep import copies
+from data_prep import checks, copies, splitting
 from data_prep.checks import Finding
 from data_prep.corpus import LEFT_OUT, SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
 from data_prep.errors import DataError
+from data_prep.notes import Notes
 from data_prep.types import Split
 
 
-def among_given(corpus: Corpus) -> tuple[NDArray[np.int64], list[Finding]]:
+def split(
+    corpus: Corpus, default_folds: int, tests: Mapping[str, Split], notes: Notes
+) -> tuple[list[NDArray[np.int64]], list[Finding]]:
+    """For each fold, the split of each row; and what in those would spoil a comparison.
+
+    `tests` are the further test sets.
+    """
+    given, of_given = (corpus.given, []) if corpus.spec.folds else _among_given(corpus)
+    folds, of_tests = _of_further_tests(corpus, splitting.assign(corpus, given, default_folds, notes), tests)
+    return folds, of_given + of_tests + checks.check_splits(corpus, folds)
+
+
+def _among_given(corpus: Corpus) -> tuple[NDArray[np.int64], list[Finding]]:
     """The given splits, with each text in just the last one that has it."""
     splits, findings = corpus.given.copy(), []
     for held_out in (TEST, VALIDATION):
@@ -25,7 +38,7 @@ def among_given(corpus: Corpus) -> tuple[NDArray[np.int64], list[Finding]]:
     return splits, findings
 
 
-def of_further_tests(
+def _of_further_tests(
     corpus: Corpus, folds: list[NDArray[np.int64]], tests: Mapping[str, Split]
 ) -> tuple[list[NDArray[np.int64]], list[Finding]]:
     """The folds, with no text of a further test set in training or validation. Their test rows stay."""
@@ -33,9 +46,9 @@ def of_further_tests(
     for name, rows in tests.items():
         shared = np.isin(corpus.keys, copies.keys(rows.texts)) & (splits < TEST)
         splits[shared] = LEFT_OUT
-        for split in (TRAIN, VALIDATION):
-            if not (splits == split).any(1).all():
-                raise DataError(f"tests.{name} has every text of the {SPLIT_NAMES[split]} split")
+        for side in (TRAIN, VALIDATION):
+            if not (splits == side).any(1).all():
+                raise DataError(f"tests.{name} has every text of the {SPLIT_NAMES[side]} split")
         findings += _told(shared.max(0), "training and validation", f"the test set {name}")
     return list(splits), findings
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays, checks, corpus, label_words, splitting
+from data_prep import arrays, checks, corpus, label_words, leaks
 from data_prep.errors import DataError
 from data_prep.further_tests import read_tests, with_tests
 from data_prep.notes import Notes
@@ -25,7 +25,7 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
             f"every row has the label {tree.classes[0]!r}; a classifier needs two classes or more"
         )
     tests = read_tests(rows, Path(base), notes)
-    folds, of_splits = splitting.assign(rows, spec.default_folds, tests, notes)
+    folds, of_splits = leaks.split(rows, spec.default_folds, tests, notes)
     findings = checks.check_rows(rows) + of_splits
     ids = label_words.ids_among(rows.known, rows.spec)
     settings = dict(PRESETS[spec.preset].settings) if spec.preset else {}

@@ -1,6 +1,6 @@
 """Makes the missing splits: stratified, seeded, and with no text, near copy or group on both sides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -8,12 +8,10 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep import arrays, checks, copies, label_sets, leaks
-from data_prep.checks import Finding
+from data_prep import arrays, copies, label_sets
 from data_prep.corpus import LEFT_OUT, SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
 from data_prep.errors import DataError
 from data_prep.notes import Notes
-from data_prep.types import Split
 
 DEFAULT_SHARES = (0.7, 0.15, 0.15)
 CARVED_SHARES = (0.85, 0.15)
@@ -31,25 +29,15 @@ class Units:
 
 
 def assign(
-    corpus: Corpus, default_folds: int, tests: Mapping[str, Split], notes: Notes
-) -> tuple[list[NDArray[np.int64]], list[Finding]]:
-    """For each fold, or just once, the split of each row; and what in those would spoil a comparison.
-
-    `tests` are the further test sets.
-    """
-    has_own_splits = corpus.given.min() != corpus.given.max()
-    findings: list[Finding] = []
+    corpus: Corpus, given: NDArray[np.int64], default_folds: int, notes: Notes
+) -> list[NDArray[np.int64]]:
+    """For each fold, or just once, the split of each row. `given` is the corpus's, less the rows left out."""
+    has_own_splits = given.min() != given.max()
     if corpus.spec.folds is not None:
-        folds = _folds(_units(corpus), corpus.spec.folds)
         pooled = " The given splits were pooled for that." if has_own_splits else ""
-        notes.add(f"Made {len(folds)} folds, {_manner(corpus)}.{pooled}")
-    elif has_own_splits:
-        given, findings = leaks.among_given(corpus)
-        folds = [_completed(given, corpus, notes)]
-    else:
-        folds = _made(corpus, default_folds, notes)
-    folds, shared = leaks.of_further_tests(corpus, folds, tests)
-    return folds, findings + shared + checks.check_splits(corpus, folds)
+        notes.add(f"Made {corpus.spec.folds} folds, {_manner(corpus)}.{pooled}")
+        return _folds(_units(corpus), corpus.spec.folds)
+    return [_completed(given, corpus, notes)] if has_own_splits else _made(corpus, default_folds, notes)
 
 
 def _completed(given: NDArray[np.int64], corpus: Corpus, notes: Notes) -> NDArray[np.int64]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays, checks, corpus, label_sets, label_words, pairs, splitting
+from data_prep import arrays, checks, corpus, label_sets, label_words, leaks, pairs
 from data_prep.checks import Finding
 from data_prep.errors import DataError
 from data_prep.further_tests import read_tests
@@ -81,7 +81,7 @@ def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) 
     splits, sizes = {}, {}
     folds: list[np.ndarray] = []
     try:
-        folds, of_splits = splitting.assign(rows, default_folds, tests, notes)
+        folds, of_splits = leaks.split(rows, default_folds, tests, notes)
     except DataError as error:
         findings.append(Finding("unusable", 1, f"The rows cannot be split: {error}."))
     else:

@@ -42,13 +42,8 @@ class Dataset:
     """A hash of the rows and labels, whatever form the file had."""
     settings: Mapping[str, object] = field(default_factory=dict)
     """The settings that suit it unless the study has others, such as a preset's template."""
-    ids: tuple[str, ...] = ()
-    coarse_ids: tuple[str, ...] = ()
-    """The classes, and the coarse ones, whose label words are mere ids."""
     notes: tuple[str, ...] = ()
     """Sentences for the user: rows left out, splits made, anything that could spoil a comparison."""
-    limits: tuple[str, ...] = ()
-    """Sentences that whoever reads a score on these rows must see too. All folds have the same."""
     reading: Reading = field(default_factory=Reading, compare=False)
     """The columns and options that its rows were read with, which an exported model remembers."""
     unknown_validation: Split | None = None
@@ -58,3 +53,8 @@ class Dataset:
     """The further test sets, by name."""
     unknown_tests: Mapping[str, Split] = field(default_factory=dict)
     """Their rows of `unknown` classes, where they have any."""
+    limits: tuple[str, ...] = ()
+    """Sentences that whoever reads a score on these rows must see too. All folds have the same."""
+    ids: tuple[str, ...] = ()
+    coarse_ids: tuple[str, ...] = ()
+    """The classes, and the coarse ones, whose label words are mere ids."""

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import search
+from search.errors import StudyError
 from search.planning.design import Design
 from search.remote.staging import stage
 from search.serving import recorded
@@ -79,3 +80,13 @@ def test_an_output_that_decided_on_one_split_still_finds_its_rows(toy):
     plain = Design.of(load_study(study(toy, decide=None)))
     older = plain.manifest().model_copy(update={"study": dict(load_study(study(toy)).raw)})
     assert recorded.rows(older, "data", 3, toy.folder).digests() == plain.sources["data"][0].digests()
+
+
+def test_an_output_whose_splits_shared_a_text_is_told_why_its_rows_are_gone(toy, monkeypatch):
+    with (toy.folder / "test.csv").open("a") as file:
+        file.write((toy.folder / "train.csv").read_text().splitlines()[1])
+    with monkeypatch.context() as earlier:
+        earlier.setattr("data_prep.leaks._among_given", lambda corpus: (corpus.given, []))
+        toy.run(toy.study(keep_models=False))
+    with pytest.raises(StudyError, match=r"copies of a text.*Run the study again"):
+        search.export(toy.out, toy.folder / "model")
