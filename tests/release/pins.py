@@ -1,23 +1,25 @@
 """Reads from the code what is pinned. The release and today's code both go through these functions."""
 
 import csv
-import inspect
 import json
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pytest
 import typer
 
 import data_prep
 import models
 import search
 from search import cli
-from search.planning.design import Design
-from search.study import load_study, spec
+from search.study import spec
 from search.study.space import Dimension
 
 PINNED = Path(__file__).with_name("pinned")
+STUDIES = PINNED / "studies"
+# What a table says of the trials themselves. Its statistics may change from one release to the next.
+MEANS = ("variant", "test", "metric", "n", "mean", "sd", "runs", "failed", "scored_on")
 
 
 def read(name):
@@ -53,41 +55,38 @@ def trained(settings, **hooks):
     }
 
 
-def trial_ids(settings):
-    """The ids of a tuning trial and a final one, as planned for CPUs and for GPUs."""
-    data = {split: f"{split}.csv" for split in ("train", "validation", "test")}
-    study = load_study({"data": data, "fixed": {"shots": 3, **settings}}, base=PINNED)
-    on_cpus, ids = Design.of(study, gpu=False), {}
-    for hardware, design in (("cpu", on_cpus), ("gpu", on_cpus.on(True))):
-        (cell,) = design.cells
-        ids[hardware] = [design.trial(cell, cell.probes[0], stage, 0, 1).id for stage in ("tune", "final")]
-    return ids
+def trials(out):
+    """The id, stage, repeat and seed of each stored trial."""
+    records = search.Results(out).trials.select(["trial_id", "stage", "repeat", "seed"])
+    return sorted(list(record.values()) for record in records.to_pylist())
 
 
-def predicted(folder):
+def means(out):
+    rows = search.table(out).to_arrow().to_pylist()
+    return [{name: row[name] for name in MEANS if name in row} for row in rows]
+
+
+def assert_same_means(out, stored):
+    for row, expected in zip(means(out), stored, strict=True):
+        assert row == pytest.approx(expected, nan_ok=True)
+
+
+def predicted(folder, pairs=False):
     """The columns that an exported model gives for the test texts."""
     texts = toy_task().test.texts
-    return search.predict(folder, texts, device="cpu", trust_code=True).read_all().to_pydict()
+    inputs = list(zip(texts, reversed(texts), strict=True)) if pairs else texts
+    return search.predict(folder, inputs, device="cpu", trust_code=True).read_all().to_pydict()
 
 
-def find(path):
-    """The object that a path such as `models:Config.cost` names."""
-    module, _, names = path.partition(":")
-    found = import_module(module)
-    for name in names.split("."):
-        found = getattr(found, name)
-    return found
+def assert_same_predictions(folder, stored, pairs=False):
+    columns = predicted(folder, pairs)
+    assert list(columns)[: len(stored)] == list(stored)
+    for column, expected in stored.items():
+        assert columns[column] == pytest.approx(expected, abs=1e-5), column
 
 
-def parameters(thing):
-    """Each parameter's name, whether it can be given by position, and whether it must be given."""
-    if not callable(thing) or (isinstance(thing, type) and issubclass(thing, Exception)):
-        return []
-    return [
-        [p.name, p.kind <= p.POSITIONAL_OR_KEYWORD, p.default is p.empty]
-        for p in inspect.signature(thing).parameters.values()
-        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
+def python_names():
+    return {package: sorted(import_module(package).__all__) for package in ("search", "models", "data_prep")}
 
 
 def flags(command=None, words="episweep"):

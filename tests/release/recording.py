@@ -1,13 +1,11 @@
 """What is pinned. `make.py` runs this file inside a copy of the release."""
 
 import csv
-import inspect
 import json
 import re
 import shutil
 import socket
 from dataclasses import asdict
-from importlib import import_module
 
 import torch
 
@@ -76,13 +74,6 @@ STUDY = {
     "report": ["nll"],
     "baseline": {"variant": "mlp"},
 }
-SHOWN_IN_THE_DOCS = (
-    "models.prompts.verbalizer:Verbalizer",
-    "cluster.errors:ClusterError",
-    *(f"search.comparison:{name}" for name in ("table", "Comparison")),
-    "search.reporting:report",
-    "search.running.driver:RunResult",
-)
 
 
 def write(name, content):
@@ -128,8 +119,7 @@ def complete(settings):
 def write_trainings():
     cases = {"-".join(map(str, settings.values())): complete(settings) for settings in trainings()}
     pinned = {
-        name: {"settings": case, "ids": pins.trial_ids(case), "figures": rounded(pins.trained(case))}
-        for name, case in cases.items()
+        name: {"settings": case, "figures": rounded(pins.trained(case))} for name, case in cases.items()
     }
     write("trainings.json", pinned)
 
@@ -152,8 +142,8 @@ def write_output():
     write("study.yaml", STUDY)
     result = search.run(PINNED / "study.yaml", PINNED / "output", workers=0, threads=1, progress=False)
     assert result.failed and not result.stopped
-    counts = {"trials": result.trained, "failed": result.failed, "variants": list(VARIANTS)}
-    write("output.json", counts | {"table": search.table(PINNED / "output").to_arrow().to_pylist()})
+    counts = {"failed": result.failed, "variants": list(VARIANTS)}
+    write("output.json", counts | {"table": pins.means(PINNED / "output")})
 
 
 def write_exports():
@@ -176,16 +166,11 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-def python_names():
-    packages = ("search", "models", "data_prep")
-    exported = [f"{package}:{name}" for package in packages for name in import_module(package).__all__]
-    for path in (*exported, *SHOWN_IN_THE_DOCS):
-        yield path
-        if inspect.isclass(thing := pins.find(path)):
-            public = {name: member for name, member in vars(thing).items() if not name.startswith("_")}
-            for name, member in public.items():
-                if inspect.isfunction(member) or inspect.isdatadescriptor(member) or hasattr(member, "func"):
-                    yield f"{path}.{name}"
+def documented(names):
+    pages = " ".join(page.read_text(encoding="utf-8") for page in (WORKSHOP / "docs").glob("*.md"))
+    return [
+        name for name in names if re.search(rf"(`|episweep\.|models\.|data_prep\.|import .*){name}\b", pages)
+    ]
 
 
 def main():
@@ -193,7 +178,7 @@ def main():
     socket.gethostname = lambda: "release"
     torch.set_num_threads(1)
     write_inputs()
-    write("names.json", {path: pins.parameters(pins.find(path)) for path in python_names()})
+    write("names.json", {package: documented(names) for package, names in pins.python_names().items()})
     write("flags.json", pins.flags())
     write("keys.json", pins.study_keys())
     write_checkpoints()

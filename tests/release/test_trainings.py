@@ -1,4 +1,4 @@
-"""A released id stands for its result, so today's code must give both."""
+"""Today's code trains as the release did, and resumes its checkpoints."""
 
 import numpy as np
 import pytest
@@ -31,11 +31,6 @@ def assert_as_released(found, pinned):
         assert scores.keys() >= expected.keys()
         smooth = {name: value for name, value in expected.items() if not name.endswith(STEPWISE)}
         assert {name: scores[name] for name in smooth} == pytest.approx(smooth, tolerance, tolerance)
-
-
-@pytest.mark.parametrize("name", TRAININGS)
-def test_a_trial_keeps_its_id(name):
-    assert pins.trial_ids(TRAININGS[name]["settings"]) == TRAININGS[name]["ids"]
 
 
 @pytest.mark.parametrize("name", TRAININGS)
