@@ -61,10 +61,9 @@ class Estimate:
     def seeds_needed(self) -> float:
         """To settle an unclear difference, where more would."""
         diff = self.diff
-        can_help = (
-            diff.is_tested and diff.verdict == "unclear" and not (diff.is_sequential or diff.lacks_rows)
-        )
-        return diff.draws_needed(self.pairs) if can_help else nan
+        if not diff.is_tested or diff.verdict != "unclear" or diff.is_sequential or diff.lacks_rows:
+            return nan
+        return diff.draws_needed(self.pairs)
 
     @property
     def rows_needed(self) -> float:

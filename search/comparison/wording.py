@@ -54,7 +54,7 @@ class Numbers:
         return "" if isnan(half) else f"±{number(half and max(half * self.scale, least), self.digits)}"
 
     def between(self, ends: tuple[float, float]) -> str:
-        """Such as `[-0.004, 0.031]`. An end that rounds to zero keeps its sign, which the verdict hangs on."""
+        """Such as `[-0.004, 0.031]`. An end that rounds to zero keeps its sign, as the verdict does."""
         low, high = (f"{end * self.scale:.{self.digits}f}" for end in ends)
         return "" if isnan(ends[0]) else f"[{low}, {high}]"
 

@@ -16,6 +16,7 @@ Verdict = Literal["better", "worse", "equivalent", "unclear"]
 MOST_DRAWS = 1000
 _ROWS_SHARE = 0.8
 """Under `decide`, the share of the error that the test rows may use. The rest is for the early looks."""
+_HIDDEN_SKEW = 3
 _POWER = 0.8
 _LIKELY = 0.1
 """The level at which more repeats are judged to be of no use. Ending early makes no verdict false."""
@@ -34,6 +35,17 @@ def rows_reach(evidence: Evidence, level: float) -> float:
     """
     spread = critical(evidence.rows_freedom, level) * evidence.rows_error
     return hypot(spread, log(2 / level) * evidence.step)
+
+
+def _draws_reach(evidence: Evidence, level: float, side: int) -> float:
+    """Student's t is too short on the side of a long tail, so Cornish and Fisher's term is added.
+
+    The draws that mislead are those that miss the tail, and so show least of it. The skew seen therefore
+    counts twice, and a few draws are taken to hide some on either side.
+    """
+    skew = 2 * max(side * evidence.skew, 0) + _HIDDEN_SKEW / (evidence.freedom + 1)
+    tail = skew * (2 * float(scipy.special.ndtri(level / 2)) ** 2 + 1) / 6
+    return (critical(evidence.freedom, level) + tail) * evidence.error
 
 
 @dataclass(frozen=True)
@@ -159,11 +171,9 @@ class Difference:
         if not of_draws > 0:
             return nan, nan
         rows = rows_reach(found, level * (_ROWS_SHARE if self.is_sequential else 1))
-        # Student's t is too short on the side of a long tail. This is Cornish and Fisher's correction.
-        tail = found.skew * (2 * float(scipy.special.ndtri(of_draws / 2)) ** 2 + 1) / 6
-        t, shifts = critical(found.freedom, of_draws), [risk.shift(level) for risk in found.risks]
+        shifts = [risk.shift(level) for risk in found.risks]
         below, above = (
-            hypot((t + max(side * tail, 0)) * found.error, rows, sum(max(side * each, 0) for each in shifts))
+            hypot(_draws_reach(found, of_draws, side), rows, sum(max(side * each, 0) for each in shifts))
             for side in (-1, 1)
         )
         return found.mean - below, found.mean + above

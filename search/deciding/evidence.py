@@ -86,7 +86,7 @@ def weigh(pairs: Sequence[Pair]) -> Evidence:
         holds_rows=any(each.holds_rows for each in draws),
         rows_error=sqrt(sum(own for own, _ in on_rows)),
         rows_freedom=max(sum(blocks for _, blocks in on_rows) - 1, 1),
-        test_rows=sum(own[0].rows.count for own in by_rows.values()),
+        test_rows=sum(own[0].rows.size for own in by_rows.values()),
         step=sqrt(sum(sum(each.step for each in own) ** 2 for own in by_rows.values())),
         risks=_risks(pairs),
     )
@@ -129,7 +129,7 @@ class _Draws:
         scale = pair.own.span
         if scale == inf:
             scale = max(np.abs(pair.own.scores[paired]).mean(), np.abs(pair.own.floors[paired]).mean())
-        self.step = pair.weight * scale / self.rows.count
+        self.step = pair.weight * scale / self.rows.size
 
 
 def _rows_variance(draws: Sequence[_Draws]) -> tuple[float, int]:
@@ -143,7 +143,7 @@ def _rows_variance(draws: Sequence[_Draws]) -> tuple[float, int]:
     whole = float(np.square(influence).sum())
     alone = float(np.square(_summed([each.influence_moves for each in draws])).sum())
     # The rows' luck acts through training too, and with folds the same row's twice. That at most doubles it.
-    trained, tested = max(each.trained for each in draws) / rows.of_all, rows.count / rows.of_all
+    trained, tested = max(each.trained for each in draws) / rows.of_all, rows.size / rows.of_all
     return max(whole - alone, 0) + trained * tested * whole, int(np.count_nonzero(influence))
 
 

@@ -30,7 +30,7 @@ class ScoredRows(NamedTuple):
     name: str
     """Cells that have the same are scored on the same rows."""
     folds: int
-    count: int
+    size: int
     """Of all the folds."""
     of_all: int
     """With those for training and validation."""
@@ -38,8 +38,8 @@ class ScoredRows(NamedTuple):
     @classmethod
     def of(cls, name: str, data: DatasetInfo) -> "ScoredRows":
         of_all = sum(data.rows.get(split, 0) for split in ("train", "validation", "test"))
-        count = of_all if data.folds > 1 else data.rows[data.scored_on]
-        return cls(name, data.folds, count, of_all)
+        size = of_all if data.folds > 1 else data.rows[data.scored_on]
+        return cls(name, data.folds, size, of_all)
 
 
 @dataclass(frozen=True)

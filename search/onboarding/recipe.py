@@ -23,7 +23,7 @@ PAIR_TEMPLATE = "{text} {pair} This is about {mask}."
 PENALTIES = (10, 100, 1000)
 VALIDATION_ROWS = 500
 SEEDS = 2
-MARGIN, MOST_REPEATS = 0.02, 10
+MARGIN, MOST_REPEATS = 0.02, 40
 METRIC, METRIC_OF_SEVERAL = "weighted_f1", "macro_f1"
 FEWEST_TEST_ROWS = 200
 """On fewer test rows, an accuracy is uncertain by more than ±0.06."""

@@ -41,9 +41,8 @@ def sensitivity(formula: Formula, answers: Answers) -> Sensitivity | None:
         floor = float(formula.of(collapsed(rows)))
     except ModelError:  # A user's metric may be undefined for a constant answer, as a correlation is.
         floor = 0.0
-    return Sensitivity(
-        found, floor if np.isfinite(floor) else 0.0, is_collapsed(known.labels, known.predicted)
-    )
+    floor = floor if np.isfinite(floor) else 0.0
+    return Sensitivity(found, floor, is_collapsed(known.labels, known.predicted))
 
 
 def write_sensitivities(folder: Folder, found: Mapping[Key, Sensitivity]) -> None:

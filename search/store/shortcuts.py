@@ -19,7 +19,7 @@ def write_own_table(folder: Folder, part: str, table: pa.Table) -> None:
 
 
 def own_tables(folder: Folder, part: str, layout: pa.Schema, read: set[str]) -> Iterator[pa.Table]:
-    """Of the files that are not among those `read`, which they join. One damaged or not ours is passed over."""
+    """Of the files not yet `read`, which join those. One that is damaged or not ours is passed over."""
     for name in sorted(folder.list(part).keys() - read):
         read.add(name)
         with suppress(DamagedFileError):

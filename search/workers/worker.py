@@ -213,7 +213,7 @@ class Worker:
             return replace(
                 record, error=_describe(result), traceback="".join(traceback.format_exception(result))
             )
-        validated = result.validated
+        found = result.validated
         return replace(
             record,
             status="pruned" if result.pruned else "ok",
@@ -226,7 +226,7 @@ class Worker:
                 ]
                 for metric, score in scores.items()
             },
-            collapsed=validated and is_collapsed(task.validation.labels, validated.prediction),
+            collapsed=None if found is None else is_collapsed(task.validation.labels, found.prediction),
             validated=_validated(trial, result),
             sensitivities=_sensitivities(self._rules.metric, trial, result),
             error=next(iter(result.metric_errors), None),

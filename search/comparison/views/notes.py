@@ -113,8 +113,8 @@ def _method(analysis: Analysis) -> Iterator[str]:
     if any(estimate.diff.is_tested for estimate in estimates):
         rounds = " and rounds" if analysis.sweep.is_sequential else ""
         yield (
-            f"Differences are paired. Their intervals give the verdicts: they count the {analysis.unit}s, the "
-            f"test rows and collapses, and hold for all comparisons{rounds} at once."
+            f"Differences are paired. Their intervals give the verdicts: they count the {analysis.unit}s, "
+            f"the test rows and collapses, and hold for all comparisons{rounds} at once."
         )
 
 
