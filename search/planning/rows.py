@@ -3,19 +3,26 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 import data_prep
+from data_prep.label_sets import strata
 from data_prep.types import Dataset, Split
 from models.types import Labels
 from search.hashing import digest, stream
 
 Positions = NDArray[np.int64]
 Drawn = tuple[Positions, NDArray[np.float64] | None]
+
+HELD_OUT, WHOLE_VALIDATION = "test:held-out", "test:validation"
+"""The parts of a final trial that rank cells: the validation rows that no tuning reads, and all of them.
+They are scored and stored as further test sets are, hence the names."""
+RANKING_ROWS = 1000
+"""About the most rows of such a part, since every final trial has to answer them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +70,29 @@ def _sampled(split: Split, validation: int | str, shots: int | str | None, seed:
     return _row_set(split, lambda: data_prep.sample_validation(split.labels, per_class, total, own_seed))
 
 
+def _hold_out(split: Split | None, turn: int) -> tuple[Split | None, Split | None]:
+    """The rows that tuning may read, and the others: half of each class, or less of a large split.
+
+    Turns 0 and 1 hold out different rows. A class's only row is never held out.
+    """
+    if split is None:
+        return None, None
+    classes, step = strata(split.labels), max(2, math.ceil(len(split) / RANKING_ROWS))
+    order = np.lexsort((np.random.PCG64(stream("held out")).random_raw(len(split)), classes))
+    place_in_class = np.argsort(order) - np.searchsorted(classes[order], classes)
+    is_held = (place_in_class % step == 1 - turn) & (np.bincount(classes)[classes] > 1)
+    if not is_held.any():
+        return split, None
+    kept, held = (Split(split.texts.filter(marks), split.labels[marks]) for marks in (~is_held, is_held))
+    return kept, held
+
+
+def _part(name: str, known: Split | None, unknown: Split | None) -> dict[str, RowSet]:
+    if known is None:
+        return {}
+    return {name: _whole(known)} | ({} if unknown is None else {f"unknown_{name}": _whole(unknown)})
+
+
 class RowSource:
     """Draws rows from one data set or fold. A seed gives every cell the same rows."""
 
@@ -76,6 +106,7 @@ class RowSource:
         self.validation = lru_cache(4096)(self._validation)
         self.unknown_validation = lru_cache(4096)(self._unknown_validation)
         self.pool = lru_cache(4096)(self._pool)
+        self._divided = lru_cache(2)(self._divide)
         self.mean_tokens = lru_cache(4096)(self._mean_tokens)
 
     @cached_property
@@ -118,6 +149,24 @@ class RowSource:
         found = {parts[name]: split for name, split in dataset.tests.items()}
         found |= {f"unknown_{parts[name]}": split for name, split in dataset.unknown_tests.items()}
         return {part: _whole(found[part]) for part in sorted(found)}
+
+    @cached_property
+    def whole_validation(self) -> dict[str, RowSet]:
+        """The part that ranks untuned cells. A large split has none, as its held-out rows are enough."""
+        if len(self.dataset.validation) > RANKING_ROWS:
+            return {}
+        return _part(WHOLE_VALIDATION, self.dataset.validation, self.dataset.unknown_validation)
+
+    def divided(self, repeat: int) -> "tuple[RowSource, dict[str, RowSet]]":
+        """Where this repeat's tuning draws its validation rows, and the part that is held out from it."""
+        return self._divided(repeat % 2)
+
+    def _divide(self, turn: int) -> "tuple[RowSource, dict[str, RowSet]]":
+        known, held = _hold_out(self.dataset.validation, turn)
+        unknown, held_unknown = _hold_out(self.dataset.unknown_validation, turn)
+        assert known is not None
+        rest = replace(self.dataset, validation=known, unknown_validation=unknown)
+        return RowSource(rest), _part(HELD_OUT, held, held_unknown)
 
     def digests(self) -> list[str]:
         """The hash of each whole split."""

@@ -40,6 +40,11 @@ def model_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in ROW_SETTINGS}
 
 
+def chooses_epoch(settings: Mapping[str, Any]) -> bool:
+    """That is tuning too: the best of many epochs' scores holds luck."""
+    return bool(settings.get("select_epoch") == "best")
+
+
 def make_setup(settings: Mapping[str, Any], base: Path, hardware: Hardware) -> Setup:
     typed = model_settings(settings)
     if hardware.fp32_features and typed.get("feature_precision") == "auto":
@@ -82,15 +87,21 @@ class Trial:
         return stream("model", self.stage, self.repeat, self.seed)
 
 
-def make_trial(setup: Setup, source: RowSource, stage: Stage, repeat: int, seed: int) -> Trial:
+def make_trial(
+    setup: Setup, source: RowSource, stage: Stage, repeat: int, seed: int, *, ranked: bool = True
+) -> Trial:
+    """A trial that is not `ranked` against other cells' holds no validation rows out."""
     rows_seed = stream("rows", stage, repeat, seed)
+    for_tuning, held_out = source.divided(repeat)
+    chooses = stage == "tune" or chooses_epoch(setup.config.values)
+    validating = for_tuning if ranked and chooses else source
     row_sets = {
         "train": source.train(setup.shots, rows_seed),
-        "validation": source.validation(setup.validation, setup.shots, rows_seed),
+        "validation": validating.validation(setup.validation, setup.shots, rows_seed),
     }
     if stage == "final":
         row_sets["test"] = source.test
-    if unknown := source.unknown_validation(setup.validation, setup.shots, rows_seed):
+    if unknown := validating.unknown_validation(setup.validation, setup.shots, rows_seed):
         row_sets["unknown_validation"] = unknown
     if stage == "final" and source.unknown_test:
         row_sets["unknown_test"] = source.unknown_test
@@ -99,6 +110,10 @@ def make_trial(setup: Setup, source: RowSource, stage: Stage, repeat: int, seed:
         row_sets["pool"] = source.pool(setup.config.pool_size, shots, rows_seed)
     if stage == "final":
         row_sets |= source.further
+    if stage == "final" and ranked:
+        row_sets |= held_out
+        if setup.validation != "full":
+            row_sets |= source.whole_validation
     rows = {part: row_set.digest for part, row_set in row_sets.items()}
     trial_id = digest(setup.key, source.labels_digest, rows, stage, repeat, seed)
     return Trial(trial_id, stage, repeat, seed, setup, source, row_sets)

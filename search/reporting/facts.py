@@ -69,7 +69,10 @@ def labels_used(analysis: Analysis) -> Page:
         table.append([name, *counts, f"{data.rows.get(data.scored_on, 0):,}"])
     if not table:
         return Page([])
-    note = "Labels that one final trial read. When few-shot, each seed, tuning seeds too, draws its own."
+    note = (
+        "Labels that one final trial read. When few-shot, each seed, tuning seeds too, draws its own. "
+        "Choosing a winner among the cells reads more of the validation split."
+    )
     return Page(
         [_grid("Labels used", ["cells", "training", "validation", "both", "scored rows"], table)], [note]
     )

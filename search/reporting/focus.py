@@ -8,6 +8,7 @@ import numpy as np
 from search.comparison.analysis import Analysis
 from search.comparison.estimates import sign
 from search.comparison.naming import by_dataset, kind
+from search.comparison.selection import validation_scores
 from search.comparison.sweep import Sweep
 
 MOST_LINES = 6
@@ -17,14 +18,14 @@ MOST_LINES = 6
 def validation_gains(sweep: Sweep) -> np.ndarray:
     """Each cell's mean on validation rows, signed so that more is better."""
     metric = sweep.objectives[0]
-    gains = sign(metric) * sweep.cell_means(sweep.trial_scores("validation", metric))
+    gains = sign(metric) * sweep.cell_means(validation_scores(sweep, metric))
     return np.asarray(np.nan_to_num(gains, nan=-np.inf))
 
 
 def by_interest(analysis: Analysis, group: Sequence[int]) -> list[int]:
     """The winner on validation rows, the baseline, each method's best cell, and then the rest."""
     sweep, seen, rank = analysis.sweep, Counter[str](), {}
-    by_trial = sign(sweep.objectives[0]) * sweep.scores("validation", sweep.objectives[0])
+    by_trial = sign(sweep.objectives[0]) * sweep.at_finals(validation_scores(sweep, sweep.objectives[0]))
     gains = sweep.on_equal_repeats(by_trial, group, validation_gains(sweep)[list(group)])
     for cell in (group[at] for at in np.argsort(-gains, kind="stable")):
         seen[kind(sweep, cell)] += 1

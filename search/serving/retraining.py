@@ -22,12 +22,14 @@ def trained_again(
     setup: Setup, source: RowSource, row: Mapping[str, Any], metrics: Sequence[OwnMetric]
 ) -> "models.Outcome":
     """`row` is the trial's record."""
-    trial = make_trial(setup, source, "final", row["repeat"], row["seed"])
-    if trial.id != row["trial_id"]:
-        raise StudyError(
-            "the trial's weights were not kept, and it would not come out the same now: run the study again"
-        )
-    return _run(trial, row["threads"], metrics)
+    # Older results hold no validation rows out.
+    for ranked in (True, False):
+        trial = make_trial(setup, source, "final", row["repeat"], row["seed"], ranked=ranked)
+        if trial.id == row["trial_id"]:
+            return _run(trial, row["threads"], metrics)
+    raise StudyError(
+        "the trial's weights were not kept, and it would not come out the same now: run the study again"
+    )
 
 
 def refitted(setup: Setup, source: RowSource, row: Mapping[str, Any]) -> tuple[AnyConfig, bytes]:
@@ -46,9 +48,8 @@ def refitted(setup: Setup, source: RowSource, row: Mapping[str, Any]) -> tuple[A
         )
         rows = replace(dataset, train=joined, validation=validation, test=None, unknown_validation=None)
         rows = replace(rows, tests={}, unknown_tests={})
-        return _run(
-            make_trial(setup, RowSource(rows), "final", row["repeat"], row["seed"]), threads
-        ).weights()
+        trial = make_trial(setup, RowSource(rows), "final", row["repeat"], row["seed"], ranked=False)
+        return _run(trial, threads).weights()
 
     few = Split(dataset.train.texts[:32], dataset.train.labels[:32])  # Their scores are thrown away.
     found = weights(few, dataset.train, dataset.validation, dataset.test)

@@ -19,7 +19,7 @@ _LONGEST_HEADER = 100_000_000
 
 def damaged_trial_files(folder: Folder, part: str) -> list[str]:
     """Those in one of the folders that hold a file for each trial. Files with other names are not ours."""
-    ours = re.compile(rf"{part}/[0-9a-f]{{24}}(-[0-9a-f]{{24}})?\.(parquet|safetensors)")
+    ours = re.compile(rf"{part}/[0-9a-f]{{24}}(-[0-9a-z-]+)?\.(parquet|safetensors)")
     sizes = {name: size for name, size in folder.list(part).items() if ours.fullmatch(name)}
     with ThreadPoolExecutor(1 if folder.is_local else 16) as pool:
         verdicts = pool.map(lambda name: _is_whole(folder, name, sizes[name]), sizes)

@@ -146,13 +146,11 @@ def test_it_gets_the_rows_that_a_head_gets_and_no_other_label(toy):
     keys = {"compare": {"method": ["mlp", "./mine.py:Guess"]}, "seeds": 1}
     path = toy.study({"diary": str(toy.diary)}, **keys)
     assert toy.run(path).exit_code == 0
-    fitted, validated, tested = map(json.loads, toy.diary.read_text().splitlines())
+    fitted, *asked = map(json.loads, toy.diary.read_text().splitlines())
     design = Design.of(load_study(path))
     rows = design.first_final(design.cells[0], design.cells[0].probes[0]).row_sets
-    assert (fitted["fit"], validated, tested) == (
-        rows["train"].texts(),
-        *({"predict": rows[part].texts()} for part in ("validation", "test")),
-    )
+    assert fitted["fit"] == rows["train"].texts()
+    assert asked == [{"predict": rows[part].texts()} for part in rows if part != "train"]
     assert len(fitted["labels"]) == 20
     assert any("has a default for `seed`" in note for note in design.warnings)
 

@@ -13,6 +13,7 @@ from search.comparison.estimates import highest
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Entry, Grid, Page
 from search.comparison.published import CHANGE
+from search.comparison.selection import validation_scores
 from search.comparison.sentences import answer
 from search.comparison.values import NOT_READ, show
 from search.comparison.views import axes, best_published, notes, pareto
@@ -138,7 +139,7 @@ def page(analysis: Analysis) -> Page:
 def columns(analysis: Analysis) -> Columns:
     sweep, winners = analysis.sweep, set(analysis.winners)
     on_front = {int(analysis.points.cell[point]) for point in analysis.front}
-    validation = {m: sweep.cell_means(sweep.trial_scores("validation", m)).tolist() for m in analysis.metrics}
+    validation = {m: sweep.cell_means(validation_scores(sweep, m)).tolist() for m in analysis.metrics}
     cells, rows = [], []
     for cell in analysis.shown:
         baseline = int(analysis.baselines.of[cell])

@@ -5,7 +5,7 @@ from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Grid, Page, text_column
-from search.comparison.selection import best_seed
+from search.comparison.selection import best_seed, validation_scores
 from search.comparison.views import axes, notes, scores
 
 
@@ -16,7 +16,7 @@ def page(analysis: Analysis) -> Page:
     if not cells:
         return Page([], ["No final trial has finished yet."])
     entries = [scores.Entries(analysis, metric) for metric in analysis.metrics]
-    means = sweep.cell_means(sweep.trial_scores("validation", objective))[cells]
+    means = sweep.cell_means(validation_scores(sweep, objective))[cells]
     texts = list(map(analysis.numbers(objective).plain, means))
     values = [text_column(f"{metric_of(objective).title} (validation)", texts, numeric=True)]
     values += [Column(each.title, [each.score(cell) for cell in cells]) for each in entries]

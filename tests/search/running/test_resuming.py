@@ -123,7 +123,7 @@ def test_only_each_cells_best_seed_keeps_its_weights(toy):
     best = {min(rows, key=lambda row: row["val_nll"])["trial_id"] for rows in cells}
     for kept in ("weights", "samples"):
         assert {path.stem for path in (toy.out / kept).iterdir()} == best
-    assert len(list((toy.out / "predictions").iterdir())) == 10
+    assert len({file.name[:24] for file in (toy.out / "predictions").iterdir()}) == 10
 
 
 def test_with_no_test_split_it_scores_on_validation_rows_and_says_so(toy):

@@ -126,8 +126,8 @@ def by_seed(trial):
 
 
 def test_finalists_run_again_on_other_rows_and_the_best_over_all_its_seeds_wins(toy):
-    plain, first = play(toy.study(tune=RATES), by_seed)
-    _, more = play(toy.study(tune=RATES, search={"finalists": 2}), by_seed, plain.ended)
+    plain, first = play(toy.study({"shots": 3}, tune=RATES), by_seed)
+    _, more = play(toy.study({"shots": 3}, tune=RATES, search={"finalists": 2}), by_seed, plain.ended)
     assert (winners(first), winners(more)) == ({0.002}, {0.003})
     reruns = [trial for trial in more if trial.stage == "tune"]
     assert sorted((t.setup.values["lr"], t.seed) for t in reruns) == [
