@@ -56,7 +56,8 @@ def make_setup(settings: Mapping[str, Any], base: Path, hardware: Hardware) -> S
     if shots == 0 and config.needs_shots and not (config.acquires and config.values["acquire_labels"]):
         raise StudyError(
             "with `shots: 0` there is nothing to fit this method to. Use `acquire` to choose some labels, or "
-            "method: prototype, which starts from the classes' names unless name_weight is 0"
+            "method: prototype, which starts from the classes' names unless name_weight is 0. Labels that "
+            "are ids need `names` or `words` for that"
         )
     has_partners = shots != 1 or config.values.get("name_weight") or config.values.get("acquire_labels")
     if isinstance(config, models.Config) and config.situation.contrasts and not has_partners:
