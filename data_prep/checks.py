@@ -14,9 +14,6 @@ from data_prep.corpus import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
 from data_prep.errors import DataError
 from data_prep.names import listed
 
-_NOTABLE_REPEATS = 0.05
-"""Under this share of repeated test rows, the intervals are hardly too narrow."""
-
 
 @dataclass(frozen=True)
 class Finding:
@@ -96,13 +93,6 @@ def check_splits(corpus: Corpus, folds: Sequence[NDArray[np.int64]]) -> list[Fin
             findings.append(
                 Finding("missing_class", len(missing), message, is_limit=split in (TRAIN, scored))
             )
-    keys = np.concatenate([corpus.keys[splits == scored] for splits in folds])
-    if (repeats := len(keys) - len(np.unique(keys))) >= _NOTABLE_REPEATS * len(keys):
-        message = (
-            f"Of the {len(keys):,} {SPLIT_NAMES[scored]} rows, {repeats:,} copy another's text or nearly "
-            "so. Each counts as new evidence, so scores are less sure than their intervals say."
-        )
-        findings.append(Finding("repeated_in_test", repeats, message, is_limit=True))
     return findings
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays
+from data_prep import copies
 from data_prep.corpus import Corpus
 from data_prep.errors import DataError
 from data_prep.labelled import UNKNOWN, read_labelled
@@ -32,9 +32,9 @@ def with_tests(dataset: Dataset, tests: Mapping[str, Split]) -> Dataset:
     known, unknown = {}, {}
     for name, rows in tests.items():
         is_unknown = (rows.labels == UNKNOWN).reshape(len(rows), -1).any(1)
-        known[name] = _among(rows, ~is_unknown)
+        known[name] = rows.among(np.flatnonzero(~is_unknown))
         if is_unknown.any():
-            unknown[name] = _among(rows, is_unknown)
+            unknown[name] = rows.among(np.flatnonzero(is_unknown))
     return replace(dataset, tests=known, unknown_tests=unknown)
 
 
@@ -46,11 +46,8 @@ def _read(options: dict[str, object], corpus: Corpus, base: Path, notes: Notes) 
         options["label_file"] = base / Path(str(options["label_file"])).expanduser()
     only = options.pop("split", None)
     options["clean"] = corpus.spec.clean
-    return read_labelled(path, corpus.reading, corpus.known, notes, str(only) if only else None, **options)
-
-
-def _among(rows: Split, kept: np.ndarray) -> Split:
-    return Split(arrays.take(rows.texts, np.flatnonzero(kept)), rows.labels[kept])
+    rows = read_labelled(path, corpus.reading, corpus.known, notes, str(only) if only else None, **options)
+    return replace(rows, groups=copies.keys(rows.texts))
 
 
 def _in_study_words(message: str) -> str:

@@ -31,10 +31,13 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
     settings = dict(PRESETS[spec.preset].settings) if spec.preset else {}
     if ids:
         settings["name_weight"] = 0.0
-    datasets = []
+    groups = rows.keys
+    if rows.groups is not None:
+        groups = np.where(rows.groups == arrays.EMPTY_HASH, groups, rows.groups)
+    every, datasets = Split(rows.texts, rows.labels, groups), []
     for splits in folds:
         positions = [np.flatnonzero(splits == split) for split in range(len(corpus.SPLIT_NAMES))]
-        train, validation, test = (Split(arrays.take(rows.texts, own), rows.labels[own]) for own in positions)
+        train, validation, test = map(every.among, positions)
         datasets.append(
             Dataset(
                 classes=tree.classes,

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from data_prep import arrays
 from data_prep.reading import Reading
 
 
@@ -19,9 +20,15 @@ class Split:
 
     texts: pa.LargeStringArray
     labels: NDArray[np.int64]
+    groups: NDArray[np.uint64] | None = None
+    """Equal for rows that are no independent draws: copies of a text, or rows of one `group`."""
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def among(self, rows: NDArray[np.intp]) -> "Split":
+        groups = None if self.groups is None else self.groups[rows]
+        return Split(arrays.take(self.texts, rows), self.labels[rows], groups)
 
 
 @dataclass(frozen=True)

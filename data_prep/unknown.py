@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from data_prep import arrays
 from data_prep.errors import DataError
 from data_prep.names import listed
 from data_prep.types import Dataset, Split
@@ -21,7 +20,7 @@ def set_apart(dataset: Dataset, unknown: tuple[str, ...]) -> Dataset:
     def among(split: Split | None, classes: np.ndarray) -> Split | None:
         if split is None or not len(rows := np.flatnonzero(classes[split.labels])):
             return None
-        return Split(arrays.take(split.texts, rows), (np.cumsum(classes) - 1)[split.labels[rows]])
+        return replace(split.among(rows), labels=(np.cumsum(classes) - 1)[split.labels[rows]])
 
     splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
     known = {name: among(split, is_known) for name, split in splits.items()}

@@ -117,6 +117,8 @@ class TrialInputs:
     pruner: Pruner | None
     may_resume: bool
     metrics: Sequence[str | OwnMetric] = ()
+    test_groups: Mapping[str, NDArray[np.int32]] = field(default_factory=dict)
+    """As in `RowSource`."""
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ def weigh(pairs: Sequence[Pair]) -> Evidence:
         skew=float((moves**3).sum() / variance**1.5) if variance > 0 else 0.0,
         holds_rows=any(each.holds_rows for each in draws),
         rows_error=sqrt(sum(own for own, _ in on_rows)),
-        rows_freedom=max(sum(blocks for _, blocks in on_rows) - 1, 1),
+        rows_freedom=max(sum(own for _, own in on_rows), 1),
         test_rows=sum(own[0].rows.size for own in by_rows.values()),
         step=sqrt(sum(sum(each.step for each in own) ** 2 for own in by_rows.values())),
         risks=_risks(pairs),
@@ -133,7 +133,7 @@ class _Draws:
 
 
 def _rows_variance(draws: Sequence[_Draws]) -> tuple[float, int]:
-    """Of pairs on the same rows, with the number of blocks that it rests on.
+    """Of pairs on the same rows, with its degrees of freedom.
 
     What the rows do to each draw alone is in the draws' spread already. The rest is what they do to all.
     """
@@ -144,7 +144,8 @@ def _rows_variance(draws: Sequence[_Draws]) -> tuple[float, int]:
     alone = float(np.square(_summed([each.influence_moves for each in draws])).sum())
     # The rows' luck acts through training too, and with folds the same row's twice. That at most doubles it.
     trained, tested = max(each.trained for each in draws) / rows.of_all, rows.size / rows.of_all
-    return max(whole - alone, 0) + trained * tested * whole, int(np.count_nonzero(influence))
+    freedom = np.maximum(np.count_nonzero(influence, axis=1) - 1, 0).sum()
+    return max(whole - alone, 0) + trained * tested * whole, int(freedom)
 
 
 def _risks(pairs: Sequence[Pair]) -> list[Risk]:

@@ -168,6 +168,16 @@ class RowSource:
         rest = replace(self.dataset, validation=known, unknown_validation=unknown)
         return RowSource(rest), _part(HELD_OUT, held, held_unknown)
 
+    @cached_property
+    def test_groups(self) -> dict[str, NDArray[np.int32]]:
+        """For each part with test rows that are no independent draws, a number that such rows share."""
+        found: dict[str, NDArray[np.int32]] = {}
+        for part, rows in ({"test": self.test} | self.further).items():
+            if rows.split.groups is not None and part.startswith("test"):
+                distinct, numbers = np.unique(rows.split.groups, return_inverse=True)
+                found |= {part: numbers.astype(np.int32)} if len(distinct) < rows.size else {}
+        return found
+
     def digests(self) -> list[str]:
         """The hash of each whole split."""
         unknown = self.unknown_validation("full", None, 0), self.unknown_test

@@ -46,6 +46,7 @@ class TrainingJobs:
                 pruner=rivals[key],
                 may_resume=self._schedule.files.has_checkpoint(trial.id),
                 metrics=self._schedule.design.study.requested(trial.setup.config.values),
+                test_groups=trial.source.test_groups if trial.stage == "final" else {},
             )
 
         cells = {slot.cell for group in groups for pending in group for slot in pending.slots}

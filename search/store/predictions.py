@@ -21,7 +21,7 @@ def as_column(values: Array) -> pa.Array:
     return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
 
 
-def prediction_table(labels: NDArray[np.int64], found: Tested) -> pa.Table:
+def prediction_table(labels: NDArray[np.int64], found: Tested, groups: Array | None) -> pa.Table:
     parts = [part for part in (found.answers, found.unknown) if part]
     prediction, *numbers = (
         as_column(np.concatenate([getattr(part, name) for part in parts]))
@@ -32,7 +32,10 @@ def prediction_table(labels: NDArray[np.int64], found: Tested) -> pa.Table:
     joint = pa.chunked_array([found.predictions.joint_nll, pa.nulls(unknown, pa.float32())])
     layout = schema.PREDICTION if labels.ndim == 1 else schema.PREDICTION_OF_SEVERAL
     columns = [as_column(every), prediction, numbers[0], joint, *numbers[1:]]
-    return pa.table(columns, names=layout.names).cast(layout)
+    table = pa.table(columns, names=layout.names).cast(layout)
+    if groups is None:
+        return table
+    return table.append_column(schema.GROUP, pa.chunked_array([groups, pa.nulls(unknown, schema.GROUP.type)]))
 
 
 @dataclass(frozen=True)

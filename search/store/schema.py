@@ -97,6 +97,8 @@ PREDICTION_OF_SEVERAL = pa.schema(
     [*((name, pa.list_(pa.int8())) for name in PREDICTION.names[:2]), *list(PREDICTION)[2:]]
 )
 """With several labels to a row, `label` and `prediction` hold a 0 or a 1 for each class."""
+GROUP = pa.field("group", pa.int32())
+"""A further column, where some test rows are no independent draws. It is equal for those."""
 UNKNOWN = -1
 """The label of the rows of unknown classes, which follow all others. They have no `joint_nll`."""
 

@@ -13,7 +13,7 @@ compare:
   shots: [5, 10]
 tune:
   lr: {low: 3e-5, high: 3e-2, log: true}
-search: {trials: 4, finalists: 2}  # on so few shots, NLL may prefer a model that learned nothing
+search: {trials: 4, finalists: 2}  # so few shots have few validation rows
 seeds: 2
 metric: weighted_f1
 baseline: {method: prompt}

@@ -14,8 +14,8 @@ compare:
   init: [gaussian, xavier, eye, orthogonal]
 tune:
   lr: {low: 3e-5, high: 3e-2, log: true}
-search: {trials: 6, tune_on: nll, share: [init]}
+search: {trials: 6, share: [init]}
 seeds: 2
 metric: weighted_f1
 baseline: {init: gaussian}
-decide: {margin: 0.02, most: 20}
+decide: {margin: 0.02, most: 30}

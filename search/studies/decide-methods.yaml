@@ -13,9 +13,9 @@ compare:
   shots: [50, 100]
 tune:
   lr: {low: 3e-5, high: 3e-2, log: true}
-search: {trials: 6, tune_on: nll}
+search: {trials: 6}
 seeds: 2
 metric: weighted_f1
 report: [mean_cosine]
 baseline: {method: prompt}
-decide: {margin: 0.02, most: 20}
+decide: {margin: 0.02, most: 30}

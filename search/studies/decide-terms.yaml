@@ -14,8 +14,8 @@ compare:
   without: [[], [orth], [ratio], [l2], [metric], [orth, ratio, l2]]
 tune:
   lr: {low: 3e-5, high: 3e-2, log: true}
-search: {trials: 6, tune_on: nll, share: [without]}
+search: {trials: 6, share: [without]}
 seeds: 2
 metric: weighted_f1
 baseline: {without: []}
-decide: {margin: 0.02, most: 20}
+decide: {margin: 0.02, most: 30}

@@ -75,7 +75,7 @@ class TrialFiles:
         for found, position, outcome, test in sorted(finals, key=lambda final: -final[0]):
             trial_id, slots = group[position].record.trial_id, group[position].slots
             try:
-                self._write_predictions(trial_id, tasks[position], outcome)
+                self._write_predictions(group[position], tasks[position], outcome)
                 if any(keeper.would_be_best(slot, found) for slot in slots):
                     wrote.model.add(trial_id)
                     self._write_model(group[position], test.labels, outcome)
@@ -85,10 +85,10 @@ class TrialFiles:
                 errors[position] = error
         return errors
 
-    def _write_predictions(self, trial_id: str, task: Task, outcome: Outcome) -> None:
+    def _write_predictions(self, inputs: TrialInputs, task: Task, outcome: Outcome) -> None:
         for part, found in {"test": tested(outcome), **outcome.further}.items():
-            table = prediction_table(task.parts[part].labels, found)
-            self._write(schema.predictions_file(trial_id, part), schema.to_parquet(table))
+            table = prediction_table(task.parts[part].labels, found, inputs.test_groups.get(part))
+            self._write(schema.predictions_file(inputs.record.trial_id, part), schema.to_parquet(table))
 
     def _write_model(self, inputs: TrialInputs, labels: NDArray[np.int64], outcome: Outcome) -> None:
         trial_id, config = inputs.record.trial_id, inputs.config

@@ -198,7 +198,12 @@ class Worker:
             record = replace(
                 inputs.record, **where, seconds=seconds * share, fused=1 if len(group) == 1 else None
             )
-            ended.records.append(self._record(record, trial, result))
+            record = self._record(record, trial, result)
+            if isinstance(result, Outcome):
+                record = replace(
+                    record, sensitivities=_sensitivities(self._rules.metric, inputs, trial, result)
+                )
+            ended.records.append(record)
             if isinstance(result, Outcome) and (reason := result.split_because):
                 ended.split_because[reason] = max(result.fused, ended.split_because.get(reason, 1))
             elif isinstance(result, BaseException) and is_out_of_memory(result):
@@ -228,7 +233,6 @@ class Worker:
             },
             collapsed=None if found is None else is_collapsed(task.validation.labels, found.prediction),
             validated=_validated(trial, result),
-            sensitivities=_sensitivities(self._rules.metric, trial, result),
             error=next(iter(result.metric_errors), None),
             curves=json.dumps([dict(epoch) for epoch in result.curves]),
             epochs_run=result.epochs_run,
@@ -272,13 +276,16 @@ def _validated(trial: TrialSpec, outcome: Outcome) -> Validated | None:
     return Validated(rows.labels, found.prediction, found.probabilities, weights)
 
 
-def _sensitivities(metric: str, trial: TrialSpec, outcome: Outcome) -> dict[str, Sensitivity]:
+def _sensitivities(
+    metric: str, inputs: TrialInputs, trial: TrialSpec, outcome: Outcome
+) -> dict[str, Sensitivity]:
     """Here, since the driver's loop must not wait for a slow metric or a slow store."""
     if trial.task.test is None:
         return {}
     formula = formula_of({key_of(each): each for each in trial.metrics}.get(metric, metric))
+    table = prediction_table(trial.task.test.labels, tested(outcome), inputs.test_groups.get("test"))
     try:
-        found = sensitivity(formula, Answers.of(prediction_table(trial.task.test.labels, tested(outcome))))
+        found = sensitivity(formula, Answers.of(table))
     except models.ModelError:  # Tables say so, when they meet the same.
         return {}
     return {} if found is None else {metric: found}

@@ -123,7 +123,7 @@ def _no_rows(analysis: Analysis) -> Iterator[str]:
         finals = (analysis.judge.finals(metric, cell) for cell in analysis.shown)
         if any((np.isnan(each.floors) & ~np.isnan(each.scores)).any() for each in finals):
             name = analysis.sweep.metric_names.get(metric, metric)
-            cause = "predictions are missing or too few"
+            cause = "predictions are missing, or a test split is a single row or group"
             if metric_of(metric).geometry:
                 cause = "it has no value for each row"
             elif is_own(metric):
