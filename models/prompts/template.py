@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from tokenizers.normalizers import Lowercase
 
@@ -12,7 +12,7 @@ from models.encoders.vocabulary import PairFrame, Vocabulary, load_vocabulary
 from models.errors import ModelError
 from models.types import PAIR_JOINER
 
-_CHARACTERS_PER_TOKEN = 24
+CHARACTERS_PER_TOKEN = 24
 """Far above any language's mean, so the cut by characters only spares tokenising what would be dropped."""
 _KEPT_BYTES, _BYTES_PER_TOKEN = 2**27, 40
 _SLOT = re.compile(r"\{text\}|\{pair\}")
@@ -106,7 +106,7 @@ class Template:
         self.room = recipe.max_length - self.length
         self.surely_fitting = self.room - len(slots)
         """A text of up to this many bytes is not cut, since a token covers at least one."""
-        self.most_characters = _CHARACTERS_PER_TOKEN * recipe.max_length
+        self.most_characters = CHARACTERS_PER_TOKEN * recipe.max_length
         self.pooling = Pooling(sentence.modes if sentence else (recipe.pooling,))
         if sentence and prefix and not sentence.pools_prompt:
             # As sentence-transformers counts: the prefix framed by itself, less the token that closes it.
@@ -116,13 +116,21 @@ class Template:
     def fill(self, texts: Sequence[str], threads: int = 1) -> list[Tokens]:
         return [self._frame(middles) for middles in self._split(texts, threads)]
 
-    def count_cut(self, texts: Sequence[str]) -> int:
-        """How many of the texts lose their end."""
-        found = zip(texts, self._split(texts, 1), strict=True)
-        most = self.room + sum(segment.beside for segment in self.segments)
-        return sum(
-            sum(map(len, own)) > most or len(text.strip()) > self.most_characters for text, own in found
-        )
+    def cuts(self, text: str) -> bool:
+        """Whether the text loses its end."""
+        if len(text.encode(errors="replace")) <= self.surely_fitting:
+            return False
+        return self._spare(text) < 0 or len(text.strip()) > self.most_characters
+
+    @cached_property
+    def room_for_plain_text(self) -> int:
+        """For tokens that were counted with no template. A space before the text may join its first word."""
+        words = ["a"] * len(self.segments)
+        return self._spare(PAIR_JOINER.join(words)) + len(self.vocabulary.ids(" ".join(words)))
+
+    def _spare(self, text: str) -> int:
+        [middles] = self._split([text], 1)
+        return self.room + sum(segment.beside for segment in self.segments) - sum(map(len, middles))
 
     def _split(self, texts: Sequence[str], threads: int) -> list[tuple[list[int], ...]]:
         """For each text, the ids of each segment's middle."""

@@ -20,7 +20,7 @@ _HALF_PRECISION = (
     "They were measured in half precision, which episweep also uses for this model on a GPU. On a CPU, and "
     "as an ONNX or transformers model, it computes in float32, so a close call can fall the other way."
 )
-_SHOWN_APART = ("scores", "scored", "reading", "abstain")
+_SHOWN_APART = ("scores", "scored", "reading", "abstain", "limits")
 
 
 def is_fine_tuned(config: Config) -> bool:
@@ -29,7 +29,7 @@ def is_fine_tuned(config: Config) -> bool:
 
 
 def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any], usage: Sequence[str] = ()) -> str:
-    """`about` may hold anything. `scores` (perhaps by split), `scored`, `reading` and `abstain` are known.
+    """`about` may hold anything. Those in `_SHOWN_APART` are known, and `scores` may be by split.
 
     `usage` holds the lines on how to use a converted model.
     """
@@ -43,6 +43,8 @@ def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any], usag
         f"Classes: {', '.join(map(_code, labels.names))}."
         + " A text may get any number of them." * config.target.has_several,
         *_about_texts(about.get("reading") or {}),
+        *_about_length(config),
+        *_about_limits(about.get("limits") or ()),
         "",
         "## Use",
         "",
@@ -110,6 +112,18 @@ def _about_texts(reading: Mapping[str, Any]) -> list[str]:
     how = "as a pair" if reading.get("is_paired") else "joined by a space"
     joined = f"s {', '.join(columns)}, {how}" if len(columns) > 1 else f" {''.join(columns)}"
     return ["", f"Its texts were read from the column{joined}."] if columns else []
+
+
+def _about_length(config: AnyConfig) -> list[str]:
+    if not isinstance(config, Config):
+        return []
+    most = config.values["max_length"]
+    return ["", f"It reads up to {most} tokens, any template's included, and cuts a longer text at the end."]
+
+
+def _about_limits(limits: Sequence[str]) -> list[str]:
+    opening = ["", "## Limits", "", "These hold for the study's results on this model:", ""]
+    return [*opening, *(f"- {_code(sentence)}" for sentence in limits)] if limits else []
 
 
 def _about_abstaining(abstain: Mapping[str, Any] | None) -> list[str]:

@@ -36,6 +36,8 @@ def check_settings(values: Mapping[str, Any], method: Method, encoder: Encoder |
         elif without_off({setting.name: setting.default}):
             raise ModelError(f"it lacks the setting {setting.name!r}")
         now.values[setting.name] = values.get(setting.name, setting.default)
+    if encoder and values["max_length"] == "auto":
+        raise ModelError("its max_length must be a number")
     for name in values.keys() - {*FACTS, *(setting.name for setting in (METHOD, ENCODER, *declared))}:
         raise ModelError(f"it has the setting {name!r}, which this episweep lacks")
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from models.encoders.precision import does_bf16
 from models.errors import ModelError
+from models.prompts.template import load_template
 from models.runtime import fast_arithmetic, own_randomness
 from models.saved.checking import abstention_threshold
 from models.saved.folder import WEIGHTS, WHOLE_MODEL, read_saved
@@ -57,6 +58,11 @@ class Predictor:
         with fast_arithmetic():
             rows = Rows(joined, np.zeros(len(joined), np.int64))
             return answer(self.model, self.model.reader.inputs(rows).read(), keep_h=keep_h)
+
+    def cuts(self, text: str | tuple[str, str]) -> bool:
+        """Whether the text is longer than `max_length` allows, so that its end goes unread."""
+        learned = self.config.values.get("prompt_length", 0)
+        return any(load_template(recipe, learned).cuts(self._joined(text)) for recipe in self.config.inputs)
 
     def _joined(self, text: str | tuple[str, str]) -> str:
         is_paired = self.config.is_paired

@@ -34,6 +34,13 @@ def _prefix(value: Any) -> str:
     return value
 
 
+def _max_length(value: Any) -> int | str:
+    try:
+        return "auto" if value == "auto" else int(Setting("max_length", 0, low=3).check(value))
+    except ModelError:
+        raise ModelError(f"max_length must be auto or a whole number from 3, not {value!r}") from None
+
+
 def _terms(value: Any) -> list[str]:
     if not isinstance(value, list | tuple) or not all(isinstance(term, str) for term in value):
         raise ModelError(f"without must be a list of loss terms, such as [orth, ratio] or [], not {value!r}")
@@ -137,10 +144,11 @@ SHARED = (
     ),
     Setting(
         "max_length",
-        128,
-        "The maximum input length in tokens. The text, or the longer text of a pair, is truncated, but never "
-        "the prefix or template. The default is lower if the encoder's own limit is.",
-        low=3,
+        "auto",
+        "The maximum input length in tokens. `auto` is the least of 128, "
+        "256, 512 and so on that holds 99% of the texts in their template, within the encoder's limit. The "
+        "text, or the longer text of a pair, is truncated, but never the prefix or template.",
+        parse=_max_length,
     ),
     Setting(
         "prompt_length",

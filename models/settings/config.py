@@ -1,7 +1,7 @@
 """A trial's settings, checked and complete."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import ceil, inf
 from pathlib import Path
 from typing import Any
@@ -92,6 +92,8 @@ class Config(BaseConfig):
     encoder: Encoder
     source: Source | None = None
     """Set for a user's own method."""
+    length_limit: int | None = field(default=None, compare=False)
+    """Where `max_length` was `auto`: the most that it could have come to."""
 
     @property
     def situation(self) -> Situation:
@@ -179,6 +181,17 @@ class Config(BaseConfig):
             for t in templates
         )
         return *others, replace(last, layer_means=self.values.get("layer_means", False))
+
+    @property
+    def room(self) -> int:
+        """The tokens that its longest template leaves for a text. It loads the tokenizer."""
+        from models.prompts.template import load_template
+
+        learned = self.values.get("prompt_length", 0)
+        return min(load_template(recipe, learned).room_for_plain_text for recipe in self.inputs)
+
+    def with_max_length(self, tokens: int) -> "Config":
+        return replace(self, values={**self.values, "max_length": tokens})
 
     @property
     def recipes(self) -> tuple[FeatureRecipe, ...]:

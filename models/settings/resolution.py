@@ -1,12 +1,12 @@
 """From the values that a user typed to a `Config`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from models.encoders.description import describe
+from models.encoders.description import Encoder, describe
 from models.errors import ModelError
 from models.methods.declared import METHODS
 from models.methods.lookup import find_method, find_source
@@ -17,6 +17,8 @@ from models.settings.refusals import refuse_nonsense
 from models.settings.whole import AnyConfig, WholeConfig, refuse_for_whole
 
 _HERE = Path()
+_SHORTEST_AUTO = 128
+"""Work goes by the tokens that texts have, so a lower `max_length` would save short ones nothing."""
 _FULL: Mapping[str, str] = {"precision": "fp32", "feature_precision": "fp32"}
 """What `auto` means on a device with no half precision."""
 
@@ -79,12 +81,14 @@ def resolve(
     base: Path = _HERE,
     gpu: bool = False,
     half: str | None = "usual",
+    tokens: Callable[[Encoder], int] | None = None,
 ) -> AnyConfig:
     """Fills in defaults, leaves out what is not read, and refuses what makes no sense.
 
     For pairs and for several labels to a row, set `data.pair` and `data.several_labels` to true.
     `half` is the half precision that the device does natively: "bf16", "fp16" or None. Left out, a GPU is
-    taken to have bf16, and a CPU none.
+    taken to have bf16, and a CPU none. `tokens` gives the length of the texts that `max_length: auto` is to
+    hold. Left out, they are taken to be short.
     """
     name = METHOD.check(raw.get("method", METHOD.default))
     source = find_source(name, base)
@@ -101,7 +105,16 @@ def resolve(
     now = Situation(method, encoder, {"method": name, "encoder": typed})
     config = Config(_settle(now, raw, _automatic(gpu, half), strict=True), encoder, source)
     refuse_nonsense(config)
-    return config
+    is_auto = raw.get("max_length", method.defaults.get("max_length", "auto")) == "auto"
+    return _shortened(config, tokens) if is_auto else config
+
+
+def _shortened(config: Config, tokens: Callable[[Encoder], int] | None) -> Config:
+    """From the encoder's limit to what the texts need. Steps are wide, so that edited data keeps its ids."""
+    limit, length = config.values["max_length"], _SHORTEST_AUTO
+    while tokens and length < min(limit, tokens(config.encoder) + limit - config.room):
+        length *= 2
+    return replace(config.with_max_length(min(length, limit)), length_limit=limit)
 
 
 def revise(config: Config, changes: Mapping[str, Any]) -> Config:
@@ -159,12 +172,17 @@ def _default(setting: Setting, now: Situation) -> Any:
         if condition.holds(now):
             return value
     default = now.method.defaults.get(setting.name, setting.default)
-    if setting.name == "max_length" and now.encoder:
-        own = now.sentence.max_length if now.sentence else None
-        return min(default, now.encoder.architecture.max_length, own or default)
+    if setting.name == "max_length" and default != "auto":
+        return min(default, _length_limit(now))
     if setting.name == "prefix" and now.sentence and not default and setting not in now.method.settings:
         return now.sentence.prompt
     return default
+
+
+def _length_limit(now: Situation) -> int:
+    """A sentence encoder's own limit may be lower than its transformer's."""
+    most = now.encoder.architecture.max_length if now.encoder else _SHORTEST_AUTO
+    return min(most, now.sentence.max_length or most) if now.sentence else most
 
 
 def _canonical(name: str, value: Any, now: Situation, automatic: Mapping[str, str]) -> Any:
@@ -173,6 +191,8 @@ def _canonical(name: str, value: Any, now: Situation, automatic: Mapping[str, st
         return [term for term in value if term in now.terms]
     if name in automatic and value == "auto":
         return automatic[name]
+    if name == "max_length" and value == "auto":
+        return _length_limit(now)
     if name == "micro_batch_size" and value >= now.values.get("batch_size", 0):
         return 0
     if name == "pooling" and value == "auto":

@@ -32,7 +32,8 @@ class WholeConfig(BaseConfig):
 
     inputs = recipes = ()
     uses_labels = needs_shots = True
-    pool_size = 0
+    pool_size = room = 0
+    length_limit = None
     acquires = False
 
     @property

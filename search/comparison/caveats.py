@@ -1,40 +1,98 @@
-"""What limits a table's answer. Every view and the report show these."""
+"""What limits an answer. Every plan, table, report and model card shows these."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from models.metrics.declared import metric_of
 from search.comparison.analysis import Analysis
+from search.comparison.values import describe, show
 from search.comparison.wording import counted, listed
+from search.store.manifest import CellInfo, DatasetInfo, Manifest
+
+_NO_TEST_SPLIT = "No test split: scores are on the validation rows, so any tuning flatters them."
 
 
-def caveats(analysis: Analysis) -> Iterator[str]:
-    cells = [analysis.sweep.cells[cell] for cell in analysis.shown]
-    untested = list(dict.fromkeys(cell.dataset for cell in cells if cell.data.scored_on == "validation"))
-    if untested:
-        yield (
-            f"No test split in {listed(untested)}: scores are on the validation rows, "
-            "so any tuning flatters them."
-        )
-    yield from _missing_scores(analysis)
-    for manifest in analysis.sweep.manifests:
-        if manifest.state == "running":
-            yield f"The study {manifest.name} is still running, or was interrupted: figures may change."
-        elif manifest.state == "stopped":
-            reason = manifest.reason.rstrip(".") or "no reason was given"
-            yield f"The study {manifest.name} stopped early: {reason}."
-        elif manifest.reason:
-            yield f"The study {manifest.name} finished, but note: {manifest.reason.rstrip('.')}."
+class _Limited(NamedTuple):
+    axes: Mapping[str, Any]
+    sentences: Sequence[str]
 
 
-def _missing_scores(analysis: Analysis) -> Iterator[str]:
+def caveats(analysis: Analysis, cells: Sequence[int] | None = None) -> Iterator[str]:
+    """Those that bear on these cells, or else on the shown ones."""
+    sweep, cells = analysis.sweep, analysis.shown if cells is None else cells
+    yield from _told([_Limited(sweep.cells[cell].axes, _of_cell(analysis, cell)) for cell in cells])
+    yield from _missing_scores(analysis, cells)
+    for results in dict.fromkeys(sweep.cells[cell].results for cell in cells):
+        yield from _state(results.manifest)
+
+
+def in_one_field(analysis: Analysis, cells: Sequence[int]) -> str | None:
+    """For the column `limits` of the formats for programs."""
+    return " ".join(caveats(analysis, cells)) or None
+
+
+def planned_caveats(manifest: Manifest) -> list[str]:
+    """Those that are known before any trial has run."""
+    cells = manifest.cells
+    return _told([_Limited(cell.axes, _stored(cell, manifest.datasets[cell.dataset])) for cell in cells])
+
+
+def _of_cell(analysis: Analysis, position: int) -> list[str]:
+    """Sentences that do not name the cell."""
+    cell = analysis.sweep.cells[position]
+    return _stored(cell.info, cell.data)
+
+
+def _stored(cell: CellInfo, data: DatasetInfo) -> list[str]:
+    return [_NO_TEST_SPLIT] * (data.scored_on == "validation") + cell.limits
+
+
+def _told(cells: Sequence[_Limited]) -> list[str]:
+    """Each sentence once, after the names of its cells unless it bears on all."""
+    told = []
+    for sentence in dict.fromkeys(sentence for cell in cells for sentence in cell.sentences):
+        limited = [cell.axes for cell in cells if sentence in cell.sentences]
+        others = [cell.axes for cell in cells if sentence not in cell.sentences]
+        told.append(f"{_named(limited, others)}: {sentence}" if others else sentence)
+    return told
+
+
+def _named(cells: Sequence[Mapping[str, Any]], others: Sequence[Mapping[str, Any]]) -> str:
+    """By no more axes than tell these cells from the others."""
+
+    def values(among: Sequence[Mapping[str, Any]], names: Sequence[str]) -> set[tuple[str, ...]]:
+        return {tuple(show(axes[name]) for name in names) for axes in among}
+
+    needed = list(cells[0])
+    # An axis that the cells do not read is the worst name for them, so it is the first to go.
+    unread = [name for name in needed if any(axes[name] is None for axes in cells)]
+    for name in [*unread, *reversed(needed)]:
+        fewer = [other for other in needed if other != name]
+        if values(cells, fewer).isdisjoint(values(others, fewer)):
+            needed = fewer
+    return listed(list(dict.fromkeys(describe({name: axes[name] for name in needed}) for axes in cells)))
+
+
+def _missing_scores(analysis: Analysis, cells: Sequence[int]) -> Iterator[str]:
     sweep = analysis.sweep
     for metric in (metric for metric in analysis.metrics if metric_of(metric).on_request):
-        name, runs = sweep.metric_names.get(metric, metric), sweep.runs[analysis.shown].sum()
-        lacking = int(runs - np.isfinite(sweep.scores("test", metric)[analysis.shown]).sum())
+        name, finals = sweep.metric_names.get(metric, metric), sweep.finals[list(cells)]
+        scores = sweep.trial_scores("test", metric)[finals[finals >= 0]]
+        lacking = int(np.isnan(scores).sum())
         if list(sweep.metric_names.values()).count(name) > 1 and lacking:
             yield f"The studies have different versions of {name}; --metric {name} scores them all by yours."
         elif lacking:
-            share = f"{lacking:,} of {counted(runs, 'final trial')}"
+            share = f"{lacking:,} of {counted(len(scores), 'final trial')}"
             yield f"{name} has no value for {share}, which its means leave out."
+
+
+def _state(manifest: Manifest) -> Iterator[str]:
+    if manifest.state == "running":
+        yield f"The study {manifest.name} is still running, or was interrupted: figures may change."
+    elif manifest.state == "stopped":
+        reason = manifest.reason.rstrip(".") or "no reason was given"
+        yield f"The study {manifest.name} stopped early: {reason}."
+    elif manifest.reason:
+        yield f"The study {manifest.name} finished, but note: {manifest.reason.rstrip('.')}."

@@ -10,6 +10,7 @@ from models.errors import ModelError
 from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.planning.hardware import Hardware
+from search.planning.lengths import Lengths
 from search.planning.points import Point, Space, in_order
 from search.planning.trials import Setup
 from search.study import Dimension, Study, Variant
@@ -45,6 +46,11 @@ class Cell:
         """What it reads and does not tune."""
         values = {name: value for setup in reversed(self.probes) for name, value in setup.values.items()}
         return {name: value for name, value in values.items() if name not in self.space.dimensions}
+
+    @property
+    def length_limit(self) -> int | None:
+        """As in `CellInfo`."""
+        return min(setup.config.length_limit or 0 for setup in self.probes) or None
 
     def has(self, axis: str, value: Any) -> bool:
         return self.axes[axis] is None or self.axes[axis] == value or value in self.also.get(axis, ())
@@ -96,13 +102,15 @@ def _most_trials(study: Study, dimensions: Mapping[str, Dimension]) -> int:
     return prod(dimension.size or 1 for dimension in dimensions.values())
 
 
-def expand(study: Study, presets: Mapping[str, Mapping[str, Any]], hardware: Hardware) -> list[Cell]:
+def expand(
+    study: Study, presets: Mapping[str, Mapping[str, Any]], lengths: Mapping[str, Lengths], hardware: Hardware
+) -> list[Cell]:
     """The cells, in the order of the axes. `presets` holds the settings that each data set suggests."""
     alike: dict[tuple[str, str | None, str], list[Cell]] = {}
     for values in product(*study.axes.values()):
         axes = dict(zip(study.axes, values, strict=True))
         try:
-            cell = _cell(study, axes, presets, hardware)
+            cell = _cell(study, axes, presets, lengths, hardware)
         except (ModelError, StudyError) as error:
             raise StudyError(f"{title(axes)}: {error}" if axes else str(error)) from None
         group = alike.setdefault((cell.dataset, axes.get("variant"), cell.key), [])
@@ -113,7 +121,11 @@ def expand(study: Study, presets: Mapping[str, Mapping[str, Any]], hardware: Har
 
 
 def _cell(
-    study: Study, axes: Mapping[str, Any], presets: Mapping[str, Mapping[str, Any]], hardware: Hardware
+    study: Study,
+    axes: Mapping[str, Any],
+    presets: Mapping[str, Mapping[str, Any]],
+    lengths: Mapping[str, Lengths],
+    hardware: Hardware,
 ) -> Cell:
     dataset = axes.get("dataset", next(iter(study.datasets)))
     variant = study.variants.get(axes.get("variant", ""), Variant())
@@ -121,7 +133,8 @@ def _cell(
     later = {**study.datasets[dataset].fixed, **variant.fixed}
     fixed = {"select_metric": study.metrics[0], **presets[dataset], **study.fixed, **compared, **later}
     tuned = {name: each for name, each in study.tune.items() if name not in later} | dict(variant.tune)
-    space = Space(fixed, in_order(tuned, study.setting_names), study.base, hardware, study.claimed)
+    dimensions = in_order(tuned, study.setting_names)
+    space = Space(fixed, dimensions, study.base, hardware, study.claimed, lengths[dataset])
 
     points = space.probes()
     live = {name: each for name, each in space.dimensions.items() if any(name in point for point in points)}

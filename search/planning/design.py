@@ -17,10 +17,10 @@ from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.planning.cells import Cell, check_size, expand, reruns
 from search.planning.hardware import HALF_PRECISIONS, USUAL, Hardware
+from search.planning.lengths import Lengths
+from search.planning.limits import Limits
 from search.planning.notes import (
-    cut_texts,
     emulated_precisions,
-    own_models,
     settings_drawn_at_random,
     settings_passed_over,
     untracked_code,
@@ -39,6 +39,7 @@ class Design:
     study: Study
     sources: Mapping[str, Sequence[RowSource]]
     """For each data set, one for each fold."""
+    lengths: Mapping[str, Lengths]
     cells: Sequence[Cell]
     repeats: int
     """Under `decide`, the most that a cell may get."""
@@ -57,7 +58,8 @@ class Design:
         repeats = study.search.repeats * lcm(*map(len, sources.values()))
         repeats = study.decide.most if study.decide else repeats
         check_size(study, repeats)
-        design = cls(study, sources, [], repeats, Hardware.of(gpu, half))._expanded()
+        lengths = {name: Lengths.of(folds[0].dataset) for name, folds in sources.items()}
+        design = cls(study, sources, lengths, [], repeats, Hardware.of(gpu, half))._expanded()
         design._check_decide()
         for name, folds in sources.items():
             check_unknown_rows(study, name, folds, [cell for cell in design.cells if cell.dataset == name])
@@ -132,7 +134,7 @@ class Design:
 
     def _expanded(self) -> "Design":
         presets = {name: _settings_of(folds[0].dataset) for name, folds in self.sources.items()}
-        return replace(self, cells=expand(self.study, presets, self.hardware))
+        return replace(self, cells=expand(self.study, presets, self.lengths, self.hardware))
 
     def trial(self, cell: Cell, setup: Setup, stage: Stage, repeat: int, seed: int) -> Trial:
         folds = self.sources[cell.dataset]
@@ -151,36 +153,23 @@ class Design:
         return self.trial(cell, setup, "final", 0, self.study.seeds[0])
 
     @cached_property
-    def notes(self) -> dict[str, list[str]]:
-        """What the user should know about each data set."""
-        notes = {}
-        for name, folds in self.sources.items():
-            dataset = folds[0].dataset
-            notes[name] = list(dataset.notes)
-            if dataset.test is None:
-                notes[name].append("There is no test split, so final scores are on the validation rows.")
-            counts = {setup.shots for cell in self.cells if cell.dataset == name for setup in cell.probes}
-            for shots in sorted(count for count in counts if isinstance(count, int)):
-                if short := data_prep.short_classes(dataset, shots):
-                    listed = ", ".join(f"{label} ({rows})" for label, rows in short[:10])
-                    more = f" and {len(short) - 10} more" if len(short) > 10 else ""
-                    notes[name].append(
-                        f"Classes with fewer rows than {shots} shots give all: {listed}{more}."
-                    )
-        return notes
+    def _limits(self) -> dict[str, Limits]:
+        return {
+            name: Limits(self.study, [fold.dataset for fold in folds], self.lengths[name], self.cells)
+            for name, folds in self.sources.items()
+        }
 
     @property
     def warnings(self) -> list[str]:
-        """The data sets' notes, cut texts, and settings that do less than the study seems to expect."""
+        """The data sets' notes, and settings that do less than the study seems to expect.
+
+        They are for whoever runs the study. What its readers must know too is among the cells' limits.
+        """
         study = self.study
-        found = [f"{name}: {note}" for name, notes in self.notes.items() for note in notes]
-        for name, folds in self.sources.items():
-            configs = [setup.config for cell in self.cells if cell.dataset == name for setup in cell.probes]
-            found += [f"{name}: {note}" for note in cut_texts(folds[0].dataset, configs)]
+        found = [f"{name}: {note}" for name, folds in self.sources.items() for note in folds[0].dataset.notes]
         found += settings_drawn_at_random(study.search.sampler, self.cells)
         sources = {setup.values["method"]: setup.config.source for setup in self.setups}
         found += untracked_code(sources | {own.name: own.source for own in study.own_metrics.values()})
-        found += own_models(setup.config for setup in self.setups)
         named = {*study.fixed, *study.tune, *study.axes} - {"dataset", "variant"}
         named.update(*(variant.tune.keys() | variant.fixed.keys() for variant in study.variants.values()))
         if study.fixed.get("feature_precision") == "auto":
@@ -188,9 +177,6 @@ class Design:
         if unread := named.difference(*(setup.values for setup in self.setups)):
             found.append(f"No cell reads {', '.join(sorted(unread))}, which therefore changes nothing.")
         found += settings_passed_over(study, self.cells)
-        tuned_on = [study.search.tune_on] if study.search.tune_on else list(study.metrics)
-        if tuned_on == ["joint_nll"] and any(cell.budget for cell in self.cells):
-            found.append("Mere noise lowers joint_nll on real data: tune on nll, and report joint_nll.")
         if self.decide and self.decide.most < LOOKS[1]:
             found.append(f"So few repeats as decide.most: {self.decide.most} can settle only very wide gaps.")
         if self.present:
@@ -254,6 +240,8 @@ class Design:
                 tuning_trials=cell.budget,
                 reruns=reruns(self.study, cell.budget),
                 repeats=self.first_round(cell) if self.decide else None,
+                limits=self._limits[cell.dataset].of(cell),
+                length_limit=cell.length_limit,
             )
             for cell in self.cells
         ]
@@ -287,7 +275,7 @@ class Design:
             fingerprint=dataset.fingerprint,
             scored_on="validation" if dataset.test is None else "test",
             folds=len(self.sources[name]),
-            notes=self.notes[name],
+            notes=list(dataset.notes),
             tests={
                 test: TestInfo(part=part, rows=len(dataset.tests[test]))
                 for test, part in self.sources[name][0].further_parts.items()

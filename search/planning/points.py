@@ -9,6 +9,7 @@ from typing import Any
 import models
 from search.errors import StudyError
 from search.planning.hardware import Hardware
+from search.planning.lengths import Lengths
 from search.planning.trials import Setup, make_setup, model_settings
 from search.study import Dimension
 from search.study.settings import ROW_SETTINGS
@@ -28,6 +29,7 @@ class Space:
     hardware: Hardware
     claimed: Mapping[str, frozenset[str]]
     """As in `Study`."""
+    lengths: Lengths
     _last: dict[str, Setup] = field(default_factory=dict, init=False, compare=False, repr=False)
     """The latest setup, since a proposed point is first checked and then used."""
 
@@ -35,7 +37,7 @@ class Space:
         if (key := repr(point)) not in self._last:
             self._last.clear()
             self._last[key] = make_setup(
-                self.for_its_method({**self.fixed, **point}), self.base, self.hardware
+                self.for_its_method({**self.fixed, **point}), self.base, self.hardware, self.lengths
             )
         return self._last[key]
 

@@ -215,7 +215,8 @@ class _Merger:
         tuned_by = None if leader == key else self.positions[leader]
         repeats = max(run.manifest.repeats_of(run.cells[key]) for run in self._having(key))
         own = {"repeats": repeats} if any(run.manifest.decide for run in self.runs) else {}
-        return cell.model_copy(update={"axes": spelt, "tuned_by": tuned_by} | own)
+        limits = list(dict.fromkeys(each for run in self._having(key) for each in run.cells[key].limits))
+        return cell.model_copy(update={"axes": spelt, "tuned_by": tuned_by, "limits": limits} | own)
 
     def slots(self, key: str, repeat: int, seeds: list[int]) -> list[Slot]:
         """A tuning is taken whole from one run. Final trials join it if they rerun that tuning's winner."""

@@ -12,6 +12,7 @@ from cluster.onhead.outputs import note_output
 from cluster.storage import Folder, is_uri
 from cluster.systems import refuse_windows
 from search.comparison import write_tables
+from search.comparison.caveats import planned_caveats
 from search.errors import StudyError
 from search.features.cache import cache_limit
 from search.on_ray.backends import OwnRay, ray_backend
@@ -94,7 +95,7 @@ def run(
         late = LateScores(folder, design.study.own_metrics.values())
         earlier = read_ended(folder, design, late)
         changes = reasons_to_retrain(output.previous, manifest) + outdated_note(earlier, output.previous)
-        for warning in design.warnings + changes:
+        for warning in design.warnings + planned_caveats(manifest) + changes:
             display.say(f"note: {warning}")
 
         callbacks: dict[str, Callable[[TrialRecord], object]] = {

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import models
 from cluster.storage import Folder
+from search.comparison.caveats import planned_caveats
 from search.comparison.formats import data, html, terminal
 from search.errors import StudyError
 from search.placement import machines
@@ -144,6 +145,7 @@ def plan(
             cost=None if price is None else price * gpu_seconds / 3600,
         )
 
+    manifest = design.manifest()
     return Plan(
         name=design.study.name,
         cells=_cell_plans(schedule, done),
@@ -152,7 +154,8 @@ def plan(
         **vars(cost_of(least)),
         at_most=cost_of(most) if design.decide else None,
         warnings=design.warnings
-        + reasons_to_retrain(previous, design.manifest())
+        + planned_caveats(manifest)
+        + reasons_to_retrain(previous, manifest)
         + outdated_note(ended, previous)
         + _unknown_costs(design)
         + _advice(design, allocation),

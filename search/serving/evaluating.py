@@ -22,7 +22,7 @@ from models.saved.folder import read_saved
 from models.targets.one import known_and_unknown
 from search.deciding.boundaries import ALPHA
 from search.serving.abstaining import Answered
-from search.serving.inputs import BATCH, OnNote, print_note, trained_reading
+from search.serving.inputs import BATCH, OnNote, about_cutting, print_note, trained_reading
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,11 @@ def evaluate(
     options = {"text": text, "label": label, "clean": bool(saved.about.get("clean")), **reading}
     with on_disk(file) as path:
         rows = read_labelled(Path(path), trained_reading(model), names, notes, split, **options)
+    predictor = models.load_model(Path(model), device=device, trust_code=trust_code)
+    if cut := sum(predictor.cuts(text.as_py()) for text in rows.texts):
+        notes.tally(about_cutting(predictor), count=cut)
     for note in notes:
         on_note(note)
-    predictor = models.load_model(Path(model), device=device, trust_code=trust_code)
     found = answers_on(predictor, rows.texts)
 
     is_known = (rows.labels != UNKNOWN).reshape(len(rows), -1).all(1)

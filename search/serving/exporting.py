@@ -20,6 +20,9 @@ from models.errors import ModelError
 from models.saved.folder import write_description
 from models.settings.whole import WholeConfig
 from search.comparison import winner
+from search.comparison.analysis import Analysis, Options
+from search.comparison.caveats import caveats
+from search.comparison.sweep import Sweep
 from search.errors import StudyError
 from search.planning.cells import title
 from search.planning.trials import Setup
@@ -33,6 +36,10 @@ from search.serving.trust import check_may_run
 from search.store import schema
 from search.store.predictions import Answers
 from search.store.results import Results
+
+_HEADROOM = 4
+"""Under `max_length: auto`, a model reads new texts of up to so many times the length that the study chose.
+Far longer ones are unlike any that it has learnt from, and their cost grows with the square."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +135,11 @@ def export(
     about_all |= {
         "clean": info.clean,
         "reading": asdict(info.reading or recorded.typed_reading(manifest, cell.dataset)),
+        "limits": list(caveats(Analysis(Sweep(results, further=False), Options()), [position])),
     }
+    if isinstance(config, models.Config) and cell.length_limit:
+        about_all["trained_max_length"] = trained = config.values["max_length"]
+        config = config.with_max_length(max(trained, min(_HEADROOM * trained, cell.length_limit)))
     answered: dict[str, Answered] = {}
     checked = None
     try:

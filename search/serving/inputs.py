@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
+import models
 from data_prep import pairs
 from data_prep.cleaning import standardise
 from data_prep.errors import DataError
@@ -30,6 +31,10 @@ BATCH = 256
 
 def print_note(note: str) -> None:
     tell(f"note: {note}")
+
+
+def about_cutting(predictor: "models.Predictor") -> str:
+    return f"Texts cut at the end to fit the model's max_length of {predictor.config.values['max_length']}"
 
 
 def trained_reading(model: str | Path) -> Reading:

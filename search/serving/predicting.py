@@ -15,7 +15,7 @@ from data_prep import pairs
 from data_prep.texts import TextRows
 from models.training.acquisition import CANDIDATES, varied
 from search.errors import StudyError
-from search.serving.inputs import Input, OnNote, Texts, print_note
+from search.serving.inputs import Input, OnNote, Texts, about_cutting, print_note
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,8 @@ def _answered(predictor: models.Predictor, source: Input, keep_h: bool = False) 
                 was_filled = all(side[at] for side in typed)
                 what = "whose text `clean` left empty" if was_filled else "with an empty text"
                 source.notes.tally(f"Rows {what}, given no label", f"row {first + at}")
+            elif predictor.cuts(each):
+                source.notes.tally(about_cutting(predictor), f"row {first + at}")
         filled = [at for at, each in enumerate(texts) if each]
         yield _Answered(rows, first, filled, predictor.predict([texts[at] for at in filled], keep_h=keep_h))
         first += len(texts)

@@ -74,6 +74,10 @@ class CellInfo(_Frozen):
     """The further ones that `search.finalists` adds to each repeat."""
     repeats: int | None = None
     """Under `decide`, how many have been asked of it so far. Otherwise it has the study's."""
+    limits: list[str] = []
+    """Sentences that whoever reads its scores must see too, its data set's among them."""
+    length_limit: int | None = None
+    """Where `max_length` is `auto`: the most that it could have come to with this encoder."""
 
 
 class Decide(_Frozen):

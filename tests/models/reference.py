@@ -69,6 +69,8 @@ def describe(setting):
         values = "`true`, `false`"
     elif isinstance(setting.default, int | float):
         values = setting.allowed
+    elif setting.name == "max_length":
+        values = "`auto`, a whole number from 3"
     else:
         values = ", ".join(map(code, setting.choices))
     return code(setting.name), "; ".join(defaults), values, setting.help, getattr(setting.when, "text", "")

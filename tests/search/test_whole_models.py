@@ -152,7 +152,7 @@ def test_it_gets_the_rows_that_a_head_gets_and_no_other_label(toy):
     assert fitted["fit"] == rows["train"].texts()
     assert asked == [{"predict": rows[part].texts()} for part in rows if part != "train"]
     assert len(fitted["labels"]) == 20
-    assert any("has a default for `seed`" in note for note in design.warnings)
+    assert any("has a default for `seed`" in note for note in design.manifest().cells[1].limits)
 
 
 @pytest.mark.ray

@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from search.comparison.analysis import Analysis
+from search.comparison.caveats import in_one_field
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Entry
 from search.comparison.sweep import Sweep
@@ -68,9 +69,11 @@ def title(analysis: Analysis, cells: Sequence[int], subject: str) -> str:
     return f"{sweep.name} ({shared}): {subject}" if shared else f"{sweep.name}: {subject}"
 
 
-def data_columns(sweep: Sweep, cells: Sequence[int], rows: Sequence[dict[str, Any]]) -> Columns:
-    """Each row after its cell's axes. An axis with the name of another column gets `axis_` in front."""
+def data_columns(analysis: Analysis, cells: Sequence[int], rows: Sequence[dict[str, Any]]) -> Columns:
+    """Each row between its cell's axes and limits. An axis named as another column gets `axis_` in front."""
+    sweep, limits = analysis.sweep, {cell: in_one_field(analysis, [cell]) for cell in set(cells)}
     own = {name: [row.get(name) for row in rows] for name in dict.fromkeys(n for row in rows for n in row)}
+    own["limits"] = [limits[cell] for cell in cells]
     axes = {
         f"axis_{name}" if name in own else name: [sweep.cells[cell].axes[name] for cell in cells]
         for name in sweep.axes

@@ -73,4 +73,4 @@ def columns(analysis: Analysis) -> Columns:
                         "ci_high": mean + half,
                     }
                 )
-    return axes.data_columns(sweep, cells, rows)
+    return axes.data_columns(analysis, cells, rows)

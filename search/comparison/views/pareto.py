@@ -3,6 +3,7 @@
 from models.metrics.declared import metric_of
 from search.comparison import wording
 from search.comparison.analysis import Analysis
+from search.comparison.caveats import caveats
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Grid, Page, text_column
 from search.comparison.tuning import tuned_values
@@ -12,6 +13,13 @@ from search.errors import StudyError
 
 
 def page(analysis: Analysis) -> Page:
+    found = front(analysis)
+    told = [*found.notes, *caveats(analysis)]
+    return Page(found.grids, told, caption=told)
+
+
+def front(analysis: Analysis) -> Page:
+    """Without the caveats, for a page that has them already."""
     sweep, cells = analysis.sweep, _cells(analysis)
     if not cells:
         return Page([], ["No trial has finished yet, so there is no Pareto front."])
@@ -27,7 +35,7 @@ def page(analysis: Analysis) -> Page:
     title = axes.title(analysis, analysis.shown, "Pareto front on validation rows")
     objectives = wording.listed([wording.in_sentence(metric) for metric in sweep.objectives])
     note = f"Pareto front: settings that no others tried on the same data beat on {objectives} at once."
-    return Page([Grid(title, keys, values, axes.breaks(keys))], [note], caption=[note])
+    return Page([Grid(title, keys, values, axes.breaks(keys))], [note])
 
 
 def columns(analysis: Analysis) -> Columns:
@@ -38,7 +46,7 @@ def columns(analysis: Analysis) -> Columns:
         | {f"tuned_{name}": value for name, value in settings.items()}
         for place, (point, settings) in enumerate(zip(analysis.front, _settings(analysis), strict=True))
     ]
-    return axes.data_columns(analysis.sweep, cells, rows)
+    return axes.data_columns(analysis, cells, rows)
 
 
 def _cells(analysis: Analysis) -> list[int]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from search.comparison import wording
 from search.comparison.analysis import Analysis
+from search.comparison.caveats import caveats
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Entry, Grid, Page, text_column
 from search.comparison.tuning import at_edges, chosen_values
@@ -33,9 +34,8 @@ def page(analysis: Analysis) -> Page:
     ]
     note = "< and > mark a value at the low or the high end of its range: a wider range may do better."
     title = axes.title(analysis, analysis.shown, "settings chosen on validation rows")
-    return Page(
-        [Grid(title, keys, columns, axes.breaks(keys))], [note] * any(edges), caption=[note] * any(edges)
-    )
+    told = [*[note] * any(edges), *caveats(analysis)]
+    return Page([Grid(title, keys, columns, axes.breaks(keys))], told, caption=told)
 
 
 def columns(analysis: Analysis) -> Columns:
@@ -45,7 +45,7 @@ def columns(analysis: Analysis) -> Columns:
         | {f"tuned_{name}": value for name, value in values.items()}
         for cell, repeat, values in found
     ]
-    return axes.data_columns(analysis.sweep, [cell for cell, _, _ in found], rows)
+    return axes.data_columns(analysis, [cell for cell, _, _ in found], rows)
 
 
 def chosen(analysis: Analysis) -> list[tuple[int, int, dict[str, Any]]]:

@@ -1,0 +1,97 @@
+"""What limits a cell's answer, as far as the plan knows. The manifest stores these sentences with the cell.
+
+A sentence does not name its cell, so that cells which share a limit can be named together.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import data_prep
+from data_prep.types import Dataset
+from models.methods.whole import SEEDS
+from search.planning.cells import Cell
+from search.planning.lengths import Lengths
+from search.study import Study
+
+_MOST_CLASSES = 10
+
+
+class Limits:
+    """Of the cells of one data set. `cells` are all the study's."""
+
+    def __init__(
+        self, study: Study, folds: Sequence[Dataset], lengths: Lengths, cells: Sequence[Cell]
+    ) -> None:
+        self._study, self._folds = study, folds
+        self._lengths = {"texts": lengths}
+        self._lengths |= {f"texts of {name}": Lengths([split]) for name, split in folds[0].tests.items()}
+        self._tuned = list(
+            dict.fromkeys([*study.tune, *(n for cell in cells for n in cell.space.dimensions)])
+        )
+        self._short: dict[int, dict[str, int]] = {}
+
+    def of(self, cell: Cell) -> list[str]:
+        found = [
+            *(sentence for fold in self._folds for sentence in fold.limits),
+            *self._short_classes(cell),
+            *self._cut_texts(cell),
+            *self._tuning(cell),
+            *_fixed_seeds(cell),
+        ]
+        return list(dict.fromkeys(found))
+
+    def _short_classes(self, cell: Cell) -> Iterator[str]:
+        shots = max((setup.shots for setup in cell.probes if isinstance(setup.shots, int)), default=0)
+        if shots not in self._short:
+            found = [each for fold in self._folds for each in data_prep.short_classes(fold, shots)]
+            # Of a class's counts in the folds, the lowest comes last, and stays.
+            self._short[shots] = dict(sorted(found, key=lambda each: -each[1]))
+        if short := sorted(self._short[shots].items(), key=lambda each: each[1]):
+            listed = ", ".join(f"{label} ({rows})" for label, rows in short[:_MOST_CLASSES])
+            more = f" and {len(short) - _MOST_CLASSES} more" * (len(short) > _MOST_CLASSES)
+            yield f"Classes with fewer rows than {shots} shots give all: {listed}{more}."
+
+    def _cut_texts(self, cell: Cell) -> Iterator[str]:
+        readings = [
+            (setup.config.room, recipe.encoder, recipe.max_length)
+            for setup in cell.probes
+            for recipe in setup.config.inputs[:1]
+        ]
+        for what, lengths in self._lengths.items() if readings else ():
+            counts = {reading: lengths.count_over(*reading[:2]) for reading in readings}
+            (_, encoder, max_length), count = max(counts.items(), key=lambda each: each[1])
+            if not count:
+                continue
+            about = "About " * lengths.is_estimate(encoder)
+            about = "Up to " + about.lower() if len(set(counts.values())) > 1 else about
+            share = f"{count / len(lengths):.0%}" if 100 * count >= len(lengths) else "under 1%"
+            yield (
+                f"{about}{count:,} of {len(lengths):,} {what} ({share}) {'is' if count == 1 else 'are'} "
+                f"cut at the end to fit max_length: {max_length}."
+            )
+
+    def _tuning(self, cell: Cell) -> Iterator[str]:
+        study = self._study
+        tuned_on = [study.search.tune_on] if study.search.tune_on else list(study.metrics)
+        if cell.space.dimensions and tuned_on == ["joint_nll"]:
+            yield "Mere noise lowers joint_nll on real data: tune on nll, and report joint_nll."
+        if cell.space.dimensions or not self._tuned:
+            return
+        config = cell.probes[0].config
+        own = [each.name for each in config.method.settings if config.source and each.name != "encoder"]
+        yield (
+            f"Not tuned, since no tuned setting ({', '.join(self._tuned)}) applies to it: "
+            "a tuned cell may lead it by tuning alone."
+            + f" Its own settings, which can be tuned, are {', '.join(own)}."
+            * bool(own)
+        )
+
+
+def _fixed_seeds(cell: Cell) -> Iterator[str]:
+    for config in (
+        setup.config for setup in cell.probes if setup.config.source and setup.config.method.whole
+    ):
+        for keyword in (keyword for keyword in SEEDS if keyword in config.values):
+            yield (
+                f"{config.method.name} has a default for `{keyword}`, so seeds change its rows but not that. "
+                f"With `{keyword}=None` in its constructor, it gets each trial's seed."
+            )
