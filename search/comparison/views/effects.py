@@ -5,7 +5,7 @@ from typing import Any
 from models.metrics.declared import metric_of
 from search.comparison import grid
 from search.comparison.analysis import Analysis
-from search.comparison.caveats import caveats
+from search.comparison.caveats import caveats, in_one_field
 from search.comparison.effects import Effect
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Entry, Grid, Page, text_column
@@ -75,7 +75,8 @@ def _entry(numbers: Numbers, effect: Effect | None) -> Entry:
 def columns(analysis: Analysis) -> Columns:
     _check(analysis)
     rows = [_row(metric, effect) for metric, found in analysis.effects.items() for effect in found]
-    return {name: [row[at] for row in rows] for at, name in enumerate(_COLUMNS)}
+    limits = [in_one_field(analysis, analysis.averaged)] * len(rows)
+    return {name: [row[at] for row in rows] for at, name in enumerate(_COLUMNS)} | {"limits": limits}
 
 
 _COLUMNS = (

@@ -126,7 +126,7 @@ def page(analysis: Analysis) -> Page:
     entries = [Entries(analysis, metric) for metric in analysis.metrics]
     across = _across(analysis)
     grids = _pivots(analysis, entries, across) if across else [_listing(analysis, entries)]
-    front = pareto.page(analysis) if len(analysis.sweep.objectives) > 1 else Page([])
+    front = pareto.front(analysis) if len(analysis.sweep.objectives) > 1 else Page([])
     return Page(
         grids + best_published.grids(analysis) + front.grids,
         notes.notes(analysis) + front.notes,
@@ -156,7 +156,7 @@ def columns(analysis: Analysis) -> Columns:
         for metric in analysis.metrics:
             cells.append(cell)
             rows.append(_statistics(analysis, metric, cell) | {"val_mean": validation[metric][cell]} | about)
-    return axes.data_columns(sweep, cells, rows)
+    return axes.data_columns(analysis, cells, rows)
 
 
 def _statistics(analysis: Analysis, metric: str, cell: int) -> dict[str, Any]:

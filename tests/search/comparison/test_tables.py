@@ -180,7 +180,7 @@ def test_a_plain_search_with_no_axes_is_one_row(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "said"),
     [
-        ({"data": {"scored_on": "validation"}}, "No test split in data"),
+        ({"data": {"scored_on": "validation"}}, "No test split"),
         ({"state": "running"}, "still running"),
         ({"state": "stopped", "reason": "the disk is full"}, "the disk is full"),
         ({"reason": "tuning was cut short"}, "tuning was cut short"),
