@@ -10,6 +10,7 @@ from models.settings.whole import AnyConfig
 from search.errors import StudyError
 from search.hashing import digest, stream
 from search.planning.hardware import Hardware
+from search.planning.lengths import Lengths
 from search.planning.rows import RowSet, RowSource
 from search.store.manifest import Stage
 from search.study.settings import ROW_SETTINGS
@@ -45,11 +46,13 @@ def chooses_epoch(settings: Mapping[str, Any]) -> bool:
     return bool(settings.get("select_epoch") == "best")
 
 
-def make_setup(settings: Mapping[str, Any], base: Path, hardware: Hardware) -> Setup:
+def make_setup(settings: Mapping[str, Any], base: Path, hardware: Hardware, lengths: Lengths) -> Setup:
     typed = model_settings(settings)
     if hardware.fp32_features and typed.get("feature_precision") == "auto":
         typed["feature_precision"] = "fp32"
-    config = models.resolve(typed, base=base, gpu=hardware.gpu, half=hardware.half)
+    config = models.resolve(
+        typed, base=base, gpu=hardware.gpu, half=hardware.half, tokens=lengths.of_nearly_all
+    )
     shots = settings.get("shots", "all") if config.uses_labels else None
     if shots == "all" and config.acquires:
         raise StudyError("`acquire` adds labels to a few shots, but with `shots: all` none are left to add")
