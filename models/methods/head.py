@@ -77,6 +77,7 @@ class Head(nn.Module):
     defaults: ClassVar[Mapping[str, Any]] = {}
     cloze: ClassVar[bool] = False
     epistemic: ClassVar[bool] = False
+    writes: ClassVar[Sequence[str]] = ()
 
     index_limit: int | None = None
     """Set while a rough score is enough: an epistemic head may then use only this many indices."""

@@ -75,4 +75,5 @@ def _declare_head(head: Any, name: str, home: str) -> Method:
         defaults={key: shared[key].check(value) for key, value in head.defaults.items()},
         cloze=head.cloze,
         epistemic=head.epistemic,
+        writes=whole.declared_writes(head, name),
     )

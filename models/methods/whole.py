@@ -34,7 +34,15 @@ def declare(model: type, name: str, home: str) -> Method:
         if keyword not in _NOT_SETTINGS and not _takes_the_seed(keyword, default):
             settings.append(Setting(keyword, _as_typed(default), parse=_parser(keyword, default)))
     on_gpu = bool(getattr(model, "gpu", True))
-    return Method(name, home, model.__doc__ or "", tuple(settings), whole=True, uses_gpu=on_gpu)
+    summary, writes = model.__doc__ or "", declared_writes(model, name)
+    return Method(name, home, summary, tuple(settings), whole=True, uses_gpu=on_gpu, writes=writes)
+
+
+def declared_writes(model: type, name: str) -> tuple[str, ...]:
+    writes = getattr(model, "writes", ())
+    if not isinstance(writes, list | tuple):
+        raise ModelError(f"{name}.writes must be a list of names of its settings")
+    return tuple(writes)
 
 
 def arguments(model: type, values: Mapping[str, Any], seed: int, device: str) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from models.saved.card import UNTUNED_CARD, is_fine_tuned, model_card
 from models.saved.checking import check_inside, check_settings, checked_labels
 from models.settings.common import METHOD as METHOD_SETTING
 from models.settings.config import Config
+from models.settings.paths import NamedPath
 from models.settings.whole import FILES, AnyConfig, WholeConfig
 from models.types import Labels
 
@@ -35,6 +36,8 @@ UNTUNED_ENCODER = "untuned_encoder"
 METHOD = "method"
 WHOLE_MODEL = "model"
 """What a whole model's own `save` wrote."""
+NAMED = "named"
+"""A copy of each file or folder that the settings of a user's head name, under its hash."""
 CARD = "README.md"
 CONVERSION = "export.json"
 """Stands in place of DESCRIPTION in a folder that is for another library."""
@@ -71,12 +74,23 @@ def _write(folder: Path, config: AnyConfig, labels: Labels, weights: bytes, abou
         copy_encoder(config.encoder, encoder)
         if is_fine_tuned(config):
             (encoder / CARD).write_text(UNTUNED_CARD, encoding="utf-8")
+        for named in _copied(config):
+            (folder / NAMED / named.revision).mkdir(parents=True, exist_ok=True)
+            for file in named.members():
+                name = file.relative_to(named.folder).as_posix()
+                shutil.copyfile(file, _made_ready(folder / NAMED / named.revision, name, named.name))
     else:
         weights = _without_files(weights, folder / WHOLE_MODEL)
     for name, text in config.source.files if config.source else ():
         _made_ready(folder / METHOD, name, "the method").write_text(text, encoding="utf-8")
     (folder / WEIGHTS).write_bytes(weights)
     write_description(folder, config, labels, about)
+
+
+def _copied(config: AnyConfig) -> list[NamedPath]:
+    """A head is built again from its settings. A whole model's `save` keeps what it needs."""
+    paths = config.paths if isinstance(config, Config) else ()
+    return [named for named in paths if named.revision and not named.may_be_a_word]
 
 
 def _without_files(weights: bytes, folder: Path) -> bytes:
@@ -96,6 +110,7 @@ def write_description(folder: Path, config: AnyConfig, labels: Labels, about: Ma
         "settings": dict(config.values),
         "encoder_revision": config.encoder.revision if isinstance(config, Config) else None,
         "method": {"module": source.module, "class": source.attribute} if source else None,
+        "named": {own.name: {"revision": own.revision, "file": own.file} for own in _copied(config)},
         "labels": asdict(labels),
         "about": dict(about),
     }
@@ -136,12 +151,13 @@ def read_saved(folder: Path, trust_code: bool) -> Saved:
     with _damage(folder):
         name, labels = METHOD_SETTING.check(values["method"]), checked_labels(description["labels"])
         source = _read_method(folder, description["method"]) if description["method"] else None
+        paths = tuple(_read_named(folder, *item) for item in dict(description.get("named", {})).items())
     if source is None and name not in METHODS:
         raise ModelError(f"{folder} holds the method {name!r}, which this episweep lacks")
     place = UNTUNED_ENCODER if (folder / UNTUNED_ENCODER).is_dir() else ENCODER
     is_whole = description.get("encoder_revision", "") is None
     encoder = None if is_whole else describe(f"./{place}", folder)
-    config = Config(values, encoder, source) if encoder else WholeConfig(values, source)
+    config = Config(values, encoder, source, paths) if encoder else WholeConfig(values, source)
     if (source or (encoder and encoder.remote_code)) and not trust_code:
         raise ModelError(
             f"this model runs the Python code in {folder / (METHOD if source else place)}; "
@@ -163,6 +179,11 @@ def _damage(folder: Path) -> Iterator[None]:
         raise ModelError(f"{folder / DESCRIPTION} is damaged: it lacks {error}") from error
     except (ModelError, TypeError, ValueError) as error:
         raise ModelError(f"{folder / DESCRIPTION} is damaged: {error}") from error
+
+
+def _read_named(folder: Path, name: str, kept: Mapping[str, str]) -> NamedPath:
+    check_inside(f"{kept['revision']}/{kept['file']}".removesuffix("/"), "it")
+    return NamedPath(name, kept["revision"], str(folder.absolute() / NAMED / kept["revision"]), kept["file"])
 
 
 def _read_method(folder: Path, method: Mapping[str, str]) -> Source:

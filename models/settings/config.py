@@ -12,6 +12,7 @@ from models.methods.lookup import find_method
 from models.methods.source import Source
 from models.settings.common import FREE_NAMES
 from models.settings.declaration import PAIRED, SEVERAL_LABELS, Method, Situation
+from models.settings.paths import NamedPath, with_texts
 from models.targets import Target, target_of
 
 _VERSION = 1
@@ -53,6 +54,8 @@ class BaseConfig:
 
     values: Mapping[str, Any]
     source: Source | None
+    paths: tuple[NamedPath, ...]
+    """The files and folders that the settings of a user's method name."""
 
     @property
     def method(self) -> Method:
@@ -70,7 +73,17 @@ class BaseConfig:
     def identity(self) -> dict[str, Any]:
         """All that decides the result, whatever the method is called."""
         method = self.source.digest if self.source else f"{self.method.name}/{self.method.version}"
-        return {**without_off(self.values), **self.own_free_names, "method": f"{method}/{_VERSION}"}
+        values = {**without_off(self.values), **self.own_free_names}
+        contents = {
+            own.name: own.name * own.may_be_a_word + own.revision for own in self.paths if own.revision
+        }
+        return {**with_texts(values, contents), "method": f"{method}/{_VERSION}"}
+
+    @property
+    def given(self) -> Mapping[str, Any]:
+        """The values as the method gets them: a path leads to its files from any working folder."""
+        places = {own.name: str(own.path) for own in self.paths if not own.may_be_a_word}
+        return {**with_texts(self.values, places)}
 
     @property
     def own_free_names(self) -> dict[str, Any]:
@@ -92,6 +105,7 @@ class Config(BaseConfig):
     encoder: Encoder
     source: Source | None = None
     """Set for a user's own method."""
+    paths: tuple[NamedPath, ...] = ()
     length_limit: int | None = field(default=None, compare=False)
     """Where `max_length` was `auto`: the most that it could have come to."""
 

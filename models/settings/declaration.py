@@ -204,6 +204,8 @@ class Method:
     """It is no head, but a model that fits and predicts from texts."""
     uses_gpu: bool = False
     """A whole model that gets a share of a GPU, where the run has some."""
+    writes: tuple[str, ...] = ()
+    """The settings of a user's method that name a file or a folder which it writes to."""
 
     @cached_property
     def own_settings(self) -> tuple[Setting, ...]:

@@ -13,6 +13,7 @@ from models.methods.lookup import find_method, find_source
 from models.settings.common import ENCODER, FREE_NAMES, METHOD, POOL_SIZE, SHARED, settings_of
 from models.settings.config import Config
 from models.settings.declaration import FACTS, Method, Setting, Situation, suggest
+from models.settings.paths import named_paths
 from models.settings.refusals import refuse_nonsense
 from models.settings.whole import AnyConfig, WholeConfig, refuse_for_whole
 
@@ -81,7 +82,7 @@ def resolve(
     base: Path = _HERE,
     gpu: bool = False,
     half: str | None = "usual",
-    tokens: Callable[[Encoder], int] | None = None,
+    tokens: Callable[[Encoder], int] = lambda encoder: 1,
 ) -> AnyConfig:
     """Fills in defaults, leaves out what is not read, and refuses what makes no sense.
 
@@ -97,22 +98,26 @@ def resolve(
         values = _settle(Situation(method, None, {"method": name}), raw, _FULL, strict=True)
         folder = values.get("encoder")
         is_folder = isinstance(folder, str) and folder and (base / Path(folder).expanduser()).is_dir()
-        whole = WholeConfig(values, source, (describe(str(folder), base),) if is_folder else ())
+        encoders = (describe(str(folder), base),) if is_folder else ()
+        paths = named_paths(method, values | ({"encoder": None} if encoders else {}), base) if source else ()
+        whole = WholeConfig(values, source, encoders, paths)
         refuse_for_whole(whole, raw)
         return whole
     typed = ENCODER.check(raw.get("encoder", ENCODER.default))
     encoder = describe(typed, base)
     now = Situation(method, encoder, {"method": name, "encoder": typed})
-    config = Config(_settle(now, raw, _automatic(gpu, half), strict=True), encoder, source)
+    values = _settle(now, raw, _automatic(gpu, half), strict=True)
+    config = Config(values, encoder, source, named_paths(method, values, base) if source else ())
     refuse_nonsense(config)
     is_auto = raw.get("max_length", method.defaults.get("max_length", "auto")) == "auto"
     return _shortened(config, tokens) if is_auto else config
 
 
-def _shortened(config: Config, tokens: Callable[[Encoder], int] | None) -> Config:
+def _shortened(config: Config, tokens: Callable[[Encoder], int]) -> Config:
     """From the encoder's limit to what the texts need. Steps are wide, so that edited data keeps its ids."""
     limit, length = config.values["max_length"], _SHORTEST_AUTO
-    while tokens and length < min(limit, tokens(config.encoder) + limit - config.room):
+    needed = tokens(config.encoder) + limit - config.room
+    while length < needed:
         length *= 2
     return replace(config.with_max_length(min(length, limit)), length_limit=limit)
 

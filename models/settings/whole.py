@@ -13,6 +13,7 @@ from models.methods.importing import load_class
 from models.methods.source import Source
 from models.methods.whole import missing_keywords
 from models.settings.config import BaseConfig, Config, Cost
+from models.settings.paths import NamedPath
 
 FILES = "files/"
 """Among a whole model's weights, the bytes of each file that its `save` wrote stand under this."""
@@ -29,6 +30,7 @@ class WholeConfig(BaseConfig):
     """None for `tfidf`."""
     encoders: tuple[Encoder, ...] = ()
     """The folder that its keyword `encoder` names, if it does. That travels, and counts in its id."""
+    paths: tuple[NamedPath, ...] = ()
 
     inputs = recipes = ()
     uses_labels = needs_shots = True

@@ -13,6 +13,7 @@ import ray
 from ray import tune
 
 from models.encoders.description import Encoder
+from models.settings.paths import NamedPath
 from search.garbage import keep_freed_memory
 from search.on_ray.local_ray import REAL_HOME
 from search.on_ray.relay import Relay
@@ -50,7 +51,7 @@ def training_worker(rules: Rules, setup: WorkerSetup, driver_node: str) -> RunJo
     from search.workers.worker import Worker  # Here, so that the driver need not import torch.
 
     @lru_cache
-    def local_copy(encoder: Encoder) -> str | None:
+    def local_copy(encoder: Encoder | NamedPath) -> str | None:
         folder, sizes = setup.encoders[encoder.revision]
         source = Relay(folder, driver_node)
         return None if source.is_direct else bring_encoder(encoder, source, sizes)

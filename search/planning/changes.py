@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from models.settings.config import without_off
+from models.settings.paths import texts_in, with_texts
 from search.hashing import canonical
 from search.planning.cells import spell, title
 from search.store.manifest import CellInfo, DatasetInfo, Manifest
@@ -73,6 +74,13 @@ def _edited_files(earlier: Manifest, planned: Manifest) -> Iterator[str]:
     for name in dict.fromkeys(encoders):
         if name in earlier.versions and earlier.versions[name] != planned.versions.get(name):
             yield f"The files of the encoder {name} changed, so its trials are trained again."
+    texts = (
+        set(texts_in([(cell.settings, cell.space) for cell in earlier.cells])) if planned.named_paths else ()
+    )
+    for name, revision in planned.named_paths.items():
+        if name in texts and earlier.named_paths.get(name, "") != revision:
+            how = "changed" if name in earlier.hashed_paths else "was not hashed before"
+            yield f"{name} {how}, so the trials whose settings name it are trained again."
     for name, source in planned.sources.items():
         if name in earlier.sources and canonical(earlier.sources[name]) != canonical(source):
             yield f"The code of the method {name} changed, so its trials are trained again."
@@ -111,8 +119,8 @@ def _changed_settings(earlier: Manifest, planned: Manifest, datasets: Mapping[st
 
 
 def _described(cell: CellInfo, manifest: Manifest) -> dict[str, Any]:
-    """What a cell trains. An encoder or a method that only moved is the same one."""
-    described = without_off(cell.settings) | cell.space
+    """What a cell trains. An encoder, a method or a file that only moved is the same one."""
+    described = dict(with_texts(without_off(cell.settings) | cell.space, manifest.hashed_paths))
     if isinstance(cell.settings.get("encoder"), str):
         described["encoder"] = manifest.versions.get(cell.settings["encoder"], cell.settings["encoder"])
     if cell.settings.get("method") in manifest.sources:

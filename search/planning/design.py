@@ -10,6 +10,7 @@ from data_prep.types import Dataset
 from models.encoders.description import Encoder
 from models.settings.config import without_off
 from models.settings.declaration import PAIRED, SEVERAL_LABELS
+from models.settings.paths import NamedPath
 from search.deciding.baselines import own_baselines
 from search.deciding.boundaries import LOOKS
 from search.deciding.rule import looks
@@ -21,6 +22,7 @@ from search.planning.lengths import Lengths
 from search.planning.limits import Limits
 from search.planning.notes import (
     emulated_precisions,
+    paths_as_typed,
     settings_drawn_at_random,
     settings_passed_over,
     untracked_code,
@@ -148,6 +150,10 @@ class Design:
     def encoders(self) -> set[Encoder]:
         return {encoder for setup in self.setups for encoder in setup.config.encoders}
 
+    @property
+    def paths(self) -> list[NamedPath]:
+        return list(dict.fromkeys(path for setup in self.setups for path in setup.config.paths))
+
     def first_final(self, cell: Cell, setup: Setup) -> Trial:
         """A trial that stands for the cell's others in estimates."""
         return self.trial(cell, setup, "final", 0, self.study.seeds[0])
@@ -170,6 +176,7 @@ class Design:
         found += settings_drawn_at_random(study.search.sampler, self.cells)
         sources = {setup.values["method"]: setup.config.source for setup in self.setups}
         found += untracked_code(sources | {own.name: own.source for own in study.own_metrics.values()})
+        found += paths_as_typed(self.setups, study.base)
         named = {*study.fixed, *study.tune, *study.axes} - {"dataset", "variant"}
         named.update(*(variant.tune.keys() | variant.fixed.keys() for variant in study.variants.values()))
         if study.fixed.get("feature_precision") == "auto":
@@ -212,6 +219,7 @@ class Design:
             tuned_on=study.search.tune_on,
             versions=installed_versions() | {name: encoder.revision for name, encoder in encoders.items()},
             folder_encoders=sorted(name for name, encoder in encoders.items() if encoder.folder),
+            named_paths={path.name: path.revision for path in self.paths},
             whole_models=sorted({config.values["method"] for config in configs if config.method.whole}),
             own_metrics={
                 key: OwnMetricInfo(name=own.name, source=asdict(own.source))

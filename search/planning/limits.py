@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import data_prep
 from data_prep.types import Dataset
 from models.methods.whole import SEEDS
+from models.settings.paths import MOST_BYTES, MOST_FILES
 from search.planning.cells import Cell
 from search.planning.lengths import Lengths
 from search.study import Study
@@ -36,6 +37,7 @@ class Limits:
             *self._cut_texts(cell),
             *self._tuning(cell),
             *_fixed_seeds(cell),
+            *_huge_folders(cell),
         ]
         return list(dict.fromkeys(found))
 
@@ -95,3 +97,11 @@ def _fixed_seeds(cell: Cell) -> Iterator[str]:
                 f"{config.method.name} has a default for `{keyword}`, so seeds change its rows but not that. "
                 f"With `{keyword}=None` in its constructor, it gets each trial's seed."
             )
+
+
+def _huge_folders(cell: Cell) -> Iterator[str]:
+    for path in (path for setup in cell.probes for path in setup.config.paths if not path.revision):
+        yield (
+            f"The folder {path.name} has over {MOST_FILES:,} files or {MOST_BYTES / 1e9:g} GB, so it is "
+            "neither hashed nor sent to other machines: results from before an edit there are reused."
+        )

@@ -1,9 +1,12 @@
 """What a plan warns of: code that no trial's id covers, and settings that will disappoint."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from models.methods.importing import untracked_modules
 from models.methods.source import Source
+from models.settings.paths import is_written_to
 from search.planning.cells import Cell
 from search.planning.hardware import Hardware
 from search.planning.trials import Setup
@@ -30,6 +33,27 @@ def untracked_code(sources: Mapping[str, Source | None]) -> list[str]:
         for name, source in sources.items()
         for module, place in (untracked_modules(source) if source else ())
     ]
+
+
+def paths_as_typed(setups: Sequence[Setup], base: Path) -> list[str]:
+    """Values that name something in the study's folder, and that the method still gets as mere text."""
+    configs = [setup.config for setup in setups if setup.config.source]
+    words = [
+        f"{path.name} is a word, and also the name of a file or folder beside the study. It is hashed, but "
+        f"the method gets the word. If it means the path, write ./{path.name}."
+        for config in configs
+        for path in config.paths
+        if path.may_be_a_word
+    ]
+    outputs = [
+        f"By its name, `{name}` is a place that {config.method.name} writes to, so {value} is neither hashed "
+        "nor sent. If it is an input, give the setting another name."
+        for config in configs
+        for name in (setting.name for setting in config.method.settings)
+        if is_written_to(config.method, name) and name not in config.method.writes
+        if isinstance(value := config.values.get(name), str) and value and os.path.exists(base / value)  # noqa: PTH110
+    ]
+    return list(dict.fromkeys(words + outputs))
 
 
 def settings_passed_over(study: Study, cells: Iterable[Cell]) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from models.settings.config import without_off
+from models.settings.paths import with_texts
 from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.store.manifest import CellInfo, Decide, Manifest, Slot
@@ -24,12 +25,12 @@ class _Run:
             self._slots.setdefault((self.keys[slot.cell], slot.repeat, slot.stage), []).append(slot)
 
     def meaning(self, name: str, value: Any) -> Any:
-        """A cluster may know an encoder's folder or a method's file by another path."""
+        """A cluster may know an encoder's folder, a method's file or a file that it reads by another path."""
         if name == "encoder" and isinstance(value, str):
             return self.manifest.versions.get(value, value)
         if name == "method" and isinstance(value, str) and value in self.manifest.sources:
             return f"{value.rpartition('/')[2]}@{digest(self.manifest.sources[value])[:12]}"
-        return value
+        return with_texts(value, self.manifest.hashed_paths)
 
     def meanings(self, values: dict[str, Any]) -> dict[str, Any]:
         return {name: self.meaning(name, value) for name, value in values.items()}
@@ -70,6 +71,7 @@ def merge(local: Manifest, pulled: Manifest, done: Set[str]) -> Manifest:
         "versions": local.versions | pulled.versions,
         "earlier_versions": joined_versions(map(earlier_versions, (local, pulled))),
         "folder_encoders": sorted({*local.folder_encoders, *pulled.folder_encoders}),
+        "named_paths": local.named_paths | pulled.named_paths,
         "sources": local.sources | pulled.sources,
         "whole_models": sorted({*local.whole_models, *pulled.whole_models}),
         "own_metrics": local.own_metrics | pulled.own_metrics,
@@ -136,6 +138,9 @@ def _finalists(manifest: Manifest) -> dict[str, int] | None:
 
 def _edited_part(local: _Run, pulled: _Run) -> str | None:
     """One name for two things would be two rows of a table that nobody could tell apart."""
+    for name, revision in local.manifest.named_paths.items():
+        if pulled.manifest.named_paths.get(name, revision) != revision:
+            return f"its {name} is another version than the pulled study's"
     for name in ("encoder", "method"):
         here, there = (
             {
@@ -155,7 +160,7 @@ def _edited_part(local: _Run, pulled: _Run) -> str | None:
 def _setting_difference(local: _Run, pulled: _Run) -> str | None:
     for key in local.cells.keys() & pulled.cells.keys():
         here, there = (
-            run.meanings(without_off(run.cells[key].settings)) | run.cells[key].space
+            run.meanings(without_off(run.cells[key].settings) | run.cells[key].space)
             for run in (local, pulled)
         )
         for name in sorted(here.keys() | there.keys()):

@@ -2,7 +2,7 @@
 
 import io
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from cluster.bundle import Bundle
 from models.encoders.files import encoder_files
 from models.methods.interactive import MAIN
 from models.methods.source import read_source
+from models.settings.paths import NamedPath, with_texts
 from search.study import Study
 
 _STUDY_FILE = "submitted-study.yaml"
@@ -19,13 +20,15 @@ _NO_SETTINGS = ("name", "description", "paper", "data", "datasets", "seeds")
 _CODE = ("method", "metric", "report", "tune_on", "select_metric")
 
 
-def stage(study: Study) -> tuple[Bundle, str]:
-    """The bundle, and the path of the study file in it."""
+def stage(study: Study, paths: Iterable[NamedPath] = ()) -> tuple[Bundle, str]:
+    """The bundle, and the path of the study file in it. `paths` are those of the study's design."""
     bundle = Bundle(study.base)
-    content = {
-        key: value if key in _NO_SETTINGS else _send_settings(value, key, bundle, study.base)
-        for key, value in study.raw.items()
-    }
+    sent = {path.name: _send_path(path, bundle, study.base) for path in paths if path.revision}
+
+    def send(settings: Any, key: str | None) -> Any:
+        return _send_settings(with_texts(settings, sent), key, bundle, study.base)
+
+    content = {key: value if key in _NO_SETTINGS else send(value, key) for key, value in study.raw.items()}
     content["name"] = study.name
     for name, entry in study.datasets.items():
         places: dict[str, Any] = {
@@ -42,7 +45,7 @@ def stage(study: Study) -> tuple[Bundle, str]:
             continue
         described = {**content["datasets"][name], **places}
         if "fixed" in described:
-            described["fixed"] = _send_settings(described["fixed"], None, bundle, study.base)
+            described["fixed"] = send(described["fixed"], None)
         content["datasets"] = {**content["datasets"], name: described}
     bundle.add(_STUDY_FILE, _as_yaml(content))
     return bundle, f"{bundle.base}/{_STUDY_FILE}"
@@ -66,6 +69,11 @@ def _send_settings(value: Any, setting: str | None, bundle: Bundle, base: Path) 
     if isinstance(value, str) and setting in _CODE and ":" in value:
         return _send_method(value, bundle, base)
     return value
+
+
+def _send_path(path: NamedPath, bundle: Bundle, base: Path) -> str:
+    typed = base / Path(path.name).expanduser()
+    return bundle.add_path(path.name, (typed / file.relative_to(path.folder) for file in path.members()))
 
 
 def _send_method(name: str, bundle: Bundle, base: Path) -> str:

@@ -124,7 +124,7 @@ def _start(
     environment = passed_on(request.env)
     # A mistake in the data or the cells is cheaper to find here than on machines that are paid for.
     design = Design.of(study, gpu=True)
-    bundle, study_file = stage(study)
+    bundle, study_file = stage(study, design.paths)
     survey = _preflight(head, request, discard, allow_other_version)
     has_token = hub_token.VARIABLE in environment or survey.has_hub_token
     if not has_token and (private := hub_token.needing_token(design)):

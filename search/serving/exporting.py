@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,8 @@ from data_prep.types import Dataset
 from models.converting.formats import OWN, check_convertible, check_format
 from models.errors import ModelError
 from models.saved.folder import write_description
-from models.settings.whole import WholeConfig
+from models.settings.paths import find_path, texts_in
+from models.settings.whole import AnyConfig, WholeConfig
 from search.comparison import winner
 from search.comparison.analysis import Analysis, Options
 from search.comparison.caveats import caveats
@@ -34,6 +35,7 @@ from search.serving.inputs import OnNote, print_note
 from search.serving.retraining import refitted, trained_again
 from search.serving.trust import check_may_run
 from search.store import schema
+from search.store.manifest import Manifest
 from search.store.predictions import Answers
 from search.store.results import Results
 
@@ -96,7 +98,7 @@ def export(
     # The record may be from before the study renamed its encoder or method.
     names = {name: cell.settings[name] for name in ("encoder", "method") if name in cell.settings}
     settings = json.loads(row["settings"]) | names
-    config = recorded.config(settings, manifest, paths)
+    config = _with_named_paths(recorded.config(settings, manifest, paths), manifest, paths)
     check_convertible(config, format, len(info.classes))
     if precision is not None and info.has_several_labels:
         raise StudyError("--precision abstains from a row's one class, and these rows have several labels")
@@ -166,6 +168,22 @@ def export(
     except OSError as error:
         raise StudyError(f"cannot write {target}: {error}") from error
     return Exported(target, title(cell.axes), trial_id, None if refit else test, answered, checked)
+
+
+def _with_named_paths(config: AnyConfig, manifest: Manifest, base: Path) -> AnyConfig:
+    """The manifest says which values are paths, since asking the method would run its code."""
+    names = [name for name in dict.fromkeys(texts_in(config.values)) if name in manifest.named_paths]
+    found = []
+    for name in names if config.source else ():
+        path = find_path(name, base)
+        if path is None:
+            raise StudyError(
+                f"there is no {name} in {base}. If the study's folder has moved, name it with --base"
+            )
+        if path.revision != manifest.named_paths[name]:
+            raise StudyError(f"{path.path} has changed since the study ran")
+        found.append(path)
+    return replace(config, paths=tuple(found))
 
 
 def _abstention(

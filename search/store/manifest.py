@@ -141,6 +141,8 @@ class Manifest(_Frozen):
     """The libraries under which the records with no `versions` were made. None if `versions` has them."""
     folder_encoders: list[str] = []
     """The encoders that are local folders."""
+    named_paths: dict[str, str] = {}
+    """The hash of each file or folder that a setting of the user's methods names. Empty for a huge folder."""
     sources: dict[str, dict[str, Any]] = {}
     """The source of each of the user's own methods, so that a model can be exported after it has changed."""
     whole_models: list[str] = []
@@ -148,6 +150,10 @@ class Manifest(_Frozen):
     own_metrics: dict[str, OwnMetricInfo] = {}
     """The user's metrics, by the keys that `metrics`, `report` and the records know them by."""
     slots: list[Slot] = []
+
+    @property
+    def hashed_paths(self) -> dict[str, str]:
+        return {name: revision for name, revision in self.named_paths.items() if revision}
 
     def typed(self, metric: str) -> str:
         """A metric's name in the study."""

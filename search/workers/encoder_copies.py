@@ -1,4 +1,4 @@
-"""How an encoder reaches a node other than the driver's: from the hub, or else from the driver."""
+"""How an encoder, or a path that a setting names, reaches another node: from the hub, or from the driver."""
 
 import time
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from filelock import FileLock
 
 import models
 from models.encoders.description import Encoder
+from models.settings.paths import NamedPath
 from search.caching import cache_root
 
 RETRY_PAUSES = (2.0, 10.0)
@@ -21,7 +22,7 @@ class Source(Protocol):
     def read_part(self, name: str, start: int, length: int) -> bytes: ...
 
 
-def bring_encoder(encoder: Encoder, source: Source, sizes: Mapping[str, int]) -> str | None:
+def bring_encoder(encoder: Encoder | NamedPath, source: Source, sizes: Mapping[str, int]) -> str | None:
     """The folder of this node's copy of the driver's files. None if the hub's cache has the encoder."""
     for pause in RETRY_PAUSES:
         with suppress(Exception):
@@ -30,10 +31,10 @@ def bring_encoder(encoder: Encoder, source: Source, sizes: Mapping[str, int]) ->
     return _bring(encoder, source, sizes)
 
 
-def _bring(encoder: Encoder, source: Source, sizes: Mapping[str, int]) -> str | None:
+def _bring(encoder: Encoder | NamedPath, source: Source, sizes: Mapping[str, int]) -> str | None:
     folder = cache_root() / "encoders" / encoder.revision
     # A copy that has been begun shows that the hub was no help.
-    if encoder.folder is None and not folder.is_dir():
+    if isinstance(encoder, Encoder) and encoder.folder is None and not folder.is_dir():
         with suppress(models.ModelError):
             models.fetch(encoder)
             return None
@@ -46,7 +47,7 @@ def _bring(encoder: Encoder, source: Source, sizes: Mapping[str, int]) -> str | 
 
 
 def _copy(source: Source, name: str, size: int, target: Path) -> None:
-    target.parent.mkdir(exist_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.partial")
     with partial.open("wb") as file:
         for start in range(0, size, _PIECE):

@@ -119,12 +119,13 @@ def test_tables_alone_can_be_fetched(run, tmp_path):
 
 def test_the_tables_of_a_running_study_are_of_its_trials_so_far_and_not_of_its_last_run(run, tmp_path):
     stale, source = tables(run("source")), run("source", "seeds=3")
-    fresh = tables(source)
     for name, content in stale.items():
         Folder(source).write(name, content)
     write_manifest(Folder(source), Results(source).manifest.model_copy(update={"state": "running"}))
     assert search.pull(source, tmp_path / "home", tables=True).state == "running"
-    assert tables(tmp_path / "home") == fresh != stale
+    name = "tables/comparison.csv"
+    assert tables(tmp_path / "home")[name] == search.table(source).to_bytes("csv")
+    assert search.table(source).to_arrow()["n"][0].as_py() == 3
     assert Folder(tmp_path / "home").list() == Folder(tmp_path / "home").list("tables")
 
 
