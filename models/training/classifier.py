@@ -32,7 +32,7 @@ class Classifier(nn.Module):
         self.config, self.labels, self.device = config, labels, device
         now = config.situation
         context = Context(
-            settings=SimpleNamespace(**config.values),
+            settings=SimpleNamespace(**config.given),
             labels=labels,
             encoder=config.encoder,
             views=sum(recipe.views for recipe in config.inputs),

@@ -40,7 +40,7 @@ class WholeModel:
 
     @classmethod
     def fit(cls, config: WholeConfig, labels: Labels, train: Rows, seed: int, device: str) -> Self:
-        given = arguments(config.model, config.values, seed, device if config.method.uses_gpu else "cpu")
+        given = arguments(config.model, config.given, seed, device if config.method.uses_gpu else "cpu")
         for encoder in config.encoders:
             given["encoder"] = str(encoder.locate())
         model = cls(config, labels, config.model(**given), {})

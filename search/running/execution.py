@@ -95,6 +95,9 @@ def _worker_setup(design: Design, allocation: Allocation, folder: Folder) -> Wor
         path = encoder.locate()
         sizes = {file.relative_to(path).as_posix(): file.stat().st_size for file in encoder_files(path)}
         encoders[encoder.revision] = Folder(path), sizes
+    for named in design.paths:
+        sizes = {file.relative_to(named.folder).as_posix(): file.stat().st_size for file in named.members()}
+        encoders[named.revision] = Folder(named.folder), sizes
     return WorkerSetup(rules, allocation, folder, encoders)
 
 

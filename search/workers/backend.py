@@ -65,7 +65,7 @@ class WorkerSetup:
     allocation: Allocation
     folder: Folder
     encoders: Mapping[str, tuple[Folder, Mapping[str, int]]]
-    """By revision: each encoder's folder on the driver's machine, and the sizes of its files there."""
+    """By revision: the driver's folder of each encoder and named path, and the sizes of its files."""
 
 
 @dataclass(frozen=True)

@@ -128,6 +128,17 @@ class Worker:
                 return placed.with_encoder_folder(folder)
         return placed
 
+    def _with_paths(self, config: AnyConfig) -> AnyConfig:
+        paths = []
+        for path in config.paths:
+            try:
+                folder = self._fetch_encoder(path) if path.revision else None
+                paths.append(path.at(folder) if folder else path)
+                paths[-1].check_unchanged()
+            except Exception as error:
+                raise Trouble(f"cannot read {path.name}: {error}") from error
+        return replace(config, paths=tuple(paths)) if paths else config
+
     def _block(self, key: str, job: Train) -> Rows:
         if key not in self._blocks:
             self._blocks[key] = self._fetch_rows(job.blocks[key])
@@ -142,7 +153,7 @@ class Worker:
         rows = cache(lambda key: self._block(key, job))
         trials = [
             TrialSpec(
-                self._placed(inputs.config),
+                self._with_paths(self._placed(inputs.config)),
                 Task.of(inputs.labels, {part: rows(block) for part, block in inputs.blocks.items()}),
                 inputs.seed,
                 self._hooks(inputs, report),
