@@ -56,6 +56,8 @@ class Saved(Forest):
 
 
 class Guess:
+    writes = ("diary",)
+
     def __init__(self, act="well", diary="", seed=0):
         self.act, self.diary = act, diary
 

@@ -27,6 +27,7 @@ class Odd(Head):
         Setting("flavour", 0),
         Setting("diary", "none"),
     )
+    writes = ("diary",)
 
     def __init__(self, context):
         super().__init__(context)
