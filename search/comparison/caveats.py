@@ -42,7 +42,13 @@ def planned_caveats(manifest: Manifest) -> list[str]:
 def _of_cell(analysis: Analysis, position: int) -> list[str]:
     """Sentences that do not name the cell."""
     cell = analysis.sweep.cells[position]
-    return _stored(cell.info, cell.data)
+    found = _stored(cell.info, cell.data)
+    if count := analysis.judge.collapses(position):
+        found.append(
+            f"{count:,} of {counted(analysis.sweep.runs[position], 'final trial')} collapsed, giving one answer "
+            "on nearly every test row. The mean includes them."
+        )
+    return found
 
 
 def _stored(cell: CellInfo, data: DatasetInfo) -> list[str]:

@@ -6,7 +6,7 @@ from types import MappingProxyType
 import numpy as np
 import pyarrow.compute as pc
 
-from search.comparison.estimates import sign
+from search.comparison.judge import sign
 from search.comparison.statistics import Floats
 from search.comparison.sweep import Cell, Sweep
 from search.comparison.values import check_known, describe

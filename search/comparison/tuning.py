@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from search.comparison.estimates import sign, with_companions
+from search.comparison.estimates import with_companions
+from search.comparison.judge import sign
 from search.comparison.statistics import Floats
 from search.comparison.sweep import Sweep
 

@@ -16,6 +16,11 @@ def reasons_to_retrain(earlier: Manifest | None, planned: Manifest) -> list[str]
     """A sentence for each change that gives trials new ids. What was only added to the study gets none."""
     if earlier is None:
         return []
+    if earlier.edition < planned.edition:
+        return [
+            "An earlier version of episweep made this output, so the study is trained again. The old records "
+            "stay, but its tables are replaced: use a new --out to keep both."
+        ]
     pairs = {name: name for name in planned.datasets if name in earlier.datasets}
     if len(earlier.datasets) == len(planned.datasets) == 1:
         pairs = dict(zip(planned.datasets, earlier.datasets, strict=True))
@@ -29,9 +34,7 @@ def reasons_to_retrain(earlier: Manifest | None, planned: Manifest) -> list[str]
             for own in (earlier.datasets[before], planned.datasets[name])
         )
         if old != new:
-            reasons.append(
-                "The further test sets changed, so final trials are trained again. The tuning stands."
-            )
+            reasons.append("The further test sets changed, so final trials are trained again.")
     reasons += _edited_files(earlier, planned)
     reasons += _changed_settings(earlier, planned, pairs)
     return reasons

@@ -1,6 +1,6 @@
 """A study with its data read and its cells checked: all that is known before any trial runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from math import lcm
@@ -8,11 +8,13 @@ from math import lcm
 import data_prep
 from data_prep.types import Dataset
 from models.encoders.description import Encoder
+from models.metrics.declared import metric_of
 from models.settings.config import without_off
 from models.settings.declaration import PAIRED, SEVERAL_LABELS
 from models.settings.paths import NamedPath
 from search.deciding.baselines import own_baselines
-from search.deciding.boundaries import LOOKS
+from search.deciding.finals import ScoredRows, may_collapse
+from search.deciding.prospects import Prospects
 from search.deciding.rule import looks
 from search.errors import StudyError
 from search.hashing import canonical, digest
@@ -28,12 +30,15 @@ from search.planning.notes import (
     untracked_code,
 )
 from search.planning.rows import RowSource
-from search.planning.scorable import check_own_metrics, check_unknown_rows
+from search.planning.scorable import check_label_words, check_own_metrics, check_unknown_rows
 from search.planning.trials import Setup, Trial, make_trial
 from search.store import schema
 from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, OwnMetricInfo, Stage, TestInfo
 from search.store.versions import installed_versions
 from search.study import Study
+
+EDITION = 2
+"""It rises when a study's trials get other ids, or its rounds another rule, for no change in the study."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,9 @@ class Design:
         design = cls(study, sources, lengths, [], repeats, Hardware.of(gpu, half))._expanded()
         design._check_decide()
         for name, folds in sources.items():
-            check_unknown_rows(study, name, folds, [cell for cell in design.cells if cell.dataset == name])
+            cells = [cell for cell in design.cells if cell.dataset == name]
+            check_label_words(study, name, folds[0].dataset, cells)
+            check_unknown_rows(study, name, folds, cells)
             check_own_metrics(study, folds[0].dataset)
         if "test" in study.axes and any(folds[0].dataset.tests for folds in sources.values()):
             raise StudyError(
@@ -97,7 +104,7 @@ class Design:
     def comparisons(self) -> dict[int, int]:
         """What `decide` must settle: the position of each cell's baseline. Empty without it."""
         study = self.study
-        return own_baselines(self._cell_infos(), study.axes, study.baseline) if self.decide else {}
+        return own_baselines(self.cell_infos, study.axes, study.baseline) if self.decide else {}
 
     def first_round(self, cell: Cell) -> int:
         """The repeats that the cell gets whatever the scores are."""
@@ -184,8 +191,7 @@ class Design:
         if unread := named.difference(*(setup.values for setup in self.setups)):
             found.append(f"No cell reads {', '.join(sorted(unread))}, which therefore changes nothing.")
         found += settings_passed_over(study, self.cells)
-        if self.decide and self.decide.most < LOOKS[1]:
-            found.append(f"So few repeats as decide.most: {self.decide.most} can settle only very wide gaps.")
+        found += self._poor_prospects()
         if self.present:
             found.append(
                 "`auto` keeps the precision of this output's earlier trials, so that they still count. "
@@ -193,14 +199,24 @@ class Design:
             )
         return found + emulated_precisions(self.present or self.hardware, self.setups)
 
+    def _poor_prospects(self) -> Iterator[str]:
+        """Nothing tells beforehand how a metric varies unless it runs from 0 to 1."""
+        if self.decide is None or metric_of(self.study.metrics[0]).span != 1:
+            return
+        for name, data in self.dataset_infos.items():
+            is_risky = any(may_collapse(cell) for cell in self.cell_infos if cell.dataset == name)
+            size = len(self.comparisons), ScoredRows.of(name, data), len(self.study.seeds)
+            if warning := Prospects(self.decide, *size, is_risky).warning():
+                yield f"{name}: " * (len(self.sources) > 1) + warning
+
     def manifest(self) -> Manifest:
         """The study's manifest, with no slots yet."""
         study = self.study
-        datasets = {name: self._dataset_info(name) for name in self.sources}
         configs = [setup.config for setup in self.setups]
         encoders = {config.values["encoder"]: each for config in configs for each in config.encoders}
         return Manifest(
             format=schema.FORMAT,
+            edition=EDITION,
             name=study.name,
             state="running",
             digest=self._digest(),
@@ -210,8 +226,8 @@ class Design:
             report=list(study.report),
             axes={axis: list(values) for axis, values in study.axes.items()},
             baseline=dict(study.baseline),
-            datasets=datasets,
-            cells=self._cell_infos(),
+            datasets=self.dataset_infos,
+            cells=self.cell_infos,
             seeds=list(study.seeds),
             repeats=max(map(self.first_round, self.cells)),
             decide=self.decide,
@@ -234,9 +250,6 @@ class Design:
 
     @cached_property
     def cell_infos(self) -> list[CellInfo]:
-        return self._cell_infos()
-
-    def _cell_infos(self) -> list[CellInfo]:
         return [
             CellInfo(
                 dataset=cell.dataset,
@@ -261,11 +274,9 @@ class Design:
         }
         cells = [(cell.dataset, cell.key, cell.budget, cell.tuned_by) for cell in self.cells]
         study = self.study
-        # What is off is left out, so that an output that was finished before it existed is still known to be.
-        off = {name for name in ("finalists", "tune_on") if getattr(study.search, name) is None}
-        search = study.search.model_dump(exclude={"time", "gpu_hours", "timeout", "checkpoint_every", *off})
+        search = study.search.model_dump(exclude={"time", "gpu_hours", "timeout", "checkpoint_every"})
         deciding = [self.decide.margin, list(self.comparisons.items())] if self.decide else []
-        return digest(rows, cells, search, study.seeds, study.metrics, self.repeats, *deciding)
+        return digest(EDITION, rows, cells, search, study.seeds, study.metrics, self.repeats, *deciding)
 
     def _dataset_info(self, name: str) -> DatasetInfo:
         dataset = self.sources[name][0].dataset

@@ -74,8 +74,11 @@ class Limits:
     def _tuning(self, cell: Cell) -> Iterator[str]:
         study = self._study
         tuned_on = [study.search.tune_on] if study.search.tune_on else list(study.metrics)
-        if cell.space.dimensions and tuned_on == ["joint_nll"]:
-            yield "Mere noise lowers joint_nll on real data: tune on nll, and report joint_nll."
+        if cell.space.dimensions and tuned_on in (["nll"], ["joint_nll"]):
+            yield (
+                f"Tuned on {tuned_on[0]}, which can prefer a model that has hardly learnt. "
+                "`search.tune_on` names another score."
+            )
         if cell.space.dimensions or not self._tuned:
             return
         config = cell.probes[0].config

@@ -59,7 +59,6 @@ def _place(study: Study, name: str) -> str:
 
 def check_unknown_rows(study: Study, name: str, folds: Sequence[RowSource], cells: Sequence[Cell]) -> None:
     """`ood_auroc` needs rows of unknown classes in each split that it is measured on."""
-    check_label_words(study, name, folds[0].dataset, cells)
     selected = [setup.config.values.get("select_metric") for cell in cells for setup in cell.probes]
     chooses = _METRIC in (*study.validation_scores, *selected)
     # A table may report it for those of its data sets that have it.

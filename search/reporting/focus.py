@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from search.comparison.analysis import Analysis
-from search.comparison.estimates import sign
+from search.comparison.judge import sign
 from search.comparison.naming import by_dataset, kind
 from search.comparison.selection import validation_scores
 from search.comparison.sweep import Sweep

@@ -106,6 +106,8 @@ class Manifest(_Frozen):
     """Tuning slots are added as Optuna proposes them, final slots when a cell's winner is known."""
 
     format: int
+    edition: int = 1
+    """Of the code that planned it. The trials of an earlier one open, but do not count for a new run."""
     name: str
     state: Literal["running", "done", "stopped"]
     reason: str = ""

@@ -13,6 +13,7 @@ compare:
   prior_scale: [1, 2, 3]
 tune:
   lr: [3e-4, 1e-3, 3e-3]
+search: {tune_on: accuracy}        # NLL would pick a model that has not learnt
 seeds: 6
 metric: nll                        # never joint NLL alone, which mere noise lowers
 report: [joint_nll, accuracy]

@@ -15,8 +15,8 @@ compare:
   index_size: [1, 10, 30, 100]
 tune:
   lr: [3e-4, 1e-3, 3e-3]
-search: {tune_on: nll, repeats: 8} # never joint NLL, which mere noise lowers
-seeds: 1
+search: {tune_on: accuracy, repeats: 8}   # NLL would pick a model that has not learnt
+seeds: 2
 metric: joint_nll                  # the paper's measure. Tables add NLL and accuracy
 baseline: {method: mlp}
-decide: {margin: 0.2, most: 20}
+decide: {margin: 0.2, most: 30}

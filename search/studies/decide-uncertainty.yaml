@@ -16,10 +16,10 @@ compare:
   index_size: [1, 10, 30, 100]
 tune:
   prior_scale: [0.5, 2]
-seeds: 1
+seeds: 2
 metric: ood_auroc                  # by the epinet's epistemic uncertainty, and by prototype's highest logit
 report: [aurc, accuracy]
 baseline: {method: prototype}
 search: {repeats: 6}
-decide: {margin: 0.01, most: 12}
+decide: {margin: 0.01, most: 25}
 keep_models: false

@@ -4,10 +4,10 @@ import numpy as np
 
 from search.comparison import statistics, wording
 from search.comparison.analysis import Analysis
+from search.comparison.answers import read_answers
 from search.comparison.caveats import caveats
 from search.comparison.formats.data import Columns
 from search.comparison.grid import Column, Entry, Grid, Page, text_column
-from search.comparison.sampling import read_answers
 from search.comparison.statistics import Summary
 from search.comparison.sweep import Sweep
 from search.comparison.views import axes

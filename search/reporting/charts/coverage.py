@@ -8,7 +8,7 @@ from matplotlib.ticker import PercentFormatter
 from models.metrics.ranking import risk_curve
 from search.comparison import naming
 from search.comparison.analysis import Analysis
-from search.comparison.sampling import read_answers
+from search.comparison.answers import read_answers
 from search.comparison.statistics import Floats
 from search.reporting import focus
 from search.reporting.charts.canvas import Chart, canvas, legend, styled

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from models.metrics.declared import metric_of
 from search.comparison import naming
 from search.comparison.analysis import Analysis
-from search.comparison.estimates import sign
+from search.comparison.judge import sign
 from search.comparison.tuning import chosen_values, tuned_values
 from search.comparison.wording import setting
 from search.reporting import focus
