@@ -44,10 +44,8 @@ def _of_cell(analysis: Analysis, position: int) -> list[str]:
     cell = analysis.sweep.cells[position]
     found = _stored(cell.info, cell.data)
     if count := analysis.judge.collapses(position):
-        found.append(
-            f"{count:,} of {counted(analysis.sweep.runs[position], 'final trial')} collapsed, giving one answer "
-            "on nearly every test row. The mean includes them."
-        )
+        share = f"{count:,} of {counted(analysis.sweep.runs[position], 'final trial')}"
+        found.append(f"{share} collapsed to one answer on nearly every test row. The mean includes that.")
     return found
 
 

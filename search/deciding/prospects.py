@@ -36,12 +36,12 @@ class Prospects:
         causes = [f"{self.rows.size:,} test rows", f"{repeats} repeats"]
         causes += [f"{self.family} comparisons"] * (self.family > 1)
         text = (
-            f"With {', '.join(causes[:-1])} and {causes[-1]}, expect intervals of about ±{reach:.2g}, wider than "
-            f"the margin of {margin:g}: smaller gaps will mostly stay undecided."
+            f"With {', '.join(causes[:-1])} and {causes[-1]}, expect intervals of about ±{reach:.2g}, "
+            f"wider than the margin of {margin:g}: smaller gaps will mostly stay undecided."
         )
-        trials = trials_to_rule_out(ALPHA / self.family)
-        if self.may_collapse and repeats * self.seeds < trials:
-            text += f" Ruling out collapses takes {trials} final trials a cell, and it has {repeats * self.seeds}."
+        needed, trials = trials_to_rule_out(ALPHA / self.family), repeats * self.seeds
+        if self.may_collapse and trials < needed:
+            text += f" Ruling out collapses takes {needed} final trials a cell, and it has {trials}."
         return f"{text} {self._cure(repeats)}"
 
     def _cure(self, repeats: int) -> str:

@@ -18,9 +18,9 @@ compare:
   acquire: [margin, random, diverse_margin, bald, variance]
 tune:
   prior_scale: [0.5, 2, 4]
-seeds: 1
+seeds: 2
 metric: accuracy
 baseline: {acquire: margin}
 search: {repeats: 6}
-decide: {margin: 0.01, most: 8}
+decide: {margin: 0.01, most: 25}
 keep_models: false
