@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 import pyarrow as pa
+from scipy import stats
 
 from cluster.storage import Folder
 from search.deciding.baselines import own_baselines
@@ -131,6 +132,17 @@ def build(
     if index:
         write_index(folder)
     return folder
+
+
+def interval_of(differences, level=0.05):
+    """The manual's formula, for differences that depend neither on the test rows nor on a collapse."""
+    n, z = len(differences), stats.norm.isf(level / 2)
+    t, skew = stats.t.isf(level / 2, n - 1), stats.skew(differences) / np.sqrt(n)
+    return tuple(
+        np.mean(differences)
+        + side * stats.sem(differences) * (t + (2 * max(side * skew, 0) + 3 / n) * (2 * z**2 + 1) / 6)
+        for side in (-1, 1)
+    )
 
 
 def steady(score):

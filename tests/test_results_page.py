@@ -22,4 +22,4 @@ def test_a_decided_difference_has_its_interval_its_mark_and_its_repeats(tmp_path
         "init,shots,n,diff,diff_low,diff_high,verdict\na,5,8,,,,\nb,5,6,0.002,-0.008,0.012,equivalent\n"
     )
     text = page.table(page.Request("toy", ["init"], ["shots"], show=["decided"]))
-    assert text.endswith("| a | baseline |\n| b | +0.002 ±0.010 ≈ (6) |\n")
+    assert text.endswith("| a | baseline |\n| b | +0.002 [-0.008, 0.012] ≈ (6) |\n")

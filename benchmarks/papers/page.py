@@ -44,7 +44,7 @@ def _half(row: Row, low: str, high: str) -> float:
 def _mean(row: Row, digits: int) -> str:
     """Over seeds; or, where they do not vary, over the test rows."""
     over_seeds = bool(row["ci_low"]) and row["ci_low"] != row["ci_high"]
-    if not over_seeds and not row["rows_ci_low"]:
+    if not over_seeds and not row.get("rows_ci_low"):
         return f"{float(row['mean']):.{digits}f}"
     half = _half(row, "ci_low", "ci_high") if over_seeds else _half(row, "rows_ci_low", "rows_ci_high")
     return f"{float(row['mean']):.{digits}f} ±{half:.{digits}f}{'' if over_seeds else '†'}"
@@ -57,8 +57,8 @@ def _score(row: Row, digits: int) -> str:
 def _difference(row: Row, digits: int) -> str:
     if not row["diff"]:
         return "baseline"
-    half = _half(row, "diff_low", "diff_high")
-    return f"{float(row['diff']):+z.{digits}f} ±{half:.{digits}f}{_MARKS.get(row['verdict'], '')}"
+    ends = ", ".join(f"{float(row[end]):.{digits}f}" for end in ("diff_low", "diff_high") if row[end])
+    return f"{float(row['diff']):+z.{digits}f}{ends and f' [{ends}]'}{_MARKS.get(row['verdict'], '')}"
 
 
 _SHOWN = {

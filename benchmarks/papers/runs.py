@@ -36,8 +36,8 @@ STUDIES = (
 
 _FOLDERS = {"emotion": "emotion", "goemotions": "goemotions", "csfd": "csfd/csfd-cs-sk"}
 _FIGURES = (
-    *("n", "mean", "sd", "ci_low", "ci_high", "rows_ci_low", "rows_ci_high", "val_mean", "published"),
-    *("diff", "diff_low", "diff_high", "diff_percent", "p_shown", "verdict"),
+    *("n", "mean", "sd", "ci_low", "ci_high", "val_mean", "published"),
+    *("diff", "diff_low", "diff_high", "diff_percent", "p_value", "verdict"),
 )
 
 

@@ -62,7 +62,7 @@ class Runner:
 
     def _record(self, trial: Trial, metric: str) -> Record:
         values, train, test = trial.setup.values, trial.row_sets["train"], trial.row_sets["test"]
-        model = Reader(**{name: values[name] for name in _KEYWORDS}, seed=trial.model_seed)
+        model = Reader(**{name: values[name] for name in _KEYWORDS}, seed=trial.model_seed % 2**32)
         key = (metric, train.digest, test.digest, *vars(model).values())
         if key not in self._tested:
             for rows in (train, test):

@@ -13,7 +13,7 @@ from search.terminal import for_standard_output
 
 Format = StrEnum("Format", "terminal md csv latex html json parquet")
 View = StrEnum("View", "scores effects settings winners classes pareto")
-Interval = StrEnum("Interval", "rows seeds")
+Interval = StrEnum("Interval", "auto rows seeds")
 
 Metrics = Annotated[
     list[str] | None,
@@ -41,7 +41,7 @@ def command(
     percent: Annotated[bool, typer.Option("--percent", help="Show differences as per cent change.")] = False,
     interval: Annotated[
         Interval, typer.Option(help="With seeds, a score's interval leaves out the test rows' sampling.")
-    ] = Interval.rows,
+    ] = Interval.auto,
     published: Published = False,
     digits: Annotated[int | None, typer.Option(help="Decimals to show.")] = None,
     scale: Annotated[

@@ -32,7 +32,7 @@ class Options:
     where: Mapping[str, Any] = field(default_factory=dict)
     baseline: Mapping[str, Any] = field(default_factory=dict)
     percent: bool = False
-    interval: Interval = "rows"
+    interval: Interval = "auto"
     published: bool = False
     digits: int | None = None
     scale: int | None = None
@@ -151,7 +151,7 @@ class Analysis:
                 along = Analysis(
                     self.sweep, replace(self.options, metrics=self.metrics[:1], baseline=reference)
                 )
-                if along.baselines.names != self.baselines.names:
+                if along.baselines.name() != self.baselines.name():
                     found[axis] = along
         return found
 

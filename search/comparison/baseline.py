@@ -1,6 +1,6 @@
 """The baselines of a table: those that its studies state, or the one that it was asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from search.comparison.sweep import Sweep
 from search.comparison.values import describe, resolve, show
+from search.comparison.wording import listed
 from search.deciding.baselines import ROW_AXES, assumed_baselines, baselines_of
 from search.errors import StudyError
 
@@ -22,9 +23,13 @@ class Baselines:
     assumed: bool
     """Nobody stated a baseline."""
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(map(describe, self.values))
+    def name(self, spell: Callable[[Mapping[str, Any]], str] = describe) -> str:
+        if self.assumed and len(self.values) > 1:
+            first, second = self.values
+            return (
+                f"{spell(first)}, and within it {spell({n: v for n, v in second.items() if n not in first})}"
+            )
+        return listed(list(map(spell, self.values)))
 
 
 def find_baselines(sweep: Sweep, chosen: Mapping[str, Any]) -> Baselines:

@@ -18,8 +18,8 @@ from search.deciding.evidence import Evidence
 from search.deciding.finals import mean_of
 from search.deciding.rule import Look
 
-Interval = Literal["rows", "seeds"]
-"""What the interval of a score counts: the seeds and the test rows, or the seeds alone."""
+Interval = Literal["auto", "rows", "seeds"]
+"""A score's interval: with the test `rows`, on the `seeds` alone, or the first that can be had."""
 Rank = Literal["best", "tied", "unclear", "untested"]
 """`tied` is shown to be near the best. `unclear` is shown neither to be near it nor to be worse."""
 
@@ -112,9 +112,9 @@ class Estimator:
         ranks = self._ranks(scores.mean, shown)
 
         def score(cell: int) -> Score:
-            half = self.judge.half_width(metric, cell) if interval == "rows" else nan
-            # With no spread and no predictions, nothing says how far off the figure may be.
-            half = float(scores.half[cell]) or nan if isnan(half) else half
+            half = nan if interval == "seeds" else self.judge.half_width(metric, cell)
+            if isnan(half) and interval != "rows":
+                half = float(scores.half[cell]) or nan  # With no spread, nothing says how far off it may be.
             return Score(int(scores.n[cell]), float(scores.mean[cell]), float(scores.sd[cell]), half)
 
         return {

@@ -113,10 +113,13 @@ class Grid:
         return replace(self, title=f"{self.title.removesuffix(_CONTINUED)}{_CONTINUED}", values=values)
 
     def split(self, room: "Room") -> list["Grid"]:
-        """Grids that each fit, as far as columns under one heading can be parted."""
-        parts = [replace(self, values=[])]
+        """Grids that each fit. The columns under one heading stay together if they can."""
+        runs: list[list[Column]] = []
         for _, run in groupby(self.values, lambda column: column.above or id(column)):
             columns = list(run)
+            runs += [columns] if room(replace(self, values=columns)) else [[column] for column in columns]
+        parts = [replace(self, values=[])]
+        for columns in runs:
             longer = replace(parts[-1], values=[*parts[-1].values, *columns])
             if parts[-1].values and not room(longer):
                 parts.append(self.continued(columns))

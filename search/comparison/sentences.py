@@ -72,7 +72,7 @@ class Writer:
         if not compared:
             return
         share = f"{len(compared) - len(left)} of {counted(len(compared), 'comparison')}"
-        yield f"Decided: {share} with the baseline ({listed(analysis.baselines.names)}), in {self.metric}."
+        yield f"Decided: {share} with the baseline ({analysis.baselines.name()}), in {self.metric}."
         for verdict in ("better", "worse"):
             if cells := self._judged(verdict):
                 yield f"{verdict.capitalize()}: {listed(self._gains(cells))}."
@@ -104,14 +104,14 @@ class Writer:
         return " ".join([*more_rows(short_of_rows, len(undecided), "repeat"), *dict.fromkeys(advice)])
 
     def against_baseline(self) -> Iterator[str]:
-        yield from self._differences(f"the baseline ({listed(self.analysis.baselines.names)})")
+        yield from self._differences(f"the baseline ({self.analysis.baselines.name()})")
         unclear = self._judged("unclear")
         if 0 < len(unclear) < len(self.compared):
             arms = listed(self._by_arm(unclear, GROUP_AXES), 4)
             yield f"No difference from the baseline is shown for {arms}."
 
     def along(self, axis: str) -> Iterator[str]:
-        (name,) = self.analysis.baselines.names
+        name = self.analysis.baselines.name()
         return self._differences("the whole loss" if name == f"{axis}=none" else name)
 
     def further(self) -> Iterator[str]:

@@ -135,7 +135,7 @@ def table(
     where: Mapping[str, Any] | None = None,
     baseline: Mapping[str, Any] | None = None,
     percent: bool = False,
-    interval: Interval = "rows",
+    interval: Interval = "auto",
     published: bool = False,
     digits: int | None = None,
     view: View = "scores",
@@ -153,8 +153,8 @@ def table(
         where: the values to keep on some axes, such as `{"shots": "5,10"}`.
         baseline: replaces the study's baseline.
         percent: show differences as a per cent change from the baseline.
-        interval: with `seeds`, the interval of a score leaves out the sampling of the test rows.
-            That of a difference always counts it.
+        interval: with `seeds`, the interval of a score leaves out the sampling of the test rows, and with
+            `rows` a score has no interval unless that can be counted. A difference always counts it.
         published: put the papers' figures beside ours.
         digits: decimals shown. Formats for programs are never rounded.
         view: `scores`, the `effects` of the axes, tuned `settings`, `winners` on validation rows, `classes`,

@@ -14,8 +14,8 @@ from search.deciding.evidence import Evidence
 Verdict = Literal["better", "worse", "equivalent", "unclear"]
 
 MOST_DRAWS = 1000
-_ROWS_SHARE = 0.8
-"""Under `decide`, the share of the error that the test rows may use. The rest is for the early looks."""
+_LASTING_SHARE = 0.8
+"""Under `decide`, the share of the error for the test rows and for collapses. The rest is for early looks."""
 _HIDDEN_SKEW = 3
 _POWER = 0.8
 _LIKELY = 0.1
@@ -67,7 +67,7 @@ class Difference:
     @cached_property
     def ends(self) -> tuple[float, float]:
         """NaN where it cannot be tested."""
-        return self._ends(self._level)
+        return self._ends(self.level)
 
     @property
     def is_tested(self) -> bool:
@@ -104,8 +104,8 @@ class Difference:
         found, room = self.evidence, max(abs(self.mean), self.margin - abs(self.mean))
         if not room:
             return nan
-        errors = critical(found.rows_freedom, self._rows_level) + critical(found.rows_freedom, 2 - 2 * _POWER)
-        rare = log(2 / self._rows_level) * found.step / room
+        errors = critical(found.rows_freedom, self.level) + critical(found.rows_freedom, 2 - 2 * _POWER)
+        rare = log(2 / self.level) * found.step / room
         # The first shrinks with the root of the rows, and the second with the rows themselves.
         square = (errors * (hypot(found.rows_error, found.error * found.holds_rows)) / room) ** 2
         return found.test_rows * (square / 2 + hypot(square / 2, rare))
@@ -155,12 +155,9 @@ class Difference:
         return min(self.p_raw * self.family, 1.0)
 
     @property
-    def _level(self) -> float:
-        return ALPHA / max(self.family, 1)
-
-    @property
-    def _rows_level(self) -> float:
-        return self._level * (_ROWS_SHARE if self.is_sequential else 1)
+    def level(self) -> float:
+        """At which it counts the test rows and collapses."""
+        return ALPHA / max(self.family, 1) * (_LASTING_SHARE if self.is_sequential else 1)
 
     def _ends(self, level: float) -> tuple[float, float]:
         """The draws, the test rows and collapses are independent, so their parts add in quadrature."""
@@ -170,7 +167,7 @@ class Difference:
         of_draws = nominal_level(found.repeats, self.family, found.folds) if self.is_sequential else level
         if not of_draws > 0:
             return nan, nan
-        rows = rows_reach(found, level * (_ROWS_SHARE if self.is_sequential else 1))
+        rows = rows_reach(found, level)
         shifts = [risk.shift(level) for risk in found.risks]
         below, above = (
             hypot(_draws_reach(found, of_draws, side), rows, sum(max(side * each, 0) for each in shifts))
@@ -179,5 +176,5 @@ class Difference:
         return found.mean - below, found.mean + above
 
     def _needs_more_rows(self, slack: float) -> bool:
-        reach, size = rows_reach(self.evidence, self._rows_level), abs(self.mean)
+        reach, size = rows_reach(self.evidence, self.level), abs(self.mean)
         return size + slack <= reach and max(size - slack, 0) + reach >= self.margin

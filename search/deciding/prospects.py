@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from math import ceil, sqrt
 
-from search.deciding.boundaries import ALPHA
 from search.deciding.collapses import Risk, trials_to_rule_out
 from search.deciding.difference import Difference
 from search.deciding.evidence import Evidence
@@ -39,7 +38,7 @@ class Prospects:
             f"With {', '.join(causes[:-1])} and {causes[-1]}, expect intervals of about ±{reach:.2g}, "
             f"wider than the margin of {margin:g}: smaller gaps will mostly stay undecided."
         )
-        needed, trials = trials_to_rule_out(ALPHA / self.family), repeats * self.seeds
+        needed, trials = trials_to_rule_out(self._typical(repeats).level), repeats * self.seeds
         if self.may_collapse and trials < needed:
             text += f" Ruling out collapses takes {needed} final trials a cell, and it has {trials}."
         return f"{text} {self._cure(repeats)}"
@@ -57,6 +56,9 @@ class Prospects:
         return "That margin is out of reach."
 
     def _reach(self, repeats: int) -> float:
+        return self._typical(repeats).ends[1]
+
+    def _typical(self, repeats: int) -> Difference:
         size, folds = self.rows.size, self.rows.folds
         typical = Evidence(
             mean=0.0,
@@ -69,4 +71,4 @@ class Prospects:
             step=1 / size,
             risks=[Risk(repeats * self.seeds, 0, _FALL)] * self.may_collapse,
         )
-        return Difference(typical, self.family, is_sequential=True).ends[1]
+        return Difference(typical, self.family, is_sequential=True)

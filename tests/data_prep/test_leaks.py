@@ -76,13 +76,11 @@ def splits_of(dataset):
     return dataset.train, dataset.validation, dataset.test
 
 
-def test_near_copies_are_reported_and_many_among_the_test_rows_are_a_limit(load, summarise):
+def test_near_copies_are_reported_and_count_as_one_draw_among_the_test_rows(load, summarise):
     rows = twice(numbered(a=30, b=30))
     assert {found.kind: found.count for found in summarise(rows).findings}["near_copy"] == 60
     for fold in load(rows, folds=3):
-        [limit] = fold.limits
-        assert limit.startswith("Of the 120 test rows, 60 copy")
-    assert load([*numbered(a=30, b=30), ("Text number 1 about a!", "a")], folds=3)[0].limits == ()
+        assert len(set(fold.test.groups)) == len(fold.test) / 2
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from models.metrics import jackknife
 from models.metrics.declared import TUNABLE
-from models.metrics.jackknife import influence, left_out
+from models.metrics.jackknife import influence, without_each_row
 from models.metrics.scores import FORMULAS
 from models.targets import ONE_CLASS, SEVERAL_LABELS
 from models.targets.one import known_and_unknown
@@ -44,16 +44,28 @@ def test_one_pass_equals_scoring_again_without_each_row(monkeypatch, metric, row
         FORMULAS[metric].of(target.scored(np.delete(labels, row, 0), np.delete(probabilities, row, 0)))
         for row in range(rows)
     ]
-    np.testing.assert_allclose(
-        left_out(FORMULAS[metric], target.scored(labels, probabilities)), expected, atol=1e-9
+    found = influence(FORMULAS[metric], target.scored(labels, probabilities))
+    np.testing.assert_allclose(found, (np.mean(expected) - expected) * np.sqrt((rows - 1) / rows), atol=1e-6)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "weighted_f1", "nll", "aurc"])
+def test_copies_of_the_rows_tell_nothing_new_if_they_are_known_as_such(metric):
+    labels, probabilities = sample(90)
+    groups = np.arange(360) % 90
+    once, copied = (
+        ONE_CLASS.scored(labels, probabilities),
+        ONE_CLASS.scored(labels[groups], probabilities[groups]),
     )
+    error = np.linalg.norm(influence(FORMULAS[metric], once))
+    assert np.linalg.norm(influence(FORMULAS[metric], copied, groups)) == pytest.approx(error, rel=0.05)
+    assert np.linalg.norm(influence(FORMULAS[metric], copied)) == pytest.approx(error / 2, rel=0.2)
 
 
 def test_ood_auroc_leaves_out_known_and_unknown_rows_alike():
     is_unknown = np.arange(17) >= 12
     novelty = np.random.default_rng(0).integers(6, size=17) + is_unknown * 1.0
     expected = [roc_auc_score(np.delete(is_unknown, row), np.delete(novelty, row)) for row in range(17)]
-    found = left_out(FORMULAS["ood_auroc"], known_and_unknown(novelty[:12], novelty[12:]))
+    found = without_each_row(FORMULAS["ood_auroc"], known_and_unknown(novelty[:12], novelty[12:]))
     np.testing.assert_allclose(found, expected)
 
 

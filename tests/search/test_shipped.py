@@ -35,3 +35,10 @@ def test_one_can_be_copied_out_but_never_over_a_file(toy):
     assert (toy.folder / "mine.yaml").read_text() == shipped_studies()["demo"].read_text()
     assert toy.command("studies", "inits", "--to", "mine.yaml").returncode == 2
     assert (toy.folder / "mine.yaml").read_text() == shipped_studies()["demo"].read_text()
+
+
+@pytest.mark.parametrize("name", shipped_studies())
+def test_none_tunes_on_nll(name):
+    study = load_study(name)
+    is_tuned = study.tune or any(variant.tune for variant in study.variants.values())
+    assert not (is_tuned and {"nll", "joint_nll"} & set(study.search.objectives(study.metrics)))

@@ -17,8 +17,8 @@ from search.errors import StudyError
 
 
 def _check(analysis: Analysis) -> None:
-    if analysis.options.percent or analysis.options.interval == "seeds":
-        raise StudyError("effects are absolute differences: they take no --percent or --interval seeds")
+    if analysis.options.percent:
+        raise StudyError("effects are absolute differences: they take no --percent")
 
 
 def page(analysis: Analysis) -> Page:

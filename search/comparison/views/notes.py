@@ -31,8 +31,7 @@ def notes(analysis: Analysis) -> list[str]:
 
 def caption(analysis: Analysis) -> list[str]:
     """The notes that belong in a paper."""
-    names = [analysis.describe(values) for values in analysis.baselines.values]
-    baseline = [f"The baseline is {listed(names)}."] if _pairs(analysis) else []
+    baseline = [f"The baseline is {analysis.baselines.name(analysis.describe)}."] if _pairs(analysis) else []
     return [
         *_method(analysis),
         *_no_rows(analysis),
@@ -140,7 +139,7 @@ def _baseline(analysis: Analysis) -> Iterator[str]:
     baselines, cells, pairs = analysis.baselines, analysis.sweep.cells, _pairs(analysis)
     if not pairs:
         return
-    text = f"Baseline: {listed(baselines.names)}"
+    text = f"Baseline: {baselines.name()}"
     text += " (the first value, as the study names none)." if baselines.assumed else "."
     unread = [
         name

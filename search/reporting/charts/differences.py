@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.views import axes as table_axes
-from search.comparison.wording import in_sentence, listed
+from search.comparison.wording import in_sentence
 from search.deciding.baselines import ROW_AXES
 from search.reporting.charts.canvas import Chart, legend
 from search.reporting.charts.forest import MOST_ROWS, Row, forest
@@ -26,7 +26,7 @@ def _forests(analysis: Analysis, subject: str, remark: str) -> Iterator[Chart]:
     sweep, metric = analysis.sweep, analysis.metrics[0]
     estimates = analysis.estimates[metric]
     compared = [cell for cell in analysis.shown if estimates[cell].verdict]
-    caption = f"Paired differences from {listed(analysis.baselines.names)}, {_METHOD}{remark}"
+    caption = f"Paired differences from {analysis.baselines.name()}, {_METHOD}{remark}"
 
     def row(cell: int) -> Row:
         return Row(naming.arm(sweep, cell, ROW_AXES), estimates[cell].diff)

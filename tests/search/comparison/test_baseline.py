@@ -1,6 +1,7 @@
 import pytest
 
 from search.comparison import table
+from search.deciding.baselines import own_baselines
 from search.errors import StudyError
 from search.store.results import read_manifest, write_manifest
 from tests.synthetic import build
@@ -58,8 +59,11 @@ def test_a_cell_with_no_shots_meets_the_baseline_at_its_first_and_the_table_says
 @pytest.mark.parametrize(
     ("axes", "named"),
     [
-        ({"shots": [5, 10], "init": ["eye", "xavier"], "method": ["b", "a"]}, "method=b"),
-        ({"method": ["b", "a"], "variant": ["plain", "ours"]}, "variant=plain"),
+        (
+            {"shots": [5, 10], "init": ["eye", "xavier"], "method": ["b", "a"]},
+            "method=b, and within it init=eye",
+        ),
+        ({"method": ["b", "a"], "variant": ["plain", "ours"]}, "variant=plain, and within it method=b"),
         ({"dataset": ["x", "y"], "shots": [5, 10], "without": [[], ["l2"]]}, "without=none"),
         ({"method": ["a"], "shots": [5, 10]}, "shots=5"),
     ],
@@ -67,6 +71,19 @@ def test_a_cell_with_no_shots_meets_the_baseline_at_its_first_and_the_table_says
 def test_with_no_baseline_stated_the_first_value_serves_and_the_table_says_so(tmp_path, axes, named):
     baselines(tmp_path, axes)
     assert f"Baseline: {named} (the first value" in table(tmp_path).render()
+
+
+def test_with_no_baseline_stated_each_cell_but_the_first_of_its_group_has_one(tmp_path):
+    axes = {"method": ["tara", "epinet"], "shots": [5, 20], "init": list("abc"), "without": [[], ["orth"]]}
+    folder = build(tmp_path, axes, lambda trial: 0.5, unread={"epinet": ["init", "without"]})
+    rows, manifest = table(folder).to_arrow().to_pylist(), read_manifest(folder)
+    for row in rows:
+        is_first = (row["init"], row["without"]) == ("a", "none")
+        first = f"method=tara, shots={row['shots']}, init=a, without=none"
+        assert row["baseline"] == (None if is_first else first)
+    assert list(own_baselines(manifest.cells, axes, {})) == [
+        n for n, row in enumerate(rows) if row["baseline"]
+    ]
 
 
 def test_an_option_replaces_the_studys_baseline(tmp_path):

@@ -2,14 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from search.comparison import table, winner
 from search.deciding.boundaries import nominal_level
 from search.monitoring import status
 from search.reporting.findings import find
 from search.store.results import Results
-from tests.synthetic import LR, Scored, build, classifier, decided
+from tests.synthetic import LR, Scored, build, classifier, decided, interval_of
 
 NOISE = np.random.default_rng(0).normal(size=(8, 40))
 
@@ -26,8 +25,7 @@ def test_the_interval_shown_is_the_one_that_decides_and_its_mark_agrees(tmp_path
     assert [row["verdict"] for row in rows] == [None, "better", "worse", "equivalent", "unclear"]
     assert rows[0]["n"] == rows[4]["n"] == 20 and rows[1]["n"] == 4
     for cell, row in enumerate(rows[1:], 1):
-        test = stats.ttest_rel(scores[cell, : row["n"]], scores[0, : row["n"]])
-        expected = test.confidence_interval(1 - nominal_level(row["n"], 4))
+        expected = interval_of((scores[cell] - scores[0])[: row["n"]], nominal_level(row["n"], 4))
         assert (row["diff_low"], row["diff_high"]) == pytest.approx(expected)
         assert (row["pairs"], row["margin"], row["p_value"], row["seeds_needed"]) == (
             row["n"],
@@ -70,7 +68,7 @@ def test_another_baseline_reads_the_repeats_that_both_cells_have_with_the_same_b
         decided(tmp_path, {"method": list("abc")}, scores, 0.001, 20), baseline={"method": "b"}
     )
     row = comparison.to_arrow().to_pylist()[2]
-    expected = stats.ttest_rel(scores[2, :4], scores[1, :4]).confidence_interval(1 - nominal_level(4, 2))
+    expected = interval_of(scores[2, :4] - scores[1, :4], nominal_level(4, 2))
     assert (row["n"], row["pairs"]) == (20, 4) and (row["diff_low"], row["diff_high"]) == pytest.approx(
         expected
     )
@@ -114,13 +112,16 @@ def test_a_table_of_a_deciding_folder_and_a_tuned_once_one_says_how_they_are_pai
 
 
 def test_a_gap_that_repeats_cannot_move_is_judged_on_the_test_rows(tmp_path):
-    score = classifier(lambda trial: 1 + 0.25 * trial.cell**3, rows=200, seed_noise=0)
+    score = classifier(lambda trial: 1 + 0.05 * trial.cell**5, rows=200, seed_noise=0)
     fields = {"seeds": 1, "repeats": 40, "decide": {"margin": 0.001, "most": 40}}
     comparison = table(build(tmp_path, {"method": list("abc")}, score, rows=200, **fields))
     _, near, far = comparison.to_arrow().to_pylist()
     assert far["verdict"] == "better" and far["diff_high"] - far["diff_low"] > 0.1
-    assert (near["diff_low"], near["diff_high"]) == (near["rows_diff_low"], near["rows_diff_high"])
-    assert "†" in comparison.render()
+    assert (near["verdict"], near["pairs"]) == ("unclear", 4) and near["rows_needed"] > 200
+    assert comparison.page.answer[-1] == (
+        "Undecided: b. More repeats cannot settle this on 200 test rows: "
+        f"that takes about {float(format(near['rows_needed'], '.2g')):,.0f}."
+    )
 
 
 def test_where_cells_were_tuned_once_a_verdict_is_about_the_settings_and_the_advice_is_decide(tmp_path):
@@ -135,26 +136,10 @@ def test_where_cells_were_tuned_once_a_verdict_is_about_the_settings_and_the_adv
     assert not {"pairs", "margin"} & set(comparison.to_arrow().column_names)
 
 
-def test_a_table_says_why_an_interval_that_misses_zero_may_be_unclear(tmp_path):
-    wobble = np.tile([1, -1], 3)
-
-    def text(gap):
-        def score(trial):
-            return 0.5 + (trial.cell > 0) * 0.02 * wobble[trial.seed] + (trial.cell == 1) * gap
-
-        return table(build(tmp_path / str(gap), {"method": list("abcdefgh")}, score)).render(width=500)
-
-    assert ["misses zero may still be unclear" in text(gap) for gap in (0.01, 0.03, 0.3)] == [
-        False,
-        True,
-        False,
-    ]
-
-
-@pytest.mark.parametrize(("rows", "advice"), [(60, "More test rows are needed"), (6000, "Too few seeds")])
+@pytest.mark.parametrize(("rows", "advice"), [(60, "More seeds cannot"), (6000, "Too few seeds")])
 def test_a_gap_that_the_test_rows_cannot_bear_out_gets_no_advice_of_more_seeds(tmp_path, rows, advice):
     def score(trial):
         return Scored({"accuracy": 0.5 + trial.cell * (0.01 + 0.05 * (-1) ** trial.seed)})
 
     notes = table(build(tmp_path, {"method": list("ab")}, score, rows=rows)).page.notes
-    assert [note.startswith(advice) for note in notes if "to tell 1 cell" in note] == [True]
+    assert [note.startswith(advice) for note in notes if " 1 c" in note] == [True]

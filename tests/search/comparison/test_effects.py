@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from search.comparison import table
 from search.comparison.effects import effects
+from search.comparison.judge import Judge
 from search.comparison.sweep import Sweep
 from search.deciding.rule import Rule
 from search.errors import StudyError
 from search.store.manifest import Decide
-from tests.synthetic import build, decided
+from tests.synthetic import build, classifier, decided, interval_of, steady_finals
 
 NOISE = np.random.default_rng(0).normal(0, 0.01, (64, 40))
 NESTED = {"method": ["prompt", "tara", "epinet"], "shots": [5, 20], "init": ["gaussian", "eye"]}
@@ -21,6 +21,13 @@ UNREAD = {"prompt": ["init", "without", "index_size"], "tara": ["index_size"], "
 def effects_of(folder, **options):
     rows = table(folder, view="effects", **options).to_arrow().to_pylist()
     return {(row["axis"], row["value"]): row for row in rows}
+
+
+def effects_with(sweep, scores):
+    """As if the sweep's trials had these scores."""
+    judge, finals = Judge(sweep), list(map(steady_finals, scores))
+    judge.finals = lambda metric, cell: finals[cell]
+    return effects(sweep, judge, range(len(scores)), {}, "accuracy")
 
 
 def test_each_effect_is_the_paired_difference_of_two_means_over_the_cells_that_read_the_axis(tmp_path):
@@ -46,7 +53,7 @@ def test_each_effect_is_the_paired_difference_of_two_means_over_the_cells_that_r
             np.mean([seeds for axes, seeds in scores.values() if axes[axis] == each], axis=0)
             for each in (value, references[axis])
         )
-        expected = stats.ttest_rel(own, other).confidence_interval(1 - 0.05 / len(wanted))
+        expected = interval_of(own - other, 0.05 / len(wanted))
         assert (row["effect_low"], row["effect_high"]) == pytest.approx(expected)
 
 
@@ -92,17 +99,22 @@ def test_mere_noise_over_many_data_sets_and_shots_is_not_said_to_change_sign(tmp
     sweep, rng = Sweep(build(tmp_path, axes, lambda trial: 0.5, seeds=5)), np.random.default_rng(0)
     for _ in range(20):
         scores = rng.normal(0.5, 0.02, (60, 1, 5))
-        sweep.scores = lambda split, metric, scores=scores: scores
-        assert not any(each.reversal for each in effects(sweep, range(60), {}, "accuracy"))
+        assert not any(each.reversal for each in effects_with(sweep, scores))
 
 
-def test_copies_of_the_same_folds_are_not_taken_for_evidence(tmp_path):
+def test_more_repeats_on_the_same_rows_are_not_taken_for_evidence(tmp_path):
     def score(trial):
-        return [0.5, 0.6 + 0.01 * (trial.repeat % 3), 0.5 + NOISE[0, trial.repeat]][trial.cell]
+        return classifier(lambda _: 1 + 0.1 * trial.cell, rows=100, seed_noise=0, world=trial.repeat % 3)(
+            trial
+        )
 
-    folder = build(tmp_path, {"init": list("abc")}, score, seeds=1, repeats=12, data={"folds": 3})
+    folder, fewer = (
+        build(tmp_path / str(n), {"init": list("ab")}, score, seeds=1, repeats=n, data={"folds": 3}, rows=100)
+        for n in (30, 6)
+    )
     (line,) = table(folder, view="effects").page.answer
-    assert "Not shown either way" in line and "Untested: b (" in line
+    assert line.endswith("is still possible.") and effects_of(folder)["init", "b"]["effect"] > 0.01
+    assert table(fewer, view="effects").page.answer == [line]
     with pytest.raises(StudyError, match="no --percent"):
         table(folder, view="effects", percent=True).render()
 
@@ -120,16 +132,12 @@ def test_intervals_hold_when_cells_stop_at_different_repeats(tmp_path):
     axes = {"method": ["base", "ours"], "shots": [5, 20], "init": ["a", "b", "c"]}
     sweep = Sweep(decided(tmp_path, axes, NOISE[:8] * 100, 1e-9, 20, unread={"base": ["init"]}, rows=10**6))
     truth = np.array([0, 0, 0.5, 1, 1.5, 0, 1, 2])
-    rng, rule, missed = np.random.default_rng(1), Rule(Decide(margin=1, most=20), 6, 1, 10**6), []
+    rng, rule, missed = np.random.default_rng(1), Rule(Decide(margin=1, most=20), 6), []
     for _ in range(300):
         scores = truth[:, None, None] + rng.normal(0, 0.5, (8, 20, 1)) + rng.normal(0, 1, (1, 20, 1))
         for cell in range(2, 8):
-            scores[cell, rule.latest_look(scores[cell] - scores[int(cell > 4)], 20).repeats :] = np.nan
-        sweep.scores = lambda split, metric, scores=scores: scores
-        found = [each.average for each in effects(sweep, range(8), {}, "accuracy")]
-        missed.append(
-            any(
-                abs(each.mean - true) > each.half for each, true in zip(found, [1, 0, 0.75, 1.5], strict=True)
-            )
-        )
-    assert np.mean(missed) < 0.05 and max(each.half for each in found) < 5
+            look = rule.latest_look(steady_finals(scores[cell]), steady_finals(scores[int(cell > 4)]), 20)
+            scores[cell, look.repeats :] = np.nan
+        low, high = np.array([each.average.ends for each in effects_with(sweep, scores)]).T
+        missed.append(((low > [1, 0, 0.75, 1.5]) | (high < [1, 0, 0.75, 1.5])).any())
+    assert np.mean(missed) < 0.05 and (high - low).max() < 10

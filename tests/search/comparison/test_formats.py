@@ -101,7 +101,7 @@ def test_a_narrow_terminal_cuts_no_number(hostile, width, columns):
     assert all(f"{mean:.3f}" in text for mean in comparison.to_arrow()["mean"].to_pylist())
 
 
-@pytest.mark.parametrize(("width", "blocks"), [(80, 2), (100, 1)])
+@pytest.mark.parametrize(("width", "blocks"), [(80, 2), (110, 1)])
 def test_a_study_over_many_axes_stays_compact_on_a_terminal(tmp_path, width, blocks):
     axes = {"method": ["prompt", "tara_tml", "epinet"], "shots": [5, 20], "init": ["gaussian", "orthogonal"]}
     axes |= {"without": [[], ["orth", "ratio"]], "index_size": [1, 30]}

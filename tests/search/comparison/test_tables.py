@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from sklearn.metrics import precision_recall_fscore_support
 from search.comparison import table, write_tables
 from search.errors import StudyError
 from search.store.results import Results
-from tests.synthetic import LR, Scored, build, classifier
+from tests.synthetic import LR, Scored, build, classifier, interval_of
 
 SCORES = np.random.default_rng(0).normal([[0.5], [0.7], [0.51], [0.69]], 0.02, (4, 6))
 METHODS = {"method": ["a", "b", "c", "d"]}
@@ -27,18 +28,22 @@ def prose(comparison):
     return " ".join(comparison.render().split())
 
 
-def test_the_table_equals_scipys_paired_tests_with_holms_correction(tmp_path):
+def assert_tested(row, differences):
+    """Its p-value is the level at which the interval touches zero."""
+    assert min(map(abs, interval_of(differences, row["p_raw"]))) == pytest.approx(0, abs=1e-6)
+
+
+def test_the_table_equals_the_manuals_formulas(tmp_path):
     rows = rows_of(build(tmp_path, METHODS, known))
-    tests = [stats.ttest_rel(scores, SCORES[0]) for scores in SCORES[1:]]
-    ordered = sorted(test.pvalue for test in tests)
-    holm = dict(zip(ordered, np.maximum.accumulate(np.array(ordered) * [3, 2, 1]), strict=True))
-    for row, scores, test in zip(rows[1:], SCORES[1:], tests, strict=True):
+    for row, scores in zip(rows[1:], SCORES[1:], strict=True):
         assert (row["n"], row["mean"], row["sd"]) == pytest.approx((6, scores.mean(), scores.std(ddof=1)))
         assert (row["ci_low"], row["ci_high"]) == pytest.approx(
-            stats.ttest_1samp(scores, 0).confidence_interval()
+            tuple(stats.ttest_1samp(scores, 0).confidence_interval())
         )
-        assert (row["diff_low"], row["diff_high"]) == pytest.approx(test.confidence_interval())
-        assert (row["p_raw"], row["p_value"]) == pytest.approx((test.pvalue, holm[test.pvalue]))
+        assert (row["diff_low"], row["diff_high"]) == pytest.approx(interval_of(scores - SCORES[0], 0.05 / 3))
+        assert_tested(row, scores - SCORES[0])
+        assert row["p_value"] == min(3 * row["p_raw"], 1)
+        assert (row["p_value"] < 0.05) == (row["verdict"] != "unclear")
         assert row["diff_percent"] == pytest.approx(100 * (scores.mean() / SCORES[0].mean() - 1))
         assert row["prob_improvement"] == pytest.approx((scores > SCORES[0]).mean())
     assert (rows[0]["diff"], rows[0]["p_value"]) == (None, None)
@@ -55,7 +60,7 @@ def test_verdicts_and_ranks_follow_the_metrics_direction(tmp_path, metric, verdi
     rows = rows_of(build(tmp_path, METHODS, known, metrics=[metric]))
     assert [row["verdict"] for row in rows] == verdicts
     assert {row["method"] for row in rows if row["rank"]} == set(close)
-    assert sorted(row["rank"] for row in rows if row["rank"]) == ["best", "tied"]
+    assert sorted(row["rank"] for row in rows if row["rank"]) == ["best", "unclear"]
 
 
 def test_cells_compete_only_at_equal_data_and_shots(tmp_path):
@@ -74,17 +79,20 @@ def test_failed_pending_and_infinite_seeds_are_left_out_of_pairs_and_marked(tmp_
     folder = build(tmp_path, METHODS, lambda trial: gaps.get((trial.cell, trial.seed), known(trial)))
     rows = rows_of(folder)
     assert [(row["n"], row["failed"]) for row in rows] == [(5, 0), (5, 1), (5, 0), (6, 0)]
-    assert rows[1]["p_raw"] == pytest.approx(stats.ttest_rel(SCORES[1, 1:5], SCORES[0, 1:5]).pvalue)
+    assert_tested(rows[1], SCORES[1, 1:5] - SCORES[0, 1:5])
     marks = [set(entry.marks) & set("‡!") for entry in table(folder).page.grids[0].values[1].entries]
     assert marks[1:] == [{"‡", "!"}, {"‡"}, set()]
 
 
-def test_with_repeats_the_unit_is_the_repeats_mean(tmp_path):
+@pytest.mark.parametrize("space", [LR, None])
+def test_the_seeds_of_a_repeat_are_one_draw_if_they_share_a_tuning(tmp_path, space):
     scores = SCORES.reshape(4, 3, 2)
-    folder = build(tmp_path, METHODS, lambda t: scores[t.cell, t.repeat, t.seed], seeds=2, repeats=3)
+    folder = build(
+        tmp_path, METHODS, lambda t: scores[t.cell, t.repeat, t.seed], seeds=2, repeats=3, space=space
+    )
     row = rows_of(folder)[1]
     assert (row["n"], row["runs"], row["sd"]) == pytest.approx((3, 6, scores[1].mean(axis=1).std(ddof=1)))
-    assert row["p_raw"] == pytest.approx(stats.ttest_rel(*scores[:2].mean(axis=2)).pvalue)
+    assert_tested(row, (scores[1] - scores[0]).mean(axis=1) if space else SCORES[1] - SCORES[0])
     assert "over 3 repeats" in prose(table(folder))
 
 
@@ -92,17 +100,17 @@ def test_one_seed_claims_nothing_and_says_why(tmp_path):
     comparison = table(build(tmp_path, METHODS, known, seeds=1))
     rows = comparison.to_arrow().to_pylist()
     assert {row["verdict"] for row in rows} == {None, "unclear"}
-    assert all(row["rank"] and row["ci_low"] is None for row in rows)
+    assert all(row["rank"] and row["diff_low"] is None for row in rows)
     assert "One seed is too few" in prose(comparison)
 
 
 def test_with_one_seed_a_wide_gap_is_untested_and_not_a_tie(tmp_path):
     comparison = table(build(tmp_path, {"method": ["a", "b"]}, classifier(lambda t: 1 + t.cell), seeds=1))
     worse, better = comparison.to_arrow().to_pylist()
-    assert better["rows_diff_low"] > 0 and (worse["rank"], better["rank"]) == ("untested", "best")
+    assert better["ci_low"] > worse["ci_high"] and (worse["rank"], better["rank"]) == ("untested", "best")
     for format in ("terminal", "md", "latex"):
         text = " ".join(comparison.render(format).split())
-        assert "not tested against the best" in text and "not significantly worse" not in text
+        assert "not tested against the best" in text and "shown to be within" not in text
 
 
 @pytest.mark.parametrize(("budget", "free"), [("shots", "zero_shot"), ("acquire_labels", "passive")])
@@ -135,12 +143,12 @@ def steady_study(path):
 def test_scores_that_seeds_do_not_move_never_look_certain(tmp_path):
     comparison = table(steady_study(tmp_path))
     row = comparison.to_arrow().to_pylist()[1]
-    half = stats.norm.ppf(0.975) * np.sqrt(row["mean"] * (1 - row["mean"]) / 299)
-    assert row["ci_low"] == row["ci_high"]
-    assert row["rows_ci_high"] - row["mean"] == pytest.approx(half, rel=1e-4)
-    assert row["diff"] > 0
-    assert (row["p_value"], row["verdict"]) == (0, "unclear")
-    assert f"±{half:.3f} *†" in comparison.render()
+    error = np.sqrt(row["mean"] * (1 - row["mean"]) / 299)
+    half = np.hypot(stats.t.ppf(0.975, 299) * error, np.log(40) / 300)
+    assert row["ci_high"] - row["mean"] == pytest.approx(half, rel=1e-3)
+    assert row["diff"] > 0 and row["verdict"] == "unclear" and row["rows_needed"] > 300
+    assert f"±{half:.3f} *" in comparison.render()
+    assert rows_of(tmp_path, interval="seeds")[1] == row | {"ci_low": None, "ci_high": None}
 
 
 def test_without_predictions_such_scores_show_no_interval_and_claim_nothing(tmp_path):
@@ -152,12 +160,12 @@ def test_without_predictions_such_scores_show_no_interval_and_claim_nothing(tmp_
     assert "would settle" not in prose(table(folder))
 
 
-def test_a_large_study_reads_only_the_predictions_that_it_needs_unless_asked(tmp_path, monkeypatch):
-    monkeypatch.setattr("search.comparison.measures.SMALL_STUDY", 10)
-    score = classifier(lambda trial: 1 + trial.seed * (trial.axes["method"] != "zero_shot"))
-    folder = build(tmp_path, {"method": ["prompt", "zero_shot"]}, score, rows=300)
-    assert [row["rows_ci_low"] is None for row in rows_of(folder)] == [True, False]
-    assert [row["rows_ci_low"] is None for row in rows_of(folder, interval="rows")] == [False, False]
+def test_without_predictions_the_widest_gap_gets_no_verdict_and_the_table_says_why(tmp_path):
+    folder = build(tmp_path, {"method": ["a", "b"]}, classifier(lambda trial: 1 + 3 * trial.cell), rows=300)
+    assert rows_of(folder)[1]["verdict"] == "better"
+    shutil.rmtree(tmp_path / "predictions")
+    assert rows_of(folder)[1]["verdict"] == "unclear" and "predictions are missing" in prose(table(folder))
+    assert rows_of(folder)[1]["ci_low"] and rows_of(folder, interval="rows")[1]["ci_low"] is None
 
 
 @pytest.mark.parametrize("view", ["scores", "settings", "winners", "classes", "pareto"])
@@ -184,7 +192,7 @@ def test_a_plain_search_with_no_axes_is_one_row(tmp_path):
         ({"state": "running"}, "still running"),
         ({"state": "stopped", "reason": "the disk is full"}, "the disk is full"),
         ({"reason": "tuning was cut short"}, "tuning was cut short"),
-        ({"space": LR, "trials": 1}, "They hold for the tuned settings and these test rows"),
+        ({"space": LR, "trials": 1}, "a verdict is about those settings"),
     ],
 )
 def test_the_table_says_what_its_figures_hold_for(tmp_path, fields, said):
@@ -259,7 +267,7 @@ def test_several_folders_pair_on_the_seeds_that_they_share(tmp_path):
     )
     row = rows_of([first, second])[2]
     assert (row["study"], row["method"], row["shots"], row["n"]) == ("synthetic", "c", 5, 3)
-    assert row["p_raw"] == pytest.approx(stats.ttest_rel(SCORES[2, 2:5], SCORES[0, 2:5]).pvalue)
+    assert_tested(row, SCORES[2, 2:5] - SCORES[0, 2:5])
 
 
 def test_a_folder_prefers_its_own_baseline_unless_another_is_named(tmp_path):
@@ -325,13 +333,21 @@ def test_a_moved_folder_gives_the_same_table(tmp_path):
     assert table((tmp_path / "here").rename(tmp_path / "there")).render("csv") == before
 
 
-def test_a_filter_cannot_break_a_tie_with_the_best(tmp_path):
-    gaps = np.array([0.01, 0.05, 0.02, 0.04, 0.01, 0.05])
+def test_a_filter_cannot_change_a_rank(tmp_path):
+    gaps = np.array([0.01, 0.05, 0.02, 0.04, 0.01, 0.05]) + 0.01
     scores = {1: SCORES[1], 2: SCORES[1] + gaps}
     folder = build(tmp_path, {"method": list("abcdef")}, lambda t: scores.get(t.cell, SCORES[0])[t.seed])
-    assert 0.05 / 15 < stats.ttest_1samp(gaps, 0).pvalue < 0.05
-    assert [row["rank"] for row in rows_of(folder)[1:3]] == ["tied", "best"]
-    assert [row["rank"] for row in rows_of(folder, where={"method": "b,c"})] == ["tied", "best"]
+    assert interval_of(gaps, 0.05 / 15)[0] < 0 < interval_of(gaps)[0]
+    assert [row["rank"] for row in rows_of(folder)[1:3]] == ["unclear", "best"]
+    assert [row["rank"] for row in rows_of(folder, where={"method": "b,c"})] == ["unclear", "best"]
+
+
+def test_only_a_cell_that_is_shown_to_be_near_the_best_is_marked_so(tmp_path):
+    behind = np.array([[0.5] * 8, [0] * 8, [0.004, 0.005] * 4, [0.02, 0.38] * 4] + [[0.5] * 8] * 28)
+    folder = build(tmp_path, {"init": list(range(32))}, lambda t: 0.9 - behind[t.cell, t.seed], seeds=8)
+    assert [row["rank"] for row in rows_of(folder)[:4]] == [None, "best", "tied", "unclear"]
+    latex = table(folder).render("latex")
+    assert latex.count(r"\underline{") == 1 and "underlined: shown to be within 2 of the best" in latex
 
 
 @pytest.mark.parametrize("names", [["x", "y"], ["p", "q"]])
@@ -344,8 +360,10 @@ def test_two_data_sets_with_the_same_rows_stay_apart_across_folders(tmp_path, na
     assert [(row["dataset"], row["diff"]) for row in rows[2:]] == [("x", 0), ("y", 0)]
 
 
-@pytest.mark.parametrize(("metric", "hinted"), [("accuracy", True), ("mean_cosine", False)])
-def test_reading_predictions_is_suggested_only_for_a_metric_that_they_give(tmp_path, metric, hinted):
-    folder = build(tmp_path, METHODS, lambda trial: Scored({"accuracy": 0.5, "mean_cosine": 0.9}))
-    text = prose(table(folder, metrics=[metric]))
-    assert "have no interval" in text and ("--interval rows" in text) == hinted
+def test_a_metric_with_no_value_for_each_row_gets_no_verdict(tmp_path):
+    def score(trial):
+        return replace(classifier(lambda _: 1)(trial), test={"accuracy": 0.5, "mean_cosine": known(trial)})
+
+    comparison = table(build(tmp_path, METHODS, score), metrics=["mean_cosine"])
+    assert set(comparison.to_arrow()["verdict"].to_pylist()) == {None, "unclear"}
+    assert "it has no value for each row" in prose(comparison)

@@ -15,7 +15,7 @@ from search.reporting.charts.tuning import tuning
 from search.reporting.importance import importance
 from search.store.predictions import Answers
 from search.store.results import read_manifest, write_manifest
-from tests.synthetic import LR, Scored, build, prediction_table
+from tests.synthetic import LR, Scored, build, interval_of, prediction_table
 
 SCORES = np.random.default_rng(0).normal(0.5, 0.05, (24, 6))
 
@@ -82,7 +82,7 @@ def test_an_ablation_is_drawn_as_its_paired_interval_from_the_whole_loss(tmp_pat
     _, chart = differences(analysis_of(tmp_path, axes, unread={"prompt": ["without"]}))
     plot = chart.figure.axes[0]
     assert [tick.get_text() for tick in plot.get_yticklabels()] == ["tara −orth"]
-    expected = stats.ttest_rel(SCORES[2], SCORES[1]).confidence_interval()
+    expected = interval_of(SCORES[2] - SCORES[1])
     assert plot.collections[0].get_segments()[0][:, 0] == pytest.approx(expected)
 
 
@@ -131,7 +131,7 @@ def test_the_chart_of_effects_draws_the_tables_intervals(tmp_path):
     analysis = analysis_of(tmp_path, {"init": ["gaussian", "eye"], "shots": [5, 10]})
     plot = next(effects(analysis)).figure.axes[0]
     assert [tick.get_text() for tick in plot.get_yticklabels()] == ["eye vs gaussian"]
-    expected = stats.ttest_rel(SCORES[2:4].mean(axis=0), SCORES[:2].mean(axis=0)).confidence_interval(0.975)
+    expected = interval_of(SCORES[2:4].mean(axis=0) - SCORES[:2].mean(axis=0), 0.025)
     assert plot.collections[0].get_segments()[0][:, 0] == pytest.approx(expected)
 
 

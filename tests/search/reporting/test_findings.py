@@ -24,14 +24,14 @@ def test_each_cell_is_told_with_its_verdict_in_the_metrics_direction(tmp_path, m
     found = findings(tmp_path, {"method": list("abcd")}, [0.5, 0.7, 0.3, 0.502], metrics=[metric])
     text = " ".join(found.results)
     assert found.results[0].endswith(f"({best}), ahead of every rival.")
-    assert f"{up} than the baseline (method=a) in 1 of 3 comparisons: b (+0.200 ±" in text
-    assert f"{down} than the baseline (method=a) in 1 of 3 comparisons: c (-0.200 ±" in text
+    assert f"{up} than the baseline (method=a) in 1 of 3 comparisons: b (+0.200 [0.1" in text
+    assert f"{down} than the baseline (method=a) in 1 of 3 comparisons: c (-0.200 [-0.2" in text
     assert "No difference from the baseline is shown for d." in text
 
 
 def test_noise_is_called_neither_a_difference_nor_equality(tmp_path):
     text = " ".join(findings(tmp_path, {"method": list("abc")}, [0.5, 0.503, 0.501]).results)
-    assert "none of its 2 rivals is significantly worse" in text
+    assert "none of its 2 rivals is told from it" in text
     assert "does not show that they are equal" in text
     assert "etter than" not in text
 

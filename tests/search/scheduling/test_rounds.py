@@ -5,22 +5,28 @@ from collections import Counter
 
 import pytest
 
+from search.deciding.finals import Final
 from search.errors import StudyError
 from search.planning.design import Design
 from search.scheduling.schedule import Schedule
 from search.study import load_study
 from search.vocabulary import EndedTrial
+from tests.synthetic import steady
 
 SIZES = {"hidden_size": [10, 11, 12, 13]}
 GAPS = {10: 0.0, 11: 1.0, 12: 0.0, 13: 0.0}
-SPREADS = {10: 0.01, 11: 0.01, 12: 0.05, 13: 3.0}
+SPREADS = {10: 0.01, 11: 0.01, 12: 0.1, 13: 3.0}
 RATES = {"lr": [0.001, 0.002, 0.003, 0.004]}
+
+
+def final(score):
+    return Final(score, 20, steady(score))
 
 
 def scored(trial):
     """Size 11 is clearly better, 12 is equivalent after a few rounds, and 13 is too noisy to tell."""
     size, draws = trial.setup.values["hidden_size"], random.Random(trial.id)
-    return EndedTrial("ok", (draws.random(),), test=draws.gauss(GAPS[size], SPREADS[size]))
+    return EndedTrial("ok", (draws.random(),), final=final(draws.gauss(GAPS[size], SPREADS[size])))
 
 
 def play(study, score=scored, ended=None, shuffle=None, stop_after=None):
@@ -34,7 +40,7 @@ def play(study, score=scored, ended=None, shuffle=None, stop_after=None):
 
 
 def deciding(toy, most=20, **keys):
-    defaults = {"compare": SIZES, "tune": RATES, "seeds": 1, "decide": {"margin": 0.15, "most": most}}
+    defaults = {"compare": SIZES, "tune": RATES, "seeds": 1, "decide": {"margin": 0.3, "most": most}}
     return toy.study(**defaults | keys)
 
 
@@ -82,11 +88,13 @@ def test_the_range_of_the_cost_holds_at_both_ends(toy, search):
     study = deciding(toy, 10, search=search)
     fresh = Schedule(Design.of(load_study(study)), {})
     _, at_once = play(
-        study, lambda trial: scored(trial)._replace(test=5.0 * trial.setup.values["hidden_size"])
+        study, lambda trial: scored(trial)._replace(final=final(5.0 * trial.setup.values["hidden_size"]))
     )
     _, never = play(
         study,
-        lambda trial: scored(trial)._replace(test=(-1) ** trial.repeat * trial.setup.values["hidden_size"]),
+        lambda trial: scored(trial)._replace(
+            final=final((-1) ** trial.repeat * trial.setup.values["hidden_size"])
+        ),
     )
     assert fresh.remaining().total() == len(at_once) < len(never) == fresh.remaining(at_most=True).total()
 
@@ -172,3 +180,13 @@ def test_another_score_can_pick_the_settings_in_its_own_direction(toy):
     _, more = play(toy.study(tune=RATES, search={"tune_on": "brier"}), score, plain.ended)
     assert (winners(first), winners(more)) == ({0.004}, {0.002})
     assert all(trial.stage == "final" for trial in more)
+
+
+@pytest.mark.parametrize("search", [{}, {"finalists": 2}, {"seeds": 2}])
+@pytest.mark.parametrize(("collapsing", "expected"), [({0.003, 0.004}, 0.002), (set(RATES["lr"]), 0.004)])
+def test_a_tuning_picks_a_collapsed_candidate_only_if_none_has_learnt(toy, search, collapsing, expected):
+    def score(trial):
+        rate = trial.setup.values["lr"]
+        return EndedTrial("ok", (rate,), collapsed=rate in collapsing)
+
+    assert winners(play(toy.study(tune=RATES, search=search), score)[1]) == {expected}

@@ -47,7 +47,7 @@ def test_unknown_rows_follow_the_others_in_the_predictions_and_give_ood_auroc(to
         assert stored["uncertainty"] == pytest.approx(entropy, abs=1e-5)
         assert (trial["train_labels"], trial["validation_labels"]) == (15, 20)
     table = search.table(toy.out, interval="rows").to_arrow().to_pylist()
-    assert result.exit_code == 0 and all(row["rows_ci_low"] <= row["mean"] for row in table)
+    assert result.exit_code == 0 and all(row["ci_low"] <= row["mean"] for row in table)
     assert {row["metric"] for row in table} == {"ood_auroc", "accuracy", "aurc"}
     assert any("risk-against-coverage" in name for name in search.report(toy.out).figures)
 
