@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays, checks, corpus, label_words, leaks
+from data_prep import checks, corpus, label_words, leaks, splitting
 from data_prep.errors import DataError
 from data_prep.further_tests import read_tests, with_tests
 from data_prep.notes import Notes
@@ -31,10 +31,7 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
     settings = dict(PRESETS[spec.preset].settings) if spec.preset else {}
     if ids:
         settings["name_weight"] = 0.0
-    groups = rows.keys
-    if rows.groups is not None:
-        groups = np.where(rows.groups == arrays.EMPTY_HASH, groups, rows.groups)
-    every, datasets = Split(rows.texts, rows.labels, groups), []
+    every, datasets = Split(rows.texts, rows.labels, splitting.groups(rows)), []
     for splits in folds:
         positions = [np.flatnonzero(splits == split) for split in range(len(corpus.SPLIT_NAMES))]
         train, validation, test = map(every.among, positions)

@@ -90,7 +90,10 @@ def _sizes(splits: NDArray[np.int64], count: int) -> list[int]:
 def _folds_in_place_of(
     plain: NDArray[np.int64], units: Units, corpus: Corpus, most: int
 ) -> list[NDArray[np.int64]]:
-    """As many as leave no split without the known or the unknown rows that it has in `plain`. Maybe none."""
+    """As many as leave no split without the known or the unknown rows that it has in `plain`. Maybe none.
+
+    Each must also test two lots, or nothing would tell how scores vary between them.
+    """
     unknown = [corpus.tree.classes.index(name) for name in corpus.unknown]
     is_unknown = np.isin(units.labels, unknown)
 
@@ -100,7 +103,7 @@ def _folds_in_place_of(
     for count in range(most, 1, -1):
         with suppress(DataError):
             folds = _folds(units, count)
-            if all(filled(plain) <= filled(splits) for splits in folds):
+            if all(filled(plain) <= filled(each) and np.ptp(units.lots[each == TEST]) for each in folds):
                 return folds
     return []
 
@@ -117,6 +120,11 @@ def _folds(units: Units, count: int) -> list[NDArray[np.int64]]:
         _sizes(splits, len(SPLIT_NAMES))
         folds.append(splits)
     return folds
+
+
+def groups(corpus: Corpus) -> NDArray[np.uint64]:
+    """Equal for the rows that stay together."""
+    return corpus.keys if corpus.groups is None else _units(corpus).lots
 
 
 def _units(corpus: Corpus) -> Units:

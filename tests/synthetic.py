@@ -94,7 +94,7 @@ def build(
         records.append(_filled(folder, record, answer, metrics))
         if getattr(answer, "probabilities", None) is None:
             key = trial_id, record.ended, "test"
-            sensitivities.update(((*key, name), steady(own)) for name, own in records[-1].test.items())
+            sensitivities.update(((*key, name), steady(own, rows)) for name, own in records[-1].test.items())
         return records[-1].validation.get(metrics[0]) if records[-1].status == "ok" else None
 
     for position, values in enumerate(grid(axes, unread)):
@@ -145,15 +145,15 @@ def interval_of(differences, level=0.05):
     )
 
 
-def steady(score):
-    return Sensitivity(np.zeros(1, np.float32), score, False)
+def steady(score, rows=10**12):
+    return Sensitivity(np.zeros(1, np.float32), score, 1 / rows, False)
 
 
-def steady_finals(scores, rows=10**12, metric="accuracy", folds=1, space=None):
+def steady_finals(scores, rows=10**12, folds=1, space=None):
     """From [repeats, seeds] of scores that depend neither on the test rows nor on a collapse."""
-    trials = {place: Final(score, 20, steady(score)) for place, score in np.ndenumerate(scores)}
+    trials = {place: Final(score, steady(score, rows / folds)) for place, score in np.ndenumerate(scores)}
     cell = CellInfo(dataset="data", axes={}, settings={}, space=space or {})
-    return Finals.of(trials, scores.shape, cell, ScoredRows("data", folds, rows, 10 * rows), metric)
+    return Finals.of(trials, [], scores.shape, cell, ScoredRows("data", folds, rows, 10**6 * rows))
 
 
 def decided(path, axes, scores, margin, most, *, unread=None, rows=10**12, **fields):
@@ -161,7 +161,7 @@ def decided(path, axes, scores, margin, most, *, unread=None, rows=10**12, **fie
     decide, cells = Decide(margin=margin, most=most), grid(axes, unread)
     baselines = own_baselines([CellInfo(dataset="data", axes=cell, settings={}) for cell in cells], axes, {})
     repeats, rule = [4] * len(cells), Rule(decide, len(baselines))
-    finals = [steady_finals(own[:, None], rows, fields.get("metrics", ["accuracy"])[0]) for own in scores]
+    finals = [steady_finals(own[:, None], rows) for own in scores]
     for cell, other in baselines.items():
         needed = rule.latest_look(finals[cell], finals[other], most).repeats
         repeats[cell], repeats[other] = needed, max(needed, repeats[other])

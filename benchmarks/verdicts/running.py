@@ -78,6 +78,5 @@ class Runner:
             *(trial.id, trial.stage, "ok", trial.seed, trial.repeat, json.dumps(values)),
             validation={metric: 0.0},
             test={metric: score},
-            train_labels=train.size,
             sensitivities={} if found is None else {metric: found},
         )

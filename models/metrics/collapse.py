@@ -1,9 +1,9 @@
-"""A collapse: a model that gives one answer, whatever the text."""
+"""A collapse, in which a model gives one answer whatever the text, and what that would cost."""
 
 import numpy as np
 
 from models.metrics.scored import TAU, Scored
-from models.metrics.sums import Integers
+from models.metrics.sums import Array, Integers
 
 _LEAST_VARIETY = 0.05
 _TILT = 1e-3
@@ -23,14 +23,39 @@ def _unusual_rows(answers: Integers) -> int:
 
 def collapsed(rows: Scored) -> Scored:
     """The same rows after the deepest collapse: to the rarest class, or with several labels to none."""
-    labels = rows.labels
-    if labels.ndim == 2:
-        guess, predicted = labels.mean(axis=0), np.zeros_like(labels)
-    else:
-        counts = np.bincount(labels, minlength=rows.probabilities.shape[-1])
-        rarest = np.where(counts > 0, counts, np.inf).argmin()
-        guess = (1 - _TILT) / len(counts) + _TILT * (np.arange(len(counts)) == rarest)
-        predicted = np.full_like(labels, rarest)
-    found = type(rows)(labels, predicted, np.broadcast_to(guess, (len(labels), len(guess))), rows.sums)
-    found.joint_nlls = None if rows.joint_nlls is None else TAU * found.nlls
-    return found
+    return _guessing(rows, np.ones(len(rows.labels), bool), _rarest(rows))
+
+
+def rare_rows_at_stake(rows: Scored) -> tuple[Scored, Scored, int]:
+    """With the rows of the rarest class all answered right; with them all missed; and their number."""
+    rarest, labels, classes = _rarest(rows), rows.labels, len(rows.counts.true)
+    is_rare = labels[:, rarest] > 0 if labels.ndim == 2 else labels == rarest
+    sure = labels[is_rare] if labels.ndim == 2 else np.arange(classes) == rarest
+    other = int(np.where(np.arange(classes) == rarest, -1, rows.counts.true).argmax())
+    return _with(rows, is_rare, labels[is_rare], sure), _guessing(rows, is_rare, other), int(is_rare.sum())
+
+
+def _rarest(rows: Scored) -> int:
+    return int(np.where(rows.counts.true > 0, rows.counts.true, np.inf).argmin())
+
+
+def _guessing(rows: Scored, chosen: Array, answer: int) -> Scored:
+    if rows.labels.ndim == 2:
+        return _with(rows, chosen, 0, rows.labels.mean(axis=0))
+    classes = len(rows.counts.true)
+    return _with(rows, chosen, answer, (1 - _TILT) / classes + _TILT * (np.arange(classes) == answer))
+
+
+def _with(rows: Scored, chosen: Array, predicted: Array | int, probabilities: Array) -> Scored:
+    """Other answers on the chosen rows."""
+    is_read = rows.probabilities.shape[-1] or rows.joint_nlls is not None
+    shape = len(rows.labels), len(rows.counts.true) if is_read else 0
+    other = type(rows)(rows.labels, rows.predicted.copy(), np.zeros(shape, np.float32), rows.sums)
+    other.predicted[chosen] = predicted
+    if rows.probabilities.shape[-1]:
+        other.probabilities[:] = rows.probabilities
+    if is_read:
+        other.probabilities[chosen] = probabilities
+    if rows.joint_nlls is not None:
+        other.joint_nlls = np.where(chosen, TAU * other.nlls, rows.joint_nlls)
+    return other

@@ -44,8 +44,8 @@ def _of_cell(analysis: Analysis, position: int) -> list[str]:
     cell = analysis.sweep.cells[position]
     found = _stored(cell.info, cell.data)
     if count := analysis.judge.collapses(position):
-        share = f"{count:,} of {counted(analysis.sweep.runs[position], 'final trial')}"
-        found.append(f"{share} collapsed to one answer on nearly every test row. The mean includes that.")
+        share = f"{count:,} of a cell's {counted(analysis.sweep.runs[position], 'final trial')}"
+        found.append(f"{share} collapsed to one answer on nearly every test row. Its mean includes that.")
     return found
 
 

@@ -25,9 +25,12 @@ class Judge:
 
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
-        self._ids, self._ends, self._labels = (
-            sweep.trials[name].to_pylist() for name in ("trial_id", "ended", "train_labels")
-        )
+        self._ids, self._ends = (sweep.trials[name].to_pylist() for name in ("trial_id", "ended"))
+        self._failed: dict[int, list[int]] = {}
+        """By cell, the repeat of each final trial that failed."""
+        failed = sweep.having(stage="final", status="failed")
+        for cell, repeat in zip(sweep.cell_of[failed], sweep.column("repeat")[failed], strict=True):
+            self._failed.setdefault(int(cell), []).append(int(repeat))
         self.finals = cache(self._finals)
 
     def half_width(self, metric: str, cell: int) -> float:
@@ -37,7 +40,10 @@ class Judge:
             return nan
         found = weigh([pair])
         draws = 0.0 if isnan(found.error) else critical(found.freedom, ALPHA) * found.error
-        return hypot(draws, rows_reach(found, ALPHA))
+        # The scores of a few folds may agree by chance.
+        return hypot(
+            max(draws, critical(found.rows_freedom, ALPHA) * found.held_error), rows_reach(found, ALPHA)
+        )
 
     def pair(self, metric: str, cell: int, other: int) -> Pair:
         return Pair(self.finals(metric, cell), self.finals(metric, other))
@@ -65,8 +71,6 @@ class Judge:
         rows, scores = placed[placed >= 0].tolist(), self._sweep.trial_scores("test", metric)
         attempts = [(self._ids[row], self._ends[row]) for row in rows]
         found = cell.results.late.sensitivities(cell.part, metric, attempts)
-        trials = {
-            place: Final(scores[row], self._labels[row], own)
-            for place, row, own in zip(places, rows, found, strict=True)
-        }
-        return Finals.of(trials, placed.shape, cell.info, ScoredRows.of(cell.dataset, cell.data), metric)
+        trials = {place: Final(scores[row], own) for place, row, own in zip(places, rows, found, strict=True)}
+        failed = self._failed.get(cell.origin, ())
+        return Finals.of(trials, failed, placed.shape, cell.info, ScoredRows.of(cell.dataset, cell.data))

@@ -96,7 +96,7 @@ class Difference:
     def is_futile(self) -> bool:
         """The same, wherever more repeats are likely to take its mean."""
         found = self.evidence
-        return not found.holds_rows and self._needs_more_rows(critical(found.freedom, _LIKELY) * found.error)
+        return not found.held_error and self._needs_more_rows(critical(found.freedom, _LIKELY) * found.error)
 
     @property
     def rows_needed(self) -> float:
@@ -107,7 +107,7 @@ class Difference:
         errors = critical(found.rows_freedom, self.level) + critical(found.rows_freedom, 2 - 2 * _POWER)
         rare = log(2 / self.level) * found.step / room
         # The first shrinks with the root of the rows, and the second with the rows themselves.
-        square = (errors * (hypot(found.rows_error, found.error * found.holds_rows)) / room) ** 2
+        square = (errors * hypot(found.rows_error, found.held_error) / room) ** 2
         return found.test_rows * (square / 2 + hypot(square / 2, rare))
 
     def draws_needed(self, draws: int) -> float:
@@ -124,9 +124,7 @@ class Difference:
                 error=error,
                 freedom=freedom,
                 skew=found.skew / sqrt(times),
-                risks=[
-                    risk._replace(trials=risk.trials * times, seen=risk.seen * times) for risk in found.risks
-                ],
+                risks=[risk.times(times) for risk in found.risks],
             )
             return replace(self, evidence=then).verdict != "unclear"
 
@@ -164,9 +162,8 @@ class Difference:
         found = self.evidence
         if isnan(found.error) or isnan(found.rows_error):
             return nan, nan
-        of_draws = nominal_level(found.repeats, self.family, found.folds) if self.is_sequential else level
-        if not of_draws > 0:
-            return nan, nan
+        has_rounds = self.is_sequential and found.repeats > 1
+        of_draws = nominal_level(found.repeats, self.family, found.folds) if has_rounds else level
         rows = rows_reach(found, level)
         shifts = [risk.shift(level) for risk in found.risks]
         below, above = (

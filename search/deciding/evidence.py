@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf, isfinite, nan, sqrt
+from math import isfinite, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -42,8 +42,8 @@ class Evidence:
     freedom: float = nan
     skew: float = 0.0
     """Of the mean."""
-    holds_rows: bool = False
-    """A fold has had just one draw, so `error` cannot be told from the luck of its rows, and holds that."""
+    held_error: float = 0.0
+    """While a fold has had just one draw, `error` holds the luck of its rows too. This is that part."""
     rows_error: float = nan
     """The standard error from having these rows and not others, which no number of repeats shrinks."""
     rows_freedom: float = nan
@@ -83,7 +83,7 @@ def weigh(pairs: Sequence[Pair]) -> Evidence:
         error=sqrt(variance) if freedom else nan,
         freedom=min(freedom, max(parts)) or nan,
         skew=float((moves**3).sum() / variance**1.5) if variance > 0 else 0.0,
-        holds_rows=any(each.holds_rows for each in draws),
+        held_error=sqrt(sum(np.square(each.influence).sum() for each in draws if each.holds_rows)),
         rows_error=sqrt(sum(own for own, _ in on_rows)),
         rows_freedom=max(sum(own for _, own in on_rows), 1),
         test_rows=sum(own[0].rows.size for own in by_rows.values()),
@@ -123,13 +123,9 @@ class _Draws:
         self.moves, self.influence_moves = placed[:, 0], placed[:, 1:]
 
         cells = [cell for cell, _ in pair.sides]
-        self.trained = max(float(cell.train_labels[paired].mean()) for cell in cells)
-        # Sums, so that a trial with no sensitivity leaves both unknown.
+        self.learns = any(cell.learns for cell in cells)
         self.is_known = isfinite(sum(cell.floors[paired].sum() for cell in cells))
-        scale = pair.own.span
-        if scale == inf:
-            scale = max(np.abs(pair.own.scores[paired]).mean(), np.abs(pair.own.floors[paired]).mean())
-        self.step = pair.weight * scale / self.rows.size
+        self.step = pair.weight * max(cell.steps[paired].mean() for cell in cells) / self.rows.folds
 
 
 def _rows_variance(draws: Sequence[_Draws]) -> tuple[float, int]:
@@ -142,10 +138,9 @@ def _rows_variance(draws: Sequence[_Draws]) -> tuple[float, int]:
     influence, rows = sum(each.influence for each in draws), draws[0].rows
     whole = float(np.square(influence).sum())
     alone = float(np.square(_summed([each.influence_moves for each in draws])).sum())
-    # The rows' luck acts through training too, and with folds the same row's twice. That at most doubles it.
-    trained, tested = max(each.trained for each in draws) / rows.of_all, rows.size / rows.of_all
+    training = rows.training_luck * whole if any(each.learns for each in draws) else 0
     freedom = np.maximum(np.count_nonzero(influence, axis=1) - 1, 0).sum()
-    return max(whole - alone, 0) + trained * tested * whole, int(freedom)
+    return max(whole - alone, 0) + training, int(freedom)
 
 
 def _risks(pairs: Sequence[Pair]) -> list[Risk]:

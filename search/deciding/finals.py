@@ -1,6 +1,6 @@
 """A cell's final trials, as verdicts read them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import isfinite
 from typing import NamedTuple
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.methods.declared import METHODS
-from models.metrics.declared import metric_of
 from models.metrics.jackknife import BLOCKS
+from search.deciding.baselines import LABEL_BUDGETS
 from search.store.manifest import CellInfo, DatasetInfo
 from search.store.sensitivity import Sensitivity
 
@@ -21,7 +21,6 @@ class Final(NamedTuple):
     """One trial, on one metric."""
 
     score: float
-    train_labels: int
     sensitivity: Sensitivity | None
     """None where its predictions cannot tell, which leaves it with no verdict."""
 
@@ -32,14 +31,22 @@ class ScoredRows(NamedTuple):
     folds: int
     size: int
     """Of all the folds."""
-    of_all: int
-    """With those for training and validation."""
+    pool: int
+    """The training rows of one fold."""
 
     @classmethod
     def of(cls, name: str, data: DatasetInfo) -> "ScoredRows":
-        of_all = sum(data.rows.get(split, 0) for split in ("train", "validation", "test"))
-        size = of_all if data.folds > 1 else data.rows[data.scored_on]
-        return cls(name, data.folds, size, of_all)
+        splits = ("train", "validation", "test") if data.folds > 1 else (data.scored_on,)
+        return cls(name, data.folds, sum(data.rows[split] for split in splits), data.rows["train"])
+
+    @property
+    def training_luck(self) -> float:
+        """The variance from having this pool of training rows, as a multiple of that from the test rows.
+
+        No number of repeats shows it, so a training row is taken to count a third as much as a test row.
+        With folds that gives a half, and simulations find from a seventh to just under that.
+        """
+        return self.size / self.pool / 3
 
 
 @dataclass(frozen=True)
@@ -50,38 +57,48 @@ class Finals:
     influences: NDArray[np.float32]
     """[repeats, seeds, blocks]"""
     floors: Floats
+    steps: Floats
     collapsed: NDArray[np.bool_]
-    train_labels: Floats
+    failures: NDArray[np.int64]
+    """[repeats]"""
     rows: ScoredRows
-    span: float
-    """The metric's."""
     is_tuned: bool
+    learns: bool
     may_collapse: bool
 
     @classmethod
     def of(
         cls,
         trials: Mapping[tuple[int, int], Final],
+        failed: Sequence[int],
         shape: tuple[int, int],
         cell: CellInfo,
         rows: ScoredRows,
-        metric: str,
     ) -> "Finals":
-        """`trials` are by the position of their repeat and seed."""
-        scores, floors, labels = np.full((3, *shape), np.nan)
+        """`trials` are by the position of their repeat and seed. `failed` has the repeats of the others."""
+        scores, floors, steps = np.full((3, *shape), np.nan)
         influences, collapsed = np.zeros((*shape, BLOCKS), np.float32), np.zeros(shape, bool)
-        for place, (score, train_labels, found) in trials.items():
-            scores[place], labels[place] = score if isfinite(score) else np.nan, train_labels
+        failures = np.bincount(np.array(failed, int), minlength=shape[0])
+        for place, (score, found) in trials.items():
+            if not isfinite(score):
+                failures[place[0]] += 1
+                continue
+            scores[place] = score
             if found is not None:
                 influences[place][: len(found.influence)] = found.influence
-                floors[place], collapsed[place] = found.floor, found.collapsed
-        span, is_tuned = metric_of(metric).span, bool(cell.space)
-        return cls(scores, influences, floors, collapsed, labels, rows, span, is_tuned, may_collapse(cell))
+                floors[place], steps[place], collapsed[place] = found.floor, found.step, found.collapsed
+        arrays = scores, influences, floors, steps, collapsed, failures
+        return cls(*arrays, rows, bool(cell.space), learns(cell), may_collapse(cell))
 
     def first(self, repeats: int) -> "Finals":
         """With no score in the later repeats."""
         later = np.arange(len(self.scores))[:, None] >= repeats
         return replace(self, scores=np.where(later, np.nan, self.scores))
+
+
+def learns(cell: CellInfo) -> bool:
+    """From labelled rows."""
+    return any((cell.settings | cell.space).get(name) for name in LABEL_BUDGETS)
 
 
 def may_collapse(cell: CellInfo) -> bool:

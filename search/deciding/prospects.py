@@ -35,8 +35,9 @@ class Prospects:
         causes = [f"{self.rows.size:,} test rows", f"{repeats} repeats"]
         causes += [f"{self.family} comparisons"] * (self.family > 1)
         text = (
-            f"With {', '.join(causes[:-1])} and {causes[-1]}, expect intervals of about ±{reach:.2g}, "
-            f"wider than the margin of {margin:g}: smaller gaps will mostly stay undecided."
+            f"With {', '.join(causes[:-1])} and {causes[-1]}, expect intervals of about "
+            f"±{min(reach, 1):.2g}, wider than the margin of {margin:g}: smaller gaps will mostly stay "
+            "undecided."
         )
         needed, trials = trials_to_rule_out(self._typical(repeats).level), repeats * self.seeds
         if self.may_collapse and trials < needed:
@@ -45,10 +46,10 @@ class Prospects:
 
     def _cure(self, repeats: int) -> str:
         """More repeats if a fair number will do, and otherwise more rows too."""
-        folds, margin = self.rows.folds, self.decide.margin
+        (_, folds, size, pool), margin = self.rows, self.decide.margin
         longer = looks(self.decide.model_copy(update={"most": max(repeats, _MANY_REPEATS)}), folds)
         for times in _TIMES_THE_ROWS:
-            larger = replace(self, rows=self.rows._replace(size=ceil(self.rows.size * times)))
+            larger = replace(self, rows=self.rows._replace(size=ceil(size * times), pool=ceil(pool * times)))
             if enough := next((n for n in longer if n >= repeats and larger._reach(n) < margin), None):
                 needs = [f"about {float(f'{larger.rows.size:.2g}'):,.0f} test rows"] * (times > 1)
                 needs += [f"decide.most: {enough}"] * (enough > repeats)
@@ -66,7 +67,7 @@ class Prospects:
             folds=folds,
             error=_REPEAT_SD / sqrt(repeats),
             freedom=repeats - folds or repeats - 1,
-            rows_error=_ROW_SD / sqrt(size),
+            rows_error=_ROW_SD * sqrt((1 + self.rows.training_luck) / size),
             rows_freedom=size,
             step=1 / size,
             risks=[Risk(repeats * self.seeds, 0, _FALL)] * self.may_collapse,

@@ -5,10 +5,13 @@ A sentence does not name its cell, so that cells which share a limit can be name
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 import data_prep
 from data_prep.types import Dataset
 from models.methods.whole import SEEDS
 from models.settings.paths import MOST_BYTES, MOST_FILES
+from search.deciding.finals import ScoredRows
 from search.planning.cells import Cell
 from search.planning.lengths import Lengths
 from search.study import Study
@@ -33,6 +36,7 @@ class Limits:
     def of(self, cell: Cell) -> list[str]:
         found = [
             *(sentence for fold in self._folds for sentence in fold.limits),
+            *self._few_draws(cell),
             *self._short_classes(cell),
             *self._cut_texts(cell),
             *self._tuning(cell),
@@ -40,6 +44,17 @@ class Limits:
             *_huge_folders(cell),
         ]
         return list(dict.fromkeys(found))
+
+    def _few_draws(self, cell: Cell) -> Iterator[str]:
+        tested = [fold.test or fold.validation for fold in self._folds]
+        if any(split.groups is not None and not np.ptp(split.groups) for split in tested):
+            yield "A test split or fold is all one row or `group`, which leaves no verdict: it needs two."
+        rows = ScoredRows("", len(tested), sum(map(len, tested)), len(self._folds[0].train))
+        if rows.training_luck > 1 and any(setup.shots for setup in cell.probes):
+            yield (
+                f"With just {rows.pool:,} training rows, their luck widens the intervals more than the test "
+                "rows' does. `folds` would train on the test rows too."
+            )
 
     def _short_classes(self, cell: Cell) -> Iterator[str]:
         shots = max((setup.shots for setup in cell.probes if isinstance(setup.shots, int)), default=0)

@@ -46,7 +46,7 @@ def ended_from(record: Record, study: Study) -> EndedTrial:
     curve = _curve(record.curves, study.metrics[0]) if study.search.early_stopping else ()
     metric, final = study.metrics[0], None
     if study.decide and metric in record.test:
-        final = Final(record.test[metric], record.train_labels, record.sensitivities.get(metric))
+        final = Final(record.test[metric], record.sensitivities.get(metric))
     found = record.status, scores, curve, record.epochs_run, record.error, final, bool(record.collapsed)
     return _ranked(EndedTrial(*found), study)
 
@@ -74,7 +74,7 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
     study, late = design.study, late or LateScores(folder, design.study.own_metrics.values())
     stopping = study.search.early_stopping is not None
     columns = ["trial_id", "status", "ended", "validation", "epochs_run", "error", "stopping", "collapsed"]
-    columns += ["curves"] * stopping + ["test", "stage", "train_labels"] * bool(study.decide)
+    columns += ["curves"] * stopping + ["test", "stage"] * bool(study.decide)
     every = read_records(folder, columns)
     current = pc.field("stopping").isin([stopping_key(study, cell) for cell in design.cells])
     records = counted(every).filter((pc.field("status") != "pruned") | current)
@@ -98,9 +98,8 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
         tests = column("test", study.metrics[0], pc.and_(is_scored, pc.equal(records["stage"], "final")))
         tested = [row for row, score in enumerate(tests) if score is not None]
         found = late.sensitivities("test", study.metrics[0], [attempts[row] for row in tested])
-        labels = records["train_labels"].to_pylist()
         for row, own in zip(tested, found, strict=True):
-            finals[attempts[row][0]] = Final(tests[row], labels[row], own)
+            finals[attempts[row][0]] = Final(tests[row], own)
     curves = records["curves"].to_pylist() if stopping else [None] * len(records)
     fields = ("trial_id", "status", "epochs_run", "error", "collapsed")
     rows = zip(*(records[name].to_pylist() for name in fields), strict=True)

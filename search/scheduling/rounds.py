@@ -23,7 +23,7 @@ class Rounds:
         for cell, baseline in self.open.items():
             self._involving[cell].append(cell)
             self._involving[baseline].append(cell)
-        self._trials: dict[int, dict[tuple[int, int], Final]] = defaultdict(dict)
+        self._trials: dict[int, dict[tuple[int, int], Final | None]] = defaultdict(dict)
         self._missing = {cell: set(range(design.repeats)) for cell in self._involving}
 
     def take_raised(self) -> list[int]:
@@ -43,7 +43,7 @@ class Rounds:
         """A repeat has ended. None stands for a trial that failed."""
         if cell not in self._involving:
             return
-        self._trials[cell] |= {(repeat, seed): each for seed, each in enumerate(by_seed) if each is not None}
+        self._trials[cell] |= {(repeat, seed): each for seed, each in enumerate(by_seed)}
         self._missing[cell].discard(repeat)
         for compared in self._involving[cell]:
             if compared in self.open:
@@ -68,6 +68,8 @@ class Rounds:
 
     def _finals(self, cell: int, repeats: int) -> Finals:
         design, info = self._design, self._design.cell_infos[cell]
-        trials = {place: each for place, each in self._trials[cell].items() if place[0] < repeats}
+        ended = [(place, each) for place, each in self._trials[cell].items() if place[0] < repeats]
+        trials = {place: each for place, each in ended if each is not None}
+        failed = [repeat for (repeat, _), each in ended if each is None]
         rows = ScoredRows.of(info.dataset, design.dataset_infos[info.dataset])
-        return Finals.of(trials, (repeats, len(design.study.seeds)), info, rows, design.study.metrics[0])
+        return Finals.of(trials, failed, (repeats, len(design.study.seeds)), info, rows)

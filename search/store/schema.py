@@ -130,6 +130,7 @@ SENSITIVITY = pa.schema(
         *list(LATE_SCORE)[:4],
         ("influence", pa.list_(pa.float32())),  # what each block of test rows adds to the score
         ("floor", pa.float64()),  # the score that a collapse would give
+        ("step", pa.float64()),  # about what one test row, or one group of them, can move the score by
         ("collapsed", pa.bool_()),
     ]
 )

@@ -1,6 +1,7 @@
 """What a verdict needs to know of a final trial beside its score. It follows from the trial's predictions."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 
 from cluster.storage import Folder
 from models.errors import ModelError
-from models.metrics.collapse import collapsed, is_collapsed
+from models.metrics.collapse import collapsed, is_collapsed, rare_rows_at_stake
 from models.metrics.jackknife import influence
+from models.metrics.scored import Scored
 from models.metrics.scores import Formula
 from search.store import schema
 from search.store.predictions import Answers
@@ -25,6 +27,8 @@ class Sensitivity(NamedTuple):
     """What each block of test rows adds to the score."""
     floor: float
     """The score that a collapse would give."""
+    step: float
+    """About what one draw can move it by: a row of the rarest class, or a group of rows."""
     collapsed: bool
 
 
@@ -34,15 +38,25 @@ def sensitivity(formula: Formula, answers: Answers) -> Sensitivity | None:
     rows = answers.apart() if "novelty" in formula.reads else known
     if rows is None:
         return None
-    found = influence(formula, rows, answers.groups if rows is known else None)
+    groups = answers.groups if rows is known else None
+    found = influence(formula, rows, groups)
     if not np.isfinite(found).all():
         return None
-    try:
-        floor = float(formula.of(collapsed(rows)))
-    except ModelError:  # A user's metric may be undefined for a constant answer, as a correlation is.
-        floor = 0.0
-    floor = floor if np.isfinite(floor) else 0.0
-    return Sensitivity(found, floor, is_collapsed(known.labels, known.predicted))
+    right, missed, count = rare_rows_at_stake(rows)
+    step = abs(_score(formula, right) - _score(formula, missed)) / max(count, 1)
+    if groups is not None:
+        step *= np.square(np.bincount(groups)).sum() / len(groups)
+    return Sensitivity(
+        found, _score(formula, collapsed(rows)), step, is_collapsed(known.labels, known.predicted)
+    )
+
+
+def _score(formula: Formula, rows: Scored) -> float:
+    """A user's metric may be undefined for a constant answer, as a correlation is. That counts as 0."""
+    with suppress(ModelError):
+        if np.isfinite(score := float(formula.of(rows))):
+            return score
+    return 0.0
 
 
 def write_sensitivities(folder: Folder, found: Mapping[Key, Sensitivity]) -> None:
@@ -56,5 +70,5 @@ def read_sensitivities(folder: Folder, read: set[str]) -> Iterator[tuple[Key, Se
         influences = table["influence"].combine_chunks()
         values, ends = influences.values.to_numpy(), influences.offsets.to_pylist()
         rows = zip(*table.drop_columns("influence").to_pydict().values(), ends, ends[1:], strict=False)
-        for trial_id, ended, split, metric, floor, fell, start, stop in rows:
-            yield (trial_id, ended, split, metric), Sensitivity(values[start:stop], floor, fell)
+        for trial_id, ended, split, metric, floor, step, fell, start, stop in rows:
+            yield (trial_id, ended, split, metric), Sensitivity(values[start:stop], floor, step, fell)

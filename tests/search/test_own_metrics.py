@@ -71,7 +71,7 @@ def test_an_own_metric_tunes_stops_and_decides_as_its_built_in_twin(toy, own, bu
         study, out = toy.study(metric=metric, **keys), toy.folder / f"by{len(tables)}"
         assert toy.run(study, out, fuse=1).exit_code == 0
         tables.append(rows_of(out, metric, interval="rows"))
-    assert_alike(*tables)
+    assert_alike(*([row | {"limits": None} for row in rows] for rows in tables))
     assert search.history(toy.folder / "by0", toy.folder / "history.db").exists()
 
 

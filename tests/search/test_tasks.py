@@ -127,7 +127,7 @@ def test_adding_a_test_set_repeats_no_tuning_and_moves_no_score(toy, further, de
     toy.run(toy.study(**keys))
     before, finals = table(toy.out), len(toy.trials(stage="final"))
     study = toy.study(data=further, **keys)
-    assert any("The tuning stands" in note for note in search.plan(study, toy.out).warnings)
+    assert any("so final trials are trained again" in note for note in search.plan(study, toy.out).warnings)
     assert toy.run(study).trained == finals
     after = table(toy.out)
     assert [row["test"] for row in after] == ["test", "test", "shifted", "shifted"]

@@ -111,6 +111,12 @@ def test_a_table_of_a_deciding_folder_and_a_tuned_once_one_says_how_they_are_pai
     )
 
 
+def test_a_plain_study_keeps_its_verdicts_beside_a_deciding_one(tmp_path):
+    plain = build(tmp_path / "plain", {"method": list("ab")}, lambda t: t.cell + 0.01 * NOISE[t.cell, t.seed])
+    folders = [plain, decided(tmp_path / "deciding", {"method": list("ab")}, NOISE, 0.01, 8)]
+    assert rows_of(folders)[1]["verdict"] == "better"
+
+
 def test_a_gap_that_repeats_cannot_move_is_judged_on_the_test_rows(tmp_path):
     score = classifier(lambda trial: 1 + 0.05 * trial.cell**5, rows=200, seed_noise=0)
     fields = {"seeds": 1, "repeats": 40, "decide": {"margin": 0.001, "most": 40}}

@@ -104,7 +104,7 @@ def test_mere_noise_over_many_data_sets_and_shots_is_not_said_to_change_sign(tmp
 
 def test_more_repeats_on_the_same_rows_are_not_taken_for_evidence(tmp_path):
     def score(trial):
-        return classifier(lambda _: 1 + 0.1 * trial.cell, rows=100, seed_noise=0, world=trial.repeat % 3)(
+        return classifier(lambda _: 1 + 0.01 * trial.cell, rows=100, seed_noise=0, world=trial.repeat % 3)(
             trial
         )
 
@@ -113,8 +113,11 @@ def test_more_repeats_on_the_same_rows_are_not_taken_for_evidence(tmp_path):
         for n in (30, 6)
     )
     (line,) = table(folder, view="effects").page.answer
-    assert line.endswith("is still possible.") and effects_of(folder)["init", "b"]["effect"] > 0.01
-    assert table(fewer, view="effects").page.answer == [line]
+    assert line.endswith("is still possible.") and effects_of(folder)["init", "b"]["effect"] > 0
+    widths = [
+        each["effect_high"] - each["effect_low"] for f in (folder, fewer) for each in effects_of(f).values()
+    ]
+    assert widths[0] >= widths[1] > 0.03
     with pytest.raises(StudyError, match="no --percent"):
         table(folder, view="effects", percent=True).render()
 

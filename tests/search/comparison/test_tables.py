@@ -79,7 +79,7 @@ def test_failed_pending_and_infinite_seeds_are_left_out_of_pairs_and_marked(tmp_
     folder = build(tmp_path, METHODS, lambda trial: gaps.get((trial.cell, trial.seed), known(trial)))
     rows = rows_of(folder)
     assert [(row["n"], row["failed"]) for row in rows] == [(5, 0), (5, 1), (5, 0), (6, 0)]
-    assert_tested(rows[1], SCORES[1, 1:5] - SCORES[0, 1:5])
+    assert rows[1]["diff"] == pytest.approx((SCORES[1] - SCORES[0])[1:5].mean())
     marks = [set(entry.marks) & set("‡!") for entry in table(folder).page.grids[0].values[1].entries]
     assert marks[1:] == [{"‡", "!"}, {"‡"}, set()]
 

@@ -14,18 +14,20 @@ from search.deciding.difference import Difference
 from search.deciding.evidence import Evidence, Pair, weigh
 from search.deciding.finals import ScoredRows, may_collapse
 from search.store.manifest import CellInfo
-from tests.synthetic import steady_finals
+from search.store.predictions import Answers
+from search.store.sensitivity import sensitivity
+from tests.synthetic import prediction_table, steady_finals
 
 EXACT = Evidence(0.0, 1, 1, 0.0, 10**6, rows_error=0.0, rows_freedom=10**6, test_rows=1000, step=0.0)
 
 
-def on_rows(right, folds=1, trained=0):
+def on_rows(right, folds=1, learns=False):
     """From [repeats, seeds, rows of a fold] of 0 and 1."""
     size = right.shape[-1]
     influences = (right - right.mean(axis=-1, keepdims=True)) / np.sqrt(size * (size - 1))
     rows = ScoredRows("data", folds, size * folds, size * folds)
-    found = steady_finals(right.mean(axis=-1))
-    return replace(found, influences=influences, rows=rows, train_labels=found.train_labels * 0 + trained)
+    found = steady_finals(right.mean(axis=-1), size)
+    return replace(found, influences=influences, rows=rows, learns=learns)
 
 
 @pytest.mark.parametrize(
@@ -62,10 +64,10 @@ def test_the_two_errors_add_up_to_the_variance_over_data_sets(repeats, seeds, fo
     assert estimated == pytest.approx(np.var([each.mean for each in found]), rel=0.13)
 
 
-def test_training_on_the_rows_that_other_folds_test_at_most_doubles_their_variance():
+def test_training_on_the_rows_that_other_folds_test_adds_a_third_of_their_variance():
     right = np.tile(np.random.default_rng(0).integers(2, size=(5, 1, 60)), (2, 1, 1))
-    few, all_rows = (weigh([Pair(on_rows(right, 5, trained))]).rows_error for trained in (0, 300))
-    assert all_rows**2 == pytest.approx(2 * few**2)
+    fixed, trained = (weigh([Pair(on_rows(right, 5, learns))]).rows_error for learns in (False, True))
+    assert trained**2 == pytest.approx(4 / 3 * fixed**2)
 
 
 @pytest.mark.parametrize("differing", [0, 1, 3, 4, 5, 7, 8])
@@ -95,6 +97,29 @@ def test_unseen_collapses_count_until_one_in_ten_would_have_shown(family):
     enough = trials_to_rule_out(0.05 / family)
     assert 0.9**enough < 0.05 / family < 0.9 ** (enough - 1)
     assert Risk(enough, 0, 1).shift(0.05 / family) == 0 < Risk(enough - 1, 0, 1).shift(0.05 / family)
+
+
+def test_a_failed_trial_is_allowed_for_as_a_collapse():
+    whole = replace(steady_finals(np.full((1, 40), 0.8)), floors=np.full((1, 40), 0.2))
+    failing = replace(whole, failures=np.array([10]))
+    upper = stats.binomtest(10, 50, alternative="less").proportion_ci(0.95).high
+    assert Difference(weigh([Pair(failing, whole)])).ends == pytest.approx((-0.6 * upper, 0), abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("metric", "group", "expected"),
+    [
+        ("accuracy", 1, 1 / 1000),
+        ("accuracy", 50, 1 / 20),
+        ("macro_f1", 1, 1 / 2 / 10),
+        ("nll", 1, np.log(2) / 1000),
+    ],
+)
+def test_one_draw_moves_a_score_further_if_its_class_is_rare_or_it_is_a_group(metric, group, expected):
+    labels = 1 * (np.arange(1000) < 10)
+    table = prediction_table(labels, 0.1 + 0.8 * np.eye(2)[labels])
+    table = table.append_column("group", [np.arange(1000) // group])
+    assert sensitivity(FORMULAS[metric], Answers(table)).step == pytest.approx(expected, rel=0.01)
 
 
 def test_a_collapse_can_only_harm_its_own_cell():

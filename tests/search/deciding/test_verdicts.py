@@ -3,8 +3,10 @@
 import csv
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -13,7 +15,11 @@ from benchmarks.verdicts import reader
 from benchmarks.verdicts.__main__ import on_one_set, write_rows
 from benchmarks.verdicts.cases import Case
 from benchmarks.verdicts.running import Runner
+from search.deciding.finals import ScoredRows
+from search.deciding.rule import Look
+from search.planning.design import Design
 from search.reporting.findings import find
+from search.study import load_study
 
 EQUAL = Case("equal", 300, 1, decides=True, has_own_views=True)
 FRAGILE = Case("collapses", 1400, 1, decides=True, gap=-0.035, rival={"collapse": 0.1})
@@ -79,13 +85,16 @@ def test_collapses_are_counted_and_named_wherever_the_cell_is(tmp_path):
     comparison = run(study, tmp_path / "out").table
     count = sum(reader.Reader(collapse=0.3, salt=1, seed=seed).has_collapsed for seed in range(10))
     assert comparison.to_arrow()["collapsed"].to_pylist() == [0, count] and count
-    said = f"{count} of 10 final trials collapsed"
+    said = f"{count} of a cell"
     texts = [comparison.render(format) for format in ("terminal", "md", "latex", "csv", "html")]
     texts += [
         search.table(tmp_path / "out", view="effects").render(),
         *find(comparison.analysis).cautions[:1],
     ]
-    assert all(said in prose(text) for text in texts) and "†" in texts[0]
+    assert (
+        all(said in prose(text) and "10 final trials collapsed" in prose(text) for text in texts)
+        and "†" in texts[0]
+    )
 
 
 def test_a_tuning_on_rare_positives_passes_over_the_constant_answer_that_scores_best(tmp_path):
@@ -122,6 +131,52 @@ def test_test_rows_that_are_no_independent_draws_do_not_narrow_the_interval(tmp_
         study = replace(EQUAL, decides=False, shots="all").study(tmp_path / "rows.csv", 0) | {"seeds": 2}
         study["data"] |= {"text": "text", "label": "label"} | ({"group": "author"} if by == "group" else {})
         estimate = run(study, tmp_path / str(copies)).table.analysis.estimates["weighted_f1"][1]
-        return estimate.diff.evidence.rows_error
+        rows = ScoredRows("data", 1, estimate.diff.evidence.test_rows, 100)
+        return estimate.diff.evidence.rows_error / np.sqrt(1 + rows.training_luck)
 
     assert width(9) == pytest.approx(width(1), rel=0.06)
+
+
+def save(file, **columns):
+    pq.write_table(pa.table(columns), file)
+    return file
+
+
+def test_the_luck_of_a_small_training_file_is_not_taken_for_a_difference(tmp_path):
+    verdicts = []
+    for seed in range(12):
+        texts, labels = reader.draw(3100, seed)
+        splits = np.repeat(["train", "validation", "test"], [60, 40, 3000])
+        file = save(
+            tmp_path / f"{seed}.parquet", text=texts, label=np.array(["a", "b"])[labels], split=splits
+        )
+        study = replace(EQUAL, shots="all", decides=False).study(file, 0)
+        verdicts += Runner().run(study, tmp_path / str(seed)).to_arrow()["verdict"].to_pylist()[1:]
+    assert set(verdicts) == {"unclear"}
+    assert any("just 60 training rows" in each for each in search.plan(study).warnings)
+
+
+def test_a_group_that_would_fill_a_fold_leaves_fewer_folds_or_is_said_to_leave_no_verdict(tmp_path):
+    texts, labels = reader.draw(400, 0)
+    authors = np.maximum(np.arange(400), 100)
+    file = save(tmp_path / "rows.parquet", text=texts, label=np.array(["a", "b"])[labels], author=authors)
+    study = Case("wide", 400, 1, decides=True, rival={"skims": 1.0}).study(file, 0)
+    study["data"] |= {"text": "text", "label": "label", "group": "author"}
+    assert Design.of(load_study(study)).dataset_infos["data"].folds == 3
+    assert not any("no verdict" in each for each in search.plan(study).warnings)
+    assert any("no verdict" in each for each in search.plan(study, overrides=["data.folds=5"]).warnings)
+
+
+def test_the_schedule_and_the_table_agree_where_trials_fail(tmp_path):
+    (tmp_path / "failing.py").write_text(
+        Path(reader.__file__)
+        .read_text()
+        .replace("self.has_collapsed = ", "self.has_collapsed = 0 / (not ")
+        .replace("< collapse", "< collapse)")
+    )
+    study = FRAGILE.study(write_rows(tmp_path / "rows.parquet", 1400, 0), 0)
+    study["fixed"]["method"] = f"{tmp_path / 'failing.py'}:Reader"
+    result = run(study, tmp_path / "out")
+    _, row = result.table.to_arrow().to_pylist()
+    assert result.failed and (row["diff"], row["verdict"]) == (0, "unclear") and row["diff_low"] < -0.04
+    assert result.table.analysis.looks == {1: Look(40, None)}

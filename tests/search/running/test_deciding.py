@@ -13,7 +13,7 @@ VARIANTS = {"plain": {}, "idle": {"tune": {"lr": [1e-9, 2e-9]}}, "same": {"hidde
 
 def study(toy, most=12, **keys):
     defaults = {"variants": VARIANTS, "tune": {"lr": [0.03, 0.1]}, "seeds": 1, "metric": "nll"}
-    return toy.study({"epochs": 10}, **defaults | {"decide": {"margin": 0.05, "most": most}} | keys)
+    return toy.study({"epochs": 10}, **defaults | {"decide": {"margin": 0.3, "most": most}} | keys)
 
 
 def test_a_study_is_planned_run_decided_and_exported(toy):

@@ -20,7 +20,7 @@ RATES = {"lr": [0.001, 0.002, 0.003, 0.004]}
 
 
 def final(score):
-    return Final(score, 20, steady(score))
+    return Final(score, steady(score))
 
 
 def scored(trial):
