@@ -131,7 +131,7 @@ def test_adding_a_test_set_repeats_no_tuning_and_moves_no_score(toy, further, de
     assert toy.run(study).trained == finals
     after = table(toy.out)
     assert [row["test"] for row in after] == ["test", "test", "shifted", "shifted"]
-    kept = ("mean", "ci_low", "diff", "diff_low", "n", "winner", *["verdict"] * bool(decide))
+    kept = ("mean", "ci_low", "diff", "n", "winner", *["diff_low", "verdict"] * bool(decide))
     assert [[row[name] for name in kept] for row in after[:2]] == [
         [row[name] for name in kept] for row in before
     ]

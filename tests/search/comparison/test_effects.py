@@ -110,14 +110,14 @@ def test_more_repeats_on_the_same_rows_are_not_taken_for_evidence(tmp_path):
 
     folder, fewer = (
         build(tmp_path / str(n), {"init": list("ab")}, score, seeds=1, repeats=n, data={"folds": 3}, rows=100)
-        for n in (30, 6)
+        for n in (90, 30)
     )
     (line,) = table(folder, view="effects").page.answer
     assert line.endswith("is still possible.") and effects_of(folder)["init", "b"]["effect"] > 0
     widths = [
         each["effect_high"] - each["effect_low"] for f in (folder, fewer) for each in effects_of(f).values()
     ]
-    assert widths[0] >= widths[1] > 0.03
+    assert widths[0] == pytest.approx(widths[1]) and widths[0] > 0.03
     with pytest.raises(StudyError, match="no --percent"):
         table(folder, view="effects", percent=True).render()
 

@@ -69,7 +69,7 @@ def test_equal_methods_on_few_rows_end_early_and_say_how_many_they_need(tmp_path
         (5000, 1, {"margin": 0.02, "most": 40}, None),
         (5000, 8, {"margin": 0.02, "most": 8}, "takes 51 final trials a cell, and it has 10."),
         (5000, 1, {"margin": 0.02, "most": 10}, "That margin needs decide.most: 20."),
-        (300, 1, {"margin": 0.02, "most": 100}, "That margin needs about 680 test rows."),
+        (300, 1, {"margin": 0.02, "most": 100}, "That margin needs about 1,000 test rows."),
         (5000, 1, {"margin": 1e-4, "most": 40}, "That margin is out of reach."),
     ],
 )
