@@ -44,7 +44,7 @@ class ScoredRows(NamedTuple):
         """The variance from having this pool of training rows, as a multiple of that from the test rows.
 
         No number of repeats shows it, so a training row is taken to count a third as much as a test row.
-        With folds that gives a half, and simulations find from a seventh to just under that.
+        With 5 folds that adds a half, about as much as simulations find.
         """
         return self.size / self.pool / 3
 
