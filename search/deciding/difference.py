@@ -101,13 +101,13 @@ class Difference:
     @property
     def rows_needed(self) -> float:
         """The test rows that would give a verdict 4 times in 5, if the gap seen is the true one."""
-        found, room = self.evidence, max(abs(self.mean), self.margin - abs(self.mean))
+        found, room = self._on_rows, max(abs(self.mean), self.margin - abs(self.mean))
         if not room:
             return nan
         errors = critical(found.rows_freedom, self.level) + critical(found.rows_freedom, 2 - 2 * _POWER)
         rare = log(2 / self.level) * found.step / room
         # The first shrinks with the root of the rows, and the second with the rows themselves.
-        square = (errors * hypot(found.rows_error, found.held_error) / room) ** 2
+        square = (errors * found.rows_error / room) ** 2
         return found.test_rows * (square / 2 + hypot(square / 2, rare))
 
     def draws_needed(self, draws: int) -> float:
@@ -157,6 +157,11 @@ class Difference:
         """At which it counts the test rows and collapses."""
         return ALPHA / max(self.family, 1) * (_LASTING_SHARE if self.is_sequential else 1)
 
+    @property
+    def _on_rows(self) -> Evidence:
+        """With all of the rows' luck in `rows_error`, as it will be once each fold has had more draws."""
+        return replace(self.evidence, rows_error=hypot(self.evidence.rows_error, self.evidence.held_error))
+
     def _ends(self, level: float) -> tuple[float, float]:
         """The draws, the test rows and collapses are independent, so their parts add in quadrature."""
         found = self.evidence
@@ -173,5 +178,5 @@ class Difference:
         return found.mean - below, found.mean + above
 
     def _needs_more_rows(self, slack: float) -> bool:
-        reach, size = rows_reach(self.evidence, self.level), abs(self.mean)
+        reach, size = rows_reach(self._on_rows, self.level), abs(self.mean)
         return size + slack <= reach and max(size - slack, 0) + reach >= self.margin

@@ -49,7 +49,7 @@ class Evidence:
     rows_freedom: float = nan
     test_rows: int = 0
     step: float = nan
-    """About what one test row can move it by."""
+    """About what one test row, or one group of them, can move it by."""
     risks: Sequence[Risk] = ()
 
 

@@ -73,7 +73,7 @@ def test_an_example_prints_the_table_that_its_page_shows(name, folder):
 
 
 def test_the_deciding_example_ends_with_its_answer(folder):
-    printed = run_example("docs/deciding.md", folder, "decide.most=4")
+    printed = run_example("docs/deciding.md", folder, "decide.most=5")
     assert_laid_out_as_shown("docs/deciding.md", printed)
     assert "of 3 comparisons with the baseline (method=probe)" in printed
 

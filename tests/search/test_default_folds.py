@@ -48,7 +48,7 @@ def test_what_the_study_and_the_data_say_comes_first(toy, keys, count):
     assert len(folds_of(study(toy, **keys))) == search.data(study(toy, **keys)).folds == count
 
 
-@pytest.mark.parametrize(("groups", "count"), [(20, 5), (4, 4), (3, 1)])
+@pytest.mark.parametrize(("groups", "count"), [(20, 5), (8, 4), (3, 1)])
 def test_few_groups_make_fewer_folds(toy, groups, count):
     rows = [(f"text {n}", "ab"[n // 30], n % groups) for n in range(60)]
     (toy.folder / "few.csv").write_text(as_csv([("text", "label", "user"), *rows]))
