@@ -153,7 +153,7 @@ class Writer:
             for what, rank in [
                 ("Level with it", "best"),
                 (f"Shown to be within {self.near:g} of it", "tied"),
-                ("Not told from it", "unclear"),
+                ("Undecided against it", "unclear"),
                 ("Not tested against it", "untested"),
             ]
         }
@@ -163,7 +163,7 @@ class Writer:
         if not any(lists.values()):
             return f"{text}, ahead of {'its rival' if len(rivals) == 2 else 'every rival'}."
         if len(self._ranked(host, rivals, "unclear")) == len(rivals) - 1 > 1:
-            return f"{text}, but none of its {len(rivals) - 1} rivals is told from it."
+            return f"{text}, but it is undecided against all {len(rivals) - 1} rivals."
         return " ".join(
             [f"{text}.", *(f"{what}: {listed(arms, 4)}." for what, arms in lists.items() if arms)]
         )

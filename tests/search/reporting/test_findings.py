@@ -31,7 +31,7 @@ def test_each_cell_is_told_with_its_verdict_in_the_metrics_direction(tmp_path, m
 
 def test_noise_is_called_neither_a_difference_nor_equality(tmp_path):
     text = " ".join(findings(tmp_path, {"method": list("abc")}, [0.5, 0.503, 0.501]).results)
-    assert "none of its 2 rivals is told from it" in text
+    assert "it is undecided against all 2 rivals" in text
     assert "does not show that they are equal" in text
     assert "etter than" not in text
 
