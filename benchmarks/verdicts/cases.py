@@ -83,9 +83,7 @@ def cases() -> list[Case]:
             Case("collapses, level", rows, *way, baseline=_behind_by(lost, _SIMILAR), rival=fragile),
             Case("skewed", rows, *way, baseline=skimming, rival=skimming | {"skewed": True}),
         ]
-    found += [
-        Case("gap of 0.05", 1400, 1, each, -0.05, rival=_behind_by(0.05, _SIMILAR)) for each in (True, False)
-    ]
+    found += [Case("gap of 0.05", 1400, *way, -0.05, rival=_behind_by(0.05, _SIMILAR)) for way in ways]
     return found + [
         Case("gap of 0.3", rows, rivals, True, -0.3, rival=_behind_by(0.3, 0), has_own_views=True)
         for rows, rivals in product((300, 1400), (1, 8))

@@ -3,6 +3,7 @@
 Only a metric that the caller hands over is run. The source that results hold may be anybody's.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -35,7 +36,8 @@ class LateScores:
         self._folder = folder
         self._formulas = dict(FORMULAS) | {metric.key: formula_of(metric) for metric in own}
         self._sensitivities: dict[Key, Sensitivity | None] = {}
-        self._files_read: set[str] = set()
+        self._files_read: dict[str, set[str]] = defaultdict(set)
+        """For each metric."""
         self._unsaved_scores: dict[Key, float] = {}
         self._unsaved_sensitivities: dict[Key, Sensitivity] = {}
         self._strict: set[str] = set()
@@ -68,7 +70,7 @@ class LateScores:
         """Of final trials."""
         known = self._sensitivities
         if any((*each, split, metric) not in known for each in attempts):
-            known.update(read_sensitivities(self._folder, self._files_read))
+            known.update(read_sensitivities(self._folder, metric, self._files_read[metric]))
         if formula := self._formulas.get(metric):
             lacking = {each for each in attempts if (*each, split, metric) not in known}
             for attempt, answers in self._answers(split, lacking, ["group", *formula.reads]):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cluster.storage import Folder
@@ -64,11 +65,14 @@ def write_sensitivities(folder: Folder, found: Mapping[Key, Sensitivity]) -> Non
     write_own_table(folder, schema.SCORES, pa.table(list(map(list, columns)), schema=schema.SENSITIVITY))
 
 
-def read_sensitivities(folder: Folder, read: set[str]) -> Iterator[tuple[Key, Sensitivity]]:
-    """As `own_tables`."""
-    for table in own_tables(folder, schema.SCORES, schema.SENSITIVITY, read):
+def read_sensitivities(folder: Folder, metric: str, read: set[str]) -> Iterator[tuple[Key, Sensitivity]]:
+    """`read` is as in `own_tables`."""
+    for every in own_tables(folder, schema.SCORES, schema.SENSITIVITY, read):
+        table = every.filter(pc.equal(every["metric"], metric))
         influences = table["influence"].combine_chunks()
         values, ends = influences.values.to_numpy(), influences.offsets.to_pylist()
-        rows = zip(*table.drop_columns("influence").to_pydict().values(), ends, ends[1:], strict=False)
-        for trial_id, ended, split, metric, floor, step, fell, start, stop in rows:
+        rows = zip(
+            *table.drop_columns(["metric", "influence"]).to_pydict().values(), ends, ends[1:], strict=False
+        )
+        for trial_id, ended, split, floor, step, fell, start, stop in rows:
             yield (trial_id, ended, split, metric), Sensitivity(values[start:stop], floor, step, fell)

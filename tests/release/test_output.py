@@ -31,6 +31,14 @@ def test_its_status_and_report_name_the_failed_trials(project):
     assert "diverging" in Path(search.report(project / "output").path).read_text(encoding="utf-8")
 
 
+def test_a_run_on_it_says_first_that_it_trains_again_and_keeps_the_old_records(project, capfd):
+    before = {file: file.read_bytes() for file in (project / "output" / "trials").iterdir()}
+    result = search.run(project / "study.yaml", project / "output", workers=0, overrides=["search.trials=1"])
+    said = capfd.readouterr().err
+    assert result.trained and said.index("the study is trained again") < said.index("trials to run")
+    assert all(file.read_bytes() == content for file, content in before.items())
+
+
 @pytest.mark.parametrize("name", EXPORTS)
 def test_a_released_export_predicts_as_it_did(tmp_path, name):
     folder = shutil.copytree(pins.PINNED / "exports" / name, tmp_path / "model")
