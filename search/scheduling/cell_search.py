@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from search.hashing import digest, stream
 from search.planning.cells import reruns
@@ -30,6 +30,15 @@ class Candidate:
     trials: Sequence[Trial]
 
 
+class _Standing(NamedTuple):
+    """The least wins. So a pruned candidate does only if all that ran to their end collapsed."""
+
+    collapsed: float
+    """The share of its trials."""
+    is_pruned: bool
+    loss: float
+
+
 class CellSearch:
     def __init__(self, design: Design, position: int, repeat: int, proposals: Proposals) -> None:
         self.position = position
@@ -47,8 +56,8 @@ class CellSearch:
         self._search = design.study.search
         self._seed = stream("sampler", self.cell.key, repeat, self._search.seed)
         self._objectives = self._search.objectives(design.study.metrics)
-        self._leaders: list[tuple[tuple[float, float], Candidate]] = []
-        """The best candidates so far: by how seldom they collapsed, then by merit, then the earlier."""
+        self._leaders: list[tuple[_Standing, Candidate]] = []
+        """The best candidates so far. A tie goes to the earlier."""
         self._proposals = proposals
         self._points: list[Point] = []
         self._results: list[EndedTrial] = []
@@ -103,16 +112,18 @@ class CellSearch:
         for candidate in self.generation:
             trials = [ended[each] for each in self.trial_ids[candidate.number]]
             result = _over_seeds(trials, columns)
-            if result.status == "ok":
-                collapsed = fmean(each.collapsed for each in trials)
-                leaders.append(((collapsed, -merit(self._objectives[0], result.scores[0])), candidate))
+            collapsed, is_pruned = fmean(each.collapsed for each in trials), result.status == "pruned"
+            if result.status == "ok" or (is_pruned and not collapsed):
+                loss = -merit(self._objectives[0], result.scores[0])
+                leaders.append((_Standing(collapsed, is_pruned, loss), candidate))
             if not self.is_rerunning:
                 self._results.append(result)
                 told = result.status, result.scores, result.epochs if result.status == "pruned" else 0
                 self._history = digest(self._history, self._stored(candidate.point), told)
         if leaders:
             kept = self._search.finalists.count if self._search.finalists else 1
-            self._leaders = sorted(leaders, key=lambda leader: leader[0])[:kept]
+            leaders.sort(key=lambda leader: leader[0])
+            self._leaders = [each for each in leaders if each[0].is_pruned == leaders[0][0].is_pruned][:kept]
             self.winner = self._leaders[0][1]
         self.generation = []
 

@@ -229,7 +229,6 @@ class Worker:
             return replace(
                 record, error=_describe(result), traceback="".join(traceback.format_exception(result))
             )
-        found = result.validated
         return replace(
             record,
             status="pruned" if result.pruned else "ok",
@@ -242,7 +241,7 @@ class Worker:
                 ]
                 for metric, score in scores.items()
             },
-            collapsed=None if found is None else is_collapsed(task.validation.labels, found.prediction),
+            collapsed=_has_collapsed(trial, result),
             validated=_validated(trial, result),
             error=next(iter(result.metric_errors), None),
             curves=json.dumps([dict(epoch) for epoch in result.curves]),
@@ -285,6 +284,13 @@ def _validated(trial: TrialSpec, outcome: Outcome) -> Validated | None:
         return None
     weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
     return Validated(rows.labels, found.prediction, found.probabilities, weights)
+
+
+def _has_collapsed(trial: TrialSpec, outcome: Outcome) -> bool:
+    """On its validation rows. A resumed trial may have only their scores, where one answer has no MCC."""
+    if outcome.validated is None:
+        return outcome.validation.get("mcc") == 0
+    return is_collapsed(trial.task.validation.labels, outcome.validated.prediction)
 
 
 def _sensitivities(

@@ -190,3 +190,14 @@ def test_a_tuning_picks_a_collapsed_candidate_only_if_none_has_learnt(toy, searc
         return EndedTrial("ok", (rate,), collapsed=rate in collapsing)
 
     assert winners(play(toy.study(tune=RATES, search=search), score)[1]) == {expected}
+
+
+@pytest.mark.parametrize(("has_collapsed", "expected"), [(True, 0.003), (False, 0.004)])
+def test_a_candidate_that_a_collapsed_one_pruned_still_beats_it(toy, has_collapsed, expected):
+    def score(trial):
+        rate = trial.setup.values["lr"]
+        if rate == 0.004 or trial.stage == "final":
+            return EndedTrial("ok", (0.0,), collapsed=has_collapsed)
+        return EndedTrial("pruned", (rate,))
+
+    assert winners(play(toy.study(tune=RATES, search={"early_stopping": "asha"}), score)[1]) == {expected}
