@@ -74,7 +74,7 @@ def check_rows(corpus: Corpus) -> list[Finding]:
 
 
 def check_splits(corpus: Corpus, folds: Sequence[NDArray[np.int64]]) -> list[Finding]:
-    """Groups that stand in two splits, classes that a split lacks, and repeats among the scored rows."""
+    """Groups that stand in two splits, and classes that a split lacks."""
     scored = TEST if TEST in folds[0] else VALIDATION
     findings = []
     if corpus.groups is not None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep import checks, copies, splitting
+from data_prep import checks, splitting
 from data_prep.checks import Finding
 from data_prep.corpus import LEFT_OUT, SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
 from data_prep.errors import DataError
@@ -44,7 +44,8 @@ def _of_further_tests(
     """The folds, with no text of a further test set in training or validation. Their test rows stay."""
     splits, findings = np.stack(folds), []
     for name, rows in tests.items():
-        shared = np.isin(corpus.keys, copies.keys(rows.texts)) & (splits < TEST)
+        assert rows.groups is not None, "a further test set is grouped by its texts' keys"
+        shared = np.isin(corpus.keys, rows.groups) & (splits < TEST)
         splits[shared] = LEFT_OUT
         for side in (TRAIN, VALIDATION):
             if not (splits == side).any(1).all():

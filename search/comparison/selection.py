@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from search.comparison.judge import sign
-from search.comparison.statistics import Floats
 from search.comparison.sweep import Cell, Sweep
 from search.comparison.values import check_known, describe
+from search.deciding.finals import Floats
 from search.errors import StudyError
 from search.planning.rows import HELD_OUT, WHOLE_VALIDATION
 from search.planning.trials import chooses_epoch

@@ -7,9 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from search.deciding.boundaries import ALPHA
-from search.deciding.finals import mean_of
-
-Floats = NDArray[np.float64]
+from search.deciding.finals import Floats, mean_of
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cluster.storage import Folder
-from search.comparison.statistics import Floats
 from search.comparison.values import NOT_READ, describe, resolve, show
 from search.comparison.wording import brief, short_names
 from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS, Placed, placed_axes
-from search.deciding.finals import mean_of
+from search.deciding.finals import Floats, mean_of
 from search.errors import StudyError
 from search.store.manifest import CellInfo, DatasetInfo, TestInfo
 from search.store.results import Results

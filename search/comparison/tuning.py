@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from search.comparison.estimates import with_companions
 from search.comparison.judge import sign
-from search.comparison.statistics import Floats
 from search.comparison.sweep import Sweep
+from search.deciding.finals import Floats
 
 EDGE = 0.05
 """The share of a range, at each end, that counts as its edge."""

@@ -83,8 +83,7 @@ def _hold_out(split: Split | None, turn: int) -> tuple[Split | None, Split | Non
     is_held = (place_in_class % step == 1 - turn) & (np.bincount(classes)[classes] > 1)
     if not is_held.any():
         return split, None
-    kept, held = (Split(split.texts.filter(marks), split.labels[marks]) for marks in (~is_held, is_held))
-    return kept, held
+    return split.among(np.flatnonzero(~is_held)), split.among(np.flatnonzero(is_held))
 
 
 def _part(name: str, known: Split | None, unknown: Split | None) -> dict[str, RowSet]:
@@ -175,7 +174,8 @@ class RowSource:
         for part, rows in ({"test": self.test} | self.further).items():
             if rows.split.groups is not None and part.startswith("test"):
                 distinct, numbers = np.unique(rows.split.groups, return_inverse=True)
-                found |= {part: numbers.astype(np.int32)} if len(distinct) < rows.size else {}
+                if len(distinct) < rows.size:
+                    found[part] = numbers.astype(np.int32)
         return found
 
     def digests(self) -> list[str]:

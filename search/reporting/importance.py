@@ -9,8 +9,8 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.inspection import permutation_importance
 from sklearn.model_selection import KFold
 
-from search.comparison.statistics import Floats
 from search.comparison.values import show
+from search.deciding.finals import Floats
 
 FEWEST_TRIALS = 12
 _MOST_TRIALS = 1000

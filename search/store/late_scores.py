@@ -5,7 +5,6 @@ Only a metric that the caller hands over is run. The source that results hold ma
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -18,15 +17,13 @@ from models.metrics.scored import Scored
 from models.metrics.scores import FORMULAS
 from search.store import schema
 from search.store.predictions import Answers
-from search.store.records import read_trial_file
+from search.store.records import read_trial_files
 from search.store.sensitivity import Key, Sensitivity, read_sensitivities, sensitivity, write_sensitivities
 from search.store.shortcuts import Attempt, own_tables, write_own_table
 from search.store.validated import read_validated
 from search.terminal import tell
 
 T = TypeVar("T")
-
-_READ_AT_ONCE = 16
 
 
 class LateScores:
@@ -96,18 +93,12 @@ class LateScores:
         self, split: str, attempts: set[Attempt], columns: list[str]
     ) -> Iterator[tuple[Attempt, Answers]]:
         """Of those that have these columns, beside labels and predictions."""
-
-        def read(attempt: Attempt) -> pa.Table | None:
-            name = schema.predictions_file(attempt[0], split)
-            return read_trial_file(self._folder, name, ["label", "prediction", *columns])
-
         waiting = sorted(attempts)
-        with ThreadPoolExecutor(_READ_AT_ONCE) as pool:
-            each = map if self._folder.is_local else pool.map
-            for some in (waiting[at : at + _READ_AT_ONCE] for at in range(0, len(waiting), _READ_AT_ONCE)):
-                for attempt, table in zip(some, each(read, some), strict=True):
-                    if table is not None and set(columns) <= {"group", *table.column_names}:
-                        yield attempt, Answers.of(table)
+        names = [schema.predictions_file(attempt[0], split) for attempt in waiting]
+        tables = read_trial_files(self._folder, names, ["label", "prediction", *columns])
+        for attempt, table in zip(waiting, tables, strict=True):
+            if table is not None and set(columns) <= {"group", *table.column_names}:
+                yield attempt, Answers.of(table)
 
     def _tried(self, metric: str, measure: Callable[[], T]) -> T | None:
         try:

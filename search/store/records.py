@@ -2,7 +2,8 @@
 
 import time
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from search.store.validated import Validated
 from search.terminal import tell
 
 _WITHDRAWN = "withdrawn"
+_READ_AT_ONCE = 16
 _warned_of: set[str] = set()
 
 
@@ -81,6 +83,15 @@ def read_trial_file(folder: Folder, name: str, columns: list[str] | None) -> pa.
     except DamagedFileError:
         warn_of_damage(folder, name)
         return None
+
+
+def read_trial_files(folder: Folder, names: Sequence[str], columns: list[str]) -> Iterator[pa.Table | None]:
+    """In order, and a few at a time, so that a caller need not hold them all."""
+    with ThreadPoolExecutor(_READ_AT_ONCE) as pool:
+        each = map if folder.is_local else pool.map
+        for at in range(0, len(names), _READ_AT_ONCE):
+            some = names[at : at + _READ_AT_ONCE]
+            yield from each(lambda name: read_trial_file(folder, name, columns), some)
 
 
 def warn_of_damage(folder: Folder, name: str) -> None:

@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from search.comparison import naming
 from search.comparison.grid import one_line
-from search.comparison.statistics import Floats
 from search.comparison.sweep import Sweep
 from search.deciding.baselines import GROUP_AXES
+from search.deciding.finals import Floats
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
 """Okabe and Ito's palette, with grey for its yellow, which is too pale on white."""

@@ -9,7 +9,7 @@ from models.metrics.ranking import risk_curve
 from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.answers import read_answers
-from search.comparison.statistics import Floats
+from search.deciding.finals import Floats
 from search.reporting import focus
 from search.reporting.charts.canvas import Chart, canvas, legend, styled
 from search.store.predictions import Answers

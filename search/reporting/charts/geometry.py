@@ -11,8 +11,8 @@ from sklearn.manifold import TSNE
 from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.selection import best_seed
-from search.comparison.statistics import Floats
 from search.comparison.sweep import Sweep
+from search.deciding.finals import Floats
 from search.reporting import focus
 from search.reporting.charts.canvas import WIDTH, Chart, canvas, legend, look, plain_log, styled
 from search.reporting.charts.matrix import class_matrix

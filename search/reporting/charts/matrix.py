@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from search.comparison.statistics import Floats
+from search.deciding.finals import Floats
 from search.reporting.charts.canvas import WIDTH, canvas, short
 from search.store.manifest import DatasetInfo
 

@@ -8,7 +8,7 @@ from models.metrics.scores import BINS, confidence_bins
 from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.answers import read_answers
-from search.comparison.statistics import Floats
+from search.deciding.finals import Floats
 from search.reporting import focus
 from search.reporting.charts.canvas import GREY, WIDTH, Chart, canvas, legend, points_only, styled
 from search.reporting.charts.matrix import class_matrix

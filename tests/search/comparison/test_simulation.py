@@ -53,7 +53,7 @@ def test_the_interval_covers_the_score_on_fresh_rows(tmp_path, monkeypatch, seed
     def predictions(folder, name, columns):
         return pa.table({"label": np.ones(150, int), "prediction": stored[Path(name).stem].astype(int)})
 
-    monkeypatch.setattr("search.store.late_scores.read_trial_file", predictions)
+    monkeypatch.setattr("search.store.records.read_trial_file", predictions)
     design = {"seeds": 5} if folds == 1 else {"seeds": 1, "repeats": 6, "data": {"folds": folds}}
     folder = build(tmp_path, {"dataset": worlds(600), "method": ["a", "b"]}, score, rows=150, **design)
     shutil.rmtree(tmp_path / "scores")
