@@ -13,7 +13,7 @@ from torch import Tensor
 import models
 from models.metrics.joint import TAU, log_mean_exp
 from models.runtime import fast_arithmetic, own_randomness
-from models.training.fitting import fit
+from models.train.fitting import fit
 
 SIZE = 10
 """Of an input. Heads are built for an encoder of this width, which is never run."""

@@ -11,7 +11,7 @@ from torch.optim.adamw import adamw as functional_adamw
 from models.encoders import dropout, linear, loading
 from models.fusion import linear as fused_linear
 from models.methods import logistic
-from models.training import optimizer, stepper, updates
+from models.train import optimizer, stepper, updates
 from search import garbage
 
 

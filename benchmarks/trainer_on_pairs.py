@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 import data_prep
 import models
 from models.runtime import reseed
-from models.training.member import Member, Stage
+from models.train.member import Member, Stage
 from models.types import PAIR_JOINER
 
 ENCODER = "distilbert/distilbert-base-uncased"

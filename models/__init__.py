@@ -3,6 +3,7 @@
 Names load on first use, so that checking a study never imports torch.
 """
 
+# ruff: noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,77 +14,40 @@ if TYPE_CHECKING:
     from models.encoders.description import Encoder, fetch
     from models.encoders.encoding import encode
     from models.encoders.recipe import FeatureRecipe
-    from models.methods.declared import METHODS
-    from models.methods.head import Context, Head, Output, Sample
+    from models.head import Context, Head, Output, Sample
     from models.pinning import as_first_read
     from models.saved.folder import save_model
     from models.saved.predictor import Predictor, load_model
-    from models.settings.config import Config, Cost
+    from models.settings.config import Config
     from models.settings.declaration import Setting, when
+    from models.settings.methods import METHODS
     from models.settings.resolution import check_setting, reads, resolve, revise, setting_names
-    from models.training.acquisition import ACQUISITIONS, acquisition_scores
-    from models.training.running import run_trial, run_trials
+    from models.train.acquisition import ACQUISITIONS, acquisition_scores
+    from models.train.running import run_trial, run_trials
     from models.types import Answers, Hooks, Labels, Outcome, Predictions, Rows, Task, TrialSpec, pair
 
 _HOMES = {
     "encoders.description": ("Encoder", "fetch"),
     "encoders.encoding": ("encode",),
     "encoders.recipe": ("FeatureRecipe",),
-    "methods.declared": ("METHODS",),
-    "methods.head": ("Context", "Head", "Output", "Sample"),
+    "settings.methods": ("METHODS",),
+    "head": ("Context", "Head", "Output", "Sample"),
     "pinning": ("as_first_read",),
     "saved.folder": ("save_model",),
     "saved.predictor": ("Predictor", "load_model"),
-    "settings.config": ("Config", "Cost"),
+    "settings.config": ("Config",),
     "settings.declaration": ("Setting", "when"),
     "settings.resolution": ("check_setting", "reads", "resolve", "revise", "setting_names"),
-    "training.acquisition": ("ACQUISITIONS", "acquisition_scores"),
-    "training.running": ("run_trial", "run_trials"),
+    "train.acquisition": ("ACQUISITIONS", "acquisition_scores"),
+    "train.running": ("run_trial", "run_trials"),
     "types": ("Answers", "Hooks", "Labels", "Outcome", "Predictions", "Rows", "Task", "TrialSpec", "pair"),
 }
 
 __all__ = [
-    "ACQUISITIONS",
-    "METHODS",
-    "METRICS",
-    "SCORES",
-    "Answers",
-    "Config",
-    "Context",
-    "Cost",
-    "DivergedError",
-    "Encoder",
-    "FeatureRecipe",
-    "Head",
-    "Hooks",
-    "Labels",
-    "Metric",
-    "ModelError",
-    "Outcome",
-    "Output",
-    "Predictions",
-    "Predictor",
-    "Rows",
-    "Sample",
-    "Setting",
-    "Task",
-    "TrialSpec",
-    "acquisition_scores",
-    "as_first_read",
-    "check_setting",
-    "encode",
-    "fetch",
-    "load_model",
-    "pair",
-    "reads",
-    "resolve",
-    "revise",
-    "run_trial",
-    "run_trials",
-    "save_model",
-    "setting_names",
-    "when",
+    "Context", "DivergedError", "Head", "ModelError", "Output", "Predictor", "Sample", "Setting",
+    "load_model", "when",
 ]  # fmt: skip
+"""Those that the manual shows. The others are for `search`."""
 
 
 def __getattr__(name: str) -> Any:

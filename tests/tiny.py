@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from models.methods.declared import METHODS
+from models.settings.methods import METHODS
 from models.types import Labels, Rows, Task
 
 HEADS = {name: method for name, method in METHODS.items() if not method.whole}

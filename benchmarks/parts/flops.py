@@ -10,7 +10,7 @@ import models
 from benchmarks.bench import FINE_TUNED, FROZEN, SPLITS, Bench
 from benchmarks.figures import Figure
 from models.encoders.linear import Linear
-from models.prompts.template import load_template
+from models.encoders.template import load_template
 
 _SIDE = {"cpu": 2048, "cuda": 8192}
 

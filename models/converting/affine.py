@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from models.encoders.sentence_modules import SentenceModules
 from models.methods.mlp import Mlp
-from models.training.classifier import Classifier
+from models.train.classifier import Classifier
 
 
 class Affine(NamedTuple):

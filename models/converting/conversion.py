@@ -17,7 +17,7 @@ from models.saved.card import model_card
 from models.saved.folder import CARD, CONVERSION
 from models.saved.predictor import Predictor
 from models.settings.whole import AnyConfig
-from models.training.classifier import Classifier
+from models.train.classifier import Classifier
 
 FORMAT = 1
 _BATCH = 16

@@ -14,8 +14,8 @@ from models.converting.merging import merged
 from models.converting.tokenizing import Tokenization
 from models.encoders.packed import Layer, PackedNetwork
 from models.encoders.pooling import pooled
-from models.prompts.template import MEAN
-from models.training.classifier import Classifier
+from models.encoders.template import MEAN
+from models.train.classifier import Classifier
 
 
 class Features(nn.Module):

@@ -30,10 +30,10 @@ def check_convertible(config: AnyConfig, kind: str, classes: int) -> None:
         return
     if not isinstance(config, Config):
         raise ModelError(
-            f"--format {kind} needs a head on an encoder, and {config.values['method']} is not one. Export "
+            f"--format {kind} needs a head on an encoder, and {config.settings.method} is not one. Export "
             "it without --format, or choose another method with --where"
         )
     if kind == TRANSFORMERS:
         check_has_stock_head(config, classes)
-        if config.shared("prefix"):
+        if config.settings.prefix:
             check_adds_prefix(plan_tokenization(config, cleans=False, max_characters=sys.maxsize))

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.converting.tokenizing import Around, Piece, Tokenization, framed
-from models.prompts.template import Segment, Template
+from models.encoders.template import Segment, Template
 
 _NO_TOKEN = -1
 _DIVIDER = 2**31 - 1

@@ -9,8 +9,8 @@ from models.encoders.linear import Linear
 from models.encoders.loading import frozen_copy, load_pretrained, load_sentence_modules
 from models.encoders.packed import PackedNetwork
 from models.encoders.sentence_modules import SentenceModules
-from models.training.classifier import Classifier
-from models.training.live_reader import LiveReader
+from models.train.classifier import Classifier
+from models.train.live_reader import LiveReader
 
 if TYPE_CHECKING:
     from models.encoders.library import LibraryNetwork

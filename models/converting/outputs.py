@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from models.errors import ModelError
 from models.saved.predictor import Predictor
-from models.training.classifier import Classifier
+from models.train.classifier import Classifier
 
 ABSTAINED = -1
 _LEAVING_TORCH = {"__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy"}

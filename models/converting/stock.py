@@ -61,12 +61,12 @@ def pooling_of(config: Config) -> str:
 def needs_added_layer(config: Config) -> bool:
     """The stock head lacks the model's pooling or its ReLU, so one more encoder layer must do that."""
     head = STOCK_HEADS[config.encoder.architecture.family]
-    lacks_relu = config.values["method"] == "mlp" and head.activation in ("tanh", None)
+    lacks_relu = config.settings.method == "mlp" and head.activation in ("tanh", None)
     return lacks_relu or pooling_of(config) not in head.poolings
 
 
 def check_has_stock_head(config: Config, classes: int) -> None:
-    architecture, method = config.encoder.architecture, config.values["method"]
+    architecture, method = config.encoder.architecture, config.settings.method
     family, sentence, pooling = architecture.family, config.inputs[0].sentence, pooling_of(config)
     if config.source or method not in ("probe", "mlp"):
         raise not_stock(f"they can express the heads of probe and mlp, and its method is {method}")
@@ -81,7 +81,7 @@ def check_has_stock_head(config: Config, classes: int) -> None:
             raise not_stock(
                 f"they lack the sentence encoder's {module.kind} module (`pooling: mean` trains without it)"
             )
-    if sentence and config.shared("prefix") and not sentence.pools_prompt:
+    if sentence and config.settings.prefix and not sentence.pools_prompt:
         raise not_stock("its pooling leaves out the prefix")
     can_add = architecture.packed and not LAYOUTS[family].shared
     poolings = ("first", "mean") if can_add else STOCK_HEADS[family].poolings

@@ -15,7 +15,7 @@ from models.encoders.description import Encoder
 from models.encoders.layouts import LAYOUTS
 from models.encoders.library import LibraryNetwork
 from models.encoders.packed import PackedNetwork
-from models.training.classifier import Classifier
+from models.train.classifier import Classifier
 
 _LAYER_PARTS = ("query", "key", "value", "mix", "mix_norm", "expand", "shrink", "shrink_norm")
 

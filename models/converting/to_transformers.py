@@ -17,7 +17,7 @@ from models.converting.stock_weights import stock_model
 from models.converting.tokenizing import Piece, Tokenization, framed
 from models.converting.usage import Text, Usage
 from models.saved.predictor import Predictor
-from models.training.classifier import Classifier
+from models.train.classifier import Classifier
 
 _LOADING = """classifier = pipeline(
     "text-classification", model=str(folder), device="cpu", dtype="float32", truncation=True, top_k=None

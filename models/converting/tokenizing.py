@@ -16,9 +16,9 @@ from tokenizers.normalizers import Normalizer
 
 from models.converting import awkward
 from models.converting.preparing import Preparation, wrapping
+from models.encoders.template import Segment, Template, load_template
 from models.encoders.vocabulary import Vocabulary
 from models.errors import ModelError
-from models.prompts.template import Segment, Template, load_template
 from models.settings.config import Config
 
 _NEVER_TYPED = "\ufdd0\ufde7\ufdd9\ufdee"
@@ -60,7 +60,7 @@ class Tokenization:
 
 def plan_tokenization(config: Config, cleans: bool, max_characters: int) -> Tokenization:
     """`cleans` and `max_characters` say how the data was read."""
-    templates = [load_template(own, config.values.get("prompt_length", 0)) for own in config.inputs]
+    templates = [load_template(own, config.settings.prompt_length) for own in config.inputs]
     sentence = config.inputs[0].sentence
     lowercases = bool(sentence and sentence.lowercases)
     return _plan(

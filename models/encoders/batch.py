@@ -17,7 +17,7 @@ from torch.nn import functional
 from models.encoders.attention import as_bias, attention
 from models.encoders.masks import Masks
 from models.encoders.pooling import pooled
-from models.prompts.template import MEAN, Tokens
+from models.encoders.template import MEAN, Tokens
 
 TOKEN_BLOCK = 512
 """The rows of each matrix product in an exact batch. A product's rounding depends on its shape."""

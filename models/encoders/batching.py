@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from models.encoders.batch import TOKEN_BLOCK, Batch
 from models.encoders.description import Encoder
 from models.encoders.row_batch import RowBatch
-from models.prompts.template import Tokens
+from models.encoders.template import Tokens
 
 _PADDING_STEP = 16
 _CPU_TOKENS, _GPU_TOKENS = 4 * TOKEN_BLOCK, 32 * TOKEN_BLOCK

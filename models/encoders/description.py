@@ -59,10 +59,6 @@ class Encoder:
         """The same encoder, read from a copy of its files."""
         return replace(self, folder=str(Path(folder).absolute()))
 
-    def through_library(self) -> "Encoder":
-        """The same encoder, run by the transformers library."""
-        return replace(self, architecture=replace(self.architecture, packed=False))
-
     def locate(self, *, weights: bool = True) -> Path:
         """The folder of its files, downloaded if need be."""
         if self.folder is not None:

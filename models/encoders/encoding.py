@@ -15,7 +15,7 @@ from models.encoders.description import Encoder
 from models.encoders.loading import load_in, load_sentence_modules
 from models.encoders.precision import DTYPES, computing_in
 from models.encoders.recipe import FeatureRecipe
-from models.prompts.template import Tokens, load_template
+from models.encoders.template import Tokens, load_template
 from models.runtime import fast_arithmetic
 
 _TEXTS_AT_ONCE = 8192

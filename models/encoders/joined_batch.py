@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from models.encoders.batch import Batch
-from models.prompts.template import Tokens
+from models.encoders.template import Tokens
 
 StreamOf = Callable[[int], AbstractContextManager[object]]
 """Gives a context in which the CPU draws from a trial's own stream."""

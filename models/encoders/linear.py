@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from models.fusion.lifting import is_fused
+from models.lifting import is_fused
 
 HAS_LIBRARIES = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 IS_QUICKER = HAS_LIBRARIES and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")

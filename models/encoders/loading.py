@@ -16,8 +16,8 @@ from models.encoders.masks import Site
 from models.encoders.packed import PackedNetwork
 from models.encoders.precision import computing_in, does_bf16
 from models.encoders.sentence_modules import SentenceModules
+from models.encoders.template import Tokens
 from models.encoders.weights import load_weights
-from models.prompts.template import Tokens
 
 if TYPE_CHECKING:
     from models.encoders.library import LibraryNetwork

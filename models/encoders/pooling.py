@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from models.prompts.template import Pooling
+from models.encoders.template import Pooling
 
 
 def pooled(states: Tensor, present: Tensor, pooling: Pooling) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from models.encoders.attention import as_bias, attention, attention_keeping
 from models.encoders.batch import Batch
 from models.encoders.masks import Site
-from models.prompts.template import Tokens
+from models.encoders.template import Tokens
 
 
 class _Rows(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from models.fusion.lifting import lifted
+from models.lifting import lifted
 
 _ALIGNMENT = 64
 """Bytes, as torch allocates."""

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from models.fusion.lifting import is_fused, lifted
 from models.fusion.linear import fused_linear
+from models.lifting import is_fused, lifted
 from models.streams import Streams
 
 _DRAWS = frozenset({torch.rand, torch.randn, torch.randint, torch.randperm})

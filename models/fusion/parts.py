@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from models.methods.head import Context
+from models.head import Context
 from models.settings.shape import shared_settings
-from models.training.classifier import Classifier
+from models.train.classifier import Classifier
 
 _NOT_ATTRIBUTES = frozenset({"_parameters", "_buffers", "_modules", "training", "index_limit"})
 

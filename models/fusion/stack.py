@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from models.fusion.lifting import fused_call
 from models.fusion.linear import aligned_empty
 from models.fusion.operators import HeadOperators
 from models.fusion.parts import Parts, Place
+from models.lifting import fused_call
 from models.streams import Streams
-from models.training.classifier import Classifier
+from models.train.classifier import Classifier
 
 HeadFunction = Callable[..., tuple[Tensor, ...]]
 """Takes a model and one trial's tensors."""

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from models.fusion.stack import Stack
-from models.training.optimizer import Optimizer, gradient_factor
-from models.training.updates import Trained, adamw, riemannian_adam
+from models.train.optimizer import Optimizer, gradient_factor
+from models.train.updates import Trained, adamw, riemannian_adam
 
 
 class FusedUpdate:

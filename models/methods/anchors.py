@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from models.methods.head import Context
+from models.head import Context
 
 _START = 0.1
 """The anchors' first distance from the origin, as a share of the ball's radius."""

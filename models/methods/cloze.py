@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from models.methods.head import Context, Head, Output
+from models.head import Context, Head, Output
 from models.prompts.verbalizer import Verbalizer
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from models.head import Context, Output, Sample
 from models.methods.cloze import Cloze
-from models.methods.head import Context, Output, Sample
 
 CONTENT_FREE = ("N/A", "", "[MASK]")
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from models.methods.head import Context, Output
+from models.head import Context, Output
 from models.methods.mlp import Mlp
 
 

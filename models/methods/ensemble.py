@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.methods.head import Context, Head, Output
+from models.head import Context, Head, Output
 from models.methods.mlp import glorot
 from models.methods.standardizer import Standardizer
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.methods.head import Context, Output
+from models.head import Context, Output
 from models.methods.mlp import Mlp, glorot
 
 

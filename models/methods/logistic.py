@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.blocks import BLOCK_ROWS, total
-from models.fusion.lifting import lifted
+from models.lifting import lifted
 from models.methods.lbfgs import minimise
 from models.targets import ONE_CLASS, Target
 

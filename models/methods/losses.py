@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from models.fusion.lifting import lifted
+from models.lifting import lifted
 
 
 def classification(

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from models.methods.head import Context, Head, Output
+from models.head import Context, Head, Output
 from models.methods.standardizer import Standardizer
 
 

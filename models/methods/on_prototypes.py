@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from torch import Tensor, nn
 
-from models.methods.head import Context, Head, Output, Sample
+from models.head import Context, Head, Output, Sample
 from models.methods.mlp import Mlp
 from models.methods.prototype import Prototype
 

@@ -11,7 +11,7 @@ import geoopt
 import torch
 from torch import Tensor
 
-from models.fusion.lifting import lifted
+from models.lifting import lifted
 
 # geoopt's limits in double precision, at curvature −1.
 _LARGEST_NORM = 1 - 1e-5

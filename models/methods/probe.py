@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from models.blocks import by_blocks
-from models.methods.head import Context, Head, Output, Sample
+from models.head import Context, Head, Output, Sample
 from models.methods.logistic import fit_logistic
 from models.methods.standardizer import Standardizer
 from models.prompts.verbalizer import Verbalizer

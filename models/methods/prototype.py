@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from models.blocks import BLOCK_ROWS, by_blocks, total
 from models.encoders.recipe import LAYER_MEANS
-from models.methods.head import Context, Head, Output, Sample
+from models.head import Context, Head, Output, Sample
 from models.methods.kernel import KernelRidge
 from models.methods.neighbours import Neighbours
 from models.types import Labels

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from models.blocks import BLOCK_ROWS, total
-from models.methods.head import Context, Sample
+from models.head import Context, Sample
 
 _FLOOR = 0.01
 """This share of the median variance is added to each, or a feature nearly constant in few rows explodes."""

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from models.head import Context, Output, Sample
 from models.methods import losses
 from models.methods.anchors import build_anchors
 from models.methods.cloze import Cloze
-from models.methods.head import Context, Output, Sample
 from models.methods.standardizer import Standardizer
 
 _INITS: Mapping[str, Callable[[Tensor], Tensor]] = {

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from models.errors import ModelError
-from models.methods.importing import load_class, printing_aside
-from models.methods.naming import name_of
-from models.methods.source import Source, read_source
 from models.metrics.declared import own_key
 from models.metrics.scored import Scored
 from models.metrics.scores import FORMULAS, Formula
 from models.metrics.sums import Floats, Integers
+from models.user_code.importing import load_class, printing_aside
+from models.user_code.naming import name_of
+from models.user_code.source import Source, read_source
 
 _REPEATS, _MOST_REPEATED_ROWS = 16, 20_000
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from models.encoders.recipe import LAYER_MEANS
-from models.methods.head import Context, Sample
+from models.head import Context, Sample
 from models.prompts import kpt
 from models.prompts.language_head import build_transform, word_vectors
 

@@ -7,9 +7,14 @@ from typing import Any
 from models.encoders.description import Encoder
 from models.errors import ModelError
 from models.settings.common import ENCODER, METHOD, settings_of
-from models.settings.config import without_off
 from models.settings.declaration import FACTS, Method, Situation
 from models.types import Labels
+
+_ADDED_LATER = (
+    *("label_smoothing", "feature_precision", "prefix", "on_top_of"),
+    *("class_weight", "calibrate", "novelty", "thresholds"),
+)
+"""The oldest models lack these settings, which are then off."""
 
 
 def check_inside(name: object, what: str) -> None:
@@ -32,8 +37,7 @@ def check_settings(values: Mapping[str, Any], method: Method, encoder: Encoder |
             continue
         if setting.name in values:
             setting.check(values[setting.name])
-        # One that was added later is absent from older models, and is then off.
-        elif without_off({setting.name: setting.default}):
+        elif setting.name not in _ADDED_LATER:
             raise ModelError(f"it lacks the setting {setting.name!r}")
         now.values[setting.name] = values.get(setting.name, setting.default)
     if encoder and values["max_length"] == "auto":

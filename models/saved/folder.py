@@ -15,15 +15,15 @@ from models.encoders import files
 from models.encoders.copying import copy_encoder
 from models.encoders.description import describe
 from models.errors import ModelError
-from models.methods.declared import METHODS
-from models.methods.source import Source
 from models.saved.card import UNTUNED_CARD, is_fine_tuned, model_card
 from models.saved.checking import check_inside, check_settings, checked_labels
 from models.settings.common import METHOD as METHOD_SETTING
 from models.settings.config import Config
+from models.settings.methods import METHODS
 from models.settings.paths import NamedPath
 from models.settings.whole import FILES, AnyConfig, WholeConfig
 from models.types import Labels
+from models.user_code.source import Source
 
 FORMAT = 2
 """Format 1 did not say how texts were read, and kept every encoder under ENCODER."""

@@ -12,16 +12,16 @@ import torch
 from numpy.typing import NDArray
 
 from models.encoders.precision import does_bf16
+from models.encoders.template import load_template
 from models.errors import ModelError
-from models.prompts.template import load_template
 from models.runtime import fast_arithmetic, own_randomness
 from models.saved.checking import abstention_threshold
 from models.saved.folder import WEIGHTS, WHOLE_MODEL, read_saved
 from models.settings.config import Config
 from models.settings.whole import AnyConfig, WholeConfig
-from models.training.classifier import Classifier
-from models.training.evaluation import answer
-from models.training.whole import WholeModel
+from models.train.classifier import Classifier
+from models.train.evaluation import answer
+from models.train.whole import WholeModel
 from models.types import PAIR_JOINER, Answers, Labels, Rows, pair
 
 
@@ -61,7 +61,7 @@ class Predictor:
 
     def cuts(self, text: str | tuple[str, str]) -> bool:
         """Whether the text is longer than `max_length` allows, so that its end goes unread."""
-        learned = self.config.values.get("prompt_length", 0)
+        learned = self.config.settings.prompt_length
         return any(load_template(recipe, learned).cuts(self._joined(text)) for recipe in self.config.inputs)
 
     def _joined(self, text: str | tuple[str, str]) -> str:

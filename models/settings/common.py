@@ -432,10 +432,6 @@ POOL_SIZE = Setting(
 """Comes after a method's own settings, since some of those ask for a pool."""
 
 COMMON = (METHOD, ENCODER, *SHARED, POOL_SIZE)
-FREE_NAMES = frozenset(
-    {"prefix", "feature_precision", "on_top_of", "class_weight", "calibrate", "novelty", "thresholds"}
-)
-"""The first release let own heads declare these. A head that does goes without the shared setting."""
 
 
 def settings_of(method: Method) -> tuple[Setting, ...]:

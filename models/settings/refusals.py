@@ -16,31 +16,31 @@ def refuse_nonsense(config: Config) -> None:
 
 
 def _check_encoder(config: Config) -> None:
-    values, encoder = config.values, config.encoder
-    if encoder.remote_code and not values["trust_remote_code"]:
+    settings, encoder = config.settings, config.encoder
+    if encoder.remote_code and not settings.trust_remote_code:
         raise ModelError(
             f"encoder {encoder.name!r} comes with Python code of its own; "
             "read that code, then set trust_remote_code: true to let it run"
         )
     if config.method.cloze and not encoder.has_language_head:
         raise ModelError(
-            f"method {values['method']} scores label words, but encoder {encoder.name!r} has no "
+            f"method {settings.method} scores label words, but encoder {encoder.name!r} has no "
             "masked-language head in its weights; use probe, mlp or epinet, or another encoder"
         )
-    if values["max_length"] > encoder.architecture.max_length:
+    if settings.max_length > encoder.architecture.max_length:
         raise ModelError(
-            f"max_length is {values['max_length']}, but {encoder.name!r} "
+            f"max_length is {settings.max_length}, but {encoder.name!r} "
             f"reads at most {encoder.architecture.max_length} tokens"
         )
-    if values.get("train") == "top":
+    if settings.train == "top":
         if encoder.architecture.family == "albert":
             raise ModelError(
                 f"train: top needs separate layers, but those of {encoder.name!r} share their weights; "
                 "use train: lora or all"
             )
-        if values["top_layers"] > encoder.layers:
+        if settings.top_layers > encoder.layers:
             raise ModelError(
-                f"top_layers is {values['top_layers']}, but {encoder.name!r} has {encoder.layers} layers"
+                f"top_layers is {settings.top_layers}, but {encoder.name!r} has {encoder.layers} layers"
             )
 
 
@@ -69,10 +69,10 @@ def _check_pooling(config: Config) -> None:
 
 
 def _check_training(config: Config) -> None:
-    values, now = config.values, config.situation
+    settings, now = config.settings, config.situation
     if now.learns_prompt and not config.uses_labels:
         raise ModelError(
-            f"method {values['method']} trains nothing, so it cannot learn prompt: {values['prompt']}; "
+            f"method {settings.method} trains nothing, so it cannot learn prompt: {settings.prompt}; "
             "give it prompt: manual or ptr in a variant of its own"
         )
     if now.contrasts and not now.trains_encoder:
@@ -80,35 +80,35 @@ def _check_training(config: Config) -> None:
             "contrastive trains the encoder, so it needs train: top, lora or all; with train: head it is "
             "prototype"
         )
-    if now.contrasts and values["batch_size"] < _LEAST_CONTRASTED:
+    if now.contrasts and settings.batch_size < _LEAST_CONTRASTED:
         raise ModelError(
             f"contrastive sets pairs of rows against each other, so batch_size must be at least "
-            f"{_LEAST_CONTRASTED}, not {values['batch_size']}"
+            f"{_LEAST_CONTRASTED}, not {settings.batch_size}"
         )
-    if config.shared("novelty") == "epistemic" and not config.method.epistemic:
+    if config.settings.novelty == "epistemic" and not config.method.epistemic:
         raise ModelError(
-            f"novelty: epistemic measures how indices disagree, but method {values['method']} has only one; "
+            f"novelty: epistemic measures how indices disagree, but method {settings.method} has only one; "
             "use epinet, ensemble or dropout, or novelty: entropy or max_logit"
         )
     if now.takes_steps and not now.trains_encoder and not now.head_learns:
         raise ModelError(
-            f"method {values['method']} has nothing to train with train: head and lm_head: frozen; "
+            f"method {settings.method} has nothing to train with train: head and lm_head: frozen; "
             "that is method: zero_shot"
         )
-    if values.get("acquire") in ("bald", "variance") and not config.method.epistemic:
+    if settings.acquire in ("bald", "variance") and not config.method.epistemic:
         raise ModelError(
-            f"acquire: {values['acquire']} measures how indices disagree, but method {values['method']} "
+            f"acquire: {settings.acquire} measures how indices disagree, but method {settings.method} "
             "has only one; use epinet, ensemble or dropout, or acquire by entropy or margin"
         )
-    if values.get("acquire_labels", 0) > config.pool_size:
+    if settings.acquire_labels > config.settings.pool_size:
         raise ModelError(
-            f"acquire_labels is {values['acquire_labels']}, but pool_size is only {config.pool_size}"
+            f"acquire_labels is {settings.acquire_labels}, but pool_size is only {config.settings.pool_size}"
         )
 
 
 def _check_templates(config: Config) -> None:
-    learned = config.values.get("prompt_length", 0)
-    masks = 2 if config.values.get("prompt") == "ptr" else 1
+    learned = config.settings.prompt_length
+    masks = 2 if config.settings.prompt == "ptr" else 1
     for recipe in config.inputs:
         if recipe.template.count("{pair}") != config.is_paired:
             raise ModelError(
@@ -126,7 +126,7 @@ def _check_templates(config: Config) -> None:
         may_lack_mask = recipe.pooling == "mask" and not config.encoder.has_language_head
         if is_short and not recipe.prefix and not may_lack_mask:
             continue
-        from models.prompts.template import load_template
+        from models.encoders.template import load_template
 
         length = load_template(recipe, learned).length
         if length + config.is_paired >= recipe.max_length:
@@ -142,10 +142,10 @@ def _check_several_labels(config: Config) -> None:
         return
     if config.method.cloze:
         raise ModelError(
-            f"method {config.values['method']} lets label words compete for one mask, so it cannot give "
+            f"method {config.settings.method} lets label words compete for one mask, so it cannot give "
             "a row several labels; use a method that pools, such as probe, prototype, mlp or epinet"
         )
-    if config.values["class_frequencies"] == "estimated":
+    if config.settings.class_frequencies == "estimated":
         raise ModelError(
             "class_frequencies: estimated shares the rows out among the classes, so it needs one label to a "
             "row; with several, `thresholds` adapts to their frequencies"

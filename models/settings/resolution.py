@@ -8,11 +8,11 @@ from typing import Any
 
 from models.encoders.description import Encoder, describe
 from models.errors import ModelError
-from models.methods.declared import METHODS
-from models.methods.lookup import find_method, find_source
-from models.settings.common import ENCODER, FREE_NAMES, METHOD, POOL_SIZE, SHARED, settings_of
+from models.settings.common import ENCODER, METHOD, POOL_SIZE, SHARED, settings_of
 from models.settings.config import Config
 from models.settings.declaration import FACTS, Method, Setting, Situation, suggest
+from models.settings.lookup import find_source, method_for_a_study
+from models.settings.methods import METHODS
 from models.settings.paths import named_paths
 from models.settings.refusals import refuse_nonsense
 from models.settings.whole import AnyConfig, WholeConfig, refuse_for_whole
@@ -29,21 +29,10 @@ def setting_names(methods: Iterable[str] = (), base: Path = _HERE) -> tuple[str,
     return tuple(dict.fromkeys(setting.name for setting in _declarations(_known(methods, base))))
 
 
-def claimed_names(methods: Iterable[str], base: Path = _HERE) -> dict[str, frozenset[str]]:
-    """The names of shared settings that some of these methods declare themselves, each with those methods."""
-    own = {name: find_method(name, find_source(name, base)) for name in methods if ":" in str(name)}
-    own = {name: method for name, method in own.items() if not method.whole}
-    claims = {
-        free: frozenset(name for name, method in own.items() if any(s.name == free for s in method.settings))
-        for free in sorted(FREE_NAMES)
-    }
-    return {free: names for free, names in claims.items() if names}
-
-
 def check_setting(name: str, value: Any, methods: Iterable[str] = (), base: Path = _HERE) -> Any:
     """The value in canonical, JSON-able form."""
     if name == METHOD.name:
-        find_method(value, find_source(METHOD.check(value), base))
+        method_for_a_study(METHOD.check(value), base)
         return value
     known = _known(methods, base)
     # Methods may declare one name differently; the user's come last in the list and are asked first.
@@ -67,7 +56,7 @@ def reads(raw: Mapping[str, Any], base: Path = _HERE) -> frozenset[str]:
     method, encoder = METHODS[METHOD.default], None
     with suppress(ModelError):
         name = METHOD.check(raw.get("method", METHOD.default))
-        method = find_method(name, find_source(name, base))
+        method = method_for_a_study(name, base)
     if method.whole:
         return frozenset(_settle(Situation(method, None, {"method": name}), raw, _FULL, strict=False))
     with suppress(ModelError):
@@ -92,8 +81,7 @@ def resolve(
     hold. Left out, they are taken to be short.
     """
     name = METHOD.check(raw.get("method", METHOD.default))
-    source = find_source(name, base)
-    method = find_method(name, source)
+    source, method = find_source(name, base), method_for_a_study(name, base)
     if method.whole:
         values = _settle(Situation(method, None, {"method": name}), raw, _FULL, strict=True)
         folder = values.get("encoder")
@@ -115,7 +103,7 @@ def resolve(
 
 def _shortened(config: Config, tokens: Callable[[Encoder], int]) -> Config:
     """From the encoder's limit to what the texts need. Steps are wide, so that edited data keeps its ids."""
-    limit, length = config.values["max_length"], _SHORTEST_AUTO
+    limit, length = config.settings.max_length, _SHORTEST_AUTO
     needed = tokens(config.encoder) + limit - config.room
     while length < needed:
         length *= 2
@@ -132,7 +120,7 @@ def revise(config: Config, changes: Mapping[str, Any]) -> Config:
 
 
 def _known(names: Iterable[str], base: Path) -> list[Method]:
-    own = (find_method(name, find_source(name, base)) for name in names if ":" in str(name))
+    own = (method_for_a_study(name, base) for name in names if ":" in str(name))
     return [*METHODS.values(), *own]
 
 
@@ -164,8 +152,9 @@ def _settle(
             except ModelError:
                 if strict:
                     raise
-        is_own = now.method.whole or (setting.name in FREE_NAMES and setting in now.method.settings)
-        now.values[setting.name] = value if is_own else _canonical(setting.name, value, now, automatic)
+        now.values[setting.name] = (
+            value if now.method.whole else _canonical(setting.name, value, now, automatic)
+        )
     if now.sentence and now.encoder and (now.sentence.pools_prompt or not now.values["prefix"]):
         # Its defaults are taken. What is left may be a plain pooling, whose trials it then shares.
         now.values["pooling"] = now.encoder.sentence_pooling
@@ -179,7 +168,7 @@ def _default(setting: Setting, now: Situation) -> Any:
     default = now.method.defaults.get(setting.name, setting.default)
     if setting.name == "max_length" and default != "auto":
         return min(default, _length_limit(now))
-    if setting.name == "prefix" and now.sentence and not default and setting not in now.method.settings:
+    if setting.name == "prefix" and now.sentence and not default:
         return now.sentence.prompt
     return default
 

@@ -24,7 +24,7 @@ _OF_TERMS = frozenset({"ratio_form", "distance", "anchors", "curvature"})
 
 def shared_settings(config: Config) -> Mapping[str, Any]:
     """The settings whose values all the fused trials that read them must share."""
-    free = _OUTSIDE if config.trains_encoder else _OUTSIDE | _OF_FEATURES.difference(config.own_free_names)
+    free = _OUTSIDE if config.trains_encoder else _OUTSIDE | _OF_FEATURES
     return {
         name: value
         for name, value in config.values.items()
@@ -61,5 +61,5 @@ def shape_of(config: AnyConfig, classes: int, rows: Mapping[str, int]) -> Hashab
 def fuses_exactly(config: AnyConfig) -> bool:
     """Whether a CPU gives this trial the same bits in any company, and is quicker for the company."""
     # With one hidden unit, the layers' matrices are vectors, which torch multiplies in other ways.
-    is_mlp = config.values["method"] == "mlp" and config.values["hidden_size"] > 1
+    is_mlp = config.settings.method == "mlp" and config.values["hidden_size"] > 1
     return is_mlp and config.is_light and not config.target.has_several

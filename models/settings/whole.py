@@ -3,24 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
-from math import inf
 from pathlib import Path
 from typing import Any
 
 from models.encoders.description import Encoder
 from models.errors import ModelError
-from models.methods.importing import load_class
-from models.methods.source import Source
-from models.methods.whole import missing_keywords
-from models.settings.config import BaseConfig, Config, Cost
+from models.settings.config import BaseConfig, Config
+from models.settings.keywords import missing_keywords
 from models.settings.paths import NamedPath
+from models.user_code.importing import load_class
+from models.user_code.source import Source
 
 FILES = "files/"
 """Among a whole model's weights, the bytes of each file that its `save` wrote stand under this."""
-ASSUMED_FLOPS, ASSUMED_BYTES = 4e11, 6e9
-"""Nothing tells what a user's model needs. Plans take ten seconds of a core, and a base-size fine-tuning's
-share of a GPU."""
-_FLOPS_A_WEIGHT, _MOST_TERMS = 20_000, 300_000
 
 
 @dataclass(frozen=True)
@@ -34,9 +29,8 @@ class WholeConfig(BaseConfig):
 
     inputs = recipes = ()
     uses_labels = needs_shots = True
-    pool_size = room = 0
+    room = 0
     length_limit = None
-    acquires = False
 
     @property
     def model(self) -> Any:
@@ -62,18 +56,12 @@ class WholeConfig(BaseConfig):
                 "`save(self, folder)` and a classmethod `load(cls, folder)`"
             )
 
-    def cost(
-        self, n_train: int, n_eval: int, mean_tokens: float, n_classes: int, n_pool: float = inf
-    ) -> Cost:
-        weights = n_classes * min(n_train * mean_tokens, _MOST_TERMS)
-        return Cost(ASSUMED_FLOPS if self.source else _FLOPS_A_WEIGHT * weights, 0)
-
 
 AnyConfig = Config | WholeConfig
 
 
 def refuse_for_whole(config: WholeConfig, raw: Mapping[str, Any]) -> None:
-    name = config.values["method"]
+    name = config.settings.method
     if config.source and (missing := missing_keywords(config.model, config.values)):
         raise ModelError(f"{name} has no default for {', '.join(missing)}; set it under `fixed`")
     if "acquire" not in config.values and raw.get("acquire", "none") != "none":

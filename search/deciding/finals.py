@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from models.methods.declared import METHODS
 from models.metrics.jackknife import BLOCKS
+from models.settings.methods import METHODS
 from search.deciding.baselines import LABEL_BUDGETS
 from search.store.manifest import CellInfo, DatasetInfo
 from search.store.sensitivity import Sensitivity

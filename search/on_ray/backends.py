@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from cluster.autoscaler import Autoscaler, logs_folder
 from cluster.errors import ClusterError
 from cluster.launch.file import LaunchFile
-from models.methods.namesakes import namesakes_in
+from models.user_code.namesakes import namesakes_in
 from search.errors import StudyError
 from search.on_ray.local_ray import joined_ray, local_ray
 from search.placement import machines

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from models.methods.namesakes import namesakes_in
+from models.user_code.namesakes import namesakes_in
 from search.errors import StudyError
 from search.on_ray import janitor
 from search.placement import allowance

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from models.settings.memory import weight_bytes
 from search.errors import StudyError
 from search.placement.machines import Node
 from search.planning.demand import demand_of
 from search.planning.design import Design
 from search.planning.hardware import Hardware, least_half
+from search.planning.memory import weight_bytes
 
 UNKNOWN_GPU_MEMORY = 8e9
 """What a GPU is taken to have when nothing tells."""

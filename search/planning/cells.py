@@ -134,16 +134,14 @@ def _cell(
     fixed = {"select_metric": study.metrics[0], **presets[dataset], **study.fixed, **compared, **later}
     tuned = {name: each for name, each in study.tune.items() if name not in later} | dict(variant.tune)
     dimensions = in_order(tuned, study.setting_names)
-    space = Space(fixed, dimensions, study.base, hardware, study.claimed, lengths[dataset])
+    space = Space(fixed, dimensions, study.base, hardware, lengths[dataset])
 
     points = space.probes()
     live = {name: each for name, each in space.dimensions.items() if any(name in point for point in points)}
     setups = list({setup.key: setup for setup in map(space.setup, points)}.values())
     # The setups stand for the choices of these two, whose paths differ from machine to machine.
     ranges = {name: each.as_json() for name, each in live.items() if name not in ("encoder", "method")}
-    read = (
-        {name for setup in setups for name in space.for_its_method(setup.values)} - later.keys() - live.keys()
-    )
+    read = {name for setup in setups for name in setup.values} - later.keys() - live.keys()
     return Cell(
         dataset=dataset,
         axes={axis: None if axis in compared and axis not in read else value for axis, value in axes.items()},

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from models.settings.config import without_off
 from models.settings.paths import texts_in, with_texts
 from search.hashing import canonical
 from search.planning.cells import spell, title
@@ -123,7 +122,7 @@ def _changed_settings(earlier: Manifest, planned: Manifest, datasets: Mapping[st
 
 def _described(cell: CellInfo, manifest: Manifest) -> dict[str, Any]:
     """What a cell trains. An encoder, a method or a file that only moved is the same one."""
-    described = dict(with_texts(without_off(cell.settings) | cell.space, manifest.hashed_paths))
+    described = dict(with_texts(cell.settings | cell.space, manifest.hashed_paths))
     if isinstance(cell.settings.get("encoder"), str):
         described["encoder"] = manifest.versions.get(cell.settings["encoder"], cell.settings["encoder"])
     if cell.settings.get("method") in manifest.sources:

@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from models.settings.memory import Memory, trial_memory
 from models.settings.shape import fuses_exactly, shape_of
-from search.planning.estimate import Work, work_of
+from search.planning.memory import Memory, trial_memory
 from search.planning.trials import Trial
+from search.planning.work import Work, work_of
 
 _HEADS_ON_A_GPU, _ADAPTERS_ON_A_GPU, _HEADS_ON_A_CPU = 64, 16, 32
 _REMEMBERED = 4096

@@ -9,7 +9,6 @@ import data_prep
 from data_prep.types import Dataset
 from models.encoders.description import Encoder
 from models.metrics.declared import metric_of
-from models.settings.config import without_off
 from models.settings.declaration import PAIRED, SEVERAL_LABELS
 from models.settings.paths import NamedPath
 from search.deciding.baselines import own_baselines
@@ -37,7 +36,7 @@ from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, OwnMe
 from search.store.versions import installed_versions
 from search.study import Study
 
-EDITION = 2
+EDITION = 3
 """It rises when a study's trials get other ids, or its rounds another rule, for no change in the study."""
 
 
@@ -129,10 +128,10 @@ class Design:
 
         Otherwise a move to another kind of card or CPU would change the ids, and train everything again.
         """
-        earlier = {canonical(without_off(cell.settings)) for cell in previous.cells} if previous else set()
+        earlier = {canonical(cell.settings) for cell in previous.cells} if previous else set()
 
         def known(design: "Design") -> int:
-            return sum(canonical(without_off(cell.settings)) in earlier for cell in design.cells)
+            return sum(canonical(cell.settings) in earlier for cell in design.cells)
 
         if not earlier or known(self) == len(self.cells):
             return self
@@ -190,7 +189,7 @@ class Design:
             named.discard("feature_precision")  # It asks for nothing in particular.
         if unread := named.difference(*(setup.values for setup in self.setups)):
             found.append(f"No cell reads {', '.join(sorted(unread))}, which therefore changes nothing.")
-        found += settings_passed_over(study, self.cells)
+        found += settings_passed_over(study)
         found += self._poor_prospects()
         if self.present:
             found.append(
@@ -236,12 +235,12 @@ class Design:
             versions=installed_versions() | {name: encoder.revision for name, encoder in encoders.items()},
             folder_encoders=sorted(name for name, encoder in encoders.items() if encoder.folder),
             named_paths={path.name: path.revision for path in self.paths},
-            whole_models=sorted({config.values["method"] for config in configs if config.method.whole}),
+            whole_models=sorted({config.settings.method for config in configs if config.method.whole}),
             own_metrics={
                 key: OwnMetricInfo(name=own.name, source=asdict(own.source))
                 for key, own in study.own_metrics.items()
             },
-            sources={config.values["method"]: asdict(config.source) for config in configs if config.source},
+            sources={config.settings.method: asdict(config.source) for config in configs if config.source},
         )
 
     @cached_property

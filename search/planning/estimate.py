@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import models
 from search.planning.rows import count_tokens
-from search.planning.trials import Trial
+from search.planning.work import Work
 
 START_SECONDS = 3.0
 """Reading the study and its data, and importing torch."""
@@ -19,26 +19,6 @@ RAY_SECONDS = 4.5
 _EFFICIENCY = 0.7
 """The share of the matrix-product rate that trials reach."""
 _TRIAL_SECONDS = 0.012
-_UNCUT = 10**6
-
-
-@dataclass(frozen=True, slots=True)
-class Work:
-    """A count of what one trial does."""
-
-    flops: float
-    steps: float
-    """A step through the encoder counts once more for each of its layers."""
-
-
-def work_of(trial: Trial) -> Work:
-    config, row_sets = trial.setup.config, trial.row_sets
-    scored = sum(row_sets[part].size for part in row_sets.keys() - {"train", "pool"})
-    tokens = trial.source.mean_tokens(next((recipe.max_length for recipe in config.inputs), _UNCUT))
-    pool = row_sets["pool"].size if "pool" in row_sets else 0
-    cost = config.cost(row_sets["train"].size, scored, tokens, len(trial.source.labels.names), pool)
-    layers = 0 if config.is_light else sum(encoder.layers for encoder in config.encoders)
-    return Work(cost.flops, cost.steps * (1 + layers))
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from data_prep.types import Dataset, Split
 from models.encoders.description import Encoder
+from models.encoders.template import CHARACTERS_PER_TOKEN
 from models.encoders.vocabulary import load_vocabulary
-from models.prompts.template import CHARACTERS_PER_TOKEN
 from models.types import PAIR_JOINER
 
 _NEARLY_ALL = 0.99

@@ -9,7 +9,7 @@ import numpy as np
 
 import data_prep
 from data_prep.types import Dataset
-from models.methods.whole import SEEDS
+from models.settings.keywords import SEEDS
 from models.settings.paths import MOST_BYTES, MOST_FILES
 from search.deciding.finals import ScoredRows
 from search.planning.cells import Cell

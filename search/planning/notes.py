@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from models.methods.importing import untracked_modules
-from models.methods.source import Source
 from models.settings.paths import is_written_to
+from models.user_code.importing import untracked_modules
+from models.user_code.source import Source
 from search.planning.cells import Cell
 from search.planning.hardware import Hardware
 from search.planning.trials import Setup
@@ -56,22 +56,12 @@ def paths_as_typed(setups: Sequence[Setup], base: Path) -> list[str]:
     return list(dict.fromkeys(words + outputs))
 
 
-def settings_passed_over(study: Study, cells: Iterable[Cell]) -> list[str]:
-    """Values that some cells, or all, do not get."""
-    methods = {setup.values["method"] for cell in cells for setup in cell.probes}
+def settings_passed_over(study: Study) -> list[str]:
     variants = [each.fixed.keys() | each.tune.keys() for each in study.variants.values()]
     return [
-        *(
-            f"{', '.join(sorted(own))} declares its own `{name}`, so the other methods do not get that "
-            "setting. Rename it there, if they should."
-            for name, own in study.claimed.items()
-            if methods - own
-        ),
-        *(
-            f"Every variant sets `{name}` itself, so the value under `fixed` changes nothing."
-            for name in study.fixed
-            if variants and all(name in own for own in variants)
-        ),
+        f"Every variant sets `{name}` itself, so the value under `fixed` changes nothing."
+        for name in study.fixed
+        if variants and all(name in own for own in variants)
     ]
 
 

@@ -27,8 +27,6 @@ class Space:
     dimensions: Mapping[str, Dimension]
     base: Path
     hardware: Hardware
-    claimed: Mapping[str, frozenset[str]]
-    """As in `Study`."""
     lengths: Lengths
     _last: dict[str, Setup] = field(default_factory=dict, init=False, compare=False, repr=False)
     """The latest setup, since a proposed point is first checked and then used."""
@@ -36,15 +34,8 @@ class Space:
     def setup(self, point: Mapping[str, Any]) -> Setup:
         if (key := repr(point)) not in self._last:
             self._last.clear()
-            self._last[key] = make_setup(
-                self.for_its_method({**self.fixed, **point}), self.base, self.hardware, self.lengths
-            )
+            self._last[key] = make_setup({**self.fixed, **point}, self.base, self.hardware, self.lengths)
         return self._last[key]
-
-    def for_its_method(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Without the values that are meant for another method's own settings."""
-        others = {name for name, methods in self.claimed.items() if settings.get("method") not in methods}
-        return {name: value for name, value in settings.items() if name not in others}
 
     def draw(self, choose: Callable[[str, Dimension], Any]) -> Point:
         """One point, asking `choose` for each setting that is live given the earlier ones."""
@@ -90,8 +81,6 @@ class Space:
         if when.keys() - settings.keys():
             settings = self.setup(point).values | settings
         if not self.dimensions[name].applies(settings):
-            return False
-        if name in self.claimed and settings.get("method") not in self.claimed[name]:
             return False
         if name == "shots":
             return self.setup(point).shots is not None

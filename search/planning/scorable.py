@@ -37,12 +37,12 @@ def check_label_words(study: Study, name: str, dataset: Dataset, cells: Sequence
     for config in (setup.config for cell in cells for setup in cell.probes):
         if not isinstance(config, Config):
             continue
-        reader, ids = f"method {config.values['method']}", dataset.ids
-        if config.situation.has_prototypes and config.values["name_weight"]:
+        reader, ids = f"method {config.settings.method}", dataset.ids
+        if config.situation.has_prototypes and config.settings.name_weight:
             reader += " with a name_weight above 0"
         elif not config.method.cloze:
             continue
-        elif config.values.get("prompt") == "ptr":
+        elif config.settings.prompt == "ptr":
             ids = ids or dataset.coarse_ids
         if ids:
             where = _place(study, name)
@@ -59,7 +59,7 @@ def _place(study: Study, name: str) -> str:
 
 def check_unknown_rows(study: Study, name: str, folds: Sequence[RowSource], cells: Sequence[Cell]) -> None:
     """`ood_auroc` needs rows of unknown classes in each split that it is measured on."""
-    selected = [setup.config.values.get("select_metric") for cell in cells for setup in cell.probes]
+    selected = [setup.config.settings.select_metric for cell in cells for setup in cell.probes]
     chooses = _METRIC in (*study.validation_scores, *selected)
     # A table may report it for those of its data sets that have it.
     is_elsewhere = not study.datasets[name].spec.unknown and any(

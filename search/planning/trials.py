@@ -54,15 +54,15 @@ def make_setup(settings: Mapping[str, Any], base: Path, hardware: Hardware, leng
         typed, base=base, gpu=hardware.gpu, half=hardware.half, tokens=lengths.of_nearly_all
     )
     shots = settings.get("shots", "all") if config.uses_labels else None
-    if shots == "all" and config.acquires:
+    if shots == "all" and config.settings.acquire != "none":
         raise StudyError("`acquire` adds labels to a few shots, but with `shots: all` none are left to add")
-    if shots == 0 and config.needs_shots and not (config.acquires and config.values["acquire_labels"]):
+    if shots == 0 and config.needs_shots and not config.settings.acquire_labels:
         raise StudyError(
             "with `shots: 0` there is nothing to fit this method to. Use `acquire` to choose some labels, or "
             "method: prototype, which starts from the classes' names unless name_weight is 0. Labels that "
             "are ids need `names` or `words` for that"
         )
-    has_partners = shots != 1 or config.values.get("name_weight") or config.values.get("acquire_labels")
+    has_partners = shots != 1 or config.settings.name_weight or config.settings.acquire_labels
     if isinstance(config, models.Config) and config.situation.contrasts and not has_partners:
         raise StudyError("contrastive needs two rows of a class, but `shots` is 1 and name_weight is 0")
     validation = settings.get("validation", "shots")
@@ -109,9 +109,9 @@ def make_trial(
         row_sets["unknown_validation"] = unknown
     if stage == "final" and source.unknown_test:
         row_sets["unknown_test"] = source.unknown_test
-    if setup.config.pool_size:
-        shots = setup.shots if setup.config.acquires else None
-        row_sets["pool"] = source.pool(setup.config.pool_size, shots, rows_seed)
+    if setup.config.settings.pool_size:
+        shots = setup.shots if setup.config.settings.acquire != "none" else None
+        row_sets["pool"] = source.pool(setup.config.settings.pool_size, shots, rows_seed)
     if stage == "final":
         row_sets |= source.further
     if stage == "final" and ranked:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import Any
 
-from models.settings.config import without_off
 from models.settings.paths import with_texts
 from search.errors import StudyError
 from search.hashing import canonical, digest
@@ -160,8 +159,7 @@ def _edited_part(local: _Run, pulled: _Run) -> str | None:
 def _setting_difference(local: _Run, pulled: _Run) -> str | None:
     for key in local.cells.keys() & pulled.cells.keys():
         here, there = (
-            run.meanings(without_off(run.cells[key].settings) | run.cells[key].space)
-            for run in (local, pulled)
+            run.meanings(run.cells[key].settings | run.cells[key].space) for run in (local, pulled)
         )
         for name in sorted(here.keys() | there.keys()):
             if canonical(here.get(name)) != canonical(there.get(name)):
@@ -172,9 +170,7 @@ def _setting_difference(local: _Run, pulled: _Run) -> str | None:
         return None
     # Cells that only one side has cannot be compared, so the study files are.
     for part in ("fixed", "tune"):
-        here, there = (
-            run.meanings(without_off(run.manifest.study.get(part) or {})) for run in (local, pulled)
-        )
+        here, there = (run.meanings(run.manifest.study.get(part) or {}) for run in (local, pulled))
         for name in sorted(here.keys() | there.keys()):
             if canonical(here.get(name)) != canonical(there.get(name)):
                 return (

@@ -10,9 +10,9 @@ from ruamel.yaml import YAML
 
 from cluster.bundle import Bundle
 from models.encoders.files import encoder_files
-from models.methods.interactive import MAIN
-from models.methods.source import read_source
 from models.settings.paths import NamedPath, with_texts
+from models.user_code.interactive import MAIN
+from models.user_code.source import read_source
 from search.study import Study
 
 _STUDY_FILE = "submitted-study.yaml"

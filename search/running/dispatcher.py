@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from models.settings.memory import encoding_bytes
 from models.types import OUT_OF_MEMORY, Rows
 from search.features.requests import FeatureRequests
 from search.placement.groups import Bounds, Group, Placement
+from search.planning.memory import encoding_bytes
 from search.running.blocks import Blocks
 from search.running.training_jobs import TrainingJobs
 from search.scheduling.ended import ended_from
@@ -129,7 +129,7 @@ class Dispatcher:
             return []
         records: list[Record] = []
         for group, ended in zip(running.groups, report.groups, strict=False):
-            method = str(group.first.trial.setup.config.values["method"])
+            method = str(group.first.trial.setup.config.settings.method)
             records += (
                 each for each in self._conclude(group, ended, running.place) if believes(each, method)
             )
@@ -284,7 +284,7 @@ class Dispatcher:
         for reason, smaller in ended.split_because.items():
             placement.shrink(group, on_gpu, smaller)
             if reason != OUT_OF_MEMORY:
-                method = group.first.trial.setup.config.values["method"]
+                method = group.first.trial.setup.config.settings.method
                 how = "one at a time" if smaller == 1 else "in smaller groups"
                 self.note(f"{method} cannot be fused, so its trials run {how}: {reason}")
         if size > 1 and ended.out_of_memory:

@@ -9,8 +9,9 @@ from statistics import fmean
 
 from search.planning.cells import Cell, reruns
 from search.planning.design import Design
-from search.planning.estimate import TYPICAL_CORE, work_of
+from search.planning.estimate import TYPICAL_CORE
 from search.planning.trials import Trial
+from search.planning.work import work_of
 
 _MARGIN = 1.3
 _LEAST_RESERVE = 0.25

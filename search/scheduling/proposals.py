@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 from cluster.storage import Folder
 from models.errors import ModelError
-from models.settings.config import without_off
 from search.errors import StudyError
 from search.hashing import canonical
 from search.planning.cells import with_budget
@@ -46,7 +45,7 @@ def _recorded(folder: Folder, design: Design, previous: Manifest) -> dict[tuple[
     ):
         return {}
     now, then = (
-        [canonical([cell.dataset, without_off(cell.settings), cell.space]) for cell in manifest.cells]
+        [canonical([cell.dataset, cell.settings, cell.space]) for cell in manifest.cells]
         for manifest in (design.manifest(), previous)
     )
     earlier = replace(design.study, search=before)

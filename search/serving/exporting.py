@@ -140,7 +140,7 @@ def export(
         "limits": list(caveats(Analysis(Sweep(results, further=False), Options()), [position])),
     }
     if isinstance(config, models.Config) and cell.length_limit:
-        about_all["trained_max_length"] = trained = config.values["max_length"]
+        about_all["trained_max_length"] = trained = config.settings.max_length
         config = config.with_max_length(max(trained, min(_HEADROOM * trained, cell.length_limit)))
     answered: dict[str, Answered] = {}
     checked = None

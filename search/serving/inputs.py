@@ -34,7 +34,7 @@ def print_note(note: str) -> None:
 
 
 def about_cutting(predictor: "models.Predictor") -> str:
-    return f"Texts cut at the end to fit the model's max_length of {predictor.config.values['max_length']}"
+    return f"Texts cut at the end to fit the model's max_length of {predictor.config.settings.max_length}"
 
 
 def trained_reading(model: str | Path) -> Reading:

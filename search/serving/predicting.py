@@ -13,7 +13,7 @@ import data_prep
 import models
 from data_prep import pairs
 from data_prep.texts import TextRows
-from models.training.acquisition import CANDIDATES, varied
+from models.train.acquisition import CANDIDATES, varied
 from search.errors import StudyError
 from search.serving.inputs import Input, OnNote, Texts, about_cutting, print_note
 

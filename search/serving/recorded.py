@@ -13,11 +13,11 @@ from data_prep.reading import OPTIONS, Reading
 from data_prep.spec import checked
 from models.encoders.description import describe
 from models.errors import ModelError
-from models.methods.source import Source
 from models.metrics.declared import METRICS, metric_of
 from models.metrics.own import OwnMetric
 from models.saved.checking import check_inside
 from models.settings.whole import AnyConfig, WholeConfig
+from models.user_code.source import Source
 from search.errors import StudyError
 from search.planning.rows import RowSource
 from search.planning.trials import model_settings

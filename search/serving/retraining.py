@@ -53,7 +53,7 @@ def refitted(setup: Setup, source: RowSource, row: Mapping[str, Any]) -> tuple[A
 
     few = Split(dataset.train.texts[:32], dataset.train.labels[:32])  # Their scores are thrown away.
     found = weights(few, dataset.train, dataset.validation, dataset.test)
-    if config.shared("calibrate") != "none" or config.target.has_several:
+    if config.settings.calibrate != "none" or config.target.has_several:
         # A temperature or thresholds fitted on training rows would be too sure. So it takes those of a twin.
         twin = safetensors.numpy.load(weights(dataset.validation, dataset.train, dataset.test))
         chosen = {name: twin[name] for name in ("temperature", "thresholds") if name in twin}

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from models.errors import ModelError
-from models.methods.interactive import MAIN
-from models.methods.source import Source, read_source
 from models.metrics.own import OwnMetric
 from models.settings.whole import AnyConfig
+from models.user_code.interactive import MAIN
+from models.user_code.source import Source, read_source
 from search.errors import StudyError
 from search.store.results import Results
 
@@ -24,7 +24,7 @@ def check_may_run(
             f"this export runs the Python code that comes with the encoder {encoder.name!r}; "
             f"read it, then {_REMEDY}"
         )
-    code = [("method", config.values["method"], config.source, "sources")]
+    code = [("method", config.settings.method, config.source, "sources")]
     code += [("metric", metric.name, metric.source, "own_metrics") for metric in metrics]
     folder = base.resolve() if base else _study_folder(results)
     for kind, name, source, key in code:

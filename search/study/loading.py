@@ -61,8 +61,6 @@ class Study:
     setting_names: Sequence[str]
     """Each comes after those that decide whether it is read."""
     decide: DecideSpec | None = None
-    claimed: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """Shared settings whose name an own method uses for a setting of its own. Only those methods read it."""
     own_metrics: Mapping[str, OwnMetric] = field(default_factory=dict)
     """The user's, by their keys, which stand for them in `metrics`, `report` and `search`."""
 
@@ -133,7 +131,6 @@ def load_study(
         decide=spec.decide,
         keep_models=spec.keep_models,
         setting_names=checker.names,
-        claimed=checker.claimed,
         own_metrics={metric.key: metric for metric in own.values()},
     )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from data_prep import in_memory
-from models.methods.naming import name_of
+from models.user_code.naming import name_of
 from search.caching import ABOUT, entries_folder
 from search.errors import StudyError
 

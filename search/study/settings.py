@@ -8,7 +8,6 @@ from pydantic import BaseModel, ValidationError
 
 import models
 from models.errors import ModelError
-from models.settings.resolution import claimed_names
 from search.hashing import canonical
 from search.study.document import Document, Keys, nearest
 from search.study.space import Dimension
@@ -91,7 +90,6 @@ class SettingChecker:
         self._built_in = {*models.setting_names(), *ROW_SETTINGS}
         self.names = (*models.setting_names(self._methods, base=base), *ROW_SETTINGS)
         """Each comes after those that decide whether it is read."""
-        self.claimed = claimed_names(self._methods, base)
 
     def value(self, name: str, value: Any, keys: Keys) -> Any:
         checked = self._canonical(name, value, keys)

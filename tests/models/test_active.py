@@ -8,10 +8,10 @@ import torch
 from scipy import stats
 
 import models
-from models.training.acquisition import varied
-from models.training.active import acquire
-from models.training.evaluation import answer
-from models.training.fitting import fit
+from models.train.acquisition import varied
+from models.train.active import acquire
+from models.train.evaluation import answer
+from models.train.fitting import fit
 from tests import tiny
 
 CPU = torch.device("cpu")

@@ -13,7 +13,7 @@ from torch.nn import functional
 import models
 from models.methods.losses import classification
 from models.targets import ONE_CLASS
-from models.training.temperature import fit_temperature
+from models.train.temperature import fit_temperature
 from tests import tiny
 from tests.models.test_contract import assert_survives_saving
 

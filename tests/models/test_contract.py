@@ -12,8 +12,9 @@ import torch
 import models
 from models.encoders.loading import load_pretrained
 from models.settings.common import POOL_SIZE, SHARED
-from models.training.classifier import Classifier
-from models.training.fitting import fit
+from models.train.classifier import Classifier
+from models.train.fitting import fit
+from search.planning.work import work_of_a_head
 from tests import tiny
 from tests.tiny import HEADS
 
@@ -278,4 +279,5 @@ def test_its_config_travels_and_resolves_to_itself(configure, method, train):
     assert pickle.loads(pickle.dumps(config)) == config
     assert models.resolve(json.loads(json.dumps(config.values))) == config
     assert models.reads(config.values) == set(config.values)
-    assert config.cost(200, 100, 20, 4).flops >= config.cost(100, 100, 20, 4).flops > 0
+    more, fewer = (work_of_a_head(config, rows, 100, 0, 20, 4).flops for rows in (200, 100))
+    assert more >= fewer > 0

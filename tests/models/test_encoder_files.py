@@ -21,7 +21,7 @@ import transformers
 from huggingface_hub import constants
 
 import models
-from models.prompts.template import load_template
+from models.encoders.template import load_template
 from tests import tiny
 from tests.models.test_contract import assert_survives_saving
 from tests.models.test_encoders import TEXTS, assert_pooling_equals_the_library

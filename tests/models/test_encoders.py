@@ -14,7 +14,7 @@ import models
 from models.encoders.batch import Batch
 from models.encoders.loading import frozen_copy, load_pretrained, thaw
 from models.encoders.precision import does_bf16
-from models.prompts.template import load_template
+from models.encoders.template import load_template
 from tests import tiny
 
 CPU = torch.device("cpu")

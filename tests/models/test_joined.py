@@ -13,10 +13,10 @@ from models.encoders.attention import attention_keeping
 from models.encoders.batch import Batch
 from models.encoders.loading import frozen_copy, load_pretrained
 from models.encoders.masks import Masks, Site
+from models.encoders.template import load_template
 from models.prompts.learned import PTuning
-from models.prompts.template import load_template
 from models.streams import Streams
-from models.training.live_reader import LiveInputs, LiveReader
+from models.train.live_reader import LiveInputs, LiveReader
 from tests import tiny
 
 ROWS = 12

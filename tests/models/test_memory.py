@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import models
-from models.settings.memory import trial_memory
+from search.planning.memory import trial_memory
 from tests import tiny
 
 

@@ -13,8 +13,8 @@ from models.methods import losses
 from models.methods.anchors import EuclideanAnchors, PoincareAnchors
 from models.methods.logistic import fit_logistic
 from models.methods.poincare import Ball
-from models.training.classifier import Classifier
-from models.training.fitting import fit
+from models.train.classifier import Classifier
+from models.train.fitting import fit
 from tests import tiny
 
 CPU = torch.device("cpu")

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import models
-from models.training import optimizer
-from models.training.classifier import Classifier
+from models.train import optimizer
+from models.train.classifier import Classifier
 from tests import tiny
 from tests.models.fusing import alone
 

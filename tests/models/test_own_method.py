@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import models
-from models.settings.memory import trial_memory
-from models.settings.shape import shared_settings
+from search.planning.memory import trial_memory
+from search.planning.work import work_of_a_head
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text(encoding="utf-8")
 BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
@@ -92,7 +92,7 @@ def test_the_names_of_built_in_terms_and_sizes_may_mean_anything(encoder, task, 
         source = BLOCKS["python"].replace("spread", "orth").replace("settings = (", f"settings = ({declared}")
         (tmp_path / "head.py").write_text(source)
         config = models.resolve({"encoder": encoder(), "method": NAME, "epochs": 1}, base=tmp_path)
-        assert config.cost(100, 100, 20, 4).flops > 0
+        assert work_of_a_head(config, 100, 100, 0, 20, 4).flops > 0
         assert trial_memory(config, 4, 100, 100, 20).each > 0
         assert "loss_orth" in models.run_trial(config, task, seed=0, device="cpu").curves[0]
 
@@ -135,22 +135,18 @@ def test_a_mistake_in_it_is_named(own, task, old, new, reason):
         models.run_trial(own(old, new), task, seed=0, device="cpu")
 
 
-@pytest.mark.parametrize("name", ["prefix", "feature_precision"])
-def test_it_keeps_a_setting_whose_name_became_a_shared_one(own, task, name):
-    def declaring(value):
-        return own(
-            'Setting("temperature"', f'Setting("{name}", "fp32"), Setting("temperature"', **{name: value}
-        )
-
-    plain, fp32, bf16 = own().recipes, declaring("fp32"), declaring("bf16")
-    assert fp32.recipes == bf16.recipes == plain
-    assert (fp32.identity[name], bf16.identity[name], declaring("auto").values[name]) == (
-        "fp32",
-        "bf16",
-        "auto",
-    )
-    assert shared_settings(bf16)[name] == "bf16"
-    assert models.run_trial(bf16, task, seed=0, device="cpu").epochs_run
+def test_a_saved_head_keeps_a_setting_whose_name_became_a_shared_one(own, task, tmp_path):
+    config, folder = own(epochs=1), tmp_path / "model"
+    outcome = models.run_trial(config, task, seed=0, device="cpu")
+    models.save_model(folder, config, task.labels, outcome.weights(), {})
+    source, description = folder / "method" / "episweep_user_method.py", folder / "model.json"
+    declared = 'Setting("prefix", "so "), Setting("temperature"'
+    source.write_text(source.read_text().replace('Setting("temperature"', declared))
+    description.write_text(description.read_text().replace('"prefix": ""', '"prefix": "happy "'))
+    model = models.load_model(folder, "cpu", trust_code=True)
+    assert model.config.values["prefix"] == "happy "
+    found = model.predict(task.test.texts).probabilities
+    np.testing.assert_allclose(found, outcome.predictions.probabilities, atol=1e-5)
 
 
 @pytest.mark.both_devices

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 import models
 from benchmarks import trainer_on_pairs
 from data_prep import pairs
-from models.prompts.template import load_template
+from models.encoders.template import load_template
 from models.types import PAIR_JOINER
 from tests import tiny
 

@@ -20,8 +20,8 @@ from torch.nn import functional
 from models.encoders import linear
 from models.encoders.library import _Present
 from models.encoders.precision import does_bf16
-from models.fusion.lifting import fused_call, is_fused, lifted
-from models.training.updates import Trained, adamw
+from models.lifting import fused_call, is_fused, lifted
+from models.train.updates import Trained, adamw
 
 ROOT = Path(__file__).parents[2]
 PRIVATE = re.compile(

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import models
+from models.encoders.template import load_template
 from models.encoders.vocabulary import load_vocabulary
 from models.prompts import kpt
-from models.prompts.template import load_template
 from tests import tiny
 
 TOKENIZERS = ["roberta", "bert", "xlm-roberta"]

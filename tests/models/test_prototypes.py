@@ -12,8 +12,8 @@ from sklearn.preprocessing import normalize
 import models
 from models.methods import kernel, prototype
 from models.methods.losses import contrastive
-from models.training.contrast import in_pairs
-from models.training.fitting import fit
+from models.train.contrast import in_pairs
+from models.train.fitting import fit
 from tests import tiny
 from tests.models.test_contract import assert_survives_saving
 

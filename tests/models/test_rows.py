@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import models
+from models.encoders import template
 from models.encoders.row_batch import RowBatch
+from models.encoders.template import Tokens, load_template
 from models.encoders.vocabulary import Vocabulary, load_vocabulary
-from models.prompts import template
-from models.prompts.template import Tokens, load_template
-from models.training.live_reader import LiveReader
+from models.train.live_reader import LiveReader
 from tests import tiny
 
 CPU = torch.device("cpu")

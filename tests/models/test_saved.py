@@ -11,9 +11,9 @@ import torch
 from scipy import stats
 
 import models
-from models.methods.source import Source
 from models.saved.card import model_card
-from models.settings.config import without_off
+from models.saved.checking import _ADDED_LATER
+from models.user_code.source import Source
 
 ABOUT = {"study": "toy", "scores": {"accuracy": 0.123456}}
 
@@ -147,7 +147,7 @@ def test_each_setting_that_is_missing_is_named_unless_it_is_off(folder):
     for name in settings.keys() - {"encoder"}:
         rest = {other: value for other, value in settings.items() if other != name}
         (folder / "model.json").write_text(json.dumps(content | {"settings": rest}))
-        if name in without_off(settings):
+        if name not in _ADDED_LATER:
             with pytest.raises(models.ModelError, match=f"model.json is damaged: it lacks .*'{name}'"):
                 models.load_model(folder)
         else:

@@ -11,10 +11,10 @@ import torch
 import models
 from models.encoders.loading import load_pretrained
 from models.methods.cloze import Cloze
-from models.training import live_reader, lower_states
-from models.training.classifier import Classifier
-from models.training.fitting import fit
-from models.training.optimizer import Optimizer, rate_share
+from models.train import live_reader, lower_states
+from models.train.classifier import Classifier
+from models.train.fitting import fit
+from models.train.optimizer import Optimizer, rate_share
 from tests import tiny
 
 CPU = torch.device("cpu")
@@ -230,14 +230,6 @@ def test_label_smoothing_sets_the_probability_that_training_rows_tend_to(configu
     outcome = models.run_trial(config, models.Task(task.labels, *[task.train] * 3), seed=0)
     own = outcome.predictions.probabilities[np.arange(len(task.train.labels)), task.train.labels]
     assert own.mean() == pytest.approx(0.7 + 0.3 / len(task.labels.names), abs=0.02)
-
-
-def test_a_record_without_label_smoothing_is_the_trial_that_has_it_off(configure, task):
-    config = configure(method="mlp", epochs=1)
-    values = {name: value for name, value in config.values.items() if name != "label_smoothing"}
-    lacking = models.Config(values, config.encoder)
-    assert lacking.identity == config.identity != models.revise(config, {"label_smoothing": 0.1}).identity
-    assert models.run_trial(lacking, task, seed=0).test == models.run_trial(config, task, seed=0).test
 
 
 def test_the_rate_rises_and_then_follows_its_schedule():

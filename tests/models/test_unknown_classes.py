@@ -13,7 +13,7 @@ import models
 from models.metrics.scores import FORMULAS
 from models.targets import ONE_CLASS
 from models.targets.one import known_and_unknown
-from models.training.fitting import fit
+from models.train.fitting import fit
 
 
 def aurc(confidence, wrong, weights):

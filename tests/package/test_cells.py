@@ -8,8 +8,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import episweep
-from models.methods.importing import load_class
-from models.methods.source import read_source
+from models.user_code.importing import load_class
+from models.user_code.source import read_source
 from search.remote.staging import stage
 from search.study import load_study
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import episweep
-from models.methods.importing import load_class
-from models.methods.source import read_source
+from models.user_code.importing import load_class
+from models.user_code.source import read_source
 
 HEAD = """
 import episweep
@@ -72,7 +72,7 @@ def test_the_command_trains_and_exports_a_head_that_imports_them(project):
         ("from models.types import KIND as it", "theirs"),
         ("import models.types, models.net\nit = models.types.KIND", "theirs"),
         ("import search\nit = search.SCALE", 2.0),
-        ("from models import Head\nfrom models.net import Net\nit = Head.__module__", "models.methods.head"),
+        ("from models import Head\nfrom models.net import Net\nit = Head.__module__", "models.head"),
         ("from models import Config\nit = Config.__module__", "models.settings.config"),
     ],
 )

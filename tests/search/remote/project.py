@@ -24,7 +24,7 @@ METHOD = """\
 from torch import nn
 
 from gate import pass_through
-from models.methods.head import Head, Output
+from models.head import Head, Output
 
 
 class Mine(Head):

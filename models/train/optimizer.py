@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from models.prompts.verbalizer import Verbalizer
-from models.training.classifier import Classifier
-from models.training.updates import Trained, adamw, riemannian_adam
+from models.train.classifier import Classifier
+from models.train.updates import Trained, adamw, riemannian_adam
 
 # The share of the full rate, given the share of the steps after the warm-up that are done.
 _SCHEDULES: Mapping[str, Callable[[float], float]] = {

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from models.errors import ModelError
-from models.methods import interactive
-from models.methods.importing import is_installed, load_module, loaded_modules
-from models.methods.source import Source, read_source
+from models.user_code import interactive
+from models.user_code.importing import is_installed, load_module, loaded_modules
+from models.user_code.source import Source, read_source
 
 
 def name_of(code: Any, base: Path) -> str:

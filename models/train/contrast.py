@@ -7,9 +7,9 @@ from torch import Tensor
 
 from models.methods.losses import contrastive
 from models.methods.prototype import class_names
-from models.training.group import Group
-from models.training.readers import LoneInputs
-from models.training.stepper import Stepper
+from models.train.group import Group
+from models.train.readers import LoneInputs
+from models.train.stepper import Stepper
 from models.types import Rows
 
 

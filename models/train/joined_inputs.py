@@ -14,12 +14,12 @@ from models.encoders.batching import lay_out, reading_order
 from models.encoders.encoding import halving
 from models.encoders.joined_batch import JoinedBatch, StreamOf
 from models.encoders.masks import Masks
-from models.prompts.template import Tokens
+from models.encoders.template import Tokens
 from models.runtime import fast_arithmetic
 from models.streams import Streams
 
 if TYPE_CHECKING:
-    from models.training.live_reader import LiveReader
+    from models.train.live_reader import LiveReader
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from models.errors import ModelError
-from models.methods import whole
-from models.methods.declared import METHODS
-from models.methods.importing import load_class
-from models.methods.source import Source, read_source
-from models.settings.common import COMMON, FREE_NAMES
+from models.settings import keywords
+from models.settings.common import COMMON
 from models.settings.declaration import Method, Setting, suggest
+from models.settings.methods import METHODS
+from models.user_code.importing import load_class
+from models.user_code.source import Source, read_source
 
-_RESERVED = frozenset(
-    {setting.name for setting in COMMON} - FREE_NAMES | {"shots", "validation", "seed", "variant", "dataset"}
-)
+_RESERVED = {setting.name for setting in COMMON} | {"shots", "validation", "seed", "variant", "dataset"}
 
 
 def find_source(name: str, base: Path) -> Source | None:
@@ -33,14 +31,25 @@ def find_method(name: str, source: Source | None) -> Method:
     return METHODS[name] if source is None else _declare(source)
 
 
+def method_for_a_study(name: str, base: Path) -> Method:
+    """A head may not declare a shared setting's name. One in a saved model may, since names are added."""
+    method = find_method(name, find_source(name, base))
+    for taken in () if method.whole else sorted(_RESERVED & {setting.name for setting in method.settings}):
+        raise ModelError(
+            f"{method.name} declares the setting {taken!r}, whose name is taken; "
+            "to change a shared setting's default, put it in `defaults`"
+        )
+    return method
+
+
 @lru_cache(maxsize=32)
 def _declare(source: Source) -> Method:
     head, name = load_class(source), source.attribute
     # Importing it here would import torch, which a whole model may not need.
-    home = sys.modules.get("models.methods.head")
+    home = sys.modules.get("models.head")
     if not (home and isinstance(head, type) and issubclass(head, home.Head)):
-        if whole.is_whole(head):
-            return whole.declare(head, name, f"{source.module}:{name}")
+        if keywords.is_whole(head):
+            return keywords.declare(head, name, f"{source.module}:{name}")
         raise ModelError(
             f"the method {name} must be a subclass of episweep.Head, "
             "or a class with `fit` and `predict_proba`"
@@ -56,11 +65,6 @@ def _declare_head(head: Any, name: str, home: str) -> Method:
     if "l2" in head.terms:
         raise ModelError(f"{name}.terms: every method already has `l2`")
     for setting in head.settings:
-        if setting.name in _RESERVED:
-            raise ModelError(
-                f"{name} declares the setting {setting.name!r}, whose name is taken; "
-                "to change a shared setting's default, put it in `defaults`"
-            )
         setting.check(setting.default)
     shared = {setting.name: setting for setting in COMMON}
     for key in head.defaults.keys() - shared.keys():
@@ -75,5 +79,5 @@ def _declare_head(head: Any, name: str, home: str) -> Method:
         defaults={key: shared[key].check(value) for key, value in head.defaults.items()},
         cloze=head.cloze,
         epistemic=head.epistemic,
-        writes=whole.declared_writes(head, name),
+        writes=keywords.declared_writes(head, name),
     )

@@ -16,12 +16,12 @@ from models.encoders.loading import frozen_copy, library_sites, load_in, load_se
 from models.encoders.masks import Site
 from models.encoders.packed import PackedNetwork
 from models.encoders.precision import DTYPES, computing_in
+from models.encoders.template import Tokens, fill_once, load_template
 from models.prompts.learned import LEARNED_PROMPTS
-from models.prompts.template import Tokens, fill_once, load_template
 from models.settings.config import Config
-from models.training.joined_inputs import Given, JoinedInputs
-from models.training.lower_states import lower_states
-from models.training.readers import Inputs, Reader
+from models.train.joined_inputs import Given, JoinedInputs
+from models.train.lower_states import lower_states
+from models.train.readers import Inputs, Reader
 from models.types import Rows
 
 
@@ -51,7 +51,7 @@ class LiveReader(Reader):
     def __init__(self, config: Config, device: torch.device) -> None:
         super().__init__(config, device)
         values = config.values
-        self.encoder = config.live_encoder
+        self.encoder = config.encoder
         self.dtype = DTYPES[values["precision"]]
         self.thawed = values["train"] in ("top", "all")
         """Some of the encoder's own weights learn."""
@@ -101,7 +101,7 @@ class LiveReader(Reader):
     def train(self, mode: bool = True) -> Self:
         """Dropout acts only in layers that learn, so frozen layers give what cached features hold."""
         super().train(mode)
-        if self.config.values["train"] in ("head", "top"):
+        if self.config.settings.train in ("head", "top"):
             self.network.eval()
             for layer in self._top:
                 layer.train(mode)
@@ -114,7 +114,7 @@ class LiveReader(Reader):
         return self._inputs(texts, False).read()
 
     def _inputs(self, texts: Sequence[str], training: bool) -> "LiveInputs":
-        learned = self.config.values.get("prompt_length", 0)
+        learned = self.config.settings.prompt_length
         filled = [
             fill_once(load_template(recipe, learned), texts, torch.get_num_threads())
             for recipe in self.config.inputs

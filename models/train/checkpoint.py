@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from models.training.classifier import Classifier
-from models.training.optimizer import Optimizer
+from models.train.classifier import Classifier
+from models.train.optimizer import Optimizer
 
 
 @dataclass

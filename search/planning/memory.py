@@ -1,13 +1,16 @@
-"""How much memory trials need on their device: a generous estimate. Imports without torch."""
+"""How much memory trials need on their device: a generous estimate."""
 
 import math
 from dataclasses import dataclass
 
 from models.encoders.description import Encoder
 from models.settings.config import KERNEL_ANCHORS, Config
-from models.settings.whole import ASSUMED_BYTES, AnyConfig
+from models.settings.whole import AnyConfig
+from search.planning.work import head_parameters, tokens_of_a_row
 
 _FLOAT = 4
+_OWN_MODEL_BYTES = 6e9
+"""Nothing tells what a user's whole model needs. It gets a base-size fine-tuning's share of a GPU."""
 _COPIES_IN_TRAINING = 6
 """Of a trained parameter: itself, its gradient, Adam's two moments, a cast, and the best epoch's."""
 _VOCABULARY = 64_000
@@ -57,12 +60,12 @@ def trial_memory(config: AnyConfig, classes: int, own_rows: int, shared_rows: in
     `shared_rows` are those that every seed reads, such as the test rows.
     """
     if not isinstance(config, Config):
-        return Memory(0.0, 1.0 if config.is_light else ASSUMED_BYTES)
-    values, encoder = config.values, config.encoder
+        return Memory(0.0, 1.0 if config.is_light else _OWN_MODEL_BYTES)
+    settings, encoder = config.settings, config.encoder
     row = _FLOAT * sum(recipe.width for recipe in config.inputs)
     # A head standardises its features, and scoring keeps each row's `h`.
     each: float = row * (3 * own_rows + 2 * shared_rows)
-    each += _FLOAT * _COPIES_IN_TRAINING * config.head_parameters(classes)
+    each += _FLOAT * _COPIES_IN_TRAINING * head_parameters(config, classes)
     indices = config.count("eval_indices", 1)
     each += _FLOAT * _ROWS_SCORED * (4 * encoder.hidden_size + indices * classes)
     each += _FLOAT * _COPIES_OF_PAIRS * min(indices * (own_rows + shared_rows), _PAIRS_KEPT)
@@ -72,31 +75,31 @@ def trial_memory(config: AnyConfig, classes: int, own_rows: int, shared_rows: in
         each += 5 * row**2 / _FLOAT + _FLOAT * (8 * anchors**2 + _ROWS_SCORED * (own_rows + shared_rows))
     shared = float(row * shared_rows)
     if config.trains_encoder:
-        each += _training_bytes(config, config.tokens(tokens))
+        each += _training_bytes(config, tokens_of_a_row(config, tokens))
         shared += encoding_bytes(encoder)
-        if values["train"] == "top":
-            states = _FLOAT * encoder.hidden_size * config.tokens(tokens) * (own_rows + shared_rows)
+        if settings.train == "top":
+            states = _FLOAT * encoder.hidden_size * tokens_of_a_row(config, tokens) * (own_rows + shared_rows)
             shared += min(states, _LOWER_STATES)
     return Memory(_MARGIN * shared, _MARGIN * each)
 
 
 def _training_bytes(config: Config, tokens: float) -> float:
     """The encoder's trained parameters, and the activations that one batch keeps for the backward pass."""
-    values, encoder = config.values, config.encoder
+    settings, encoder = config.settings, config.encoder
     size, shape = encoder.hidden_size, encoder.architecture
-    top = values.get("top_layers", encoder.layers)
+    top = settings.top_layers or encoder.layers
     trained = {
         "all": encoder.flops(1) / 2 + _VOCABULARY * size / 3,
         "top": encoder.flops(1, top) / 2,
-        "lora": 12 * encoder.layers * size * values.get("lora_rank", 0),
-    }.get(values["train"], 0)
+        "lora": 12 * encoder.layers * size * settings.lora_rank,
+    }.get(settings.train, 0)
     layers = encoder.layers if config.situation.learns_prompt else top
-    rows = values.get("micro_batch_size") or values.get("batch_size", 1)
+    rows = settings.micro_batch_size or settings.batch_size
     width, places = _laid_out(rows * len(config.inputs), tokens / len(config.inputs))
-    is_full = values.get("precision") == "fp32"
+    is_full = settings.precision == "fp32"
     # Under autocast the norms' inputs stay in full precision.
     kept = (_FLOAT if is_full else 2.75) * (10 * size + 2 * shape.inner_size + 2 * shape.heads * width)
-    if values["train"] == "lora":
+    if settings.train == "lora":
         # Its dropout masks are drawn as bytes, for all layers at once, and kept in the products' precision.
         kept += (1 + (_FLOAT if is_full else 2)) * (2 * size + shape.heads * width)
     return _FLOAT * _COPIES_IN_TRAINING * trained + layers * places * kept

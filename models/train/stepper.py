@@ -13,9 +13,9 @@ from torch.autograd import Variable
 from models.errors import ModelError
 from models.fusion.update import FusedUpdate
 from models.runtime import free_memory, is_out_of_memory
-from models.training.classifier import Classifier
-from models.training.group import Group
-from models.training.member import Stage
+from models.train.classifier import Classifier
+from models.train.group import Group
+from models.train.member import Stage
 
 
 class Stepper:
@@ -37,7 +37,7 @@ class Stepper:
         smoothing = [own.get("label_smoothing", 0.0) for own in values]
         self._smoothing = self._send(np.array(smoothing, np.float32)) if any(smoothing) else None
         self._row_weights, self._target = None, self._stack.first.config.target
-        if self._stack.first.config.shared("class_weight") == "balanced":
+        if self._stack.first.config.settings.class_weight == "balanced":
             like = torch.empty(len(values), self._stack.first.head.context.classes, self._labels.shape[1])
             indicators = self._target.indicators(torch.from_numpy(self._labels), like)
             self._row_weights = self._target.balanced_weights(indicators).numpy()

@@ -11,7 +11,7 @@ from models.encoders.description import Encoder
 from models.encoders.encoding import run_frozen
 from models.encoders.loading import load_pretrained
 from models.encoders.packed import PackedNetwork
-from models.prompts.template import Tokens
+from models.encoders.template import Tokens
 
 BUDGET = 5 * 2**28
 """Bytes: about 430,000 tokens of a base-size encoder."""

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from models.errors import DivergedError
 from models.metrics.geometry import geometry
-from models.training.active import acquire
-from models.training.classifier import Classifier
-from models.training.evaluation import Evaluation
-from models.training.fitting import fit_all
-from models.training.group import groups
-from models.training.member import Member
+from models.train.active import acquire
+from models.train.classifier import Classifier
+from models.train.evaluation import Evaluation
+from models.train.fitting import fit_all
+from models.train.group import groups
+from models.train.member import Member
 from models.types import Outcome, Tested, TrialSpec
 
 

@@ -17,7 +17,7 @@ from models.metrics.measuring import entropy, usual_scores
 from models.runtime import free_memory, is_out_of_memory
 from models.streams import Streams
 from models.targets.several import tuned_thresholds
-from models.training.classifier import Classifier
+from models.train.classifier import Classifier
 from models.types import Answers, Predictions, Rows, Tested
 
 ROUGH_INDICES = 100
@@ -94,7 +94,7 @@ def evaluate(
     """
     labels, target = np.stack([own.labels for own in rows]), stack.first.config.target
     sent = torch.from_numpy(labels).to(x.device, non_blocking=True)
-    form, limit = stack.first.config.values.get("joint_form", "dyadic"), ROUGH_INDICES if rough else None
+    form, limit = stack.first.config.settings.joint_form, ROUGH_INDICES if rough else None
 
     def summary(some: slice | Tensor, logits: Tensor, h: Tensor) -> Sequence[Tensor]:
         p, of_labels = target.likelihoods(logits, sent[:, some])
@@ -115,7 +115,7 @@ def evaluate(
     probabilities = means.contiguous().cpu().numpy()
     if tunes and stack.first.thresholds is not None:
         for model, p, own in zip(stack.models, probabilities, rows, strict=True):
-            model.thresholds = tuned_thresholds(model.config.shared("thresholds"), p, own.labels, own.weights)
+            model.thresholds = tuned_thresholds(model.config.settings.thresholds, p, own.labels, own.weights)
     found = _answers(stack, probabilities, rest[keep_h:]) if keep_answers else [None] * len(rows)
     weights = np.stack([np.ones(x.shape[1]) if own.weights is None else own.weights for own in rows])
     scored = target.scored(labels, probabilities, weights, _decided(stack, probabilities))

@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from models.errors import DivergedError, ModelError
-from models.methods.importing import importable, printing_aside
-from models.methods.whole import arguments, keywords
 from models.metrics.joint import plain_pairs
 from models.metrics.measuring import entropy, ood_auroc, requested_scores, usual_scores
 from models.runtime import own_randomness
+from models.settings.keywords import arguments, keywords
 from models.settings.whole import FILES, WholeConfig
 from models.targets.several import tuned_thresholds
-from models.training.temperature import fit_temperature
+from models.train.temperature import fit_temperature
 from models.types import PAIR_JOINER, Answers, Labels, Outcome, Predictions, Rows, Tested, TrialSpec
+from models.user_code.importing import importable, printing_aside
 
 Probabilities = NDArray[np.float64]
 
@@ -119,12 +119,12 @@ class WholeModel:
     def tune(self, raw: Probabilities, rows: Rows) -> None:
         """Chooses the temperature and the thresholds on validation rows."""
         target = self.config.target
-        if self.config.shared("calibrate") != "none":
+        if self.config.settings.calibrate != "none":
             weights = np.ones(len(raw)) if rows.weights is None else rows.weights
             tensors = map(torch.tensor, (target.logits_of(raw)[None], rows.labels, weights))
             self._fitted["temperature"] = fit_temperature(*target.as_choices(*tensors)).numpy()
         if target.has_several:
-            rule, calibrated = self.config.shared("thresholds"), self._calibrated(raw)
+            rule, calibrated = self.config.settings.thresholds, self._calibrated(raw)
             self._fitted["thresholds"] = tuned_thresholds(rule, calibrated, rows.labels, rows.weights)
 
     def _calibrated(self, raw: Probabilities) -> Probabilities:

@@ -11,10 +11,10 @@ from models.encoders.encoding import encode
 from models.errors import DivergedError
 from models.runtime import reseed
 from models.settings.whole import AnyConfig
-from models.training.acquisition import CANDIDATES, acquisition_scores, varied
-from models.training.fitting import fit_all
-from models.training.group import groups
-from models.training.member import Stage
+from models.train.acquisition import CANDIDATES, acquisition_scores, varied
+from models.train.fitting import fit_all
+from models.train.group import groups
+from models.train.member import Stage
 from models.types import Answers, Hooks, Rows, TrialSpec
 
 _FIRST_CANDIDATES = 32
@@ -70,7 +70,7 @@ class _Learner:
 
     def choose_by(self, answers: Answers, count: int) -> None:
         """`answers` are on the whole pool, with `h` where the batch must be varied."""
-        scores = acquisition_scores(answers, self._trial.config.values["acquire"])
+        scores = acquisition_scores(answers, self._trial.config.settings.acquire)
         places = np.argsort(-scores[self.waiting], kind="stable")
         if answers.h is not None:
             places = places[: CANDIDATES * count]
@@ -93,15 +93,15 @@ def _round(learners: Sequence[_Learner], count: int, device: torch.device) -> No
     trials = [replace(learner.grown(), hooks=Hooks()) for learner in learners]
     # The fits between rounds are never reported, so they score validation rows only to choose an epoch or
     # a temperature.
-    chooses = any(trial.config.values.get("select_epoch") == "best" for trial in trials)
-    if not chooses and trials[0].config.shared("calibrate") == "none":
+    chooses = any(trial.config.settings.select_epoch == "best" for trial in trials)
+    if not chooses and trials[0].config.settings.calibrate == "none":
         nothing = Rows([], np.empty(0, np.int64))
         trials = [replace(trial, task=replace(trial.task, validation=nothing)) for trial in trials]
     learner_of = dict(zip(fit_all(trials, device), learners, strict=True))
     for member, learner in learner_of.items():
         learner.error = member.error
     for group in groups(learner_of):
-        found = group.answers("pool", keep_h=trials[0].config.values["acquire"] == "diverse_margin")
+        found = group.answers("pool", keep_h=trials[0].config.settings.acquire == "diverse_margin")
         for member, answers in zip(group.members, found, strict=True):
             learner_of[member].choose_by(answers, count)
 

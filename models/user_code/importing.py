@@ -18,8 +18,8 @@ from types import ModuleType
 from typing import Any
 
 from models.errors import ModelError
-from models.methods.namesakes import PACKAGES, is_in_episweep
-from models.methods.source import Source
+from models.user_code.namesakes import PACKAGES, is_in_episweep
+from models.user_code.source import Source
 
 _LOCK = threading.RLock()
 _OWN = "own_"

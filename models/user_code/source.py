@@ -12,9 +12,9 @@ from functools import cached_property
 from pathlib import Path
 
 from models.errors import ModelError
-from models.methods import interactive
-from models.methods.namesakes import OURS, PACKAGES, is_checkout, means_own
 from models.pinning import pinned
+from models.user_code import interactive
+from models.user_code.namesakes import OURS, PACKAGES, is_checkout, means_own
 
 _ENTRY = "episweep_user_method"
 """The module name of a method in a lone file, whose own name may be taken or not be an identifier."""

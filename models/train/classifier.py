@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from models.errors import ModelError
-from models.methods.head import Context, Head, Output, Sample
-from models.methods.importing import load_class
+from models.head import Context, Head, Output, Sample
 from models.methods.on_prototypes import OnPrototypes
 from models.metrics.sums import Floats
 from models.settings.config import Config
-from models.training.live_reader import LiveReader
-from models.training.readers import Reader
+from models.train.live_reader import LiveReader
+from models.train.readers import Reader
 from models.types import Labels
+from models.user_code.importing import load_class
 
 
 class Classifier(nn.Module):
@@ -44,9 +44,9 @@ class Classifier(nn.Module):
             OnPrototypes(context, own) if config.method.stacks and now.has_prototypes else own(context)
         )
         self.reader = (LiveReader if config.trains_encoder else Reader)(config, device)
-        shifts = config.values.get("class_frequencies") == "estimated"
+        shifts = config.settings.class_frequencies == "estimated"
         self.register_buffer("shift", torch.zeros(context.classes) if shifts else None)
-        self.register_buffer("temperature", torch.ones(()) if config.shared("calibrate") != "none" else None)
+        self.register_buffer("temperature", torch.ones(()) if config.settings.calibrate != "none" else None)
         self.thresholds = np.full(context.classes, 0.5, np.float32) if config.target.has_several else None
         self.to(device).eval()
 

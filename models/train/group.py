@@ -7,9 +7,9 @@ from models.fusion.parts import alike
 from models.fusion.stack import Stack
 from models.metrics.measuring import ood_auroc, requested_scores
 from models.streams import Streams
-from models.training.evaluation import Evaluation, answers, evaluate
-from models.training.member import Member, Part
-from models.training.readers import FrozenInputs, Inputs, JoinedInputs, LoneInputs
+from models.train.evaluation import Evaluation, answers, evaluate
+from models.train.member import Member, Part
+from models.train.readers import FrozenInputs, Inputs, JoinedInputs, LoneInputs
 from models.types import Answers
 
 

@@ -17,8 +17,8 @@ from models.runtime import (
 from models.settings.config import Config
 from models.settings.shape import shape_of
 from models.settings.whole import AnyConfig
-from models.training.trial import run_together
-from models.training.whole import run_whole
+from models.train.trial import run_together
+from models.train.whole import run_whole
 from models.types import OUT_OF_MEMORY, Hooks, Outcome, Task, TrialSpec
 
 _NO_HOOKS = Hooks()

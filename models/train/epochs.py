@@ -4,11 +4,11 @@ import time
 from collections.abc import Mapping, Sequence
 
 from models.metrics.declared import metric_of
-from models.training import checkpoint
-from models.training.contrast import ContrastiveStepper
-from models.training.group import Group, partition
-from models.training.member import Member
-from models.training.stepper import Stepper
+from models.train import checkpoint
+from models.train.contrast import ContrastiveStepper
+from models.train.group import Group, partition
+from models.train.member import Member
+from models.train.stepper import Stepper
 
 
 def run_epochs(members: Sequence[Member]) -> list[Member]:
@@ -31,7 +31,7 @@ def run_epochs(members: Sequence[Member]) -> list[Member]:
 
 
 def _begin(member: Member) -> None:
-    member.begin_steps(member.config.epochs)
+    member.begin_steps(member.config.settings.epochs)
     if saved := member.hooks.load_checkpoint and member.hooks.load_checkpoint():
         asked = member.progress.micro_batch
         member.progress = checkpoint.unpack(saved, member.model, member.optimizer)
@@ -69,7 +69,7 @@ def _score(group: Group) -> None:
     """Scores validation rows for the members that need it after this epoch."""
     wanted: dict[bool, set[Member]] = {}
     for member in group.members:
-        values, last = member.config.values, len(member.curves) == member.config.epochs
+        values, last = member.config.values, len(member.curves) == member.config.settings.epochs
         selects = values["select_epoch"] == "best"
         needs = last or selects or values["score_epochs"] or member.hooks.should_stop
         if member.config.situation.contrasts and member.goes_on and needs:
@@ -90,7 +90,7 @@ def _score(group: Group) -> None:
 
 def _goes_on_after_epoch(member: Member) -> bool:
     values, progress, epoch = member.config.values, member.progress, len(member.curves)
-    last = epoch == member.config.epochs
+    last = epoch == member.config.settings.epochs
     if values["select_epoch"] == "best" and member.validation and _is_best(progress, values["select_metric"]):
         progress.best_epoch, progress.best = epoch, {} if last else member.model.snapshot()
         member.best_validated = member.validated

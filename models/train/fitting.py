@@ -8,14 +8,14 @@ from torch import Tensor
 
 from models.methods.on_prototypes import OnPrototypes
 from models.settings.config import Config
-from models.training.classifier import Classifier
-from models.training.epochs import run_epochs
-from models.training.evaluation import all_logits
-from models.training.frequencies import frequency_shift
-from models.training.group import Group, groups, partition
-from models.training.member import Member, SharedInputs
-from models.training.stepper import Stepper
-from models.training.temperature import fit_temperature
+from models.train.classifier import Classifier
+from models.train.epochs import run_epochs
+from models.train.evaluation import all_logits
+from models.train.frequencies import frequency_shift
+from models.train.group import Group, groups, partition
+from models.train.member import Member, SharedInputs
+from models.train.stepper import Stepper
+from models.train.temperature import fit_temperature
 from models.types import Hooks, Task, TrialSpec
 
 
@@ -28,14 +28,14 @@ def fit_all(trials: Sequence[TrialSpec], device: torch.device) -> list[Member]:
     if now.base == "prototype":
         for member in members:
             member.solve()
-    elif config.uses_labels and config.values.get("head_first", not config.epochs):
+    elif config.uses_labels and (config.settings.head_first or not config.settings.epochs):
         for some in partition(members):
             (_fit_exactly if config.method.fit == "exact" else _fit_head_in_steps)(some)
     # Those whose scores are not yet known.
     unscored = members
     if now.contrasts and config.method.stacks:
         _fit_on_top_of_contrast(members)
-    elif config.epochs:
+    elif config.settings.epochs:
         unscored = run_epochs([m for m in members if m.goes_on])
     if members[0].model.shift is not None and members[0].has("pool"):
         for group in groups(members):
@@ -70,7 +70,7 @@ def _fit_exactly(members: Sequence[Member]) -> None:
 
 
 def _fit_head_in_steps(members: Sequence[Member]) -> None:
-    epochs = members[0].config.values["head_epochs"]
+    epochs = members[0].config.settings.head_epochs
     for member in members:
         member.begin_steps(epochs, head_only=True)
     group = Group(members)
@@ -98,7 +98,7 @@ def _estimate_frequencies(group: Group) -> None:
     for member, answers in zip(group.members, group.answers("pool"), strict=True):
         assert member.model.shift is not None
         config, labels = member.config, torch.tensor(member.task.train.labels)
-        if config.shared("class_weight") == "balanced" or config.situation.has_prototypes:
+        if config.settings.class_weight == "balanced" or config.situation.has_prototypes:
             labels = labels.unique()  # The model has seen its classes as equally frequent.
         member.model.shift.copy_(frequency_shift(torch.tensor(answers.probabilities), labels))
 

@@ -17,10 +17,10 @@ from models.metrics.declared import metric_of
 from models.metrics.own import key_of
 from models.runtime import reseed
 from models.settings.config import Config
-from models.training.checkpoint import Progress
-from models.training.classifier import Classifier
-from models.training.optimizer import Optimizer
-from models.training.readers import Inputs
+from models.train.checkpoint import Progress
+from models.train.classifier import Classifier
+from models.train.optimizer import Optimizer
+from models.train.readers import Inputs
 from models.types import Predictions, Tested, TrialSpec
 
 Part = str
@@ -90,7 +90,7 @@ class Member:
     def begin_steps(self, epochs: int, *, head_only: bool = False) -> None:
         # Under `train: all`, the training rows decide which word vectors are parameters.
         self.inputs("train")
-        steps = epochs * math.ceil(len(self.task.train.labels) / self.config.values["batch_size"])
+        steps = epochs * math.ceil(len(self.task.train.labels) / self.config.settings.batch_size)
         self.optimizer = Optimizer(self.model, steps, head_only=head_only)
 
     @torch.no_grad()
@@ -119,7 +119,7 @@ class Member:
     def note_validation(self, found: Tested) -> None:
         self.validation, self.validated = dict(found.scores), found.predictions
         self.check(found.scores)
-        chooser = self.config.values.get("select_metric")
+        chooser = self.config.settings.select_metric
         if chooser and not self.error and not math.isfinite(found.scores[chooser]):
             cause = next(
                 iter(self.metric_errors),

@@ -1,0 +1,96 @@
+"""A rough count of a trial's arithmetic and steps, frozen features aside."""
+
+from dataclasses import dataclass
+from math import ceil
+
+from models.settings.config import KERNEL_ANCHORS, Config
+from search.planning.trials import Trial
+
+_EXACT_FIT_PASSES, _EXACT_FIT_STEPS = 60, 20
+"""An exact fit has the arithmetic of so many passes, and beside that the overhead of so many steps."""
+_UPDATE_FLOPS = 150
+"""An optimiser's update of one parameter is bound by memory: it takes as long as this much arithmetic."""
+_OWN_MODEL_FLOPS = 4e11
+"""Nothing tells what a user's whole model needs. Plans take ten seconds of a core."""
+_TFIDF_FLOPS_A_WEIGHT, _MOST_TERMS = 20_000, 300_000
+_UNCUT = 10**6
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    flops: float
+    steps: float
+    """A step through the encoder counts once more for each of its layers."""
+
+
+def work_of(trial: Trial) -> Work:
+    config, row_sets = trial.setup.config, trial.row_sets
+    rows, classes = row_sets["train"].size, len(trial.source.labels.names)
+    tokens = trial.source.mean_tokens(config.settings.max_length or _UNCUT)
+    if not isinstance(config, Config):
+        weights = classes * min(rows * tokens, _MOST_TERMS)
+        return Work(_OWN_MODEL_FLOPS if config.source else _TFIDF_FLOPS_A_WEIGHT * weights, 0)
+    scored = sum(row_sets[part].size for part in row_sets.keys() - {"train", "pool"})
+    pool = row_sets["pool"].size if "pool" in row_sets else 0
+    return work_of_a_head(config, rows, scored, pool, tokens, classes)
+
+
+def work_of_a_head(config: Config, rows: int, scored: int, pool: int, tokens: float, classes: int) -> Work:
+    """`scored` counts validation and test rows. `tokens` is a text's mean, without the template."""
+    settings, epochs = config.settings, config.settings.epochs
+    rounds = settings.acquire_rounds
+    rows += settings.acquire_labels
+    if epochs:
+        passes, steps = epochs, epochs * ceil(rows / settings.batch_size)
+    else:
+        passes, steps = (_EXACT_FIT_PASSES, _EXACT_FIT_STEPS) if config.uses_labels else (0, 0)
+    scorings = epochs if settings.score_epochs or settings.select_epoch == "best" else 1
+    # Validation rows, taken as half of `scored`, are the ones scored after each epoch.
+    answered = scored * (scorings + 1) / 2 + rounds * pool
+    head = head_parameters(config, classes)
+    forward, backward, trained = _encoder_work(config, tokens)
+    training = passes * rows * (6 * head + forward + backward)
+    if config.situation.has_prototypes:
+        width, unlabelled = sum(recipe.width for recipe in config.inputs), pool * settings.unlabelled
+        anchors = min(rows + classes, KERNEL_ANCHORS)
+        answering = 2 * (width * (width + anchors) + unlabelled * config.inputs[0].size)
+        training = training * bool(epochs) + 2 * width**3 + (rows + unlabelled) * (answering + forward)
+        forward += answering
+    if epochs:
+        training += steps * _UPDATE_FLOPS * (head + trained)
+    if config.situation.keeps("orth"):
+        training += steps * 4 * config.count("directions") ** 2 * config.encoder.hidden_size
+    indexed = 8 * config.count("eval_indices") * config.count("hidden_size") * (classes + 20)
+    scoring = answered * (2 * head + forward) + scored * indexed * (1 + scorings / 20)
+    if settings.train == "top":
+        lower = config.encoder.layers - settings.top_layers
+        scoring += config.encoder.flops((rows + scored) * tokens_of_a_row(config, tokens), lower)
+    layers = 0 if config.is_light else config.encoder.layers
+    return Work((1 + rounds) * training + scoring, (1 + rounds) * steps * (1 + layers))
+
+
+def tokens_of_a_row(config: Config, tokens: float) -> float:
+    """In all its templates, for a text of so many."""
+    extra = 2 + config.settings.prompt_length + len(config.settings.prefix.split())
+    return sum(min(tokens + len(r.template.split()) + extra, r.max_length) for r in config.inputs)
+
+
+def head_parameters(config: Config, classes: int) -> int:
+    width = sum(recipe.width for recipe in config.inputs)
+    if config.method.cloze and config.settings.epochs:
+        return width * (config.encoder.hidden_size + classes + 3 * config.count("directions"))
+    networks = 2 * config.count("members") or (3 if config.count("index_size") else 1)
+    return width * networks * config.count("hidden_size", classes)
+
+
+def _encoder_work(config: Config, tokens: float) -> tuple[float, float, float]:
+    """A row's forward and backward work, and the encoder's trained parameters."""
+    if not config.trains_encoder:
+        return 0.0, 0.0, 0.0
+    settings = config.settings
+    is_cached_below = settings.train == "top" and not settings.prompt_length
+    layers = settings.top_layers if is_cached_below else config.encoder.layers
+    forward = config.encoder.flops(tokens_of_a_row(config, tokens), layers)
+    if settings.train in ("head", "lora"):
+        return forward, forward, 0.0
+    return forward, 2 * forward, config.encoder.flops(1, layers) / 2
