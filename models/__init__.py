@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from models.settings.resolution import check_setting, reads, resolve, revise, setting_names
     from models.train.acquisition import ACQUISITIONS, acquisition_scores
     from models.train.running import run_trial, run_trials
-    from models.types import Answers, Hooks, Labels, Outcome, Predictions, Rows, Task, TrialSpec, pair
+    from models.types import Hooks, Labels, Outcome, Predictions, Rows, Task, TrialSpec, pair
 
 _HOMES = {
     "encoders.description": ("Encoder", "fetch"),
@@ -40,7 +40,7 @@ _HOMES = {
     "settings.resolution": ("check_setting", "reads", "resolve", "revise", "setting_names"),
     "train.acquisition": ("ACQUISITIONS", "acquisition_scores"),
     "train.running": ("run_trial", "run_trials"),
-    "types": ("Answers", "Hooks", "Labels", "Outcome", "Predictions", "Rows", "Task", "TrialSpec", "pair"),
+    "types": ("Hooks", "Labels", "Outcome", "Predictions", "Rows", "Task", "TrialSpec", "pair"),
 }
 
 __all__ = [

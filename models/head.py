@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from torch import Tensor, nn
 
 from models.encoders.description import Encoder
+from models.errors import ModelError
 from models.settings.declaration import Setting
 from models.targets import ONE_CLASS, Target
 from models.types import Labels
@@ -69,7 +70,7 @@ class Sample(Protocol):
 class Head(nn.Module):
     """Whatever a head fits or draws at random must be a parameter or a buffer, so that it is saved.
 
-    The class attributes declare a user's method. Built-in methods are declared in `declared.py`.
+    The class attributes declare a user's method. Built-in methods are declared in `settings/methods.py`.
     """
 
     settings: ClassVar[Sequence[Setting]] = ()
@@ -107,3 +108,14 @@ class Head(nn.Module):
     def fit(self, x: Tensor, labels: Tensor) -> None:
         """Fits the head to frozen features outright, for a method declared with an exact fit."""
         raise NotImplementedError
+
+
+def checked(output: object, head: Any, rows: int) -> Output:
+    """What a head gave for so many rows, always with an axis of indices."""
+    classes = head.context.classes
+    if not isinstance(output, Output) or output.logits.shape[-2:] != (rows, classes):
+        raise ModelError(
+            f"{type(head).__name__}.forward must return models.Output(logits, h), with logits "
+            f"of shape [rows, classes] or [indices, rows, classes]: here {rows} rows, {classes} classes"
+        )
+    return Output(output.logits[None], output.h) if output.logits.ndim == 2 else output

@@ -1,13 +1,16 @@
 """The process-wide state that torch computes under."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
+from torch import Tensor
 
 _NO_MEMORY = ("out of memory", "ALLOC_FAILED", "can't allocate memory")
 
@@ -60,17 +63,11 @@ def own_randomness(device: torch.device) -> Iterator[None]:
         yield
 
 
-def reseed(device: torch.device, *path: int) -> np.random.Generator:
-    """Seeds torch for one stage of a trial, and gives a generator for it.
-
-    Each stage's draws depend on its path alone, so a checkpoint needs no generator state.
-    """
-    generator = np.random.default_rng([len(path), *path])
-    seed = int(generator.integers(2**63))
-    torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(seed)
-    return generator
+def sent(arrays: Sequence[NDArray[Any]], device: torch.device) -> list[Tensor]:
+    """Arrays of one type, on the device after one copy that nothing waits for."""
+    flat = torch.from_numpy(np.concatenate([array.ravel() for array in arrays])).to(device, non_blocking=True)
+    parts = flat.split([array.size for array in arrays])
+    return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -1,29 +1,37 @@
-"""The random streams of fused trials."""
+"""A trial's own random numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
-from torch import Tensor
 
 
-class Streams:
-    """For each trial, the state that torch's CPU generator would have if the trial ran alone.
+class Stream:
+    """For one stage of one trial. Its draws depend on `path` alone, so no checkpoint holds its state."""
 
-    The states are updated in place, so a trial's stream goes on from one group into the next.
-    """
-
-    def __init__(self, states: Sequence[Tensor]) -> None:
-        self._states = list(states)
-
-    def __len__(self) -> int:
-        return len(self._states)
+    def __init__(self, device: torch.device, *path: int) -> None:
+        self.numbers = np.random.default_rng([len(path), *path])
+        seed = int(self.numbers.integers(2**63))
+        self._state = torch.Generator().manual_seed(seed).get_state()
+        if device.type != "cpu":
+            seed_torch(device, seed)  # For a head that runs alone because it draws there.
 
     @contextmanager
-    def of(self, trial: int) -> Iterator[None]:
-        """Inside this, whatever draws on the CPU draws from this trial's stream."""
-        torch.set_rng_state(self._states[trial])
+    def drawing(self) -> Iterator[None]:
+        """Inside this, torch draws from this stream on the CPU. A head has no other way to be given one."""
+        before = torch.get_rng_state()
+        torch.set_rng_state(self._state)
         try:
             yield
         finally:
-            self._states[trial].copy_(torch.get_rng_state())
+            self._state = torch.get_rng_state()
+            torch.set_rng_state(before)
+
+    def seed(self, device: torch.device) -> None:
+        """Starts the device's own generator from this stream's next number."""
+        seed_torch(device, int(self.numbers.integers(2**63)))
+
+
+def seed_torch(device: torch.device, seed: int) -> None:
+    (torch.default_generator if device.type == "cpu" else torch.get_device_module(device)).manual_seed(seed)

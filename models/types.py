@@ -103,81 +103,69 @@ class TrialSpec:
     """To measure beside `SCORES`."""
 
 
+def _absent() -> NDArray[np.float32]:
+    return np.empty(0, np.float32)
+
+
 @dataclass(frozen=True)
 class Predictions:
-    """A model's answers on the scored rows, in their order."""
-
-    probabilities: NDArray[np.float32]
-    """[rows, classes], averaged over the epistemic indices."""
-    joint_nll: NDArray[np.float32]
-    """[rows]: the joint NLL of the pair that each row starts. Its mean is the metric."""
-    prediction: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
-    """In the form of the labels."""
-
-
-@dataclass(frozen=True)
-class Tested:
-    """What a trained model did on some rows."""
-
-    scores: Mapping[str, float]
-    predictions: Predictions
-    answers: "Answers | None" = None
-    unknown: "Answers | None" = None
-    """On the rows of unknown classes that go with them."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a trial found."""
-
-    validation: Mapping[str, float]
-    test: Mapping[str, float]
-    """Empty when the task has no test rows."""
-    curves: Sequence[Mapping[str, float]]
-    """An entry an epoch: `epoch` (from 1), `loss`, `loss_<term>` and `val_<metric>`."""
-    epochs_run: int
-    pruned: bool
-    labels_used: int
-    """Training labels that were read, acquired ones included."""
-    predictions: Predictions | None
-    """On the test rows."""
-    h: NDArray[np.float32] | None
-    """[test rows, size]: the vectors that the classes were scored from."""
-    weights: Callable[[], bytes]
-    """Gives the trained parameters as safetensors. The model stays in memory for as long as this is held."""
-    fused: int = 1
-    """How many trials began as one model with this one, itself included."""
-    split_because: str = ""
-    """Why its group was made smaller: `OUT_OF_MEMORY`, or what a head does that cannot be fused."""
-    answers: "Answers | None" = None
-    """On the test rows, with their uncertainties."""
-    unknown_answers: "Answers | None" = None
-    """The same on those of unknown classes."""
-    further: Mapping[str, Tested] = field(default_factory=dict)
-    """On each further set of test rows, by its name in `Task.further`."""
-    validated: Predictions | None = None
-    """Those that `validation` was measured on. None if they were made before the trial resumed."""
-    metric_errors: Sequence[str] = ()
-    """Why a user's metric gave no score, where it failed."""
-
-
-@dataclass(frozen=True)
-class Answers:
-    """A model's answers on texts, in their order. Entropies are in nats."""
+    """A model's answers on some rows, in their order. What was not measured is empty."""
 
     prediction: NDArray[np.int64]
     """[rows] of positions in `Labels.names`; or with several labels to a row, [rows, classes] of 0 and 1."""
     probabilities: NDArray[np.float32]
-    """[rows, classes], averaged over the epistemic indices."""
-    total: NDArray[np.float32]
-    """[rows]: the entropy of `probabilities`."""
-    aleatoric: NDArray[np.float32]
-    """[rows]: the mean entropy under each index."""
-    epistemic: NDArray[np.float32]
-    """[rows]: total less aleatoric. Zero for a plain model."""
-    variance: NDArray[np.float32]
-    """[rows]: each class's variance of probability over the indices, summed. Zero for a plain model."""
-    novelty: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
-    """[rows]: higher for a text that seems to be of no known class. The setting `novelty` defines it."""
+    """[rows, classes], averaged over the epistemic indices. The fields below are [rows]."""
+    total: NDArray[np.float32] = field(default_factory=_absent)
+    """The entropy of `probabilities`, in nats."""
+    aleatoric: NDArray[np.float32] = field(default_factory=_absent)
+    """The mean entropy under each index."""
+    epistemic: NDArray[np.float32] = field(default_factory=_absent)
+    """Total less aleatoric. Zero for a plain model."""
+    variance: NDArray[np.float32] = field(default_factory=_absent)
+    """Each class's variance of probability over the indices, summed. Zero for a plain model."""
+    novelty: NDArray[np.float32] = field(default_factory=_absent)
+    """Higher for a text that seems to be of no known class. The setting `novelty` defines it."""
+    nll: NDArray[np.float32] = field(default_factory=_absent)
+    joint_nll: NDArray[np.float32] = field(default_factory=_absent)
+    """Of the pair that each row starts. Its mean is the metric."""
     h: NDArray[np.float32] | None = None
     """[rows, size]: the vectors that the classes were scored from, if they were asked for."""
+
+
+@dataclass
+class Outcome:
+    """What a trial found."""
+
+    weights: Callable[[], bytes]
+    """Gives the trained parameters as safetensors. The model stays in memory for as long as this is held."""
+    labels_used: int
+    """Training labels that were read, acquired ones included."""
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    predicted: dict[str, Predictions] = field(default_factory=dict)
+    """Both are by the names in `Task.parts`. A pruned trial is not tested."""
+    curves: list[dict[str, float]] = field(default_factory=list)
+    """An entry an epoch: `epoch` (from 1), `loss`, `loss_<term>` and `val_<metric>`."""
+    pruned: bool = False
+    fused: int = 1
+    """How many trials began as one model with this one, itself included."""
+    split_because: str = ""
+    """Why its group was made smaller: `OUT_OF_MEMORY`, or what a head does that cannot be fused."""
+    metric_errors: list[str] = field(default_factory=list)
+    """Why a user's metric gave no score, where it failed."""
+
+    @property
+    def validation(self) -> dict[str, float]:
+        return self.scores.get("validation", {})
+
+    @property
+    def test(self) -> dict[str, float]:
+        return self.scores.get("test", {})
+
+    @property
+    def predictions(self) -> Predictions | None:
+        """On the test rows."""
+        return self.predicted.get("test")
+
+    @property
+    def epochs_run(self) -> int:
+        return len(self.curves)

@@ -1,15 +1,15 @@
 """The head of a `probe` or an `mlp` as one or two affine maps, with all that is linear folded in."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from models.encoders.sentence_modules import SentenceModules
+from models.encoders.sentence_modules import sentence_vectors
 from models.methods.mlp import Mlp
-from models.train.classifier import Classifier
+from models.train.model import Classifier
 
 
 class Affine(NamedTuple):
@@ -56,21 +56,22 @@ class Folded(NamedTuple):
 
 
 @torch.no_grad()
-def folded(model: Classifier, sentence: SentenceModules | None) -> Folded:
+def folded(model: Classifier, tensors: Mapping[str, Tensor]) -> Folded:
+    """`tensors` hold those of any sentence modules."""
     head, size = copy.deepcopy(model.head).double(), model.config.encoder.hidden_size
-    steps = copy.deepcopy(sentence.steps).double() if sentence else nn.Identity()
+    sentence, calibration = model.config.inputs[0].sentence, model.calibration
+    doubled = {name: own.double() for name, own in tensors.items() if name.startswith("sentence.")}
 
     def views(pooled: Tensor) -> Tensor:
-        return steps(pooled)[:, None, : head.context.size]
+        return (sentence_vectors(sentence, doubled, pooled) if sentence else pooled)[:, None]
 
     if isinstance(head, Mlp):
         hidden = Affine.of(lambda pooled: head.hidden(head.standardizer(views(pooled))[:, 0]), size)
         output = Affine.of(head.output, head.output.in_features)
     else:
         hidden, output = None, Affine.of(lambda pooled: head(views(pooled)).logits, size)
-    if model.shift is not None:
-        output = Affine(output.weight, output.bias + model.shift)
-    return Folded(hidden, output if model.temperature is None else output.times(1 / float(model.temperature)))
+    shifted = Affine(output.weight, output.bias + calibration.get("shift", 0))
+    return Folded(hidden, shifted.times(1 / float(calibration.get("temperature", 1))))
 
 
 def against_a_zero(count: int, size: int) -> Affine:

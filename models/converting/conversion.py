@@ -12,12 +12,13 @@ from models.converting import awkward, to_onnx, to_transformers
 from models.converting.formats import ONNX
 from models.converting.tokenizing import plan_tokenization
 from models.converting.usage import Text
+from models.encoders.library import quietly
 from models.errors import ModelError
 from models.saved.card import model_card
 from models.saved.folder import CARD, CONVERSION
 from models.saved.predictor import Predictor
 from models.settings.whole import AnyConfig
-from models.train.classifier import Classifier
+from models.train.model import Classifier
 
 FORMAT = 1
 _BATCH = 16
@@ -52,7 +53,7 @@ class Conversion:
         """By the card's lines. The first text goes alone, and the rest in padded batches."""
         batches = [texts[:1], *(texts[start : start + _BATCH] for start in range(1, len(texts), _BATCH))]
         try:
-            with to_transformers.quietly():
+            with quietly():
                 classify = self._usage.load(self._folder)
                 found = [self._writer.answers(classify, own, self._model.labels.names) for own in batches]
         # The runtimes' errors share no class.
@@ -67,7 +68,7 @@ class Conversion:
             "format": FORMAT,
             "kind": self._kind,
             "labels": model.labels.names,
-            "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
+            "thresholds": model.calibration["thresholds"].tolist() if config.target.has_several else None,
             "checked": dict(checked),
             "settings": dict(config.values),
             "encoder_revision": config.encoders[0].revision,

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from models.errors import ModelError
+from models.head import checked
 from models.saved.predictor import Predictor
-from models.train.classifier import Classifier
+from models.train.evaluation import calibrated
+from models.train.model import Classifier
 
 ABSTAINED = -1
 _LEAVING_TORCH = {"__bool__", "__int__", "__float__", "__index__", "__array__", "item", "tolist", "numpy"}
@@ -18,15 +20,15 @@ _LEAVING_TORCH = {"__bool__", "__int__", "__float__", "__index__", "__array__", 
 class Outputs(nn.Module):
     def __init__(self, predictor: Predictor, model: Classifier) -> None:
         super().__init__()
-        # Not a submodule, or the trace would be given the encoder's weights too.
-        self._answer, self._config = model.requires_grad_(False).answer, model.config
-        self._thresholds, self._least = model.thresholds, predictor.threshold
+        self.head, self._config = model.head.requires_grad_(False), model.config
+        self._calibration, self._least = model.calibration, predictor.threshold
         self.names = ["probabilities", "prediction", *predictor.uncertainties]
         self.by_row = bool(model.config.source)
         """A user's head may count its rows in Python, so that a trace holds only for as many as it saw."""
 
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        target, logits = self._config.target, self._answer(features).logits
+        target, logits = self._config.target, checked(self.head(features), self.head, len(features)).logits
+        logits = calibrated(logits, self._calibration)
         each = target.probabilities(logits, 2)
         probabilities = each.mean(0)
         total = target.entropy(probabilities, _entropy_term, 1)
@@ -45,15 +47,15 @@ class Outputs(nn.Module):
         return tuple(found[name] for name in self.names)
 
     def _prediction(self, probabilities: Tensor) -> Tensor:
-        if self._thresholds is not None:
-            return (probabilities >= torch.from_numpy(self._thresholds)).long()
+        if "thresholds" in self._calibration:
+            return (probabilities >= self._calibration["thresholds"]).long()
         # NaN is under every threshold, so a row with no probabilities gets no class either.
         is_sure = probabilities.amax(1) >= _rounded_up(self._least or 0.0)
         return torch.where(is_sure & ~probabilities[:, 0].isnan(), probabilities.argmax(1), ABSTAINED)
 
     def check_traceable(self, features: Tensor) -> None:
         """A trace would keep the one branch, or the one number, that its example gave."""
-        self._answer(features.as_subclass(_Watched))
+        self.head(features.as_subclass(_Watched))
 
 
 class _Watched(Tensor):

@@ -1,6 +1,7 @@
 """A trained model as the tensors of a stock `...ForSequenceClassification`."""
 
 import math
+from itertools import product
 from typing import Any
 
 import torch
@@ -12,19 +13,17 @@ from models.converting.affine import Affine, Folded, against_a_zero, folded
 from models.converting.merging import Merged, merged
 from models.converting.stock import STOCK_HEADS, StockHead, needs_added_layer, pooling_of
 from models.encoders.description import Encoder
-from models.encoders.layouts import LAYOUTS
+from models.encoders.layouts import JOINT, LAYOUTS, POSITIONS, SEGMENTS, Architecture
 from models.encoders.library import LibraryNetwork
 from models.encoders.packed import PackedNetwork
-from models.train.classifier import Classifier
-
-_LAYER_PARTS = ("query", "key", "value", "mix", "mix_norm", "expand", "shrink", "shrink_norm")
+from models.train.model import Classifier
 
 
 @torch.no_grad()
 def stock_model(model: Classifier, pad: int) -> Any:
     config, parts = model.config, merged(model)
     architecture, names = config.encoder.architecture, model.labels.names
-    stock, head = STOCK_HEADS[architecture.family], folded(model, parts.sentence)
+    stock, head = STOCK_HEADS[architecture.family], folded(model, parts.tensors)
     settings, state = _encoder(config.encoder, parts)
     settings.update({**stock.config, "id2label": dict(enumerate(names)), "dtype": "float32"})
     settings.label2id = {name: number for number, name in enumerate(names)}
@@ -56,25 +55,25 @@ def _encoder(encoder: Encoder, parts: Merged) -> tuple[Any, dict[str, Tensor]]:
     table = library.get_input_embeddings()
     state[next(name for name, part in library.named_modules() if part is table) + ".weight"] = parts.words
     if isinstance(network, PackedNetwork):
-        _overwrite(state, network, encoder)
+        _overwrite(state, parts.tensors, encoder.architecture)
     return library.config, state
 
 
-def _overwrite(state: dict[str, Tensor], network: PackedNetwork, encoder: Encoder) -> None:
-    """The reverse of how `PackedNetwork` reads its weights."""
-    layout = LAYOUTS[encoder.architecture.family]
-    state["embeddings.position_embeddings.weight"][encoder.architecture.first_position :] = network.positions
-    for number, segment in enumerate((network.segment, network.second_segment)):
-        if segment is not None:
-            state["embeddings.token_type_embeddings.weight"][number] = segment[0]
-    state |= network.norm.state_dict(prefix="embeddings.LayerNorm.")
-    state |= network.projection.state_dict(prefix=f"{layout.projection}.")
-    if network.relative and layout.relative_bias:
-        state[layout.relative_bias] = network.relative.table
-    for number, layer in enumerate(network.layers):
-        for part in _LAYER_PARTS:
-            prefix = f"{layout.layer.format(number)}{getattr(layout, part)}."
-            state |= layer.get_submodule(part).state_dict(prefix=prefix)
+def _overwrite(state: dict[str, Tensor], tensors: dict[str, Tensor], shape: Architecture) -> None:
+    """The reverse of how the packed pass reads its weights."""
+    layout = LAYOUTS[shape.family]
+    state[POSITIONS][shape.first_position :] = tensors["network.positions"]
+    for number, name in enumerate(("network.segment", "network.second_segment")):
+        if name in tensors:
+            state[SEGMENTS][number] = tensors[name][0]
+    if layout.relative_bias:
+        state[layout.relative_bias] = tensors["network.relative.table"]
+    for (own, theirs), kind in product(layout.modules(shape.layers).items(), ("weight", "bias")):
+        layer, _, part = own.rpartition(".")
+        if part in JOINT:
+            state[f"{theirs}.{kind}"] = tensors[f"{layer}.joint.{kind}"].chunk(3)[JOINT.index(part)]
+        else:
+            state[f"{theirs}.{kind}"] = tensors[f"{own}.{kind}"]
 
 
 def _two_layers(stock: StockHead, head: Folded, built: Any) -> dict[str, Tensor]:

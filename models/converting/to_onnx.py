@@ -17,7 +17,7 @@ from models.converting.outputs import ABSTAINED, Outputs
 from models.converting.tokenizing import Tokenization
 from models.converting.usage import Text, Usage
 from models.saved.predictor import Predictor
-from models.train.classifier import Classifier
+from models.train.model import Classifier
 
 GRAPH, TOKENIZER, LABELS = "model.onnx", "tokenizer.json", "labels.json"
 

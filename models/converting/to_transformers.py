@@ -1,23 +1,22 @@
 """The folder of `--format transformers`."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
-from transformers.utils import logging
 
 from models.converting import usage
 from models.converting.stock import check_adds_prefix, needs_added_layer, not_stock
 from models.converting.stock_weights import stock_model
 from models.converting.tokenizing import Piece, Tokenization, framed
 from models.converting.usage import Text, Usage
+from models.encoders.library import quietly
 from models.saved.predictor import Predictor
-from models.train.classifier import Classifier
+from models.train.model import Classifier
 
 _LOADING = """classifier = pipeline(
     "text-classification", model=str(folder), device="cpu", dtype="float32", truncation=True, top_k=None
@@ -61,17 +60,6 @@ def answers(
     return {"probabilities": np.array([[row[name] for name in names] for row in scores])}
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-
-
 def _tokenizer(tokenization: Tokenization) -> Tokenizer:
     [template], vocabulary = tokenization.templates, tokenization.vocabulary
     check_adds_prefix(tokenization)
@@ -109,8 +97,9 @@ def _body(tokenization: Tokenization) -> str:
 
 def _printing(predictor: Predictor, model: Classifier, tokenization: Tokenization) -> str:
     rule, named = "", 'scores[0]["label"]'
-    if model.thresholds is not None:
-        rule = f"THRESHOLDS = {dict(zip(model.labels.names, model.thresholds.tolist(), strict=True))!r}\n"
+    if model.config.target.has_several:
+        thresholds = model.calibration["thresholds"].tolist()
+        rule = f"THRESHOLDS = {dict(zip(model.labels.names, thresholds, strict=True))!r}\n"
         named = '[each["label"] for each in scores if each["score"] >= THRESHOLDS[each["label"]]]'
     elif predictor.threshold is not None:
         rule = f"THRESHOLD = {predictor.threshold!r}  # The model abstains below this.\n"

@@ -1,7 +1,8 @@
-"""Texts laid end to end with no padding, and attention over them.
+"""The texts of one pass, laid out as states of [trials, places, size], and attention over them.
 
-A `Batch` pads for attention alone, which suits training on a CPU. An `ExactBatch` gives every text the
-same arithmetic whatever stands beside it, so that cached features do not depend on their company.
+A `Batch` puts texts into rows of one width, so that no layer pads or repacks. `EndToEnd` has no fillers, and
+pads for attention alone, which suits a lone trial on a CPU. An `ExactBatch` gives every text the same
+arithmetic whatever stands beside it, so that cached features do not depend on their company.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,13 +12,13 @@ from itertools import chain, groupby
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from models.encoders.attention import as_bias, attention
-from models.encoders.masks import Masks
+from models.encoders.attention import as_bias, attention, distance_buckets
 from models.encoders.pooling import pooled
-from models.encoders.template import MEAN, Tokens
+from models.encoders.template import MEAN, Pooling, Tokens
+from models.runtime import sent
 
 TOKEN_BLOCK = 512
 """The rows of each matrix product in an exact batch. A product's rounding depends on its shape."""
@@ -26,196 +27,172 @@ READ_BLOCK = 64
 
 
 class Batch:
-    """States have the shape [tokens, size]."""
+    """Each trial has as many rows, and shares none, so that its NaN reaches no other. A mask keeps the texts
+    of a row apart. The places between texts hold finite fillers that nothing reads.
 
-    masks: Masks | None = None
-    """Set where dropout must not depend on the other trials in the batch."""
-    shares: list[int] | None = None
-    """Each trial's number of states, where those differ."""
+    Its tensors are there once it has been sent. The first six are [trials, places], and 0 at fillers.
+    """
 
-    def __init__(self, texts: Sequence[Tokens], device: torch.device, width: int = 0) -> None:
-        self.device = device
-        self.lengths = [len(text.ids) for text in texts]
-        self.width = max(width, *self.lengths)
-        """What texts are padded to."""
-        self._starts, self._size = self._lay_out()
-        self._positions = np.arange(sum(self.lengths)) - np.repeat(_starts(self.lengths), self.lengths)
-        self._ids = self._spread(np.fromiter(chain.from_iterable(text.ids for text in texts), np.int64))
-        self.ids = self._send(np.maximum(self._ids, 0))
-        """0 where a learned vector stands."""
-        self.positions = self._send(self._spread(self._positions))
-        self.segments: Tensor | None = None
-        """1 in the second segment of a pair. None where there is only one."""
-        if texts[0].second is not None:
-            starts = np.repeat([text.second or 0 for text in texts], self.lengths)
-            self.segments = self._send(self._spread((self._positions >= starts).astype(np.int64)))
-        self.reads: Tensor | None = None
-        """The rows of the states that are read, text by text. None where all are pooled."""
-        self._pooling = texts[0].pooling
-        if texts[0].reads:
-            self.reads = self._send((self._starts[:, None] + [text.reads for text in texts]).ravel())
+    ids: Tensor
+    """The learned prompt's vector k stands as -1 - k."""
+    positions: Tensor
+    segments: Tensor
+    """1 in the second segment of a pair."""
+    owners: Tensor
+    """The number of the text, from 1."""
+    tokens: Tensor
+    """The number of the token, counting through all texts."""
+    first_pairs: Tensor
+    """The same for the pairs of tokens within a text: the number of the first in which this one asks."""
+    _spans: Tensor
+    """[texts, 2]: the first place, counting through all trials, and the length."""
+    _reads: Tensor
 
-    def _lay_out(self) -> tuple[NDArray[np.int64], int]:
-        """The row of the states at which each text starts, and the number of rows."""
-        return _starts(self.lengths), sum(self.lengths)
+    def __init__(self, texts: Sequence[Sequence[Tokens]], starts: Sequence[int], places: int, width: int):
+        """`texts` are by trial. `starts` gives each one's first place, among the `places` of its trial."""
+        flat, counts = [text for own in texts for text in own], np.array([len(own) for own in texts])
+        self.trials, self.width = len(texts), width
+        self.lengths = [[len(text.ids) for text in own] for own in texts]
+        self.pooling, self.has_reads = flat[0].pooling, bool(flat[0].reads)
+        self.has_segments = flat[0].second is not None
 
-    def _spread(self, values: NDArray[np.int64]) -> NDArray[np.int64]:
-        """A value for each token, moved to the token's row of the states. Other rows get 0."""
-        spread = np.zeros(self._size, np.int64)
-        spread[np.repeat(self._starts, self.lengths) + self._positions] = values
-        return spread
+        lengths = np.concatenate(self.lengths)
+        firsts = np.array(starts) + places * np.repeat(np.arange(self.trials), counts)
+        owners = np.repeat(np.arange(len(flat)), lengths)
+        positions = np.arange(len(owners)) - _starts(lengths)[owners]
+        by_place = np.zeros((6, self.trials * places), np.int64)
+        by_place[:, firsts[owners] + positions] = [
+            np.fromiter(chain.from_iterable(text.ids for text in flat), np.int64),
+            positions,
+            positions >= np.array([text.second or 0 for text in flat])[owners],
+            owners + 1,
+            np.arange(len(owners)),
+            _starts(lengths[owners]),
+        ]
+        # A trial with fewer texts than another gives its last one's vectors again.
+        given = (_starts(counts)[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)).ravel()
+        reads = firsts[:, None] + np.array([text.reads for text in flat], np.int64)
+        self._arrays = by_place.reshape(6, self.trials, -1), np.c_[firsts, lengths][given], reads[given]
+        self._longest = int(lengths.max())
 
-    def _send(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+    @staticmethod
+    def send(batches: Sequence["Batch"], device: torch.device) -> None:
+        """All in one copy."""
+        tensors = iter(sent([array for batch in batches for array in batch._arrays], device))
+        for own in batches:
+            own.ids, own.positions, own.segments, own.owners, own.tokens, own.first_pairs = next(tensors)
+            own._spans, own._reads = next(tensors), next(tensors)
 
-    @cached_property
-    def learned(self) -> Tensor:
-        """The rows of the states at which the learned prompt's vectors stand."""
-        return self._send(np.flatnonzero(self._ids < 0))
+    def in_rows(self, values: Tensor) -> Tensor:
+        """[trials, places, ...] to [rows, width, ...], as attention sees them."""
+        return values.reshape(-1, self.width, *values.shape[2:])
 
-    @cached_property
-    def present(self) -> Tensor:
-        """[texts, width]: false where `pad` fills in."""
-        return self._send(np.arange(self.width) < np.array(self.lengths)[:, None])
+    def from_rows(self, rows: Tensor) -> Tensor:
+        return rows.reshape(self.trials, -1, rows.shape[-1])
 
-    @cached_property
-    def grid(self) -> NDArray[np.int64]:
-        """[rows, width]: the token at each place that attention sees, counting through the texts."""
-        return self._padded()
-
-    def _padded(self) -> NDArray[np.int64]:
-        return self._starts[:, None] + np.minimum(np.arange(self.width), np.array(self.lengths)[:, None] - 1)
-
-    @cached_property
-    def _padded_rows(self) -> Tensor:
-        return self._send(self._padded().ravel())
-
-    @cached_property
-    def _packed_rows(self) -> Tensor:
-        starts = np.arange(len(self.lengths)) * self.width
-        return self._send(self._spread(np.repeat(starts, self.lengths) + self._positions))
-
-    def pad(self, states: Tensor) -> Tensor:
-        """[tokens, size] to [texts, width, size]."""
-        return states.index_select(0, self._padded_rows).unflatten(0, (len(self.lengths), -1))
-
-    def pack(self, padded: Tensor) -> Tensor:
-        """[texts, width, size] to [tokens, size]."""
-        return padded.flatten(0, 1).index_select(0, self._packed_rows)
-
-    def place(self, states: Tensor) -> Tensor:
-        """The states of the texts, end to end, as this batch lays them out."""
-        return states
-
-    def split(self, states: Tensor) -> list[Tensor]:
-        """Each text's states."""
-        return [states[start : start + n] for start, n in zip(self._starts, self.lengths, strict=True)]
-
-    def drop(self, dropout: nn.Dropout, states: Tensor, *, at_reads: bool = False) -> Tensor:
-        return dropout(states)
+    def owners_in_rows(self) -> Tensor:
+        return self.in_rows(self.owners)
 
     def rowwise(self, function: Callable[..., Tensor], *states: Tensor, at_reads: bool = False) -> Tensor:
-        """Applies a function that treats each row by itself."""
+        """Applies a function that treats each place by itself."""
         return function(*states)
 
-    def attend(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        heads: int,
-        dropout: float,
-        bias: Tensor | None,
-        *,
-        at_reads: bool,
-    ) -> Tensor:
-        """Attention within each text. With `at_reads`, `query` and the result hold only the read rows.
+    def buckets(self) -> Tensor:
+        """[width, width]. Distances alone count, so they also serve texts that share a row."""
+        return distance_buckets(self.width, self.ids.device)
 
-        `bias` is added to the scores: [heads, width, width], or wider.
-        """
-        query = query.unflatten(0, (len(self.lengths), -1)) if at_reads else self.pad(query)
-        mask = self.present[:, None, None]
-        if bias is not None:
-            mask = as_bias(mask, bias.dtype) + self._own_bias(bias, slice(None), self.width, at_reads)
-        mixed = attention(query, self.pad(key), self.pad(value), heads, mask, dropout)
-        return mixed.flatten(0, 1) if at_reads else self.pack(mixed)
+    def bias(self, relative: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+        """For `attend`. `relative` is added to the scores: [heads, width, width], or one for each trial."""
+        # Fillers count as one more text, so that each place attends to something.
+        owners = self.owners_in_rows()[:, None, :, None]
+        apart = as_bias(owners == owners.mT, dtype)
+        if relative is None:
+            return apart
+        return (apart.unflatten(0, (self.trials, -1)) + relative.to(dtype).unsqueeze(-4)).flatten(0, 1)
 
-    def _own_bias(self, bias: Tensor, texts: slice, width: int, at_reads: bool) -> Tensor:
-        """[texts or 1, heads, queries, keys]"""
-        if not at_reads:
-            return bias[None, :, :width, :width]
-        asking = self.positions[self.reads].view(len(self.lengths), -1)[texts]
-        return bias[:, asking, :width].transpose(0, 1)
+    def attend(self, joint: Tensor, heads: int, bias: Tensor | None, kept: Tensor | None) -> Tensor:
+        """Attention within each text, from queries, keys and values side by side."""
+        return self.from_rows(attention(self.in_rows(joint), heads, bias, kept))
 
-    def mean(self, states: Tensor) -> Tensor:
-        """[tokens, size] to [texts, size]."""
-        present = self.present[..., None]
-        return (self.pad(states) * present).sum(1) / present.sum(1)
+    def read(self, states: Tensor) -> Tensor:
+        """Those at the places that are read: [trials, texts × reads, size]."""
+        return states.flatten(0, 1).index_select(0, self._reads.flatten()).unflatten(0, (self.trials, -1))
 
-    def pool(self, states: Tensor) -> Tensor:
-        """[tokens, size] to [texts, views, size]."""
-        if self.reads is not None:
-            return states.index_select(0, self.reads).unflatten(0, (len(self.lengths), -1))
-        return (self.mean(states) if self._pooling == MEAN else self._pooled(states))[:, None]
+    def pool(self, states: Tensor, pooling: Pooling = MEAN) -> Tensor:
+        """[trials, texts, size]"""
+        return pooled(self.by_text(states), self._present, pooling).unflatten(0, (self.trials, -1))
 
-    def _pooled(self, states: Tensor) -> Tensor:
-        return pooled(self.pad(states), self.present, self._pooling)
+    def by_text(self, values: Tensor) -> Tensor:
+        """[texts, longest, ...]"""
+        return values.flatten(0, 1).index_select(0, self._padded).unflatten(0, self._present.shape)
+
+    @cached_property
+    def _present(self) -> Tensor:
+        return torch.arange(self._longest, device=self.ids.device) < self._spans[:, 1:]
+
+    @cached_property
+    def _padded(self) -> Tensor:
+        return (self._spans[:, :1] + self._present.cumsum(1) - 1).flatten()
 
 
-class ExactBatch(Batch):
+class EndToEnd(Batch):
+    def __init__(self, texts: Sequence[Tokens]) -> None:
+        lengths = np.array([len(text.ids) for text in texts])
+        super().__init__([texts], _starts(lengths).tolist(), int(lengths.sum()), int(lengths.max()))
+
+    def in_rows(self, values: Tensor) -> Tensor:
+        return self.by_text(values)
+
+    def from_rows(self, rows: Tensor) -> Tensor:
+        return rows.flatten(0, 1).index_select(0, ((self.owners - 1) * self.width + self.positions)[0])[None]
+
+    def owners_in_rows(self) -> Tensor:
+        return self._present
+
+
+class ExactBatch(EndToEnd):
     """For inference. It is quickest when texts of one length stand together."""
 
-    def runs(self) -> Iterator[tuple[slice, slice, int]]:
-        """For each run of texts of one length: its texts, its tokens and the number of texts."""
-        text = token = 0
-        for length, run in groupby(self.lengths):
-            count = len(list(run))
-            yield slice(text, text + count), slice(token, token + count * length), count
-            text, token = text + count, token + count * length
+    def runs(self, values: Tensor) -> Iterator[Tensor]:
+        """[texts, length, ...] for each run of texts of one length."""
+        shapes = [(len(list(run)), length) for length, run in groupby(self.lengths[0])]
+        parts = values[0].split([texts * length for texts, length in shapes])
+        return (part.unflatten(0, shape) for part, shape in zip(parts, shapes, strict=True))
 
     def rowwise(self, function: Callable[..., Tensor], *states: Tensor, at_reads: bool = False) -> Tensor:
         return in_blocks(function, states, READ_BLOCK if at_reads else TOKEN_BLOCK)
 
-    def attend(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        heads: int,
-        dropout: float,
-        bias: Tensor | None,
-        *,
-        at_reads: bool,
-    ) -> Tensor:
-        by_text = query.unflatten(0, (len(self.lengths), -1)) if at_reads else query
+    def bias(self, relative: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+        return relative
+
+    def attend(self, joint: Tensor, heads: int, bias: Tensor | None, kept: Tensor | None) -> Tensor:
         parts = []
-        for texts, tokens, count in self.runs():
-            asking = by_text[texts] if at_reads else query[tokens].unflatten(0, (count, -1))
-            keys, values = (states[tokens].unflatten(0, (count, -1)) for states in (key, value))
-            own = None if bias is None else self._own_bias(bias, texts, keys.shape[1], at_reads).contiguous()
-            parts.append(attention(asking, keys, values, heads, own, dropout).flatten(0, 1))
-        return torch.cat(parts)
+        for run in self.runs(joint):
+            own = None if bias is None else bias[None, :, : run.shape[1], : run.shape[1]].contiguous()
+            parts.append(attention(run, heads, own, None).flatten(0, 1))
+        return torch.cat(parts)[None]
 
-    def mean(self, states: Tensor) -> Tensor:
-        return torch.stack([text.mean(0) for text in states.split(self.lengths)])
+    def pool(self, states: Tensor, pooling: Pooling = MEAN) -> Tensor:
+        def of_one(own: Tensor) -> Tensor:
+            return (
+                own.mean(1)
+                if pooling == MEAN
+                else pooled(own, torch.ones(own.shape[:2], dtype=torch.bool), pooling)
+            )
 
-    def _pooled(self, states: Tensor) -> Tensor:
-        texts = zip(states.split(self.lengths), self.present, strict=True)
-        return torch.cat(
-            [pooled(own[None], present[None, : len(own)], self._pooling) for own, present in texts]
-        )
+        return torch.stack([of_one(own) for own in states.split(self.lengths[0], 1)], 1)
 
 
 def in_blocks(function: Callable[..., Tensor], states: Sequence[Tensor], size: int) -> Tensor:
     """Calls a row-wise function on blocks of exactly `size` rows, filling the last with zeros."""
     results = []
-    for block in zip(*(tensor.split(size) for tensor in states), strict=True):
-        rows = len(block[0])
+    for block in zip(*(tensor.split(size, -2) for tensor in states), strict=True):
+        rows = block[0].shape[-2]
         if rows < size:
             block = tuple(functional.pad(tensor, (0, 0, 0, size - rows)) for tensor in block)
-        results.append(function(*block)[:rows])
-    return results[0] if len(results) == 1 else torch.cat(results)
+        results.append(function(*block)[..., :rows, :])
+    return results[0] if len(results) == 1 else torch.cat(results, -2)
 
 
-def _starts(lengths: Sequence[int]) -> NDArray[np.int64]:
-    return np.cumsum([0, *lengths[:-1]])
+def _starts(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.cumsum(lengths) - lengths

@@ -46,9 +46,8 @@ class Encoder:
         return self.sentence.size if self.sentence and pooling == "sentence" else self.hidden_size
 
     def identity(self, pooling: str | None) -> str:
-        """Stands for the files that this pooling reads, and for how they are read."""
-        revision = self.revision if pooling == "sentence" else self.transformer_revision or self.revision
-        return revision + "/scaled words" * self.architecture.scales_words
+        """Stands for the files that this pooling reads."""
+        return self.revision if pooling == "sentence" else self.transformer_revision or self.revision
 
     def flops(self, tokens: float, layers: int | None = None) -> float:
         """The work of one forward pass over this many tokens. Attention's own share is left out."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -12,9 +13,11 @@ from torch import Tensor
 from models.encoders.batch import Batch, ExactBatch
 from models.encoders.batching import lay_out, reading_order
 from models.encoders.description import Encoder
-from models.encoders.loading import load_in, load_sentence_modules
-from models.encoders.precision import DTYPES, computing_in
+from models.encoders.loading import load_pretrained
+from models.encoders.operands import Operands
+from models.encoders.precision import DTYPES
 from models.encoders.recipe import FeatureRecipe
+from models.encoders.sentence_modules import sentence_tensors, sentence_vectors
 from models.encoders.template import Tokens, load_template
 from models.runtime import fast_arithmetic
 
@@ -30,14 +33,13 @@ def encode(recipe: FeatureRecipe, texts: Sequence[str], device: str = "cpu") -> 
     if not len(texts):
         return features
     where, dtype = torch.device(device), DTYPES[recipe.precision]
-    pretrained = load_in(dtype, recipe.encoder, where)
-    modules = load_sentence_modules(recipe.encoder, where) if recipe.sentence else None
+    pretrained = load_pretrained(recipe.encoder, where, dtype)
+    operands = Operands(pretrained.shared | sentence_tensors(recipe, where), dtype)
 
     def read(batch: Batch) -> Tensor:
-        network = pretrained.network.with_layer_means if recipe.layer_means else pretrained.network
-        with computing_in(dtype, where):
-            views = network(pretrained.words[batch.ids], batch).float()
-        return (views if modules is None else modules(views, batch)).flatten(1)
+        depths = (0, recipe.encoder.layers // 2) if recipe.layer_means else ()
+        states = pretrained.network.states(pretrained.words[batch.ids], batch, operands, depths)
+        return views(recipe, batch, operands, *states)[0].flatten(1)
 
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         tokens = load_template(recipe).fill(texts[start : start + _TEXTS_AT_ONCE], torch.get_num_threads())
@@ -45,6 +47,17 @@ def encode(recipe: FeatureRecipe, texts: Sequence[str], device: str = "cpu") -> 
         groups, vectors = zip(*run_frozen(read, recipe.encoder, tokens, where), strict=True)
         features[start + np.concatenate(groups)] = torch.cat(vectors).cpu().numpy()
     return features
+
+
+def views(recipe: FeatureRecipe, batch: Batch, operands: Operands, last: Tensor, *inner: Tensor) -> Tensor:
+    """[trials, texts, views, size], from what a network's `states` gives."""
+    vectors = (last if batch.has_reads else batch.pool(last, batch.pooling)).float()
+    if recipe.sentence:
+        modules = partial(sentence_vectors, recipe.sentence, operands.tensors)
+        vectors = batch.rowwise(modules, vectors, at_reads=True)
+    means = [batch.pool(states.float())[:, :, None] for states in inner]
+    vectors = vectors.unflatten(1, (-1, recipe.reads))
+    return torch.cat([vectors, *means], 2) if means else vectors
 
 
 def run_frozen(
@@ -56,8 +69,10 @@ def run_frozen(
 
     def run(group: list[int]) -> _Result:
         own = [texts[row] for row in group]
+        batch = ExactBatch(own) if on_cpu else lay_out([own], encoder, device)
+        Batch.send([batch], device)
         with torch.no_grad(), fast_arithmetic():
-            return function(ExactBatch(own, device) if on_cpu else lay_out(own, encoder, device))
+            return function(batch)
 
     lengths = np.array([[len(text.ids) for text in texts]], np.int64)
     [order], groups = reading_order(lengths, encoder, device)

@@ -4,6 +4,10 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+JOINT = ("query", "key", "value")
+"""The packed pass has these three layers as one, `joint`."""
+POSITIONS, SEGMENTS = "embeddings.position_embeddings.weight", "embeddings.token_type_embeddings.weight"
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -27,6 +31,16 @@ class Layout:
     """Every layer has the same weights."""
     drops_after_attention: bool = True
     drops_after_feed_forward: bool = True
+
+    def modules(self, layers: int) -> dict[str, str]:
+        """For each linear layer and norm of the packed pass, its name in the encoder's files."""
+        names = {"network.norm": "embeddings.LayerNorm"}
+        if self.projection:
+            names["network.projection"] = self.projection
+        for number in range(1 if self.shared else layers):
+            for part in (*JOINT, "mix", "mix_norm", "expand", "shrink", "shrink_norm"):
+                names[f"network.layers.{number}.{part}"] = self.layer.format(number) + getattr(self, part)
+        return names
 
 
 _BERT = Layout(

@@ -1,9 +1,13 @@
 """Any other encoder, run by the transformers library."""
 
+import copy
 import pickle
+import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +23,15 @@ from models.encoders.attention import fused_attention
 from models.encoders.batch import Batch, ExactBatch, in_blocks
 from models.encoders.description import Encoder
 from models.encoders.files import is_pickle, weight_files
-from models.encoders.library_dropout import GivenDropout
+from models.encoders.library_dropout import GivenDropout, survey
+from models.encoders.masks import Site
+from models.encoders.operands import EMBEDDINGS, LORA_DOWN, LORA_UP, Operands, with_low_rank
 from models.errors import ModelError
 
 _BLOCK = 128
 """Smaller than the packed pass's block, since here texts of different lengths cannot share one."""
 _TRIED_TOKENS = 8
+_ADAPTED = {"query", "value", "q", "v", "q_proj", "v_proj", "query_proj", "value_proj", "Wqkv"}
 
 
 class _FixedBlocks(TorchFunctionMode):
@@ -67,12 +74,16 @@ class _Present(Tensor):
 
 
 class LibraryNetwork(nn.Module):
-    """Everything above the table of word vectors."""
+    """Everything above the table of word vectors. Its tensors' names start with `network.model`."""
+
+    _drops_from: int | None = None
+    _operands = Operands({})
+    """Those of the latest pass. The library calls its layers with their input alone."""
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self._name, self._depth = encoder.name, encoder.layers
-        self.model = _load(encoder)
+        self.model = _load(encoder).requires_grad_(False)
         if isinstance(getattr(self.model, "pooler", None), nn.Module):
             self.model.pooler = None
         # The library's tensors are views of the file, and would change if that were overwritten.
@@ -84,82 +95,146 @@ class LibraryNetwork(nn.Module):
             float(getattr(table, "embed_scale", 1.0)) if encoder.architecture.scales_words else 1.0
         )
         self._check_word_vectors(table.weight)
+        self._places: list[tuple[nn.Module, str, str]] = []
+        self._sites: list[Counter[Site] | None] = []
 
-    @torch.no_grad()
     def _check_word_vectors(self, table: Tensor) -> None:
         """The model is given word vectors, and so must not do anything else with token ids."""
         ids = torch.arange(_TRIED_TOKENS)[None] + len(table) // 2
-        given, own = self.model(inputs_embeds=self._scaled(table[ids]))[0], self.model(input_ids=ids)[0]
-        if not torch.allclose(given, own, rtol=1e-3, atol=1e-3):
+        if not torch.allclose(self.run(table[ids])[0], self.model(input_ids=ids)[0], rtol=1e-3, atol=1e-3):
             raise ModelError(
                 f"episweep cannot reproduce the vectors of {self._name!r}: "
                 "it reads token ids in a way of its own"
             )
 
-    def _scaled(self, words: Tensor) -> Tensor:
-        return words if self._word_scale == 1 else words * self._word_scale
+    def for_one_reader(self) -> "LibraryNetwork":
+        """A copy that shares the weights' memory, and computes with the operands of each pass."""
+        own = copy.deepcopy(self, {id(shared): shared for shared in (*self.parameters(), self._sites)})
+        names = {id(parameter): name for name, parameter in own.named_parameters("network")}
+        for module in own.modules():
+            own._places += [(module, key, names[id(p)]) for key, p in module.named_parameters(recurse=False)]
+        for name, layer in own._adapted_layers().items():
+            layer.register_forward_hook(partial(_adapt, weakref.proxy(own), name))
+        return own
 
     @property
-    def layers(self) -> nn.ModuleList:
-        for module in self.model.modules():
+    def layers(self) -> list[str]:
+        for name, module in self.named_modules(prefix="network"):
             if isinstance(module, nn.ModuleList) and len(module) == self._depth:
-                return module
+                return [f"{name}.{number}" for number in range(self._depth)]
         raise ModelError(f"train: top cannot find the layers of {self._name!r}; use train: lora or all")
 
-    def forward(self, words: Tensor, batch: Batch) -> Tensor:
-        """Word vectors [tokens, size] to the vectors that are read, [texts, views, hidden size]."""
-        return batch.pool(self._states(words, batch, ())[0])
+    def adapted(self) -> dict[str, tuple[int, int]]:
+        """The outputs and inputs of each layer that LoRA changes."""
+        return {name: _linear_shape(layer) or (0, 0) for name, layer in self._adapted_layers().items()}
 
-    def with_layer_means(self, words: Tensor, batch: Batch) -> Tensor:
-        """As `forward`, then the mean of all tokens before the first layer and after the middle one."""
-        last, *inner = self._states(words, batch, (0, self._depth // 2))
-        return torch.cat([batch.pool(last), torch.stack([batch.mean(states) for states in inner], 1)], 1)
+    def _adapted_layers(self) -> dict[str, nn.Module]:
+        """The linear layers that give queries and values; all of them, if those cannot be told."""
+        linear = {name: each for name, each in self.named_modules(prefix="network") if _linear_shape(each)}
+        return {name: each for name, each in linear.items() if name.split(".")[-1] in _ADAPTED} or linear
 
-    def _states(self, words: Tensor, batch: Batch, depths: Sequence[int]) -> list[Tensor]:
-        """All tokens' last states, then their states after each of these numbers of layers."""
+    def dropout_sites(self, words: Tensor, first: int) -> Counter[Site] | None:
+        """Of all its layers. None if they cannot be given masks trial by trial."""
 
-        def run(laid_out: Callable[[Tensor], Tensor], mask: Tensor | None = None) -> list[Tensor]:
-            segments = None if batch.segments is None or not self._has_segments else laid_out(batch.segments)
-            return self._run(laid_out(words), segments, mask, depths)
+        def run(shape: tuple[int, int]) -> None:
+            # One text is short, since the library may take another path for a batch with no padding.
+            present = torch.ones(shape, dtype=torch.int64, device=words.device)
+            present[-1, 1:] = 0
+            with torch.autocast(words.device.type, half, enabled=half is not None):
+                self.train().run(words[present], None, present)
+            self.eval()
 
-        words = self._scaled(words)
-        if not isinstance(batch, ExactBatch):
-            present = batch.present.long()
-            if not words.is_cpu:
-                present = _Present.of(present, min(batch.lengths) == batch.width)
-            with GivenDropout(present.shape, batch.masks.take) if batch.masks else nullcontext():
-                return [batch.pack(states) for states in run(batch.pad, present)]
+        if not self._sites:
+            half = next((p.dtype for p in self.parameters() if p.dtype != torch.float32), None)
+            self._sites.append(survey(self._adapted_layers().values(), run))
+        return self._sites[0]
+
+    def states(self, words: Tensor, batch: Batch, operands: Operands, depths: Sequence[int]) -> list[Tensor]:
+        """The last states, then those after each of these numbers of layers.
+
+        Where the batch has places that are read, the last states are theirs alone.
+        """
+        self._adopt(operands)
+        is_half = operands.dtype != torch.float32
+        with torch.autocast(words.device.type, operands.dtype if is_half else None, enabled=is_half):
+            run = self._exactly if isinstance(batch, ExactBatch) else self._padded
+            last, *inner = run(words, batch, depths)
+        return [batch.read(last) if batch.has_reads else last, *inner]
+
+    def _adopt(self, operands: Operands) -> None:
+        self._operands, first = operands, operands.drops_from
+        for module, key, name in self._places:
+            if name in operands.tensors:  # Only a lone trial trains the encoder's own weights.
+                module._parameters[key] = operands.tensors[name].squeeze(0)  # type: ignore[assignment]
+        if first != self._drops_from:
+            self.train(first == EMBEDDINGS)
+            for layer in () if first in (None, EMBEDDINGS) else self.layers[first:]:
+                self.get_submodule(layer.removeprefix("network.")).train()
+            self._drops_from = first
+
+    def _padded(self, words: Tensor, batch: Batch, depths: Sequence[int]) -> list[Tensor]:
+        present, masks = (batch.owners_in_rows() > 0).long(), self._operands.masks
+        if not words.is_cpu:
+            present = _Present.of(present, min(map(min, batch.lengths)) == batch.width)
+
+        def mask_for(site: Site | None) -> Tensor | None:
+            kept = masks.take(site) if masks else None
+            return batch.in_rows(kept) if kept is not None and site and not site.pairs else kept
+
+        segments = batch.in_rows(batch.segments) if batch.has_segments else None
+        with GivenDropout(present.shape, mask_for) if masks else nullcontext():
+            return list(map(batch.from_rows, self.run(batch.in_rows(words), segments, present, depths)))
+
+    def _exactly(self, words: Tensor, batch: Any, depths: Sequence[int]) -> list[Tensor]:
+        segments = batch.runs(batch.segments) if batch.has_segments else repeat(None)
         with _FixedBlocks():
-            runs = [run(partial(_side_by_side, tokens, count)) for _, tokens, count in batch.runs()]
-        return [torch.cat([states.flatten(0, 1) for states in parts]) for parts in zip(*runs, strict=True)]
+            runs = [self.run(*run, None, depths) for run in zip(batch.runs(words), segments, strict=False)]
+        return [torch.cat([each.flatten(0, 1) for each in parts])[None] for parts in zip(*runs, strict=True)]
 
-    def padded_states(
-        self, words: Tensor, segments: Tensor | None, mask: Tensor, depths: Sequence[int]
+    def run(
+        self,
+        words: Tensor,
+        segments: Tensor | None = None,
+        mask: Tensor | None = None,
+        depths: Sequence[int] = (),
     ) -> list[Tensor]:
-        """As `_states`, for word vectors of [texts, width, size]."""
-        return self._run(self._scaled(words), segments if self._has_segments else None, mask, depths)
-
-    @property
-    def _has_segments(self) -> bool:
-        return getattr(self.model.config, "type_vocab_size", 0) > 1
-
-    def _run(
-        self, words: Tensor, segments: Tensor | None, mask: Tensor | None, depths: Sequence[int]
-    ) -> list[Tensor]:
-        given = {"inputs_embeds": words} | ({} if segments is None else {"token_type_ids": segments})
+        """As `states`, for word vectors of [texts, width, size] and with all their last states."""
+        given = {"inputs_embeds": words if self._word_scale == 1 else words * self._word_scale}
+        if segments is not None and getattr(self.model.config, "type_vocab_size", 0) > 1:
+            given["token_type_ids"] = segments
         output = self.model(**given, attention_mask=mask, output_hidden_states=bool(depths))
         return [output[0], *(output.hidden_states[depth] for depth in depths)]
 
 
-def _side_by_side(tokens: slice, texts: int, values: Tensor) -> Tensor:
-    return values[tokens].unflatten(0, (texts, -1))
+def _adapt(network: Any, name: str, _: nn.Module, given: Sequence[Tensor], base: Tensor) -> Tensor:
+    tensors, scales = network._operands.tensors, network._operands.lora_scales
+    if scales is None:
+        return base
+    return with_low_rank(
+        base, given[0], tensors[f"{name}.{LORA_DOWN}"], tensors[f"{name}.{LORA_UP}"] * scales
+    )
 
 
-def _load(encoder: Encoder) -> Any:
-    # The library reports every tensor of the language head as unexpected.
+def _linear_shape(module: Any) -> tuple[int, int] | None:
+    """Outputs and inputs. GPT-2's `Conv1D` is a linear layer with its weight transposed."""
+    if isinstance(module, nn.Linear):
+        return module.out_features, module.in_features
+    return module.weight.shape[::-1] if type(module).__name__ == "Conv1D" else None
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+@quietly()  # The library reports every tensor of the language head as unexpected.
+def _load(encoder: Encoder) -> Any:
     try:
         folder = encoder.locate()
         plain = {"dtype": torch.float32, "weights_only": True, "trust_remote_code": encoder.remote_code}
@@ -176,8 +251,6 @@ def _load(encoder: Encoder) -> Any:
                 model, found = AutoModel.from_pretrained(folder, **plain, config=config, use_kernels=False)
     except (ValueError, OSError, pickle.UnpicklingError) as error:
         raise ModelError(f"transformers cannot load {encoder.name!r}: {error}") from error
-    finally:
-        logging.set_verbosity(verbosity)
     # The library would fill in random numbers. Its pooler is never used.
     if missing := sorted(name for name in found["missing_keys"] if not name.startswith("pooler")):
         raise ModelError(f"the weights of {encoder.name!r} have no tensor {missing[0]!r}")

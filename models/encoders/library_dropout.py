@@ -1,7 +1,7 @@
 """Gives an encoder that the transformers library runs our dropout masks in place of its own."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from models.encoders.adapters import adapted_layers
 from models.encoders.attention import attention_keeping
 from models.encoders.masks import Site
 
@@ -65,8 +64,8 @@ class GivenDropout(TorchFunctionMode):
         return None
 
 
-def survey(model: nn.Module, run: Callable[[tuple[int, int]], object]) -> Counter[Site] | None:
-    """The dropout sites of a model in training on a GPU, which `run` calls on a batch of [texts, width].
+def survey(adapted: Iterable[nn.Module], run: Callable[[tuple[int, int]], object]) -> Counter[Site] | None:
+    """The dropout sites of a model in training, which `run` calls on a batch of [texts, width].
 
     None if it draws, or calls a layer that takes adapters, on something other than the batch's texts.
     DeBERTa does so with its table of relative positions, which trials then could not share.
@@ -78,14 +77,9 @@ def survey(model: nn.Module, run: Callable[[tuple[int, int]], object]) -> Counte
         if given[0].shape[:-1] != shape:
             met[None] += 1
 
-    hooks = [layer.register_forward_pre_hook(check) for layer in adapted_layers(model).values()]
-    device = next(model.parameters()).device
+    hooks = [layer.register_forward_pre_hook(check) for layer in adapted]
     try:
-        with (
-            torch.no_grad(),
-            torch.random.fork_rng([device], device_type=device.type),
-            GivenDropout(shape, lambda site: met.update([site])),
-        ):
+        with torch.no_grad(), GivenDropout(shape, lambda site: met.update([site])):
             run(shape)
     finally:
         for hook in hooks:

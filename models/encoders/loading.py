@@ -1,28 +1,24 @@
-"""Keeps pretrained encoders in the process. Trials get copies, so there is nothing to reset."""
+"""Keeps pretrained encoders in the process. Trials train copies, so there is nothing to reset."""
 
-import copy
-from collections import Counter
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from models.encoders.batch import Batch
 from models.encoders.description import Encoder
-from models.encoders.linear import HAS_LIBRARIES, Linear, Reordered
-from models.encoders.masks import Site
-from models.encoders.packed import PackedNetwork
-from models.encoders.precision import computing_in, does_bf16
-from models.encoders.sentence_modules import SentenceModules
-from models.encoders.template import Tokens
+from models.encoders.layouts import JOINT, LAYOUTS, POSITIONS, SEGMENTS, Architecture
+from models.encoders.packed import PackedNetwork, is_of_a_product
+from models.encoders.precision import does_bf16
 from models.encoders.weights import load_weights
+from models.products import HAS_ONEDNN
 
 if TYPE_CHECKING:
     from models.encoders.library import LibraryNetwork
 
-_Module = TypeVar("_Module", bound=nn.Module)
+_USUAL_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -32,75 +28,69 @@ class Pretrained:
     words: Tensor
     """[vocabulary, size]"""
     network: "PackedNetwork | LibraryNetwork"
-
-
-def load_in(dtype: torch.dtype, encoder: Encoder, device: torch.device) -> Pretrained:
-    """For passes in this precision that train none of the encoder's own weights."""
-    # The cache tells a call that leaves out an argument from one that gives its default.
-    if dtype == torch.float32:
-        return load_pretrained(encoder, device)
-    return load_pretrained(encoder, device, dtype)
+    tensors: dict[str, Tensor]
+    """All the others, by name."""
+    shared: dict[str, Tensor]
+    """What each pass must be given. The library's network holds its own."""
 
 
 @lru_cache(maxsize=2)
-def load_pretrained(encoder: Encoder, device: torch.device, half: torch.dtype | None = None) -> Pretrained:
-    """With `half`, the linear layers are kept in that precision: no pass casts them, and none can train."""
+def load_pretrained(encoder: Encoder, device: torch.device, dtype: torch.dtype) -> Pretrained:
+    """The linear layers are kept in `dtype`, so that no pass casts them."""
     # Building layers draws random numbers, which a trial that finds them already built would not.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-        if encoder.architecture.packed:
-            weights = load_weights(encoder)
-            words = weights.read(weights.word_table).to(device)
-            return Pretrained(words, _frozen(PackedNetwork(encoder), device, half))
-        from models.encoders.library import LibraryNetwork
-
-        network = _frozen(LibraryNetwork(encoder), device, half)
-        return Pretrained(network.model.get_input_embeddings().weight.data, network)
+        return (_packed if encoder.architecture.packed else _of_the_library)(encoder, device, dtype)
 
 
-@lru_cache(maxsize=2)
-def load_sentence_modules(encoder: Encoder, device: torch.device) -> SentenceModules:
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-        modules = _frozen(SentenceModules(encoder), device, None)
-    encoder.check_unchanged()
-    return modules
+def _packed(encoder: Encoder, device: torch.device, dtype: torch.dtype) -> Pretrained:
+    weights = load_weights(encoder)
+    tensors = {
+        name: tensor.to(device, dtype if is_of_a_product(name) else None)
+        for name, tensor in joined(renamed(encoder.architecture, weights, weights.read)).items()
+    }
+    shared = dict(tensors)
+    if dtype == torch.bfloat16 and device.type == "cpu" and HAS_ONEDNN and does_bf16(device):
+        # Every product would otherwise copy its weight into oneDNN's own layout.
+        for name in (name for name in tensors if is_of_a_product(name) and name.endswith("weight")):
+            reordered = torch.ops.mkldnn._reorder_linear_weight(tensors[name], _USUAL_ROWS)
+            shared[name.replace("weight", "reordered")] = reordered
+    return Pretrained(weights.read(weights.word_table).to(device), PackedNetwork(encoder), tensors, shared)
 
 
-def _frozen(network: _Module, device: torch.device, half: torch.dtype | None) -> _Module:
-    reorders = half == torch.bfloat16 and device.type == "cpu" and HAS_LIBRARIES and does_bf16(device)
+def _of_the_library(encoder: Encoder, device: torch.device, dtype: torch.dtype) -> Pretrained:
+    from models.encoders.library import LibraryNetwork
+
+    network = LibraryNetwork(encoder).eval()
     for module in network.modules():
-        if half and isinstance(module, nn.Linear):
-            module.to(half)
-        if reorders and isinstance(module, Linear):
-            module.reordered = Reordered(module.weight.data)
-    return network.requires_grad_(False).eval().to(device)
+        if isinstance(module, nn.Linear):
+            module.to(dtype)
+    words = network.to(device).model.get_input_embeddings().weight
+    tensors = {name: each.data for name, each in network.named_parameters("network") if each is not words}
+    return Pretrained(words.data, network, tensors, {})
 
 
-@lru_cache(maxsize=8)
-def library_sites(encoder: Encoder, device: torch.device, dtype: torch.dtype) -> Counter[Site] | None:
-    """Where dropout acts in an encoder that the library runs. None if trials' adapters cannot share it."""
-    from models.encoders.library_dropout import survey
-
-    pretrained = load_in(dtype, encoder, device)
-    network = frozen_copy(pretrained.network).train()
-
-    def run(shape: tuple[int, int]) -> None:
-        # One text is short, since the library may take another path for a batch with no padding.
-        lengths = [shape[1]] * (shape[0] - 1) + [1]
-        batch = Batch([Tokens((0,) * length, ()) for length in lengths], device)
-        with computing_in(dtype, device):
-            network(pretrained.words[batch.ids], batch)
-
-    return survey(network, run)
+def renamed(shape: Architecture, names: Container[str], read: Callable[[str], Tensor]) -> dict[str, Tensor]:
+    """An encoder's tensors but its word vectors, from the library's names to those of the packed pass."""
+    layout = LAYOUTS[shape.family]
+    tensors = {"network.positions": read(POSITIONS)[shape.first_position :]}
+    if SEGMENTS in names:
+        tensors |= zip(("network.segment", "network.second_segment"), read(SEGMENTS).split(1), strict=False)
+    if layout.relative_bias:
+        tensors["network.relative.table"] = read(layout.relative_bias)
+    for own, theirs in layout.modules(shape.layers).items():
+        tensors[f"{own}.weight"] = read(f"{theirs}.weight")
+        if f"{theirs}.bias" in names:
+            tensors[f"{own}.bias"] = read(f"{theirs}.bias")
+    return tensors
 
 
-def frozen_copy(module: _Module) -> _Module:
-    """A module of its own whose parameters share the original's memory until they are thawed."""
-    shared = {id(p): nn.Parameter(p.data, requires_grad=False) for p in module.parameters()}
-    return copy.deepcopy(module, shared)
-
-
-def thaw(module: nn.Module) -> None:
-    """Gives a frozen copy's parameters their own memory, and lets them train."""
-    for parameter in module.parameters():
-        parameter.data = parameter.data.clone()
-        parameter.requires_grad_(True)
+def joined(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """With each layer's queries, keys and values as one linear layer."""
+    found = dict(tensors)
+    for name in tensors:
+        layer, _, kind = name.rpartition(".query.")
+        if layer.startswith("network.layers.") and kind in ("weight", "bias"):
+            found[f"{layer}.joint.{kind}"] = torch.cat(
+                [found.pop(f"{layer}.{part}.{kind}") for part in JOINT]
+            )
+    return found

@@ -1,125 +1,75 @@
-"""The linear layers of a pass on a GPU, made ready in a few launches for all layers together."""
+"""What one pass through an encoder computes with, for one trial or for many."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from models.encoders.adapters import Adapter, LowRank, applied_changes
+from models.encoders.masks import Masks
+from models.products import Product, Sink, avoids_mkl, by_onednn
 
-if TYPE_CHECKING:
-    from models.encoders.packed import Layer
-
-
-class Affine(NamedTuple):
-    """x Wᵀ + b, and each trial's low-rank change to that."""
-
-    weight: Tensor
-    bias: Tensor | None
-    change: LowRank | None = None
-
-    def __call__(self, x: Tensor) -> Tensor:
-        x = x.to(self.weight.dtype)
-        base = functional.linear(x, self.weight, self.bias)
-        return base if self.change is None else self.change.added(base, x)
+EMBEDDINGS = -1
+"""Their number among the layers."""
+LORA_DOWN, LORA_UP = "lora_A.default.weight", "lora_B.default.weight"
+"""An adapter's factors (Hu et al.), by peft's names: [rank, inputs] and [outputs, rank]."""
 
 
-class Operands(NamedTuple):
-    """One layer's."""
+@dataclass(frozen=True)
+class Operands:
+    """States are [trials, places, size]. A tensor that the trials train has a first axis of trials too."""
 
-    joint: Affine
-    """Gives queries, keys and values side by side."""
-    mix: Affine
-    expand: Affine
-    shrink: Affine
+    tensors: Mapping[str, Tensor]
+    dtype: torch.dtype = torch.float32
+    """Of products. Norms and residual sums keep full precision."""
+    sinks: Mapping[str, Sink] = field(default_factory=dict)
+    """By the name of a linear layer that learns."""
+    lora_scales: Tensor | None = None
+    """[trials, 1, 1]: alpha over the rank, where there are adapters."""
+    drops_from: int | None = None
+    """The first layer in which dropout acts."""
+    masks: Masks | None = None
+    """Without them, an encoder that the library runs draws by itself."""
 
+    def masks_in(self, layer: int) -> Masks | None:
+        return self.masks if self.drops_from is not None and layer >= self.drops_from else None
 
-def operands(layers: Sequence["Layer"], dtype: torch.dtype) -> list[Operands]:
-    """Autocast would take a launch for each weight and bias, and another for its gradient."""
-    groups = [
-        [linear.base_layer if isinstance(linear, Adapter) else linear for linear in group]
-        for layer in layers
-        for group in ([layer.query, layer.key, layer.value], [layer.mix], [layer.expand], [layer.shrink])
-    ]
-    tensors = _joined([own for group in groups for own in (_weights(group), _biases(group))], dtype)
-    ready = []
-    for number, change in enumerate(_joint_changes(layers)):
-        own = tensors[8 * number : 8 * (number + 1)]
-        joint, *others = map(Affine, own[::2], own[1::2])
-        ready.append(Operands(joint._replace(change=change), *others))
-    return ready
+    def linear(self, name: str, x: Tensor) -> Tensor:
+        x, weight, bias = x.to(self.dtype), self.tensors[f"{name}.weight"], self.tensors.get(f"{name}.bias")
+        if f"{name}.reordered" in self.tensors and not torch.is_grad_enabled():
+            return by_onednn(x, self.tensors[f"{name}.reordered"], bias)
+        weight, bias = weight.to(self.dtype), None if bias is None else bias.to(self.dtype)
+        past_mkl = avoids_mkl(x, weight)
+        if weight.ndim == 3:
+            return Product.apply(x, weight, bias, self.sinks.get(name), past_mkl)
+        if not past_mkl:
+            return functional.linear(x, weight, bias)
+        shared = weight.expand(len(x), -1, -1), None if bias is None else bias.expand(len(x), -1)
+        return Product.apply(x, *shared, None, past_mkl)
 
-
-def _weights(group: Sequence[Any]) -> list[Tensor]:
-    return [linear.weight for linear in group]
-
-
-def _biases(group: Sequence[Any]) -> list[Tensor]:
-    return [
-        linear.weight.new_zeros(len(linear.weight)) if linear.bias is None else linear.bias
-        for linear in group
-    ]
-
-
-def _joined(groups: Sequence[Sequence[Tensor]], dtype: torch.dtype) -> list[Tensor]:
-    """Each group as one tensor of this dtype. A tensor that is so already is not copied."""
-    ready = [group[0] for group in groups]
-    for learns in (False, True):
-        places = [
-            place
-            for place, group in enumerate(groups)
-            if (len(group) > 1 or group[0].dtype != dtype) and group[0].requires_grad == learns
-        ]
-        if places:
-            parts = [part for place in places for part in groups[place]]
-            copies = _Join.apply([len(groups[place]) for place in places], dtype, *parts)
-            for place, copy in zip(places, copies, strict=True):
-                ready[place] = copy
-    return ready
+    def norm(self, name: str, x: Tensor, epsilon: float) -> Tensor:
+        gain, shift, size = (
+            self.tensors[f"{name}.weight"],
+            self.tensors.get(f"{name}.bias"),
+            [int(x.shape[-1])],
+        )
+        if gain.ndim == 2 and len(gain) > 1:
+            scaled = functional.layer_norm(x, size, eps=epsilon)
+            return scaled * gain[:, None] if shift is None else shift[:, None].addcmul(scaled, gain[:, None])
+        return functional.layer_norm(
+            x, size, gain.view(-1), None if shift is None else shift.view(-1), epsilon
+        )
 
 
-class _Join(torch.autograd.Function):
-    """Concatenates and casts runs of tensors, in one launch forward and one backward."""
-
-    @staticmethod
-    def forward(ctx: Any, counts: Sequence[int], dtype: torch.dtype, *parts: Tensor) -> tuple[Tensor, ...]:
-        remaining = iter(parts)
-        groups = [[next(remaining) for _ in range(count)] for count in counts]
-        ctx.rows, ctx.dtype = [[part.shape[0] for part in group] for group in groups], parts[0].dtype
-        wholes = [
-            group[0].new_empty(sum(rows), *group[0].shape[1:], dtype=dtype)
-            for group, rows in zip(groups, ctx.rows, strict=True)
-        ]
-        torch._foreach_copy_(_pieces(wholes, ctx.rows), parts)
-        return tuple(wholes)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        pieces = _pieces(gradients, ctx.rows)
-        if pieces[0].dtype == ctx.dtype:
-            return None, None, *pieces
-        cast = [torch.empty_like(piece, dtype=ctx.dtype) for piece in pieces]
-        torch._foreach_copy_(cast, pieces)
-        return None, None, *cast
+def rows_of(table: Tensor, rows: Tensor) -> Tensor:
+    """[trials, places, size] for rows of [trials, places], from one table or from one for each trial."""
+    if table.ndim == 2:
+        return table[rows]
+    return table.gather(1, rows[..., None].expand(-1, -1, table.shape[-1]))
 
 
-def _pieces(wholes: Sequence[Tensor], rows: Sequence[list[int]]) -> list[Tensor]:
-    return [
-        piece
-        for whole, own in zip(wholes, rows, strict=True)
-        for piece in (whole.split(own) if len(own) > 1 else [whole])
-    ]
-
-
-def _joint_changes(layers: Sequence["Layer"]) -> Sequence[LowRank | None]:
-    """A layer's adapters of queries and of values, as one of twice the rank that leaves the keys alone."""
-    if not isinstance(layers[0].query, Adapter):
-        return [None] * len(layers)
-    queries = applied_changes().stacked([layer.query for layer in layers])
-    values = applied_changes().stacked([layer.value for layer in layers])
-    size, rank = queries.up.shape[-2:]
-    ups = [functional.pad(queries.up, (0, rank, 0, size)), functional.pad(values.up, (rank, 0))]
-    return list(map(LowRank, torch.cat([queries.down, values.down], 2), torch.cat(ups, 2)))
+def with_low_rank(base: Tensor, x: Tensor, down: Tensor, up: Tensor) -> Tensor:
+    """base + x Aᵀ Bᵀ, with each trial's own factors. The first axis of both goes through the trials."""
+    inner = torch.bmm(x.reshape(len(down), -1, x.shape[-1]), down.mT)
+    return torch.baddbmm(base.reshape(len(down), -1, base.shape[-1]), inner, up.mT).view(base.shape)

@@ -1,23 +1,20 @@
-"""One forward pass for BERT, RoBERTa, XLM-R, MPNet, DistilBERT and ALBERT that spends nothing on padding."""
+"""One forward pass for BERT, RoBERTa, XLM-R, MPNet, DistilBERT and ALBERT, and any number of trials."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from models.encoders.batch import Batch
 from models.encoders.description import Encoder
-from models.encoders.dropout import Dropout
-from models.encoders.layouts import LAYOUTS, Architecture, Layout
-from models.encoders.masks import Site
-from models.encoders.operands import Operands, operands
-from models.encoders.precision import product_dtype
-from models.encoders.relative import RelativeBias
-from models.encoders.row_batch import RowBatch
-from models.encoders.weights import Weights, load_weights
+from models.encoders.layouts import LAYOUTS
+from models.encoders.masks import Masks, Site
+from models.encoders.operands import EMBEDDINGS, LORA_DOWN, LORA_UP, Operands, rows_of, with_low_rank
+
+_LINEAR = ("joint", "mix", "expand", "shrink", "projection")
 
 
 def activation(name: str) -> nn.Module:
@@ -26,118 +23,115 @@ def activation(name: str) -> nn.Module:
     return nn.GELU("none" if name == "gelu" else "tanh")
 
 
-class Layer(nn.Module):
-    """Self-attention and a feed-forward network, each followed by a residual sum and a norm."""
-
-    def __init__(self, weights: Weights, layout: Layout, architecture: Architecture, number: int) -> None:
-        super().__init__()
-        prefix = layout.layer.format(number)
-        self.heads = architecture.heads
-        self.attention_dropout = architecture.attention_dropout
-        self.query = weights.linear(prefix + layout.query)
-        self.key = weights.linear(prefix + layout.key)
-        self.value = weights.linear(prefix + layout.value)
-        self.mix = weights.linear(prefix + layout.mix)
-        self.mix_dropout = Dropout(architecture.dropout if layout.drops_after_attention else 0.0)
-        self.mix_norm = weights.norm(prefix + layout.mix_norm)
-        self.expand = weights.linear(prefix + layout.expand)
-        self.activation = activation(architecture.activation)
-        self.shrink = weights.linear(prefix + layout.shrink)
-        self.shrink_dropout = Dropout(architecture.dropout if layout.drops_after_feed_forward else 0.0)
-        self.shrink_norm = weights.norm(prefix + layout.shrink_norm)
-
-    def forward(
-        self, states: Tensor, batch: Batch, ready: Operands | None, reads: Tensor | None, bias: Tensor | None
-    ) -> Tensor:
-        """The next states of all tokens, or of the rows `reads` alone. A `RowBatch` needs `ready`."""
-        at_reads = reads is not None
-        asking = states if reads is None else states.index_select(0, reads)
-        dropout = self.attention_dropout if self.training else 0.0
-        if ready and isinstance(batch, RowBatch):
-            mixed = batch.attend_jointly(ready.joint(states), self.heads, dropout, bias)
-            mixed = mixed if reads is None else mixed.index_select(0, reads)
-        else:
-            query = batch.rowwise(self.query, asking, at_reads=at_reads)
-            key, value = batch.rowwise(self.key, states), batch.rowwise(self.value, states)
-            mixed = batch.attend(query, key, value, self.heads, dropout, bias, at_reads=at_reads)
-        rest = partial(self._after_attention, ready or self, partial(batch.drop, at_reads=at_reads))
-        return batch.rowwise(rest, asking, mixed, at_reads=at_reads)
-
-    def _after_attention(
-        self, linear: "Operands | Layer", drop: Callable[..., Tensor], states: Tensor, mixed: Tensor
-    ) -> Tensor:
-        states = self.mix_norm(states + drop(self.mix_dropout, linear.mix(mixed)))
-        change = linear.shrink(self.activation(linear.expand(states)))
-        return self.shrink_norm(states + drop(self.shrink_dropout, change))
-
-    @property
-    def dropout_sites(self) -> list[Site]:
-        size = self.mix.out_features
-        rates = self.mix_dropout.p, self.shrink_dropout.p
-        return [Site(True, self.heads, self.attention_dropout), *(Site(False, size, rate) for rate in rates)]
+def is_of_a_product(name: str) -> bool:
+    """Whether this tensor is the weight or the bias of one of the pass's linear layers."""
+    return name.startswith(("network.layers.", "network.projection.")) and name.split(".")[-2] in _LINEAR
 
 
-class PackedNetwork(nn.Module):
-    """Everything above the table of word vectors."""
+class PackedNetwork:
+    """Everything above the table of word vectors. It holds no weights: each pass is given them."""
 
     def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        architecture, weights = encoder.architecture, load_weights(encoder)
-        layout = LAYOUTS[architecture.family]
-        positions = weights.read("embeddings.position_embeddings.weight")
-        self.positions = nn.Parameter(positions[architecture.first_position :])
-        segments = "embeddings.token_type_embeddings.weight"
-        self.segment = nn.Parameter(weights.read(segments, [0])) if segments in weights else None
-        table = weights.read(segments) if segments in weights else torch.empty(0)
-        self.second_segment = nn.Parameter(table[1:2].clone()) if len(table) > 1 else None
-        self.norm = weights.norm("embeddings.LayerNorm")
-        self.dropout = Dropout(architecture.dropout)
-        self.projection = weights.linear(layout.projection) if layout.projection else nn.Identity()
-        self.relative = RelativeBias(weights.read(layout.relative_bias)) if layout.relative_bias else None
-        self.depth = architecture.layers
-        distinct = 1 if layout.shared else self.depth
-        self.layers = nn.ModuleList(
-            Layer(weights, layout, architecture, number) for number in range(distinct)
+        self._shape = shape = encoder.architecture
+        layout = LAYOUTS[shape.family]
+        self.layers = [f"network.layers.{0 if layout.shared else number}" for number in range(shape.layers)]
+        self._activation = activation(shape.activation)
+        self._after_attention = Site(False, shape.hidden_size, shape.dropout * layout.drops_after_attention)
+        self._after_shrink = Site(False, shape.hidden_size, shape.dropout * layout.drops_after_feed_forward)
+        self._within_attention = Site(True, shape.heads, shape.attention_dropout)
+
+    def for_one_reader(self) -> "PackedNetwork":
+        return self
+
+    def adapted(self) -> dict[str, tuple[int, int]]:
+        """The outputs and inputs of each layer that LoRA changes."""
+        size = self._shape.hidden_size
+        return {f"{layer}.{part}": (size, size) for layer in self.layers for part in ("query", "value")}
+
+    def dropout_sites(self, words: Tensor, first: int) -> Counter[Site] | None:
+        """From this layer on. `words` is the table of word vectors."""
+        sites = [Site(False, words.shape[1], self._shape.dropout)] * (first == EMBEDDINGS)
+        of_a_layer = [self._within_attention, self._after_attention, self._after_shrink]
+        return Counter(site for site in sites + of_a_layer * len(self.layers[max(first, 0) :]) if site.rate)
+
+    def states(self, words: Tensor, batch: Batch, operands: Operands, depths: Sequence[int]) -> list[Tensor]:
+        """The last states, then those after each of these rising numbers of layers.
+
+        Where the batch has places that are read, the last states are theirs alone.
+        """
+        found = [self.embedded(words, batch, operands)]
+        for start, stop in zip([0, *depths], [*depths, len(self.layers)], strict=True):
+            found.append(self.through(found[-1], batch, operands, range(start, stop)))
+        return [found[-1], *found[1:-1]]
+
+    def embedded(self, words: Tensor, batch: Batch, operands: Operands) -> Tensor:
+        tensors = operands.tensors
+        if (segment := tensors.get("network.segment")) is not None:
+            if batch.has_segments and "network.second_segment" in tensors:
+                segment = torch.where(
+                    batch.segments[..., None] > 0, tensors["network.second_segment"], segment
+                )
+            words = words + segment
+        placed = words + rows_of(tensors["network.positions"], batch.positions)
+        states = operands.norm("network.norm", placed, self._shape.norm_epsilon)
+        states = _dropped(
+            states, operands.masks_in(EMBEDDINGS), Site(False, words.shape[-1], self._shape.dropout)
         )
-        sites = [Site(False, positions.shape[1], architecture.dropout)]
-        sites += self.depth * self._layer(0).dropout_sites
-        self.dropout_sites = Counter(site for site in sites if site.rate)
-
-    def forward(self, words: Tensor, batch: Batch) -> Tensor:
-        """Word vectors [tokens, size] to the vectors that are read, [texts, views, hidden size]."""
-        return self.upper(self.lower(words, batch, 0), batch, 0)
-
-    def with_layer_means(self, words: Tensor, batch: Batch) -> Tensor:
-        """As `forward`, then the mean of all tokens before the first layer and after the middle one."""
-        first = self.lower(words, batch, 0)
-        middle = self._through(first, batch, range(self.depth // 2))
-        means = torch.stack([batch.mean(first), batch.mean(middle)], 1)
-        return torch.cat([self.upper(middle, batch, self.depth // 2), means], 1)
-
-    def lower(self, words: Tensor, batch: Batch, depth: int) -> Tensor:
-        """The states of all tokens after this many layers."""
-        if self.segment is not None and self.second_segment is not None and batch.segments is not None:
-            words = words + torch.where(batch.segments[:, None] > 0, self.second_segment, self.segment)
-        elif self.segment is not None:
-            words = words + self.segment
-        states = batch.drop(self.dropout, self.norm(words + self.positions.index_select(0, batch.positions)))
-        return self._through(batch.rowwise(self.projection, states), batch, range(depth))
-
-    def upper(self, states: Tensor, batch: Batch, depth: int) -> Tensor:
-        """Goes on from the states after `depth` layers. The last layer computes only what is read."""
-        states = self._through(states, batch, range(depth, self.depth))
-        return batch.pool(states) if batch.reads is None else states.unflatten(0, (len(batch.lengths), -1))
-
-    def _through(self, states: Tensor, batch: Batch, numbers: range) -> Tensor:
-        ready = {}
-        if numbers and isinstance(batch, RowBatch):
-            distinct = list(dict.fromkeys(map(self._layer, numbers)))
-            ready = dict(zip(distinct, operands(distinct, product_dtype(batch.device)), strict=True))
-        bias = self.relative(batch.width) if numbers and self.relative else None
-        for number in numbers:
-            layer, reads = self._layer(number), batch.reads if number == self.depth - 1 else None
-            states = layer(states, batch, ready.get(layer), reads, bias)
+        if "network.projection.weight" in tensors:
+            return batch.rowwise(partial(operands.linear, "network.projection"), states).float()
         return states
 
-    def _layer(self, number: int) -> Layer:
-        return cast(Layer, self.layers[number % len(self.layers)])
+    def through(self, states: Tensor, batch: Batch, operands: Operands, numbers: range) -> Tensor:
+        """These layers. Each is attention and a feed-forward network, each with a residual sum and a norm."""
+        table = operands.tensors.get("network.relative.table")
+        relative = None if table is None else table.transpose(-1, -2)[..., batch.buckets()]
+        bias, changes = batch.bias(relative, operands.dtype), self._joint_changes(operands)
+        for number in numbers:
+            layer, masks = self.layers[number], operands.masks_in(number)
+            given = states.to(operands.dtype)
+            joint = batch.rowwise(partial(operands.linear, f"{layer}.joint"), given)
+            if changes:
+                joint = with_low_rank(joint, given, *changes[layer])
+            kept = masks.take(self._within_attention) if masks else None
+            mixed = batch.attend(joint, self._shape.heads, bias, kept)
+            read = batch.read if batch.has_reads and number == len(self.layers) - 1 else None
+            if read:
+                states, mixed = read(states), read(mixed)
+            rest = partial(self._rest_of_layer, layer, operands, partial(_dropped, masks=masks, read=read))
+            states = batch.rowwise(rest, states, mixed, at_reads=bool(read))
+        return states
+
+    def _rest_of_layer(
+        self, layer: str, operands: Operands, dropped: Callable[..., Tensor], states: Tensor, mixed: Tensor
+    ) -> Tensor:
+        change = dropped(operands.linear(f"{layer}.mix", mixed), site=self._after_attention)
+        states = operands.norm(f"{layer}.mix_norm", states + change, self._shape.norm_epsilon)
+        wide = self._activation(operands.linear(f"{layer}.expand", states))
+        change = dropped(operands.linear(f"{layer}.shrink", wide), site=self._after_shrink)
+        return operands.norm(f"{layer}.shrink_norm", states + change, self._shape.norm_epsilon)
+
+    def _joint_changes(self, operands: Operands) -> dict[str, tuple[Tensor, Tensor]]:
+        """A layer's adapters of queries and of values, as one of twice the rank that leaves the keys alone.
+
+        They are made for all layers at once, in a few launches.
+        """
+        if operands.lora_scales is None:
+            return {}
+        layers = list(dict.fromkeys(self.layers))
+
+        def factors(part: str, side: str) -> Tensor:
+            return torch.stack([operands.tensors[f"{layer}.{part}.{side}"] for layer in layers])
+
+        downs = torch.cat([factors("query", LORA_DOWN), factors("value", LORA_DOWN)], 2)
+        size, rank = self._shape.hidden_size, downs.shape[2] // 2
+        of_queries = functional.pad(factors("query", LORA_UP), (0, rank, 0, size))
+        ups = torch.cat([of_queries, functional.pad(factors("value", LORA_UP), (rank, 0))], 2)
+        cast = downs.to(operands.dtype), (ups * operands.lora_scales).to(operands.dtype)
+        return dict(zip(layers, zip(*cast, strict=True), strict=True))
+
+
+def _dropped(
+    states: Tensor, masks: Masks | None, site: Site, read: Callable[[Tensor], Tensor] | None = None
+) -> Tensor:
+    kept = masks.take(site) if masks else None
+    return states if kept is None else states * (read(kept) if read else kept)

@@ -7,17 +7,6 @@ import torch
 DTYPES: Mapping[str, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def computing_in(dtype: torch.dtype, device: torch.device) -> torch.autocast:
-    """Inside this, products take `dtype`. Norms and residual sums keep full precision."""
-    half = dtype != torch.float32
-    return torch.autocast(device.type, dtype if half else None, enabled=half)
-
-
-def product_dtype(device: torch.device) -> torch.dtype:
-    """The `dtype` of the `computing_in` that is open."""
-    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
-
-
 def does_bf16(device: torch.device) -> bool:
     """Natively. Emulated, it is many times slower than full precision."""
     if device.type != "cpu":

@@ -10,7 +10,7 @@ from models.encoders.sentence import Sentence
 
 LAYER_MEANS = 2
 
-_VERSION = 2
+_VERSION = 3
 """Raised whenever the same recipe would give other numbers."""
 
 
@@ -31,10 +31,7 @@ class FeatureRecipe:
 
     @property
     def key(self) -> str:
-        parts = [self.encoder.identity(self.pooling), self.template, self.max_length, self.pooling, _VERSION]
-        parts += ["layer means"] * self.layer_means
-        parts += [self.precision] * (self.precision != "fp32")
-        parts += [["prefix", self.prefix]] * bool(self.prefix)
+        parts = vars(self) | {"encoder": self.encoder.identity(self.pooling), "version": _VERSION}
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
     @property

@@ -1,75 +1,54 @@
-"""A sentence encoder's steps after pooling."""
+"""A sentence encoder's steps after pooling. They are small, and always compute in full precision."""
 
 from collections.abc import Mapping
-from pathlib import Path
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.encoders.batch import Batch
-from models.encoders.description import Encoder
 from models.encoders.files import weight_files
-from models.encoders.sentence import Module
+from models.encoders.operands import Operands
+from models.encoders.recipe import FeatureRecipe
+from models.encoders.sentence import Sentence
 from models.encoders.weights import read_tensors
 from models.errors import ModelError
 
-
-class _Dense(nn.Module):
-    """activation(x Wᵀ + b), plus x or a projection of it if the module is residual."""
-
-    def __init__(self, module: Module, tensors: Mapping[str, Tensor]) -> None:
-        super().__init__()
-        outputs, inputs = tensors["linear.weight"].shape
-        self.linear = nn.Linear(inputs, outputs, bias="linear.bias" in tensors)
-        self.activation = getattr(nn, module.activation)()
-        self.residual: nn.Module | None = None
-        if module.residual:
-            self.residual = nn.Identity() if inputs == outputs else nn.Linear(inputs, outputs, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        mapped = self.activation(self.linear(x))
-        return mapped if self.residual is None else mapped + self.residual(x)
+_NORM_EPSILON = 1e-5
 
 
-class _Normalize(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.normalize(x, dim=-1)
+def sentence_vectors(sentence: Sentence, tensors: Mapping[str, Tensor], x: Tensor) -> Tensor:
+    """From pooled vectors of [trials, texts, size]. With no trained tensors, [texts, size] serves too."""
+    operands = Operands(tensors, x.dtype)
+    for number, module in enumerate(sentence.modules):
+        name = f"sentence.steps.{number}"
+        if module.kind == "Normalize":
+            x = functional.normalize(x, dim=-1)
+        elif module.kind == "LayerNorm":
+            x = operands.norm(f"{name}.norm", x, _NORM_EPSILON)
+        else:
+            mapped = getattr(nn, module.activation)()(operands.linear(f"{name}.linear", x))
+            if module.residual:
+                is_projected = f"{name}.residual.weight" in tensors
+                mapped = mapped + (operands.linear(f"{name}.residual", x) if is_projected else x)
+            x = mapped
+    return x[..., : sentence.size]
 
 
-class _LayerNorm(nn.Module):
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.norm = nn.LayerNorm(size)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.norm(x)
-
-
-class SentenceModules(nn.Module):
-    """They are small, and always compute in full precision."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__()
-        assert encoder.sentence
-        folder = encoder.locate()
-        self.steps = nn.Sequential(*(_load(module, folder) for module in encoder.sentence.modules))
-        self._size = encoder.sentence.size
-
-    def forward(self, views: Tensor, batch: Batch) -> Tensor:
-        """[texts, views, size]. The first view is the pooled one; layer means pass unchanged."""
-        vectors = batch.rowwise(self.steps, views[:, 0], at_reads=True)[:, None, : self._size]
-        return vectors if views.shape[1] == 1 else torch.cat([vectors, views[:, 1:]], 1)
-
-
-def _load(module: Module, folder: Path) -> nn.Module:
-    if module.kind == "Normalize":
-        return _Normalize()
-    own = folder / module.folder
-    tensors = {name: tensor for file in weight_files(own) for name, tensor in read_tensors(file).items()}
+@lru_cache(maxsize=8)
+def sentence_tensors(recipe: FeatureRecipe, device: torch.device) -> dict[str, Tensor]:
+    """The pretrained ones, which nothing may write to. Empty unless the recipe reads through these steps."""
+    if recipe.sentence is None:
+        return {}
+    folder, tensors = recipe.encoder.locate(), {}
+    for number, module in enumerate(recipe.sentence.modules):
+        for file in weight_files(folder / module.folder) if module.kind != "Normalize" else ():
+            for name, tensor in read_tensors(file).items():
+                tensors[f"sentence.steps.{number}.{name}"] = tensor.detach().to(torch.float32, copy=True)
+    recipe.encoder.check_unchanged()
     try:
-        built = _Dense(module, tensors) if module.kind == "Dense" else _LayerNorm(len(tensors["norm.weight"]))
-        built.load_state_dict(tensors)
+        pooled = torch.ones(1, len(recipe.sentence.modes) * recipe.encoder.hidden_size)
+        sentence_vectors(recipe.sentence, tensors, pooled).view(recipe.size)
     except (KeyError, RuntimeError) as error:
-        raise ModelError(f"{own} does not hold the weights of a {module.kind} module: {error}") from error
-    return built
+        raise ModelError(f"{folder} does not hold the weights of its sentence modules: {error}") from error
+    return {name: tensor.to(device) for name, tensor in tensors.items()}

@@ -8,11 +8,10 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from models.encoders.description import Encoder
 from models.encoders.files import file_stamp, is_pickle, tensor_names, weight_files
-from models.encoders.linear import Linear
 from models.errors import ModelError
 
 
@@ -80,23 +79,6 @@ class Weights:
                 return tensors.get_tensor(stored).to(torch.float32, copy=True)
             table = tensors.get_slice(stored)
             return torch.cat([table[row : row + 1] for row in rows]).float()
-
-    def linear(self, name: str) -> nn.Linear:
-        layer = Linear(1, 1)
-        self._fill(layer, name)
-        layer.out_features, layer.in_features = layer.weight.shape
-        return layer
-
-    def norm(self, name: str) -> nn.LayerNorm:
-        size = len(self.read(f"{name}.weight"))
-        layer = nn.LayerNorm(size, eps=self._encoder.architecture.norm_epsilon)
-        self._fill(layer, name)
-        return layer
-
-    def _fill(self, layer: nn.Module, name: str) -> None:
-        layer.weight = nn.Parameter(self.read(f"{name}.weight"))
-        has_bias = f"{name}.bias" in self
-        layer.register_parameter("bias", nn.Parameter(self.read(f"{name}.bias")) if has_bias else None)
 
 
 @lru_cache(maxsize=8)

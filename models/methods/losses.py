@@ -7,41 +7,26 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.lifting import lifted
+from models.targets import ONE_CLASS
 
 
-def classification(
-    logits: Tensor, labels: Tensor, smoothing: Tensor | None = None, weights: Tensor | None = None
-) -> Tensor:
-    """Cross-entropy, averaged over indices and rows.
-
-    logits: [indices, rows, classes]; labels and weights: [rows]. An axis of trials may come first, and gives
-    a loss each.
-    """
-    trials, log_p = labels.shape[:-1], logits.flatten(0, -2).log_softmax(1)
-    if weights is not None:
-        log_p = log_p * weights.unsqueeze(-2).expand(logits.shape[:-1]).reshape(-1, 1)
-    every = labels.unsqueeze(-2).expand(logits.shape[:-1]).flatten()
-    loss = functional.nll_loss(log_p, every, reduction="none").view(*trials, -1).mean(-1)
-    if smoothing is None:
-        return loss
-    # A class that is ruled out has no finite log-probability, which must not reach a trial with no smoothing.
-    uniform = torch.where(smoothing > 0, log_p.view(*trials, -1).mean(-1), 0.0)
-    return (1 - smoothing) * loss - smoothing * uniform
-
-
-def contrastive(vectors: Tensor, labels: Tensor, temperature: float) -> Tensor:
+def contrastive(vectors: Tensor, labels: Tensor, present: Any, temperatures: Tensor) -> Tensor:
     """The supervised contrastive loss of Khosla et al.: the mean over rows i that have partners p of
-    −mean_p log softmax_{j ≠ i}(cos(i, j) / temperature)_p. vectors: [rows, size]. Partners share a label.
+    −mean_p log softmax_{j ≠ i}(cos(i, j) / temperature)_p. Partners share a label.
+
+    vectors: [trials, rows, size]; present: [trials, rows], false for rows that do not count. Gives [trials].
     """
-    units = functional.normalize(vectors, dim=1)
-    itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
-    log_p = (
-        (units @ units.T / temperature).masked_fill(itself, torch.finfo(units.dtype).min / 2).log_softmax(1)
+    units = functional.normalize(vectors, dim=2)
+    itself = torch.eye(present.shape[1], dtype=torch.bool, device=labels.device)
+    others = present[:, None] & present[..., None] & ~itself
+    cosines = units @ units.mT / temperatures[:, None, None]
+    log_p = cosines.masked_fill(~others, torch.finfo(units.dtype).min / 2).log_softmax(2)
+    shared = (
+        labels[:, None] == labels[..., None] if labels.ndim == 2 else labels.float() @ labels.float().mT > 0
     )
-    shared = labels == labels[:, None] if labels.ndim == 1 else labels.float() @ labels.float().T > 0
-    partners = shared & ~itself
-    counts = partners.sum(1)
-    return -((log_p * partners).sum(1) / counts.clamp(min=1)).sum() / (counts > 0).sum().clamp(min=1)
+    partners = shared & others
+    counts = partners.sum(2)
+    return -((log_p * partners).sum(2) / counts.clamp(min=1)).sum(1) / (counts > 0).sum(1).clamp(min=1)
 
 
 def _squared_norm(column: Tensor) -> Tensor:
@@ -99,4 +84,4 @@ def exact_ratio(r: Tensor) -> Tensor:
 @lifted
 def metric(distances: Tensor, anchors: Tensor) -> Tensor:
     """Cross-entropy of softmax(−distance). distances: [rows, anchors]; anchors: [rows], the right ones."""
-    return classification(-distances.unsqueeze(-3), anchors)
+    return ONE_CLASS.loss(-distances.unsqueeze(-3), anchors, None, None)

@@ -36,9 +36,14 @@ def build_transform(encoder: Encoder) -> nn.Module:
 @lru_cache(maxsize=8)
 def _transform(encoder: Encoder) -> nn.Module:
     weights, layout = load_weights(encoder), _layout(encoder)
-    function = activation("gelu" if layout.always_gelu else encoder.architecture.activation)
+    size, inner = weights.read(f"{layout.dense}.weight").shape
     with torch.random.fork_rng(devices=[]):
-        return nn.Sequential(weights.linear(layout.dense), function, weights.norm(layout.norm))
+        dense = nn.Linear(inner, size, f"{layout.dense}.bias" in weights)
+    norm = nn.LayerNorm(size, encoder.architecture.norm_epsilon, bias=f"{layout.norm}.bias" in weights)
+    for layer, name in ((dense, layout.dense), (norm, layout.norm)):
+        layer.load_state_dict({part: weights.read(f"{name}.{part}") for part in layer.state_dict()})
+    function = activation("gelu" if layout.always_gelu else encoder.architecture.activation)
+    return nn.Sequential(dense, function, norm)
 
 
 def word_vectors(encoder: Encoder, words: Sequence[str]) -> tuple[Tensor, Tensor]:

@@ -1,8 +1,4 @@
-"""Prompt vectors that are learned.
-
-A module holds one trial's parameters. It is called with those of any number of trials, by name and each of
-shape [trials, ...], and gives [trials, length, size].
-"""
+"""Prompt vectors that are learned."""
 
 from collections.abc import Mapping
 
@@ -12,40 +8,39 @@ from torch import Tensor, nn
 _HIDDEN = 128
 
 
-class SoftPrompt(nn.Module):
-    """Free vectors, after Lester et al. They start as the vectors of random tokens."""
+def first_prompt(kind: str, length: int, words: Tensor) -> dict[str, Tensor]:
+    """One trial's tensors, by name.
 
-    def __init__(self, words: Tensor, length: int) -> None:
-        super().__init__()
-        self.vectors = nn.Parameter(words[torch.randint(len(words), (length,))])
+    A `soft` prompt has free vectors, after Lester et al., which start as those of random tokens. `p_tuning`
+    takes them from a BiLSTM and an MLP, which tie each to its neighbours, after Liu et al.
+    """
+    if kind == "soft":
+        return {"prompt.vectors": words[torch.randint(len(words), (length,))]}
+    inputs, lstm = torch.randn(length, _HIDDEN), nn.LSTM(_HIDDEN, _HIDDEN, bidirectional=True)
+    mlp = nn.Sequential(nn.Linear(2 * _HIDDEN, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, words.shape[1]))
+    return (
+        {"prompt.inputs": inputs}
+        | lstm.state_dict(prefix="prompt.lstm.")
+        | mlp.state_dict(prefix="prompt.mlp.")
+    )
 
-    def forward(self, parameters: Mapping[str, Tensor]) -> Tensor:
-        return parameters["vectors"]
 
+def prompt_vectors(tensors: Mapping[str, Tensor]) -> Tensor:
+    """[trials, length, size], from the tensors of any number of trials, each [trials, ...]."""
+    if "prompt.vectors" in tensors:
+        return tensors["prompt.vectors"]
 
-class PTuning(nn.Module):
-    """Vectors from a BiLSTM and an MLP, which tie each to its neighbours, after Liu et al."""
+    def both(name: str) -> Tensor:
+        return torch.cat([tensors[f"prompt.lstm.{name}_l0"], tensors[f"prompt.lstm.{name}_l0_reverse"]])
 
-    def __init__(self, words: Tensor, length: int) -> None:
-        super().__init__()
-        self.inputs = nn.Parameter(torch.randn(length, _HIDDEN))
-        self.lstm = nn.LSTM(_HIDDEN, _HIDDEN, bidirectional=True)
-        self.mlp = nn.Sequential(
-            nn.Linear(2 * _HIDDEN, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, words.shape[1])
-        )
-
-    def forward(self, parameters: Mapping[str, Tensor]) -> Tensor:
-        def both(name: str) -> Tensor:
-            return torch.cat([parameters[f"lstm.{name}_l0"], parameters[f"lstm.{name}_l0_reverse"]])
-
-        inputs = parameters["inputs"]
-        both_ways = torch.cat([inputs, inputs.flip(1)])
-        # A plain sum would give both biases one gradient tensor, which clipping in place would scale twice.
-        driven = _affine(both_ways, both("weight_ih"), both("bias_ih") + 1.0 * both("bias_hh"))
-        ahead, back = _lstm(driven, both("weight_hh")).chunk(2)
-        states = torch.cat([ahead, back.flip(1)], 2)
-        hidden = _affine(states, parameters["mlp.0.weight"], parameters["mlp.0.bias"]).relu()
-        return _affine(hidden, parameters["mlp.2.weight"], parameters["mlp.2.bias"])
+    inputs = tensors["prompt.inputs"]
+    both_ways = torch.cat([inputs, inputs.flip(1)])
+    # A plain sum would give both biases one gradient tensor, to which each micro-batch would add twice.
+    driven = _affine(both_ways, both("weight_ih"), both("bias_ih") + 1.0 * both("bias_hh"))
+    ahead, back = _lstm(driven, both("weight_hh")).chunk(2)
+    states = torch.cat([ahead, back.flip(1)], 2)
+    hidden = _affine(states, tensors["prompt.mlp.0.weight"], tensors["prompt.mlp.0.bias"]).relu()
+    return _affine(hidden, tensors["prompt.mlp.2.weight"], tensors["prompt.mlp.2.bias"])
 
 
 def _affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -66,6 +61,3 @@ def _lstm(driven: Tensor, recurrent: Tensor) -> Tensor:
         h = o.sigmoid() * c.tanh()
         states.append(h)
     return torch.cat(states, 1)
-
-
-LEARNED_PROMPTS = {"soft": SoftPrompt, "p_tuning": PTuning}

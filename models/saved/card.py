@@ -25,7 +25,7 @@ _SHOWN_APART = ("scores", "scored", "reading", "abstain", "limits")
 
 def is_fine_tuned(config: Config) -> bool:
     """Judged by the settings alone, since asking the method would run a user's code."""
-    return bool(config.settings.train != "head")
+    return bool(config.values.get("train", "head") != "head")
 
 
 def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any], usage: Sequence[str] = ()) -> str:
@@ -36,7 +36,7 @@ def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any], usag
     lines = [
         "# A text classifier trained with episweep",
         "",
-        f"The method {_code(config.settings.method)}"
+        f"The method {_code(config.values['method'])}"
         + (_on_encoder(config.encoder) if isinstance(config, Config) else "")
         + ".",
         "",
@@ -55,7 +55,7 @@ def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any], usag
     if about.get("scored", True) and about.get("scores"):
         lines += _table("Scores", _flat(about["scores"]))
         lines += ["", "These are one seed's scores, on the study's own rows. Other texts may score lower."]
-        if {"bf16", "fp16"} & {config.settings.precision, config.settings.feature_precision}:
+        if {"bf16", "fp16"} & {config.values.get("precision"), config.values.get("feature_precision")}:
             lines += ["", _HALF_PRECISION]
     else:
         reason = "" if about.get("scored", True) else ": it was refitted on all rows, and none was held out"
@@ -117,7 +117,7 @@ def _about_texts(reading: Mapping[str, Any]) -> list[str]:
 def _about_length(config: AnyConfig) -> list[str]:
     if not isinstance(config, Config):
         return []
-    most = config.settings.max_length
+    most = config.values["max_length"]
     return ["", f"It reads up to {most} tokens, any template's included, and cuts a longer text at the end."]
 
 

@@ -25,8 +25,9 @@ from models.settings.whole import FILES, AnyConfig, WholeConfig
 from models.types import Labels
 from models.user_code.source import Source
 
-FORMAT = 2
-"""Format 1 did not say how texts were read, and kept every encoder under ENCODER."""
+FORMAT = 3
+"""Format 1 did not say how texts were read, and kept every encoder under ENCODER. Up to format 2, a
+fine-tuned encoder's tensors had the names that `migration.py` reads."""
 
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"

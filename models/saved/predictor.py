@@ -1,6 +1,7 @@
 """Labels new texts with a saved model."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,19 +18,22 @@ from models.errors import ModelError
 from models.runtime import fast_arithmetic, own_randomness
 from models.saved.checking import abstention_threshold
 from models.saved.folder import WEIGHTS, WHOLE_MODEL, read_saved
+from models.saved.migration import migrated
 from models.settings.config import Config
 from models.settings.whole import AnyConfig, WholeConfig
-from models.train.classifier import Classifier
-from models.train.evaluation import answer
+from models.streams import Stream
+from models.train.evaluation import Evaluation
+from models.train.model import Classifier, Model
+from models.train.stack import Stack
 from models.train.whole import WholeModel
-from models.types import PAIR_JOINER, Answers, Labels, Rows, pair
+from models.types import PAIR_JOINER, Labels, Predictions, Rows, pair
 
 
 class Predictor:
     """A trained model, ready to answer."""
 
-    def __init__(self, model: Classifier | WholeModel, about: Mapping[str, Any]) -> None:
-        self.model = model
+    def __init__(self, model: Model, about: Mapping[str, Any]) -> None:
+        self.model, self._stack = model, Stack([model])
         self.config: AnyConfig = model.config
         self.labels: Labels = model.labels
         self.epistemic: bool = model.config.method.epistemic
@@ -39,25 +43,25 @@ class Predictor:
 
     @property
     def uncertainties(self) -> dict[str, str]:
-        """The columns that `episweep predict` gives for this model, and each one's field of `Answers`."""
+        """The columns that `episweep predict` gives for this model, and each one's field of `Predictions`."""
         parts = {"aleatoric": "aleatoric", "epistemic": "epistemic"} if self.epistemic else {}
         has_unknown = bool((self.about.get("reading") or {}).get("unknown"))
         return {"uncertainty": "total", **parts, **({"novelty": "novelty"} if has_unknown else {})}
 
-    def abstains(self, answers: Answers) -> NDArray[np.bool_]:
+    def abstains(self, answers: Predictions) -> NDArray[np.bool_]:
         """[rows]: true where its prediction is not to be used."""
         return answers.probabilities.max(1).astype(float) < (self.threshold or 0.0)
 
-    def predict(self, texts: Sequence[str] | Sequence[tuple[str, str]], *, keep_h: bool = False) -> Answers:
+    def predict(
+        self, texts: Sequence[str] | Sequence[tuple[str, str]], *, keep_h: bool = False
+    ) -> Predictions:
         """A model of pairs takes pairs. Memory grows with their number: pass a few thousand at a time."""
         if isinstance(texts, str):
             raise ModelError("predict takes a list of texts, not one text")
-        joined = list(map(self._joined, texts))
-        if isinstance(self.model, WholeModel):
-            return self.model.answers(self.model.raw(joined), keep_h=keep_h)
-        with fast_arithmetic():
-            rows = Rows(joined, np.zeros(len(joined), np.int64))
-            return answer(self.model, self.model.reader.inputs(rows).read(), keep_h=keep_h)
+        rows = Rows(list(map(self._joined, texts)), np.zeros(len(texts), np.int64))
+        with nullcontext() if self.config.method.whole else fast_arithmetic():
+            x = self._stack.joined([self.model.inputs(rows)]).read()
+            return Evaluation(self._stack, x, [Stream(torch.device("cpu"))]).predict(keep_h=keep_h)[0]
 
     def cuts(self, text: str | tuple[str, str]) -> bool:
         """Whether the text is longer than `max_length` allows, so that its end goes unread."""
@@ -89,12 +93,11 @@ def load_model(folder: str | Path, device: str | None = None, trust_code: bool =
         raise ModelError(f"{folder / WEIGHTS} cannot be read: {error}") from error
     where = _device(device)
     if isinstance(saved.config, WholeConfig):
-        fitted = {name: tensor.numpy() for name, tensor in weights.items()}
-        whole = WholeModel.load(saved.config, saved.labels, folder / WHOLE_MODEL, fitted, str(where))
+        whole = WholeModel.load(saved.config, saved.labels, folder / WHOLE_MODEL, weights, str(where))
         return Predictor(whole, saved.about)
     with own_randomness(where):
         model = Classifier(_suited(saved.config, where), saved.labels, where)
-    model.restore(weights)
+    model.restore(migrated(weights, model))
     return Predictor(model, saved.about)
 
 

@@ -37,6 +37,7 @@ class BaseConfig:
 
     @cached_property
     def settings(self) -> Settings:
+        """As `method` does, this runs the source of a user's method."""
         return Settings.of(self.values, self.method if self.source else None)
 
     @property

@@ -96,9 +96,19 @@ class OneClass(Target):
     def loss(
         self, logits: "Tensor", labels: "Tensor", smoothing: "Tensor | None", weights: "Tensor | None"
     ) -> "Tensor":
-        from models.methods.losses import classification
+        """Cross-entropy, averaged over indices and rows. The axis of trials may be left out."""
+        from torch.nn import functional
 
-        return classification(logits, labels, smoothing, weights)
+        trials, log_p = labels.shape[:-1], logits.flatten(0, -2).log_softmax(1)
+        if weights is not None:
+            log_p = log_p * weights.unsqueeze(-2).expand(logits.shape[:-1]).reshape(-1, 1)
+        every = labels.unsqueeze(-2).expand(logits.shape[:-1]).flatten()
+        loss = functional.nll_loss(log_p, every, reduction="none").view(*trials, -1).mean(-1)
+        if smoothing is None:
+            return loss
+        # A class that is ruled out has no finite log-probability, which no trial without smoothing may get.
+        uniform = log_p.view(*trials, -1).mean(-1).where(smoothing > 0, 0.0)
+        return (1 - smoothing) * loss - smoothing * uniform
 
     def as_choices(
         self, logits: "Tensor", labels: "Tensor", weights: "Tensor"

@@ -1,1 +1,1 @@
-"""One trial, from rows to scores."""
+"""Trains trials, several of one shape as one batched model. `running.py` is the way in."""

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from models.errors import ModelError
 from models.settings.declaration import suggest
 from models.targets import target_of
-from models.types import Answers
+from models.types import Predictions
 
 
-def _margin(answers: Answers) -> NDArray[np.float32]:
+def _margin(answers: Predictions) -> NDArray[np.float32]:
     margins = target_of(answers.prediction.ndim == 2).margins(answers.probabilities)
     return np.asarray(1 - margins, np.float32)
 
 
-_SCORES: Mapping[str, Callable[[Answers], NDArray[np.float32]]] = {
+_SCORES: Mapping[str, Callable[[Predictions], NDArray[np.float32]]] = {
     "entropy": lambda answers: answers.total,
     "margin": _margin,
     "diverse_margin": _margin,
@@ -31,7 +31,7 @@ CANDIDATES = 8
 
 
 def acquisition_scores(
-    answers: Answers, acquire: str, generator: np.random.Generator | None = None
+    answers: Predictions, acquire: str, generator: np.random.Generator | None = None
 ) -> NDArray[np.float32]:
     """[rows]: label the highest first. `bald` and `variance` are all zero for a plain model.
 

@@ -8,36 +8,35 @@ import torch
 from numpy.typing import NDArray
 
 from models.encoders.encoding import encode
-from models.errors import DivergedError
-from models.runtime import reseed
 from models.settings.whole import AnyConfig
+from models.streams import Stream
 from models.train.acquisition import CANDIDATES, acquisition_scores, varied
-from models.train.fitting import fit_all
-from models.train.group import groups
+from models.train.fitting import fit
 from models.train.member import Stage
-from models.types import Answers, Hooks, Rows, TrialSpec
+from models.train.scoring import evaluations
+from models.types import Hooks, Predictions, Rows, TrialSpec
 
 _FIRST_CANDIDATES = 32
 """With no labels yet, this many times as many random rows as are wanted are clustered."""
 
 
-def acquire(trials: Sequence[TrialSpec], device: torch.device) -> list[TrialSpec | DivergedError]:
+def acquire(trials: Sequence[TrialSpec], device: torch.device) -> Sequence[TrialSpec]:
     """Trials of one shape, with acquired rows among their training rows. A small pool gives all it has."""
-    values, pool = trials[0].config.values, trials[0].task.pool
-    if pool is None or not (wanted := min(values.get("acquire_labels", 0), len(pool.labels))):
-        return list(trials)
+    settings, pool = trials[0].config.settings, trials[0].task.pool
+    if pool is None or not (wanted := min(settings.acquire_labels, len(pool.labels))):
+        return trials
     learners = [_Learner(trial, device) for trial in trials]
-    if values["acquire"] == "random":
+    if settings.acquire == "random":
         for learner in learners:
             learner.choose(np.arange(wanted))
     else:
-        for part in np.array_split(np.arange(wanted), min(values["acquire_rounds"], wanted)):
-            if not part[0] and not len(trials[0].task.train.labels):
+        for part in np.array_split(np.arange(wanted), min(settings.acquire_rounds, wanted)):
+            if part[0] or len(trials[0].task.train.labels):
+                _round(learners, len(part), device)
+            else:
                 for learner in learners:
                     learner.choose_first(len(part), device)
-            elif going := [learner for learner in learners if learner.error is None]:
-                _round(going, len(part), device)
-    return [learner.error or learner.grown() for learner in learners]
+    return [learner.grown() for learner in learners]
 
 
 class _Learner:
@@ -49,11 +48,10 @@ class _Learner:
         self._train = _with_features(trial.config, trial.task.train, device)
         self._pool = _with_features(trial.config, trial.task.pool, device)
         # Shuffled, so that neither `random` nor a tie follows the order of the file.
-        generator = reseed(device, trial.seed, Stage.ACQUIRE)
+        generator = Stream(device, trial.seed, Stage.ACQUIRE).numbers
         self.waiting = generator.permutation(len(self._pool.labels))
         self._seed = int(generator.integers(2**32))
         self._chosen = self.waiting[:0]
-        self.error: DivergedError | None = None
 
     def choose(self, places: NDArray[np.int64]) -> None:
         self._chosen = np.concatenate([self._chosen, self.waiting[places]])
@@ -68,7 +66,7 @@ class _Learner:
             features = encode(recipe, [self._pool.texts[row] for row in rows.tolist()], str(device))
         self.choose(varied(features[:, : recipe.size], count, self._seed))
 
-    def choose_by(self, answers: Answers, count: int) -> None:
+    def choose_by(self, answers: Predictions, count: int) -> None:
         """`answers` are on the whole pool, with `h` where the batch must be varied."""
         scores = acquisition_scores(answers, self._trial.config.settings.acquire)
         places = np.argsort(-scores[self.waiting], kind="stable")
@@ -97,12 +95,13 @@ def _round(learners: Sequence[_Learner], count: int, device: torch.device) -> No
     if not chooses and trials[0].config.settings.calibrate == "none":
         nothing = Rows([], np.empty(0, np.int64))
         trials = [replace(trial, task=replace(trial.task, validation=nothing)) for trial in trials]
-    learner_of = dict(zip(fit_all(trials, device), learners, strict=True))
-    for member, learner in learner_of.items():
-        learner.error = member.error
-    for group in groups(learner_of):
-        found = group.answers("pool", keep_h=trials[0].config.settings.acquire == "diverse_margin")
-        for member, answers in zip(group.members, found, strict=True):
+    learner_of = dict(zip(fit(trials, device), learners, strict=True))
+    for member in learner_of:
+        if member.error:
+            raise member.error
+    for some, evaluation in evaluations(learner_of, "pool"):
+        found = evaluation.predict(keep_h=trials[0].config.settings.acquire == "diverse_margin")
+        for member, answers in zip(some, found, strict=True):
             learner_of[member].choose_by(answers, count)
 
 

@@ -1,140 +1,203 @@
-"""One trial while it is fitted, alone or in a group."""
+"""One trial while it is trained, alone or in a stack."""
 
+import json
 import math
+import time
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import cast
 from weakref import proxy
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch import Tensor
 
+from models.encoders.encoding import encode
 from models.errors import DivergedError, ModelError
-from models.methods.on_prototypes import OnPrototypes
 from models.methods.prototype import Prototype
 from models.metrics.declared import metric_of
 from models.metrics.own import key_of
-from models.runtime import reseed
 from models.settings.config import Config
-from models.train.checkpoint import Progress
-from models.train.classifier import Classifier
-from models.train.optimizer import Optimizer
-from models.train.readers import Inputs
-from models.types import Predictions, Tested, TrialSpec
+from models.streams import Stream
+from models.train.model import Classifier, Inputs, Model, on_the_cpu
+from models.train.stack import Stack
+from models.train.whole import WholeModel
+from models.types import Outcome, Rows, TrialSpec
 
-Part = str
-"""A name in `Task.parts`."""
 SharedInputs = dict[object, Inputs]
-"""Frozen features on the device, for the trials that were given the very same rows."""
+"""For the trials that were given the very same rows."""
 
 
 class Stage(IntEnum):
-    """Each stage of a trial draws from a stream of its own."""
+    """Each draws from streams of its own."""
 
     BUILD = 0
-    HEAD_FIRST = 1
-    EPOCH = 2
+    HEAD = 1
+    """Epochs of the head alone, before or after those of the encoder."""
+    EPOCHS = 2
     ACQUIRE = 3
+    SCORE = 4
 
 
 class Member:
-    """Builds and prepares the trial's model."""
+    """Builds and prepares the trial's model, and gathers its outcome."""
 
-    optimizer: Optimizer
-    """Only while it takes steps."""
+    stage: Stage
+    epochs: int
+    done: int
+    """Of the stage's epochs."""
+    state: dict[str, Tensor]
+    """The optimiser's."""
 
     def __init__(self, trial: TrialSpec, device: torch.device, shared: SharedInputs) -> None:
-        assert isinstance(trial.config, Config)
-        self.config, self.task, self.seed, self.hooks = trial.config, trial.task, trial.seed, trial.hooks
-        values = self.config.values
-        if self.config.needs_shots and not len(self.task.train.labels):
-            raise ModelError(f"method {values['method']} needs training rows, and there are none")
-        self.parts = self.task.parts
+        self.trial, self.config, self.parts = trial, trial.config, trial.task.parts
+        config, task, self._shared = trial.config, trial.task, shared
+        if config.needs_shots and not len(task.train.labels):
+            raise ModelError(f"method {config.settings.method} needs training rows, and there are none")
         self.metrics = list(trial.metrics)
         """Those that it measures beside the usual ones."""
-        self.metric_errors: list[str] = []
-        chooser = values.get("select_metric")
+        chooser = config.settings.select_metric
         if chooser and metric_of(chooser).on_request and chooser not in map(key_of, self.metrics):
             self.metrics.append(chooser)
-        self.progress = Progress(values.get("micro_batch_size") or values.get("batch_size", 0))
-        self.validation: dict[str, float] = {}
-        """Its latest scores. Empty if there are no validation rows."""
-        self.validated: Predictions | None = None
-        """What those were measured on."""
-        self.best_validated: Predictions | None = None
-        self.pruned = False
         self.error: DivergedError | None = None
-        self.fused = 1
-        self._shared = shared
-        self._own: SharedInputs = {}
-        reseed(device, self.seed, Stage.BUILD)
-        self.model = Classifier(self.config, self.task.labels, device)
         self.sample = _LazySample(self)
-        self.model.prepare(self.sample)
-        self.stream = torch.get_rng_state()
-
-    @property
-    def curves(self) -> list[dict[str, float]]:
-        return self.progress.curves
+        self._own: SharedInputs = {}
+        self._best: dict[str, Tensor] = {}
+        self.model: Model
+        if isinstance(config, Config):
+            with Stream(device, trial.seed, Stage.BUILD).drawing():
+                self.model = Classifier(config, task.labels, device, task.train.texts)
+                self.model.prepare(self.sample)
+        else:
+            self.model = WholeModel.fit(config, task.labels, task.train, trial.seed, device)
+        self.outcome = Outcome(self.model.weights, len(task.train.labels) * config.uses_labels)
 
     @property
     def goes_on(self) -> bool:
-        return not (self.pruned or self.error)
+        return not (self.outcome.pruned or self.error)
 
-    def reseed(self, stage: Stage, number: int) -> np.random.Generator:
-        generator = reseed(self.model.device, self.seed, stage, number)
-        self.stream.copy_(torch.get_rng_state())
-        return generator
+    @property
+    def has_epochs_left(self) -> bool:
+        return self.goes_on and self.done < self.epochs
 
-    def begin_steps(self, epochs: int, *, head_only: bool = False) -> None:
-        # Under `train: all`, the training rows decide which word vectors are parameters.
-        self.inputs("train")
-        steps = epochs * math.ceil(len(self.task.train.labels) / self.config.settings.batch_size)
-        self.optimizer = Optimizer(self.model, steps, head_only=head_only)
+    @property
+    def steps_an_epoch(self) -> int:
+        return math.ceil(self.count("train") / self.config.settings.batch_size)
+
+    def count(self, part: str) -> int:
+        """The rows of a name in `Task.parts`."""
+        return len(self.parts[part].labels) if part in self.parts else 0
+
+    def stream(self, *path: int) -> Stream:
+        return Stream(self.model.device, self.trial.seed, *path)
+
+    def inputs(self, part: str) -> Inputs:
+        rows, config = self.parts[part], self.config
+        # A user's head might change the features that it is prepared on.
+        is_own = config.method.whole or (config.source and part in ("train", "pool"))
+        # Scoring and the exact fits copy a block of rows at a time, so they need no copy of them all.
+        in_blocks = part not in ("train", "pool") or (part == "train" and config.method.fit == "exact")
+        borrows = in_blocks and not is_own
+        kept, key = (self._own, part) if is_own else (self._shared, (id(rows), config.inputs, borrows))
+        if key not in kept:
+            kept[key] = self.model.inputs(rows, borrows=borrows)
+        return kept[key]
 
     @torch.no_grad()
     def solve(self) -> None:
         """Fits the prototypes to the features that the encoder gives now."""
-        head = self.model.head
-        assert isinstance(head, Prototype | OnPrototypes)
         self.sample = _LazySample(self)
-        head.solve(self.sample, torch.tensor(self.task.train.labels, device=self.model.device))
-
-    def has(self, part: Part) -> bool:
-        return part in self.parts and len(self.parts[part].labels) > 0
-
-    def inputs(self, part: Part) -> Inputs:
-        rows = self.parts[part]
-        # A user's head might change the features that it is prepared on.
-        is_own = self.config.trains_encoder or (self.config.source and part in ("train", "pool"))
-        # Scoring and the exact fits copy a block of rows at a time, so they need no copy of them all.
-        in_blocks = part not in ("train", "pool") or (part == "train" and self.config.method.fit == "exact")
-        borrows, reader = in_blocks and not is_own, self.model.reader
-        kept, key = (self._own, part) if is_own else (self._shared, (id(rows), self.config.inputs, borrows))
-        if key not in kept:
-            kept[key] = reader.borrowed(rows) if borrows else reader.inputs(rows, training=part == "train")
-        return kept[key]
-
-    def note_validation(self, found: Tested) -> None:
-        self.validation, self.validated = dict(found.scores), found.predictions
-        self.check(found.scores)
-        chooser = self.config.settings.select_metric
-        if chooser and not self.error and not math.isfinite(found.scores[chooser]):
-            cause = next(
-                iter(self.metric_errors),
-                f"{metric_of(chooser).title} is no finite number on the validation rows",
-            )
-            raise ModelError(f"no epoch can be chosen: {cause}")
+        labels = torch.tensor(self.parts["train"].labels, device=self.model.device)
+        cast(Prototype, self.model.head).solve(self.sample, labels)
 
     def check(self, figures: Mapping[str, float]) -> None:
         """Ends the trial if one of these is not a finite number. A requested metric may be undefined."""
         requested = set(map(key_of, self.metrics))
         for name, value in figures.items():
             if not math.isfinite(value) and self.error is None and name not in requested:
-                self.error = DivergedError(
-                    f"the model diverged: {name} is {value}; a lower learning rate may help"
-                )
+                advice = "a lower learning rate may help"
+                self.error = DivergedError(f"the model diverged: {name} is {value}; {advice}")
+
+    def begin(self, stage: Stage) -> None:
+        """Makes it ready for a stage of epochs, from its checkpoint if it has one."""
+        settings, hooks = self.config.settings, self.trial.hooks
+        self.stage, self.done, self.state, self._saved_at = stage, 0, {}, time.monotonic()
+        self.epochs = settings.head_epochs if stage == Stage.HEAD else settings.epochs
+        if stage == Stage.EPOCHS and hooks.load_checkpoint and (content := hooks.load_checkpoint()):
+            self._resume(content)
+            for number, epoch in enumerate(self.outcome.curves, 1) if hooks.recall else ():
+                scores = {name[4:]: score for name, score in epoch.items() if name.startswith("val_")}
+                hooks.recall(number, scores)  # type: ignore[misc]
+
+    def needs_scores(self) -> bool:
+        """Of the validation rows, after the epoch that it has just done."""
+        settings = self.config.settings
+        is_judged = settings.select_epoch == "best" or self.trial.hooks.should_stop is not None
+        return self.goes_on and (is_judged or settings.score_epochs or self.done == self.epochs)
+
+    def end_epoch(self) -> None:
+        """Keeps its weights if they are the best, asks whether it is pruned, and may save a checkpoint."""
+        hooks = self.trial.hooks
+        if not self.has_epochs_left:
+            return
+        if self._best_epoch() == self.done:
+            self._best = cast(Classifier, self.model).snapshot()
+        self.outcome.pruned = bool(
+            hooks.should_stop and hooks.should_stop(self.done, self.outcome.validation)
+        )
+        is_due = time.monotonic() - self._saved_at >= hooks.checkpoint_seconds
+        if hooks.save_checkpoint and is_due and self.goes_on:
+            hooks.save_checkpoint(self._checkpoint())
+            self._saved_at = time.monotonic()
+
+    def leave(self, others_stay: bool) -> None:
+        """After its last epoch. It takes its best weights, and keeps nothing of its stack in memory."""
+        self.state, best = {}, self._best_epoch() if self.goes_on and self.stage == Stage.EPOCHS else None
+        if best not in (None, self.done):
+            cast(Classifier, self.model).restore(self._best)
+            self.sample = _LazySample(self)
+        elif others_stay:
+            for tensor in self.model.learned.values():
+                tensor.data = tensor.data.clone()
+        if best and (best != self.done or self.config.method.epistemic):
+            del self.outcome.scores["validation"]  # They are another epoch's, or rough.
+        self._best = {}
+
+    def _best_epoch(self) -> int | None:
+        """The first with the best score, counted from 1. None if no epoch is chosen."""
+        metric = self.config.settings.select_metric
+        if not metric or not self.count("validation"):
+            return None
+        scores = np.array([epoch[f"val_{metric}"] for epoch in self.outcome.curves])
+        if not np.isfinite(scores[-1]):
+            undefined = f"{metric_of(metric).title} is no finite number on the validation rows"
+            raise ModelError(f"no epoch can be chosen: {next(iter(self.outcome.metric_errors), undefined)}")
+        return 1 + int(scores.argmax() if metric_of(metric).maximize else scores.argmin())
+
+    def _checkpoint(self) -> bytes:
+        model = cast(Classifier, self.model).snapshot()
+        sections = {"model": model, "optimizer": on_the_cpu(self.state), "best": self._best}
+        tensors = {
+            f"{section}/{name}": each for section, own in sections.items() for name, each in own.items()
+        }
+        tensors["curves"] = torch.frombuffer(
+            bytearray(json.dumps(self.outcome.curves), "utf-8"), dtype=torch.uint8
+        )
+        return safetensors.torch.save(tensors)
+
+    def _resume(self, content: bytes) -> None:
+        tensors, model = safetensors.torch.load(content), dict[str, Tensor]()
+        self.outcome.curves = json.loads(tensors.pop("curves").numpy().tobytes())
+        self.done, sections = (
+            len(self.outcome.curves),
+            {"model": model, "optimizer": self.state, "best": self._best},
+        )
+        for key, tensor in tensors.items():
+            section, _, name = key.partition("/")
+            sections[section][name] = tensor
+        cast(Classifier, self.model).restore(model)
 
 
 class _LazySample:
@@ -146,14 +209,28 @@ class _LazySample:
 
     @cached_property
     def train(self) -> Tensor:
-        return self._member.inputs("train").read()
+        return self._read(self._member.inputs("train"))
 
     @cached_property
     def unlabelled(self) -> Tensor:
-        features = self._member.inputs("pool").read() if self._member.has("pool") else self.train.clone()
+        features = (
+            self._read(self._member.inputs("pool")) if self._member.count("pool") else self.train.clone()
+        )
         if not len(features):
             raise ModelError("these settings need unlabelled texts, but the training split gave none")
         return features
 
     def of(self, texts: Sequence[str]) -> Tensor:
-        return self._member.model.reader.of(texts)
+        model = self._member.model
+        features = {
+            each.key: _encode_once(each, tuple(texts), str(model.device)) for each in model.config.recipes
+        }
+        return self._read(model.inputs(Rows(texts, np.zeros(len(texts), np.int64), features=features)))
+
+    def _read(self, inputs: Inputs) -> Tensor:
+        return (
+            inputs if isinstance(inputs, Tensor) else Stack([self._member.model]).joined([inputs]).read()[0]
+        )
+
+
+_encode_once = lru_cache(maxsize=64)(encode)

@@ -1,162 +1,273 @@
-"""One trial's updates: which parameters learn at what rate, the schedule, clipping and loss scaling."""
+"""AdamW for all the trials of a stack, each with its own rates, decay, clipping and scale of the loss.
+
+Tensors that learn alike lie side by side in a block, with a row for each trial. The models' own tensors and
+moments become views of those rows, so each trial stays whole, and can be saved or leave after any epoch.
+Nothing here waits for the device.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.autograd import Variable
 
+from models.encoders.packed import is_of_a_product
+from models.products import ALIGNMENT, Sink
 from models.prompts.verbalizer import Verbalizer
-from models.train.classifier import Classifier
-from models.train.updates import Trained, adamw, riemannian_adam
+from models.runtime import sent
+from models.settings.typed import Settings
+from models.train.member import Member, Stage
+from models.train.model import Classifier
+from models.train.reader import WORD_IDS
+from models.train.stack import Stack
+
+BETAS, EPSILON = (0.9, 0.999), 1e-8
+FIRST_SCALE, _STEPS_TO_GROW = 1024.0, 2000
+"""Under `fp16` the loss is multiplied by a scale, so that small gradients do not vanish. A step that
+overflows is skipped and halves it, and so many without that double it."""
+_CHUNK = 1024
+"""A row is a multiple of this long. Its norm is found chunk by chunk, since one long sum loses digits."""
+_LAUNCH_BOUND = 2**22
+"""In a narrower block, a GPU takes longer to start an update for each trial than to go through it."""
 
 # The share of the full rate, given the share of the steps after the warm-up that are done.
-_SCHEDULES: Mapping[str, Callable[[float], float]] = {
+_SCHEDULES: Mapping[str, Callable[[NDArray[np.float64]], NDArray[np.float64] | float]] = {
     "linear": lambda done: 1 - done,
-    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "cosine": lambda done: (1 + np.cos(np.pi * done)) / 2,
     "constant": lambda done: 1.0,
 }
 
-FIRST_SCALE = 1024.0
-"""Under `fp16` the loss is multiplied by a scale, so that small gradients do not vanish."""
-_STEPS_TO_GROW = 2000
-_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+def rate_shares(steps: int, settings: Settings) -> NDArray[np.float64]:
+    """The share of the full rate at each step. No step is wasted at a rate of zero."""
+    rising, step = math.ceil(settings.warmup * steps), np.arange(steps)
+    later = _SCHEDULES[settings.schedule]((step - rising) / max(steps - rising, 1))
+    return np.where(step < rising, (step + 1) / max(rising, 1), later)
 
 
-def rate_share(step: int, steps: int, warmup: float, schedule: str) -> float:
-    """The share of the full rate at a step counted from 0. No step is wasted at a rate of zero."""
-    rising = math.ceil(warmup * steps)
-    if step < rising:
-        return (step + 1) / rising
-    return _SCHEDULES[schedule]((step - rising) / (steps - rising))
+def _trained(model: Classifier, stage: Stage) -> dict[str, tuple[Tensor, float, float]]:
+    """The tensors that learn in this stage, by name, each with its rate and its decay."""
+    settings, found = model.config.settings, {}
+    if stage != Stage.HEAD:
+        for name in sorted(model.learned.keys() - {WORD_IDS}):
+            rate = settings.lr if name.startswith("prompt.") else settings.encoder_lr
+            found[name] = model.learned[name], rate, settings.weight_decay
+        if model.config.situation.contrasts:
+            return found
+    pretrained = {
+        p for part in model.head.modules() if isinstance(part, Verbalizer) for p in part.parameters()
+    }
+    slow, undecayed = pretrained if found and settings.encoder_lr else set(), set(model.head.undecayed())
+    for name, p in model.head.named_parameters("head"):
+        if hasattr(p, "manifold"):
+            # Its rate is the length of a point's whole step, where Adam's is that of each coordinate's.
+            found[name] = p, settings.lr * math.sqrt(p.shape[-1]), 0.0
+        elif p.requires_grad:
+            rate = settings.encoder_lr if p in slow else settings.lr
+            found[name] = p, rate, 0.0 if p in undecayed else settings.weight_decay
+    return found
 
 
-def gradient_factor(norm: Tensor, most: Tensor | float, scale: Tensor | float) -> Tensor:
-    """Takes gradients of this norm back from the loss's scale, and clips them as `clip_grad_norm_` does."""
-    return (most / (norm + 1e-6 * scale)).clamp(max=1 / scale)
+class Block:
+    """Tensors that learn alike. Each of its matrices is [trials, weights]."""
+
+    def __init__(
+        self, own: Sequence[Mapping[str, Tensor]], members: Sequence[Member], decays: Sequence[float]
+    ):
+        """`own` holds each trial's tensors. One that it lacks is taken from the first, and stays still."""
+        self._shapes = {name: max(each[name].shape for each in own if name in each) for name in own[0]}
+        self._sizes = [
+            size for shape in self._shapes.values() for size in _with_gap(shape.numel(), ALIGNMENT)
+        ]
+        self._sizes[-1] += -sum(self._sizes) % _CHUNK
+        [first, *_] = own[0].values()
+        self.manifold, self._decays = getattr(first, "manifold", None), decays
+        self.weights = first.new_zeros(len(own), sum(self._sizes))
+        self._gather(self.weights, [{n: each.get(n, t.detach()) for n, t in own[0].items()} for each in own])
+        self._moments = []
+        for kind in ("mean", "square"):
+            self._moments.append(torch.zeros_like(self.weights))
+            views = self.views(self._moments[-1])
+            for trial, (member, tensors) in enumerate(zip(members, own, strict=True)):
+                for name, tensor in tensors.items():
+                    view, before = _fitted(views[name][trial], tensor), member.state.get(f"{kind}.{name}")
+                    member.state[f"{kind}.{name}"] = view if before is None else view.copy_(before)
+
+    def _gather(self, matrix: Tensor, own: Sequence[Mapping[str, Tensor]]) -> None:
+        for name, stacked in self.views(matrix).items():
+            for view, tensors in zip(stacked, own, strict=True):
+                tensors[name].data = _fitted(view, tensors[name]).copy_(tensors[name].data)
+
+    def views(self, matrix: Tensor) -> dict[str, Tensor]:
+        parts = zip(self._shapes.items(), matrix.split(self._sizes, 1)[::2], strict=True)
+        return {name: part.view(len(matrix), *shape) for (name, shape), part in parts}
+
+    def lend(self, stack: Stack, is_plain: bool) -> None:
+        """Gives the stack what it is to compute with. `is_plain`: no trial skips a step or is ahead."""
+        reader, [first, *_] = stack.reader, self._shapes
+        has_sinks = is_of_a_product(first)
+        self._working = self.weights.to(reader.dtype if reader and has_sinks else None)
+        self.gradient = torch.zeros_like(self._working)
+        self._leaves = {name: view.requires_grad_() for name, view in self.views(self._working).items()}
+        for name, leaf in self._leaves.items():
+            if reader and not name.startswith("head."):
+                reader.tensors[name] = leaf
+            elif len(stack) > 1:
+                stack.tensors[name] = leaf
+            else:
+                self._leaves[name] = stack.first.head.get_parameter(name.removeprefix("head."))
+        if reader and has_sinks:
+            views = self.views(self.gradient)
+            layers = (name.removesuffix(".weight") for name in views if name.endswith(".weight"))
+            reader.sinks |= {
+                name: Sink(views[f"{name}.weight"], views.get(f"{name}.bias")) for name in layers
+            }
+        self._gaps = (
+            None if has_sinks else [self.gradient.new_zeros(len(stack), n) for n in self._sizes[1::2]]
+        )
+        self._rows = list(zip(self.weights, self.gradient, *self._moments, strict=True))
+        self._moves = None
+        if is_plain and len(stack) > 1 and not self.weights.is_cpu and sum(self._sizes) < _LAUNCH_BOUND:
+            self._moves = torch.zeros_like(self.weights)
+            [self._decay] = sent([np.array(self._decays, np.float32)[:, None]], stack.device)
+
+    def collect(self) -> None:
+        """Fills `gradient`, unless the products have written it there."""
+        if self._gaps is None:
+            return
+        pieces = []
+        for leaf, gap in zip(self._leaves.values(), self._gaps, strict=True):
+            gradient, leaf.grad = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad, None
+            pieces += [gradient.reshape(len(gap), -1), gap]
+        torch.cat(pieces, 1, out=self.gradient)
+
+    def norms(self) -> Tensor:
+        dtype = torch.promote_types(self.gradient.dtype, torch.float32)
+        return torch.linalg.vector_norm(self.gradient.unflatten(1, (-1, _CHUNK)), dim=2, dtype=dtype)
+
+    def update(self, rates: Tensor, counts: Tensor, divisors: Tensor | None, skips: Tensor | None) -> None:
+        """All are [trials]. Each gradient is divided by its divisor. A skip of 1 leaves a trial as it is."""
+        if self.manifold is not None:
+            self._update_points(rates, counts, divisors, skips)
+        elif self._moves is None:
+            for trial, (weights, gradient, *moments) in enumerate(self._rows):
+                divisor, skip = (None if each is None else each[trial] for each in (divisors, skips))
+                own = rates[trial], self._decays[trial], divisor, skip
+                adamw(weights, gradient.to(weights.dtype), moments, counts[trial], *own)
+        else:
+            gradient = self.gradient if divisors is None else self.gradient / divisors[:, None]
+            # The kernel takes one rate. At a rate and a decay of 1, it leaves the move in place of weights.
+            adamw(self._moves, gradient.to(self.weights.dtype), self._moments, counts[0], 1.0, 1.0)
+            self.weights.addcmul_(self._moves.addcmul_(self.weights, self._decay, value=-1), rates[:, None])
+        if self._working is not self.weights:
+            self._working.copy_(self.weights)
+
+    def _update_points(
+        self, rates: Tensor, counts: Tensor, divisors: Tensor | None, skips: Tensor | None
+    ) -> None:
+        """Riemannian Adam (Bécigneul and Ganea, 2019), as in geoopt."""
+        ball: Any = self.manifold
+        [x], [g], [m], [v] = (
+            self.views(each).values() for each in (self.weights, self.gradient, *self._moments)
+        )
+        by_trial = (-1, *[1] * (x.ndim - 1))
+        g = ball.egrad2rgrad(x, g if divisors is None else g / divisors.view(by_trial))
+        mean, square = m.lerp(g, 1 - BETAS[0]), v.lerp(ball.component_inner(x, g), 1 - BETAS[1])
+        first, second = (1 - beta ** counts.view(by_trial) for beta in BETAS)
+        move = mean / (square / second).sqrt_().add_(EPSILON) * (-rates.view(by_trial) / first)
+        for old, new in zip((x, m, v), (*ball.retr_transp(x, move, mean), square), strict=True):
+            old.copy_(new if skips is None else torch.where(skips.view(by_trial) > 0, old, new))
+
+
+def _with_gap(size: int, unit: int) -> tuple[int, int]:
+    return size, -size % unit
+
+
+def _fitted(view: Tensor, own: Tensor) -> Tensor:
+    """Trials differ in how many word vectors they train."""
+    return view if view.shape == own.shape else view[: len(own)]
+
+
+def adamw(
+    weights: Tensor,
+    gradient: Tensor,
+    moments: Sequence[Tensor],
+    count: Tensor,
+    rate: Tensor | float,
+    decay: float,
+    divisor: Tensor | None = None,
+    skip: Tensor | None = None,
+) -> None:
+    """torch's kernel. Its public way there adds a tenth to small heads' time."""
+    lists: Any = [weights], [gradient], [moments[0]], [moments[1]], [], [count]
+    fixed: Any = {"beta1": BETAS[0], "beta2": BETAS[1], "eps": EPSILON, "amsgrad": False, "maximize": False}
+    torch._fused_adamw_(*lists, lr=rate, weight_decay=decay, grad_scale=divisor, found_inf=skip, **fixed)
 
 
 class Optimizer:
-    """Updates the whole model, or with `head_only` its head, over a known number of steps."""
+    """It serves until the first of the trials has taken its last step."""
 
-    def __init__(self, model: Classifier, steps: int, *, head_only: bool) -> None:
-        self._values, self._steps = model.config.values, steps
-        self.most: float = self._values["max_grad_norm"] or math.inf
-        self.scales = self._values.get("precision") == "fp16"
-        self.scale = FIRST_SCALE if self.scales else 1.0
-        self._since_overflow = 0
-        # Adam's state is made before any step, so that a lack of memory strikes where a step can be redone.
-        self._groups = self._grouped(model, head_only)
-        self.trained = [each for group in self._groups for each in group]
+    def __init__(self, stack: Stack, members: Sequence[Member]) -> None:
+        settings, device = [member.config.settings for member in members], stack.device
+        self._is_scaled, self._stack = settings[0].precision == "fp16", stack
+        stack.share_memory()
+        trained = [_trained(cast(Classifier, member.model), member.stage) for member in members]
+        alike: dict[tuple[Any, ...], list[str]] = {}
+        for name, (tensor, *_) in trained[0].items():
+            learning = tuple(own[name][1:] if name in own else (0.0, 0.0) for own in trained)
+            kind = name if hasattr(tensor, "manifold") else is_of_a_product(name)
+            alike.setdefault((learning, kind, tensor.dtype), []).append(name)
+        rates, decays = np.array([learning for learning, *_ in alike]).transpose(2, 0, 1)
+        self._blocks = [
+            Block([{name: own[name][0] for name in names if name in own} for own in trained], members, decay)
+            for names, decay in zip(alike.values(), decays.tolist(), strict=True)
+        ]
+        # Only now, when the rows of an earlier stack are free.
+        for block in self._blocks:
+            block.lend(stack, not self._is_scaled and len({member.done for member in members}) == 1)
 
-    def _grouped(self, model: Classifier, head_only: bool) -> list[list[Trained]]:
-        """Parameters that one kernel can update. Points on a manifold come last, each by itself."""
-        pretrained: list[nn.Module] = []
-        if "encoder_lr" in self._values and not head_only:
-            pretrained += [module for name, module in model.reader.named_children() if name != "prompt"]
-            pretrained += [module for module in model.head.modules() if isinstance(module, Verbalizer)]
-        slow = {id(p) for module in pretrained for p in module.parameters()}
-        undecayed = {id(p) for p in model.head.undecayed()}
-        groups: dict[object, list[Trained]] = {}
-        points = []
-        for name, p in model.head.named_parameters("head") if head_only else model.named_parameters():
-            if not p.requires_grad:
-                continue
-            # AdamW's kernel goes through memory in order, whatever a user's parameter has for strides.
-            p.data = p.data.contiguous()
-            moments = torch.zeros_like(p.data), torch.zeros_like(p.data)
-            if hasattr(p, "manifold"):
-                # Its rate is the length of a point's whole step, where Adam's is that of each coordinate's.
-                points.append([Trained(name, p, self._values["lr"] * math.sqrt(p.shape[-1]), 0.0, *moments)])
-            else:
-                rate = self._values["encoder_lr" if id(p) in slow else "lr"]
-                decay = 0.0 if id(p) in undecayed else self._values.get("weight_decay", 0.0)
-                groups.setdefault((rate, decay, p.dtype), []).append(Trained(name, p, rate, decay, *moments))
-        return [*groups.values(), *points]
+        steps = members[0].steps_an_epoch
+        left = [rate_shares(steps * m.epochs, m.config.settings)[steps * m.done :] for m in members]
+        shares = np.stack([own[: min(map(len, left))] for own in left], 1)
+        limits = np.array([own.max_grad_norm or math.inf for own in settings], np.float32)
+        self._clips, self._step = bool(np.isfinite(limits).any()), 0
+        self._rates, self._limits = sent([(shares[:, None] * rates).astype(np.float32), limits], device)
+        fresh = torch.tensor([0, FIRST_SCALE if self._is_scaled else 1, 0.0]).to(device, non_blocking=True)
+        counters = torch.stack([member.state.get("counters", fresh).to(device) for member in members], 1)
+        self._counts, self._scales, self._since_overflow = counters
+        for member, own in zip(members, counters.T, strict=True):
+            member.state["counters"] = own
 
-    def share(self, number: int) -> float:
-        """Of the full rates, at this step."""
-        return rate_share(number, self._steps, self._values["warmup"], self._values["schedule"])
+    def backward(self, terms: Tensor, weights: Tensor) -> None:
+        """Adds the gradient of the weighted sum of each trial's terms. Both are [trials, terms]."""
+        seed = weights * self._scales[:, None] if self._is_scaled else weights
+        # `terms.backward(seed)` without its check of shapes, whose imports take a worker half a second.
+        Variable._execution_engine.run_backward((terms,), (seed,), False, False, (), True, True)
 
     @torch.no_grad()
-    def step(self, number: int, gradients: Mapping[str, Tensor]) -> None:
-        """A parameter with no gradient is left alone. A step that overflows is skipped for them all."""
-        groups = [
-            kept for group in self._groups if (kept := [each for each in group if each.name in gradients])
-        ]
-        by_group = [[gradients[each.name] for each in group] for group in groups]
-        if groups and (self.scales or self.most < math.inf) and not self._clip(by_group):
-            return
-        share = self.share(number)
-        for group, own in zip(groups, by_group, strict=True):
-            if group[0].on_manifold:
-                riemannian_adam(group[0], own[0], share * group[0].rate)
-            else:
-                adamw(group, own, share * group[0].rate, group[0].decay)
+    def step(self) -> None:
+        for block in self._blocks:
+            block.collect()
+        divisors = skips = None
+        if self._clips or self._is_scaled:
+            norms = torch.linalg.vector_norm(torch.cat([block.norms() for block in self._blocks], 1), dim=1)
+            # Back from the loss's scale, and clipped as by `clip_grad_norm_`.
+            divisors = (norms.float().add(self._scales, alpha=1e-6) / self._limits).maximum(self._scales)
+        if self._is_scaled:
+            skips = (~norms.isfinite()).float()
+            self._rescale(skips)
+        self._counts += 1 if skips is None else 1 - skips
+        for block, rates in zip(self._blocks, self._rates[self._step], strict=True):
+            block.update(rates, self._counts, divisors, skips)
+        self._step += 1
+        for sink in self._stack.reader.sinks.values() if self._stack.reader else ():
+            sink.is_written = False
 
-    def _clip(self, groups: Sequence[list[Tensor]]) -> bool:
-        """False if the gradients have overflowed. Only under `fp16` does this wait for a GPU."""
-        # A GPU takes a list in one launch only if it is all of one type.
-        by_type: dict[torch.dtype, list[Tensor]] = {}
-        for group in groups:
-            by_type.setdefault(group[0].dtype, []).extend(group)
-        norms = [norm for gradients in by_type.values() for norm in _norms(gradients)]
-        norm = torch.linalg.vector_norm(torch.stack(norms))
-        scale = self.scale
-        if self.scales and not self.count_step(bool(norm.isfinite())):
-            return False
-        factor = gradient_factor(norm, self.most, scale)
-        # On a CPU, reading the factor costs nothing, and may save a pass over all gradients.
-        if not factor.is_cpu or factor != 1:
-            for dtype, gradients in by_type.items():
-                torch._foreach_mul_(gradients, factor.to(dtype))
-        return True
-
-    def count_step(self, is_finite: bool) -> bool:
-        """Halves the loss's scale after an overflow, and doubles it after many steps with none."""
-        self._since_overflow = self._since_overflow + 1 if is_finite else 0
-        if not is_finite:
-            self.scale /= 2
-        elif self._since_overflow == _STEPS_TO_GROW:
-            self.scale, self._since_overflow = 2 * self.scale, 0
-        return is_finite
-
-    def _keys(self) -> dict[str, Trained]:
-        """A parameter's name in a checkpoint: its optimiser's place, and its own place in that."""
-        flat = [each for each in self.trained if not each.on_manifold]
-        parts = [part for part in (flat, self.trained[len(flat) :]) if part]
-        return {
-            f"{place}.{number}": each for place, part in enumerate(parts) for number, each in enumerate(part)
-        }
-
-    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """What a resumed run needs, as tensors on the CPU and as JSON-able numbers."""
-        keys = self._keys()
-        tensors = {
-            f"{key}.{name}": getattr(each, name).to("cpu", copy=True).contiguous()
-            for key, each in keys.items()
-            for name in _MOMENTS
-        }
-        entries = {f"{key}.step": each.steps for key, each in keys.items()}
-        return tensors, {
-            "entries": entries,
-            "scaler": {"scale": self.scale, "_growth_tracker": self._since_overflow},
-        }
-
-    def restore(self, tensors: Mapping[str, Tensor], numbers: Mapping[str, Any]) -> None:
-        """A count of steps may be a number or a tensor, and a parameter that has taken none may be absent."""
-        saved = {**tensors, **numbers["entries"]}
-        for key, each in self._keys().items():
-            each.steps = int(saved.get(f"{key}.step", 0))
-            for name in _MOMENTS:
-                setattr(
-                    each, name, torch.empty_like(each.parameter.data).copy_(saved.get(f"{key}.{name}", 0))
-                )
-        self.scale = numbers["scaler"].get("scale", self.scale)
-        self._since_overflow = numbers["scaler"].get("_growth_tracker", 0)
-
-
-def _norms(gradients: list[Tensor]) -> Sequence[Tensor]:
-    norms = torch._foreach_norm(gradients)
-    return norms if gradients[0].dtype == torch.float32 else [norm.float() for norm in norms]
+    def _rescale(self, skips: Tensor) -> None:
+        self._since_overflow.add_(1).mul_(1 - skips)
+        self._scales *= (1 - skips / 2) * (1 + (self._since_overflow == _STEPS_TO_GROW))
+        self._since_overflow %= _STEPS_TO_GROW

@@ -1,24 +1,22 @@
-"""Runs trials: together where they can be fused, and in smaller parts where that fails."""
+"""Runs trials: together where they can be fused, and in smaller groups where that fails."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 
 from models.errors import DivergedError
 from models.metrics.own import OwnMetric
-from models.runtime import (
-    fast_arithmetic,
-    free_memory,
-    is_out_of_memory,
-    one_numpy_thread,
-    own_randomness,
-)
+from models.runtime import fast_arithmetic, free_memory, is_out_of_memory, one_numpy_thread, own_randomness
 from models.settings.config import Config
 from models.settings.shape import shape_of
 from models.settings.whole import AnyConfig
-from models.train.trial import run_together
-from models.train.whole import run_whole
+from models.train.active import acquire
+from models.train.fitting import fit
+from models.train.member import Member
+from models.train.scoring import score
+from models.train.whole import as_in_a_script
 from models.types import OUT_OF_MEMORY, Hooks, Outcome, Task, TrialSpec
 
 _NO_HOOKS = Hooks()
@@ -49,85 +47,102 @@ def run_trial(
 def run_trials(trials: Sequence[TrialSpec], *, device: str = "cpu") -> list[Result]:
     """Each trial's outcome, or the error that ended it. Trials of one shape train as one batched model.
 
-    Up to rounding, a trial gives what `run_trial` gives it, whatever becomes of the others.
+    Up to rounding, a trial gives what `run_trial` gives it, whatever becomes of the others. Its draws depend
+    on its seed alone, so one that is begun again gives the same.
     """
-    where = torch.device(device)
-    heads = [trial for trial in trials if isinstance(trial.config, Config)]
-    with torch.enable_grad():
-        with fast_arithmetic(), one_numpy_thread(), own_randomness(where):
-            results = iter(_in_parts(heads, where, lambda place: _shape(heads[place]) or place))
-        return [next(results) if isinstance(t.config, Config) else _whole(t, where) for t in trials]
+    where, trials = torch.device(device), list(trials)
+    results: dict[int, Result] = {}
+    splits: list[tuple[list[int], str]] = []
+    waiting = _grouped(range(len(trials)), lambda place: _shape(trials[place]) or place)
+    while waiting:
+        places = waiting.pop(0)
+        some = [trials[place] for place in places]
+        try:
+            with _surroundings(some[0], where):
+                results |= zip(places, _tested(fit(acquire(some, where), where)), strict=True)
+            continue
+        # A user's code may raise anything. If the fault is not the company's, it comes again alone.
+        except Exception as error:
+            reason = OUT_OF_MEMORY if is_out_of_memory(error) else _first_sentence(error)
+            smaller = _with_smaller_batches(some[0]) if reason == OUT_OF_MEMORY else None
+            if len(some) == 1 and smaller is None:
+                results[places[0]] = error
+                continue
+        # Outside the handler, whose traceback holds the failed attempt's tensors.
+        if reason == OUT_OF_MEMORY:
+            free_memory(where)
+        if len(some) == 1 and smaller:
+            trials[places[0]] = smaller
+            waiting.insert(0, places)
+        else:
+            splits.append((places, reason))
+            waiting[:0] = _split(places, trials, reason)
+    for places, reason in reversed(splits):
+        _note_split([results[place] for place in places], reason)
+    return [results.pop(place) for place in range(len(trials))]
 
 
-def _whole(trial: TrialSpec, device: torch.device) -> Result:
-    try:
-        return run_whole(trial, device)
-    # A user's model may raise anything.
-    except Exception as error:
-        return error
+@contextmanager
+def _surroundings(trial: TrialSpec, device: torch.device) -> Iterator[None]:
+    with torch.enable_grad(), own_randomness(device):
+        if isinstance(trial.config, Config):
+            with fast_arithmetic(), one_numpy_thread():
+                yield
+        else:
+            with as_in_a_script(trial.config, trial.seed, device):
+                yield
+
+
+def _tested(members: Sequence[Member]) -> list[Result]:
+    for part in members[0].trial.task.tests:
+        score(members, part)
+    return [member.error or member.outcome for member in members]
 
 
 def _shape(trial: TrialSpec) -> Hashable:
-    task = trial.task
-    counts = {name: len(rows.labels) for name, rows in task.parts.items()}
-    return shape_of(trial.config, len(task.labels.names), counts)
+    counts = {name: len(rows.labels) for name, rows in trial.task.parts.items()}
+    return shape_of(trial.config, len(trial.task.labels.names), counts)
 
 
-def _in_parts(
-    trials: Sequence[TrialSpec], device: torch.device, part_of: Callable[[int], Hashable]
-) -> list[Result]:
-    parts: dict[Hashable, list[int]] = {}
-    for place in range(len(trials)):
-        parts.setdefault(part_of(place), []).append(place)
-    results: dict[int, Result] = {}
-    for places in parts.values():
-        some = [trials[place] for place in places]
-        results |= zip(places, _fused(some, device) if some[1:] else [_alone(some[0], device)], strict=True)
-    return [results[place] for place in range(len(trials))]
+def _grouped(places: Sequence[int], key: Callable[[int], Hashable]) -> list[list[int]]:
+    groups: dict[Hashable, list[int]] = {}
+    for place in places:
+        groups.setdefault(key(place), []).append(place)
+    return list(groups.values())
 
 
-def _fused(trials: Sequence[TrialSpec], device: torch.device) -> list[Result]:
-    """A trial's draws depend on its seed alone, so one that is begun again gives the same."""
-    try:
-        return list(run_together(trials, device))
-    # A user's head may raise anything. If the fault is not the company's, it comes again alone.
-    except Exception as error:
-        reason = OUT_OF_MEMORY if is_out_of_memory(error) else _first_sentence(error)
+def _split(places: list[int], trials: Sequence[TrialSpec], reason: str) -> list[list[int]]:
     if reason == OUT_OF_MEMORY:
-        free_memory(device)
-        results = _in_parts(trials, device, lambda place: 2 * place < len(trials))
-    else:
-        # A head that needs its own settings as plain numbers can still be fused with its other seeds.
-        own = [repr([t.config.values.get(s.name) for s in t.config.method.settings]) for t in trials]
-        results = _in_parts(trials, device, own.__getitem__ if len(set(own)) > 1 else lambda place: place)
-    if reason != OUT_OF_MEMORY and not all(isinstance(result, Outcome | DivergedError) for result in results):
-        return results  # One trial's own fault says nothing about fusing the others.
-    return [
-        replace(result, split_because=result.split_because or reason)
-        if isinstance(result, Outcome)
-        else result
-        for result in results
-    ]
+        return [places[: -(len(places) // 2)], places[-(len(places) // 2) :]]
+
+    def own_settings(place: int) -> str:
+        config = trials[place].config
+        return repr([config.values.get(setting.name) for setting in config.method.settings])
+
+    # A head that needs its own settings as plain numbers can still be fused with its other seeds.
+    groups = _grouped(places, own_settings)
+    return groups if groups[1:] else [[place] for place in places]
 
 
-def _alone(trial: TrialSpec, device: torch.device) -> Result:
-    """Steps and scoring shrink by themselves. If memory runs out elsewhere, it starts again with less."""
-    assert isinstance(trial.config, Config)
-    values, contrasts = trial.config.values, trial.config.situation.contrasts
-    rows = values.get("micro_batch_size") or values.get("batch_size", 2)
-    while True:
-        try:
-            return run_together([trial], device)[0]
-        except Exception as error:
-            if not is_out_of_memory(error) or rows == 0 or contrasts:
-                return error
-        free_memory(device)
-        rows //= 2
-        trial = replace(
-            trial, config=replace(trial.config, values={**values, "micro_batch_size": max(rows, 1)})
-        )
+def _with_smaller_batches(trial: TrialSpec) -> TrialSpec | None:
+    """The same steps, with half as many rows in memory at once. Scoring shrinks by itself."""
+    config = trial.config
+    rows = config.settings.micro_batch_size or config.settings.batch_size or 2
+    if rows == 1 or not isinstance(config, Config) or config.situation.contrasts:
+        return None
+    return replace(trial, config=replace(config, values={**config.values, "micro_batch_size": -(-rows // 2)}))
+
+
+def _note_split(results: Sequence[Result], reason: str) -> None:
+    """One trial's own fault says nothing about fusing the others."""
+    if reason == OUT_OF_MEMORY or all(isinstance(result, Outcome | DivergedError) for result in results):
+        for result in results:
+            if isinstance(result, Outcome):
+                result.split_because = result.split_because or reason
 
 
 def _first_sentence(error: Exception) -> str:
+    if isinstance(error, DivergedError):
+        return ""
     text = " ".join(str(error).split()).partition(". ")[0][:300]
     return text if isinstance(error, NotImplementedError) else f"{type(error).__name__}: {text}"

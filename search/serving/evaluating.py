@@ -115,12 +115,14 @@ def evaluate(
     )
 
 
-def answers_on(predictor: "models.Predictor", texts: pa.Array) -> models.Answers:
+def answers_on(predictor: "models.Predictor", texts: pa.Array) -> models.Predictions:
     found = [
         predictor.predict(texts[start : start + BATCH].to_pylist()) for start in range(0, len(texts), BATCH)
     ]
-    names = [field.name for field in fields(models.Answers) if field.name != "h"]
-    return models.Answers(**{name: np.concatenate([getattr(own, name) for own in found]) for name in names})
+    names = [field.name for field in fields(models.Predictions) if field.name != "h"]
+    return models.Predictions(
+        **{name: np.concatenate([getattr(own, name) for own in found]) for name in names}
+    )
 
 
 def _margin(formula: Formula, rows: Scored) -> float | None:

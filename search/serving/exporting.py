@@ -127,7 +127,7 @@ def export(
                     recorded.by_typed_names(own, manifest) for own in (outcome.validation, outcome.test)
                 )
                 further = {
-                    n: recorded.by_typed_names(outcome.further[own.part].scores, manifest)
+                    n: recorded.by_typed_names(outcome.scores[own.part], manifest)
                     for n, own in info.tests.items()
                 }
 
@@ -140,7 +140,7 @@ def export(
         "limits": list(caveats(Analysis(Sweep(results, further=False), Options()), [position])),
     }
     if isinstance(config, models.Config) and cell.length_limit:
-        about_all["trained_max_length"] = trained = config.settings.max_length
+        about_all["trained_max_length"] = trained = config.values["max_length"]
         config = config.with_max_length(max(trained, min(_HEADROOM * trained, cell.length_limit)))
     answered: dict[str, Answered] = {}
     checked = None

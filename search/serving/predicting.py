@@ -25,7 +25,7 @@ class _Answered:
     """The number of the first row, from 1."""
     filled: list[int]
     """The positions of the rows that have a text. Only they have answers."""
-    answers: models.Answers
+    answers: models.Predictions
 
 
 class _Candidate(NamedTuple):
@@ -116,7 +116,7 @@ def rank(
     return pa.table(others | texts, layout)
 
 
-def _named(predictor: models.Predictor, answers: models.Answers) -> NDArray[np.object_]:
+def _named(predictor: models.Predictor, answers: models.Predictions) -> NDArray[np.object_]:
     names = np.array(predictor.labels.names, object)
     if answers.prediction.ndim == 1:
         return names[answers.prediction]

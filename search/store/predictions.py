@@ -11,7 +11,7 @@ from models.metrics.scored import Scored
 from models.metrics.sums import Array
 from models.targets import target_of
 from models.targets.one import known_and_unknown
-from models.types import Tested
+from models.types import Outcome
 from search.store import schema
 
 
@@ -21,15 +21,18 @@ def as_column(values: Array) -> pa.Array:
     return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
 
 
-def prediction_table(labels: NDArray[np.int64], found: Tested, groups: Array | None) -> pa.Table:
-    parts = [part for part in (found.answers, found.unknown) if part]
+def prediction_table(
+    outcome: Outcome, part: str, labels: NDArray[np.int64], groups: Array | None
+) -> pa.Table:
+    """For a set of test rows. Those of unknown classes come last."""
+    parts = [outcome.predicted[name] for name in (part, f"unknown_{part}") if name in outcome.predicted]
     prediction, *numbers = (
-        as_column(np.concatenate([getattr(part, name) for part in parts]))
+        as_column(np.concatenate([getattr(own, name) for own in parts]))
         for name in ("prediction", "probabilities", "total", "epistemic", "novelty")
     )
     unknown = len(prediction) - len(labels)
     every = np.append(labels, np.full(unknown, schema.UNKNOWN)) if unknown else labels
-    joint = pa.chunked_array([found.predictions.joint_nll, pa.nulls(unknown, pa.float32())])
+    joint = pa.chunked_array([parts[0].joint_nll.astype(np.float32), pa.nulls(unknown, pa.float32())])
     layout = schema.PREDICTION if labels.ndim == 1 else schema.PREDICTION_OF_SEVERAL
     columns = [as_column(every), prediction, numbers[0], joint, *numbers[1:]]
     table = pa.table(columns, names=layout.names).cast(layout)

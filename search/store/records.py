@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.storage import Folder
+from models.metrics.scored import Scored
 from search.store import schema
 from search.store.errors import DamagedFileError
 from search.store.index import read_through_index
 from search.store.sensitivity import Sensitivity
-from search.store.validated import Validated
 from search.terminal import tell
 
 _WITHDRAWN = "withdrawn"
@@ -53,7 +53,7 @@ class Record:
     fused: int | None = None
     versions: str | None = None
     collapsed: bool | None = None
-    validated: Validated | None = field(default=None, compare=False, repr=False)
+    validated: Scored | None = field(default=None, compare=False, repr=False)
     """It travels with the record, and is stored apart."""
     sensitivities: Mapping[str, Sensitivity] = field(default_factory=dict, compare=False, repr=False)
     """So do these, which are by metric and on the test rows."""

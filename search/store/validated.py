@@ -1,14 +1,12 @@
 """Trials' answers on their validation rows, so that another metric can tune without training them again."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from cluster.storage import Folder
 from models.metrics.scored import Scored
-from models.metrics.sums import Floats, Integers
 from models.targets import target_of
 from search.store import schema
 from search.store.shortcuts import Attempt, own_tables, write_own_table
@@ -17,15 +15,9 @@ MOST_OF_A_HEAD, MOST = 2**13, 2**21
 """The probabilities that are kept of one trial. A head on cached features is soon trained again."""
 
 
-class Validated(NamedTuple):
-    labels: Integers
-    prediction: Integers
-    probabilities: Floats
-    weights: Floats
-
-
-def write_validated(folder: Folder, found: Mapping[Attempt, Validated]) -> None:
-    arrays = [[array.ravel() for array in field] for field in zip(*found.values(), strict=True)]
+def write_validated(folder: Folder, found: Mapping[Attempt, Scored]) -> None:
+    fields = ((own.labels, own.predicted, own.probabilities, own.sums.weights) for own in found.values())
+    arrays = [[array.ravel() for array in field] for field in zip(*fields, strict=True)]
     columns = [*map(list, zip(*found, strict=True)), *map(pa.array, arrays)]
     table = pa.table(columns, names=schema.VALIDATED.names).cast(schema.VALIDATED)
     write_own_table(folder, schema.VALIDATION, table)
@@ -37,9 +29,11 @@ def read_validated(folder: Folder, wanted: Collection[Attempt]) -> Iterator[tupl
             zip(table["trial_id"].to_pylist(), table["ended"].to_pylist(), strict=True)
         ):
             if attempt in wanted:
-                own = Validated(*(table[name][row].values.to_numpy() for name in table.column_names[2:]))
-                rows, has_several = len(own.weights), len(own.labels) > len(own.weights)
+                *marks, probabilities, weights = (
+                    column[row].values.to_numpy() for column in table.columns[2:]
+                )
+                rows, has_several = len(weights), len(marks[0]) > len(weights)
                 shape = (rows, -1) if has_several else (rows,)
-                labels, predicted = (each.astype(np.int64).reshape(shape) for each in own[:2])
-                probabilities = own.probabilities.reshape(rows, -1)
-                yield attempt, target_of(has_several).scored(labels, probabilities, own.weights, predicted)
+                labels, predicted = (each.astype(np.int64).reshape(shape) for each in marks)
+                target = target_of(has_several)
+                yield attempt, target.scored(labels, probabilities.reshape(rows, -1), weights, predicted)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from models.types import Outcome, Task, Tested
+from models.types import Outcome, Task
 from search.scheduling.ended import merit
 from search.store import schema
 from search.store.predictions import as_column, prediction_table
@@ -30,11 +30,6 @@ class Trouble(BaseException):
 def _merit(metric: str, outcome: Outcome) -> float:
     score = outcome.validation[metric]
     return merit(metric, score) if math.isfinite(score) else -math.inf
-
-
-def tested(outcome: Outcome) -> Tested:
-    assert outcome.predictions is not None
-    return Tested(outcome.test, outcome.predictions, outcome.answers, outcome.unknown_answers)
 
 
 class TrialFiles:
@@ -86,18 +81,18 @@ class TrialFiles:
         return errors
 
     def _write_predictions(self, inputs: TrialInputs, task: Task, outcome: Outcome) -> None:
-        for part, found in {"test": tested(outcome), **outcome.further}.items():
-            table = prediction_table(task.parts[part].labels, found, inputs.test_groups.get(part))
+        for part in task.tests:
+            table = prediction_table(outcome, part, task.parts[part].labels, inputs.test_groups.get(part))
             self._write(schema.predictions_file(inputs.record.trial_id, part), schema.to_parquet(table))
 
     def _write_model(self, inputs: TrialInputs, labels: NDArray[np.int64], outcome: Outcome) -> None:
         trial_id, config = inputs.record.trial_id, inputs.config
-        if outcome.h is not None:
+        if (h := outcome.predicted["test"].h) is not None:
             # The pictures give each row one colour.
             plain = np.arange(len(labels)) if labels.ndim == 1 else np.flatnonzero(labels.sum(1) == 1)
             rows = plain[np.sort(np.random.default_rng(0).permutation(len(plain))[:SAMPLE_ROWS])]
             classes = labels[rows] if labels.ndim == 1 else labels[rows].argmax(1)
-            table = pa.table([classes, as_column(outcome.h[rows])], names=schema.SAMPLE.names)
+            table = pa.table([classes, as_column(h[rows])], names=schema.SAMPLE.names)
             self._write(schema.sample_file(trial_id), schema.to_parquet(table.cast(schema.SAMPLE)))
         # What a user's own `save` writes may be a pickle, and results hold none.
         if self._rules.keep_models and not (config.method.whole and config.source):

@@ -13,13 +13,13 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 
 import models
 from models.metrics.collapse import is_collapsed
 from models.metrics.declared import metric_of
 from models.metrics.own import formula_of, key_of
+from models.metrics.scored import Scored
 from models.runtime import is_out_of_memory
 from models.settings.whole import AnyConfig
 from models.types import Hooks, Outcome, Rows, Task, TrialSpec
@@ -28,11 +28,11 @@ from search.store import schema
 from search.store.predictions import Answers, prediction_table
 from search.store.records import Record
 from search.store.sensitivity import Sensitivity, sensitivity
-from search.store.validated import MOST, MOST_OF_A_HEAD, Validated
+from search.store.validated import MOST, MOST_OF_A_HEAD
 from search.store.versions import installed_versions
 from search.vocabulary import Encode, GroupReport, Job, Report, Rules, Train, TrialInputs
 from search.workers.limits import TimedOut, time_limit
-from search.workers.trial_files import Files, TrialFiles, Trouble, tested
+from search.workers.trial_files import Files, TrialFiles, Trouble
 
 REPORT_EVERY = 1.0
 """Seconds after which a worker reports, and leaves the rest of its job for later."""
@@ -235,10 +235,8 @@ class Worker:
             validation=dict(result.validation),
             test={
                 schema.score_key(metric, part): score
-                for part, scores in [
-                    ("test", result.test),
-                    *((p, own.scores) for p, own in result.further.items()),
-                ]
+                for part, scores in result.scores.items()
+                if part != "validation"
                 for metric, score in scores.items()
             },
             collapsed=_has_collapsed(trial, result),
@@ -269,28 +267,30 @@ class Worker:
             report.wrote.checkpoint.add(trial_id)
             self._files.save_checkpoint(trial_id, content)
 
+        def load() -> bytes | None:
+            # A trial that runs out of memory starts again within its job.
+            may_have_one = inputs.may_resume or trial_id in report.wrote.checkpoint
+            return self._files.load_checkpoint(trial_id) if may_have_one else None
+
         return Hooks(
             should_stop=None if pruner is None else should_stop,
-            load_checkpoint=(lambda: self._files.load_checkpoint(trial_id)) if inputs.may_resume else None,
+            load_checkpoint=load,
             save_checkpoint=save,
             checkpoint_seconds=self._rules.checkpoint_every,
             recall=should_stop,
         )
 
 
-def _validated(trial: TrialSpec, outcome: Outcome) -> Validated | None:
-    found, rows = outcome.validated, trial.task.validation
+def _validated(trial: TrialSpec, outcome: Outcome) -> Scored | None:
+    found, rows = outcome.predicted.get("validation"), trial.task.validation
     if found is None or found.probabilities.size > (MOST_OF_A_HEAD if trial.config.recipes else MOST):
         return None
-    weights = np.ones(len(rows.labels)) if rows.weights is None else rows.weights
-    return Validated(rows.labels, found.prediction, found.probabilities, weights)
+    return trial.config.target.scored(rows.labels, found.probabilities, rows.weights, found.prediction)
 
 
 def _has_collapsed(trial: TrialSpec, outcome: Outcome) -> bool:
-    """On its validation rows. A resumed trial may have only their scores, where one answer has no MCC."""
-    if outcome.validated is None:
-        return outcome.validation.get("mcc") == 0
-    return is_collapsed(trial.task.validation.labels, outcome.validated.prediction)
+    found = outcome.predicted.get("validation")
+    return found is not None and is_collapsed(trial.task.validation.labels, found.prediction)
 
 
 def _sensitivities(
@@ -300,7 +300,7 @@ def _sensitivities(
     if trial.task.test is None:
         return {}
     formula = formula_of({key_of(each): each for each in trial.metrics}.get(metric, metric))
-    table = prediction_table(trial.task.test.labels, tested(outcome), inputs.test_groups.get("test"))
+    table = prediction_table(outcome, "test", trial.task.test.labels, inputs.test_groups.get("test"))
     try:
         found = sensitivity(formula, Answers.of(table))
     except models.ModelError:  # Tables say so, when they meet the same.

@@ -12,7 +12,7 @@ import torch
 import models
 from models.encoders.loading import load_pretrained
 from models.settings.common import POOL_SIZE, SHARED
-from models.train.classifier import Classifier
+from models.train.model import Classifier
 from models.train.fitting import fit
 from search.planning.work import work_of_a_head
 from tests import tiny

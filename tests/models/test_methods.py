@@ -13,7 +13,7 @@ from models.methods import losses
 from models.methods.anchors import EuclideanAnchors, PoincareAnchors
 from models.methods.logistic import fit_logistic
 from models.methods.poincare import Ball
-from models.train.classifier import Classifier
+from models.train.model import Classifier
 from models.train.fitting import fit
 from tests import tiny
 

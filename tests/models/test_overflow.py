@@ -6,7 +6,7 @@ import torch
 
 import models
 from models.train import optimizer
-from models.train.classifier import Classifier
+from models.train.model import Classifier
 from tests import tiny
 from tests.models.fusing import alone
 

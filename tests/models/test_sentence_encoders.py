@@ -11,7 +11,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules as st
 
 import models
-from models.train.classifier import Classifier
+from models.train.model import Classifier
 from tests import tiny
 from tests.models.test_contract import assert_survives_saving
 from tests.models.test_encoders import assert_company_does_not_matter

@@ -12,7 +12,7 @@ import models
 from models.encoders.loading import load_pretrained
 from models.methods.cloze import Cloze
 from models.train import live_reader, lower_states
-from models.train.classifier import Classifier
+from models.train.model import Classifier
 from models.train.fitting import fit
 from models.train.optimizer import Optimizer, rate_share
 from tests import tiny

@@ -1,4 +1,4 @@
-"""What a built model consists of, and so which models one batched model can stand for."""
+"""What a built head consists of, and so which heads one batched head can stand for."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from models.head import Context
 from models.settings.shape import shared_settings
-from models.train.classifier import Classifier
+from models.train.model import Classifier, Model
 
 _NOT_ATTRIBUTES = frozenset({"_parameters", "_buffers", "_modules", "training", "index_limit"})
 
@@ -33,12 +33,8 @@ class Parts:
         self.facts: dict[str, Hashable] = {}
         self._names: dict[int, str] = {}
 
-        self._note("", model._buffers)
         for prefix, module in model.head.named_modules(prefix="head"):
             self._note_module(prefix, module)
-        for name, parameter in model.reader.named_parameters("reader"):
-            if parameter.requires_grad:
-                self._note_tensor(name, parameter)
         if model.config.source:
             # A built-in head has kept, as it was built, all that it needs of these.
             self.facts["labels"] = self._context.labels
@@ -81,13 +77,14 @@ def _fact(value: Any) -> Hashable:
     return _fact(list(value.items())) if isinstance(value, dict) else ("object", id(value))
 
 
-def alike(models: Sequence[Classifier]) -> list[list[int]]:
+def alike(given: Sequence[Model]) -> list[list[int]]:
     """The positions of models of one shape, in groups that can be stacked. Each group's first has every part.
 
     A built-in head that drops a loss term lacks that term's parts, and can join one that has them.
     """
-    if len(models) < 2:
-        return [[0]] * len(models)
+    models = [model for model in given if isinstance(model, Classifier)]
+    if len(models) < 2 or models[0].config.situation.has_prototypes:
+        return [[position] for position in range(len(given))]
     parts = [Parts(model) for model in models]
     groups: list[tuple[list[int], dict[str, Hashable]]] = []
     for position in sorted(range(len(models)), key=lambda position: -len(parts[position].values)):

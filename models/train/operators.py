@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from models.fusion.linear import fused_linear
 from models.lifting import is_fused, lifted
-from models.streams import Streams
+from models.products import Product
+from models.streams import Stream
 
 _DRAWS = frozenset({torch.rand, torch.randn, torch.randint, torch.randperm})
 _DRAWS_LIKE = frozenset({torch.rand_like, torch.randn_like})
@@ -23,7 +23,7 @@ class HeadOperators(TorchFunctionMode):
     So they depend on neither the device nor the company. In a fused call vmap refuses all other draws.
     """
 
-    def __init__(self, streams: Streams) -> None:
+    def __init__(self, streams: Sequence[Stream]) -> None:
         super().__init__()
         self._streams = streams
 
@@ -36,7 +36,7 @@ class HeadOperators(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func is functional.linear and is_fused():
-            return fused_linear(*args, **kwargs)
+            return _fused_linear(*args, **kwargs)
         if func is functional.dropout:
             return self._dropout(*args, **kwargs)
         if (func in _DRAWS or func in _DRAWS_LIKE) and not kwargs.keys() & {"generator", "out", "input"}:
@@ -56,12 +56,26 @@ class HeadOperators(TorchFunctionMode):
     def _draw(self, draw: Callable[[], Tensor], device: torch.device | str) -> Tensor:
         def for_each() -> Tensor:
             drawn = []
-            for trial in range(len(self._streams)):
-                with self._streams.of(trial):
+            for stream in self._streams:
+                with stream.drawing():
                     drawn.append(draw())
             return torch.stack(drawn).to(device, non_blocking=True)
 
         return lifted(for_each)() if is_fused() else draw().to(device, non_blocking=True)
+
+
+@lifted
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    rows = Product.apply(x.flatten(1, -2), weight, bias, None, False)
+    return rows if x.ndim == 3 else rows.unflatten(1, x.shape[1:-1])
+
+
+def _fused_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """vmap's own takes a GPU five launches, and on a CPU rounds by the company."""
+    is_usual = input.ndim >= weight.ndim == 2 and (bias is None or bias.ndim == 1)
+    if is_usual and not torch.is_autocast_enabled(input.device.type):
+        return _linear(input, weight, bias)
+    return functional.linear(input, weight, bias)
 
 
 def _blank_like(tensor: Tensor) -> Tensor:

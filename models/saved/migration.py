@@ -1,0 +1,41 @@
+"""The weights of formats 1 and 2, under today's names."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from models.encoders.layouts import LAYOUTS, POSITIONS, Architecture
+from models.encoders.loading import joined
+from models.train.model import Classifier
+from models.train.reader import pretrained_for
+
+_READER, _LIBRARY = "reader.", "network.model."
+
+
+def migrated(weights: Mapping[str, Tensor], model: Classifier) -> dict[str, Tensor]:
+    """Results hold weights with no format of their own, so the names decide. Today's pass unchanged."""
+    learned = {name.removeprefix(_READER): own for name, own in weights.items() if name.startswith(_READER)}
+    shape = model.config.encoder.architecture
+    for name in [name for name in learned if name.startswith(_LIBRARY) and name not in model.learned]:
+        # The library's whole table of word vectors was stored too, though it was never trained.
+        if (
+            learned[name].shape == pretrained_for(model.config, model.device).words.shape
+            and POSITIONS not in name
+        ):
+            del learned[name]
+        elif shape.packed:  # MPNet ran in the library.
+            learned |= _for_the_packed_pass(name.removeprefix(_LIBRARY), learned.pop(name), shape)
+    others = {name: own for name, own in weights.items() if not name.startswith(_READER)}
+    return others | {_READER + name: own for name, own in joined(learned).items()}
+
+
+def _for_the_packed_pass(name: str, tensor: Tensor, shape: Architecture) -> dict[str, Tensor]:
+    layout = LAYOUTS[shape.family]
+    if name == POSITIONS:
+        return {"network.positions": tensor[shape.first_position :]}
+    if name == layout.relative_bias:
+        return {"network.relative.table": tensor}
+    modules = layout.modules(shape.layers).items()
+    return {
+        own + name.removeprefix(theirs): tensor for own, theirs in modules if name.startswith(f"{theirs}.")
+    }
