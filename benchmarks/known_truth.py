@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 import models
+from models.head import checked
 from models.metrics.joint import TAU, log_mean_exp
 from models.runtime import fast_arithmetic, own_randomness
 from models.train.fitting import fit
@@ -64,9 +65,10 @@ class Problem:
         train = models.Rows([""] * rows, labels, features={config.recipes[0].key: x})
         task = models.Task(_LABELS, train, models.Rows([], labels[:0]))
         with fast_arithmetic(), own_randomness(cpu):
-            model = fit(config, task, self.seed, cpu, models.Hooks()).model
+            head = fit([models.TrialSpec(config, task, self.seed)], cpu)[0].model.head.eval()
         with torch.no_grad():
-            return torch.cat([model.answer(some[:, None]).logits for some in self._inputs.split(64)], 1)
+            answers = (checked(head(some[:, None]), head, len(some)) for some in self._inputs.split(64))
+            return torch.cat([answer.logits for answer in answers], 1)
 
     def joint_kl(self, logits: Tensor) -> float:
         """The mean over pairs of log p(τ labels) under the truth, less that under the model."""

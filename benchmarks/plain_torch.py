@@ -8,31 +8,25 @@ from types import SimpleNamespace
 import torch
 from torch.optim.adamw import adamw as functional_adamw
 
-from models.encoders import dropout, linear, loading
-from models.fusion import linear as fused_linear
+from models import products as our_products
+from models.encoders import loading
 from models.methods import logistic
-from models.train import optimizer, stepper, updates
+from models.train import operators, optimizer
 from search import garbage
 
 
 def adamw() -> None:
-    counts: dict[int, torch.Tensor] = {}
-
-    def step(
-        trained: list[updates.Trained], gradients: list[torch.Tensor], rate: float, decay: float
-    ) -> None:
-        for each in trained:
-            if not each.steps:
-                counts[id(each)] = torch.zeros(())
-            each.steps += 1
+    def step(weights, gradient, moments, count, rate, decay, divisor=None, skip=None) -> None:
         functional_adamw(
-            [each.parameter for each in trained],
-            gradients,
-            [each.exp_avg for each in trained],
-            [each.exp_avg_sq for each in trained],
+            [weights],
+            [gradient],
+            moments[:1],
+            moments[1:],
             [],
-            [counts[id(each)] for each in trained],
+            [count - 1],
             fused=True,
+            grad_scale=divisor,
+            found_inf=skip,
             amsgrad=False,
             maximize=False,
             beta1=0.9,
@@ -64,18 +58,16 @@ def lbfgs() -> None:
 
 
 def backward() -> None:
-    engine = SimpleNamespace(run_backward=lambda terms, seeds, *_: torch.autograd.backward(terms, seeds))
-    stepper.Variable = SimpleNamespace(_execution_engine=engine)
+    def run_backward(terms, seeds, _, __, leaves, *___):
+        return torch.autograd.grad(terms, leaves, seeds, allow_unused=True)
 
-
-def clipping() -> None:
-    torch._foreach_norm = lambda tensors: [torch.linalg.vector_norm(each) for each in tensors]
-    torch._foreach_mul_ = lambda tensors, factor: [each.mul_(factor) for each in tensors]
+    engine = SimpleNamespace(run_backward=run_backward)
+    optimizer.Variable = SimpleNamespace(_execution_engine=engine)
 
 
 def lifting() -> None:
     """Of the linear layers, which are all that an `mlp` lifts."""
-    whole = fused_linear._linear.__wrapped__
+    whole = operators._linear.__wrapped__
 
     class WithRule(torch.autograd.Function):
         @staticmethod
@@ -86,19 +78,15 @@ def lifting() -> None:
         def vmap(info, axes: tuple[int, ...], *stacked: torch.Tensor) -> tuple[torch.Tensor, int]:
             return whole(*(each.movedim(axis, 0) for each, axis in zip(stacked, axes, strict=True))), 0
 
-    fused_linear._linear = WithRule.apply
+    operators._linear = WithRule.apply
 
 
 def products() -> None:
-    linear.IS_QUICKER = False
+    our_products.IS_AMD = False
 
 
 def bf16_weights() -> None:
-    loading.HAS_LIBRARIES = False
-
-
-def dropout_draws() -> None:
-    del dropout.Dropout.forward
+    loading.HAS_ONEDNN = False
 
 
 def allocator() -> None:

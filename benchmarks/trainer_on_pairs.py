@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 import data_prep
 import models
-from models.runtime import reseed
+from models.streams import Stream
 from models.train.member import Member, Stage
 from models.types import PAIR_JOINER
 
@@ -46,7 +46,9 @@ def both(
         return [{**pair, "labels": int(label)} for pair, label in zip(pairs, rows.labels, strict=True)]
 
     train = examples(task.train)
-    orders = (reseed(cpu, 0, Stage.EPOCH, 1 + epoch).permutation(len(train)) for epoch in range(epochs))
+    orders = (
+        Stream(cpu, 0, Stage.EPOCHS, 1 + epoch).numbers.permutation(len(train)) for epoch in range(epochs)
+    )
     arguments = transformers.TrainingArguments(
         str(scratch),
         per_device_train_batch_size=BATCH,

@@ -11,7 +11,7 @@ from models.types import Labels, Rows, Task
 
 HEADS = {name: method for name, method in METHODS.items() if not method.whole}
 FAMILIES = ("roberta", "bert", "distilbert", "albert", "xlm-roberta", "sentence", "mpnet")
-"""`sentence` is a BERT with mean pooling and no masked-language head. `mpnet` trains in the library."""
+"""`sentence` is a BERT with mean pooling and no masked-language head."""
 DECODERS = ("llama", "gpt2", "gemma2")
 """No token frames their texts. These and `modernbert` can be built too."""
 

@@ -9,7 +9,7 @@ import torch
 import models
 from benchmarks.bench import FINE_TUNED, FROZEN, SPLITS, Bench
 from benchmarks.figures import Figure
-from models.encoders.linear import Linear
+from models.encoders.operands import Operands
 from models.encoders.template import load_template
 
 _SIDE = {"cpu": 2048, "cuda": 8192}
@@ -53,14 +53,14 @@ def matrix_rates(device: str, dtype: torch.dtype) -> tuple[float, float]:
     """FLOPs a second in the best of several large products: torch's own, and the quickest library's."""
     side = _SIDE[device]
     matrix = torch.randn(side, side, device=device, dtype=dtype)
-    layer = Linear(side, side, bias=False, device=device, dtype=dtype).requires_grad_(False)
+    layer = Operands({"layer.weight": matrix}, dtype)
 
     def rate(product: Callable[[], torch.Tensor]) -> float:
         # Reading a number waits for the device.
         return 2 * side**3 / min(timeit.repeat(lambda: product()[0, 0].item(), number=1, repeat=5))
 
     plain = rate(lambda: matrix @ matrix)
-    return plain, max(plain, rate(lambda: layer(matrix)))
+    return plain, max(plain, rate(lambda: layer.linear("layer", matrix[None])[0]))
 
 
 def _share(

@@ -39,11 +39,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
         ("AdamW's kernel, called directly", plain_torch.adamw, mlp),
         ("The backward pass, started directly", plain_torch.backward, mlp),
         ("Leaving vmap by private calls", plain_torch.lifting, mlp),
-        ("Clipping by `_foreach` kernels", plain_torch.clipping, mlp),
         ("Our own L-BFGS", plain_torch.lbfgs, probe),
         ("bf16 weights in oneDNN's layout", plain_torch.bf16_weights, _encoding(bench)),
         ("Products by oneDNN and OpenBLAS on AMD", plain_torch.products, tuning),
-        ("Dropout with one draw for four elements", plain_torch.dropout_draws, tuning),
         ("`mallopt`", plain_torch.allocator, tuning),
     ):
         if undo is plain_torch.bf16_weights and not does_bf16(torch.device("cpu")):

@@ -35,8 +35,7 @@ def prompt_vectors(tensors: Mapping[str, Tensor]) -> Tensor:
 
     inputs = tensors["prompt.inputs"]
     both_ways = torch.cat([inputs, inputs.flip(1)])
-    # A plain sum would give both biases one gradient tensor, to which each micro-batch would add twice.
-    driven = _affine(both_ways, both("weight_ih"), both("bias_ih") + 1.0 * both("bias_hh"))
+    driven = _affine(both_ways, both("weight_ih"), both("bias_ih") + both("bias_hh"))
     ahead, back = _lstm(driven, both("weight_hh")).chunk(2)
     states = torch.cat([ahead, back.flip(1)], 2)
     hidden = _affine(states, tensors["prompt.mlp.0.weight"], tensors["prompt.mlp.0.bias"]).relu()

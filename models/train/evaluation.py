@@ -118,7 +118,7 @@ class Evaluation:
         summary: Callable[[slice | Tensor, Tensor, Tensor], Columns],
         chosen: Tensor | None = None,
     ) -> Columns:
-        """Runs the heads on all rows or the chosen ones, a few at a time, since many indices take much memory.
+        """Runs the heads on all rows or the chosen ones, a few at a time, since indices take memory.
 
         `summary` gets those rows, their logits as [trials, classes, indices, rows], and their `h`.
         """

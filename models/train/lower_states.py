@@ -42,7 +42,7 @@ def lower_states(
             _KEPT.move_to_end(key)
         else:
             missing.append(text)
-    held = size(missing) + sum(states.nbytes for states in _KEPT.values()) if missing else 0
+    held = size(missing) + sum(states.nbytes for states in _KEPT.values())
     while held > BUDGET:
         held -= _KEPT.popitem(last=False)[1].nbytes
 

@@ -6,7 +6,8 @@ Nothing here waits for the device.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, cast
 
 import numpy as np
@@ -112,14 +113,14 @@ class Block:
         has_sinks = is_of_a_product(first)
         self._working = self.weights.to(reader.dtype if reader and has_sinks else None)
         self.gradient = torch.zeros_like(self._working)
-        self._leaves = {name: view.requires_grad_() for name, view in self.views(self._working).items()}
-        for name, leaf in self._leaves.items():
+        self.leaves = {name: view.requires_grad_() for name, view in self.views(self._working).items()}
+        for name, leaf in self.leaves.items():
             if reader and not name.startswith("head."):
                 reader.tensors[name] = leaf
             elif len(stack) > 1:
                 stack.tensors[name] = leaf
             else:
-                self._leaves[name] = stack.first.head.get_parameter(name.removeprefix("head."))
+                self.leaves[name] = stack.first.head.get_parameter(name.removeprefix("head."))
         if reader and has_sinks:
             views = self.views(self.gradient)
             layers = (name.removesuffix(".weight") for name in views if name.endswith(".weight"))
@@ -131,19 +132,24 @@ class Block:
         )
         self._rows = list(zip(self.weights, self.gradient, *self._moments, strict=True))
         self._moves = None
+        if self.manifold is not None:
+            [self._betas] = sent([np.array(BETAS)[:, None]], stack.device)
         if is_plain and len(stack) > 1 and not self.weights.is_cpu and sum(self._sizes) < _LAUNCH_BOUND:
             self._moves = torch.zeros_like(self.weights)
             [self._decay] = sent([np.array(self._decays, np.float32)[:, None]], stack.device)
 
-    def collect(self) -> None:
-        """Fills `gradient`, unless the products have written it there."""
+    def collect(self, gradients: Iterator[Tensor | None], adds: bool) -> None:
+        """Takes its leaves' gradients, unless the products have written them already."""
+        own = list(islice(gradients, len(self.leaves)))
         if self._gaps is None:
             return
         pieces = []
-        for leaf, gap in zip(self._leaves.values(), self._gaps, strict=True):
-            gradient, leaf.grad = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad, None
-            pieces += [gradient.reshape(len(gap), -1), gap]
-        torch.cat(pieces, 1, out=self.gradient)
+        for leaf, gradient, gap in zip(self.leaves.values(), own, self._gaps, strict=True):
+            pieces += [(torch.zeros_like(leaf) if gradient is None else gradient).reshape(len(gap), -1), gap]
+        if adds:
+            self.gradient += torch.cat(pieces, 1)
+        else:
+            torch.cat(pieces, 1, out=self.gradient)
 
     def norms(self) -> Tensor:
         dtype = torch.promote_types(self.gradient.dtype, torch.float32)
@@ -175,12 +181,18 @@ class Block:
             self.views(each).values() for each in (self.weights, self.gradient, *self._moments)
         )
         by_trial = (-1, *[1] * (x.ndim - 1))
+        before = (
+            [] if skips is None else [(each, each.clone(), skips.view(by_trial) > 0) for each in (x, m, v)]
+        )
         g = ball.egrad2rgrad(x, g if divisors is None else g / divisors.view(by_trial))
-        mean, square = m.lerp(g, 1 - BETAS[0]), v.lerp(ball.component_inner(x, g), 1 - BETAS[1])
-        first, second = (1 - beta ** counts.view(by_trial) for beta in BETAS)
-        move = mean / (square / second).sqrt_().add_(EPSILON) * (-rates.view(by_trial) / first)
-        for old, new in zip((x, m, v), (*ball.retr_transp(x, move, mean), square), strict=True):
-            old.copy_(new if skips is None else torch.where(skips.view(by_trial) > 0, old, new))
+        m.lerp_(g, 1 - BETAS[0])
+        v.lerp_(ball.component_inner(x, g), 1 - BETAS[1])
+        first, second = (1 - self._betas**counts).view(2, *by_trial)
+        move = m * (rates.view(by_trial) / first) / (-EPSILON - (v / second).sqrt_())
+        for old, new in zip((x, m), ball.retr_transp(x, move, m), strict=True):
+            old.copy_(new)
+        for now, old, is_skipped in before:
+            now.copy_(torch.where(is_skipped, old, now))
 
 
 def _with_gap(size: int, unit: int) -> tuple[int, int]:
@@ -229,12 +241,13 @@ class Optimizer:
         # Only now, when the rows of an earlier stack are free.
         for block in self._blocks:
             block.lend(stack, not self._is_scaled and len({member.done for member in members}) == 1)
+        self._leaves = tuple(leaf for block in self._blocks for leaf in block.leaves.values())
 
         steps = members[0].steps_an_epoch
         left = [rate_shares(steps * m.epochs, m.config.settings)[steps * m.done :] for m in members]
         shares = np.stack([own[: min(map(len, left))] for own in left], 1)
         limits = np.array([own.max_grad_norm or math.inf for own in settings], np.float32)
-        self._clips, self._step = bool(np.isfinite(limits).any()), 0
+        self._clips, self._step, self._has_gradients = bool(np.isfinite(limits).any()), 0, False
         self._rates, self._limits = sent([(shares[:, None] * rates).astype(np.float32), limits], device)
         fresh = torch.tensor([0, FIRST_SCALE if self._is_scaled else 1, 0.0]).to(device, non_blocking=True)
         counters = torch.stack([member.state.get("counters", fresh).to(device) for member in members], 1)
@@ -245,13 +258,17 @@ class Optimizer:
     def backward(self, terms: Tensor, weights: Tensor) -> None:
         """Adds the gradient of the weighted sum of each trial's terms. Both are [trials, terms]."""
         seed = weights * self._scales[:, None] if self._is_scaled else weights
-        # `terms.backward(seed)` without its check of shapes, whose imports take a worker half a second.
-        Variable._execution_engine.run_backward((terms,), (seed,), False, False, (), True, True)
+        # `torch.autograd.grad` without its check of shapes, whose imports take a worker half a second.
+        found = Variable._execution_engine.run_backward(
+            (terms,), (seed,), False, False, self._leaves, True, False
+        )
+        gradients = iter(found)
+        for block in self._blocks:
+            block.collect(gradients, adds=self._has_gradients)
+        self._has_gradients = True
 
     @torch.no_grad()
     def step(self) -> None:
-        for block in self._blocks:
-            block.collect()
         divisors = skips = None
         if self._clips or self._is_scaled:
             norms = torch.linalg.vector_norm(torch.cat([block.norms() for block in self._blocks], 1), dim=1)
@@ -263,11 +280,12 @@ class Optimizer:
         self._counts += 1 if skips is None else 1 - skips
         for block, rates in zip(self._blocks, self._rates[self._step], strict=True):
             block.update(rates, self._counts, divisors, skips)
-        self._step += 1
+        self._step, self._has_gradients = self._step + 1, False
         for sink in self._stack.reader.sinks.values() if self._stack.reader else ():
             sink.is_written = False
 
     def _rescale(self, skips: Tensor) -> None:
         self._since_overflow.add_(1).mul_(1 - skips)
-        self._scales *= (1 - skips / 2) * (1 + (self._since_overflow == _STEPS_TO_GROW))
-        self._since_overflow %= _STEPS_TO_GROW
+        grows = self._since_overflow == _STEPS_TO_GROW
+        self._scales *= (1 - skips / 2) * (1 + grows)
+        self._since_overflow.masked_fill_(grows, 0)

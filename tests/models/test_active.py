@@ -10,9 +10,8 @@ from scipy import stats
 import models
 from models.train.acquisition import varied
 from models.train.active import acquire
-from models.train.evaluation import answer
-from models.train.fitting import fit
 from tests import tiny
+from tests.models.inside import fitted, logits_on
 
 CPU = torch.device("cpu")
 QUICK = {"method": "ensemble", "members": 4, "epochs": 3, "lr": 1e-2}
@@ -46,10 +45,10 @@ FORMULAS = {
 @pytest.mark.parametrize("name", FORMULAS)
 def test_a_round_labels_the_rows_that_score_highest_by_the_formula(configure, few, name):
     config = configure(**QUICK, acquire=name, acquire_labels=5, acquire_rounds=1)
-    model = fit(config, few, 0, CPU, models.Hooks()).model
-    x = model.reader.inputs(few.pool).read()
-    expected = FORMULAS[name](model.answer(x).logits.detach().double().softmax(2).numpy())
-    np.testing.assert_allclose(models.acquisition_scores(answer(model, x), name), expected, atol=1e-5)
+    model = fitted(config, few)
+    expected = FORMULAS[name](logits_on(model, few.pool).softmax(2).numpy())
+    answers = models.Predictor(model, {}).predict(few.pool.texts)
+    np.testing.assert_allclose(models.acquisition_scores(answers, name), expected, atol=1e-5)
     assert acquired(config, few) == list(np.argsort(-expected)[:5])
 
 
@@ -107,8 +106,8 @@ def test_repeated_vectors_still_give_different_rows():
 
 def test_diverse_margin_spreads_over_the_rows_of_least_margin(configure, few):
     config = configure(method="prototype", acquire="diverse_margin", acquire_labels=3, acquire_rounds=1)
-    model = fit(config, few, 0, CPU, models.Hooks()).model
-    p = answer(model, model.reader.inputs(few.pool).read()).probabilities
+    model = fitted(config, few)
+    p = models.Predictor(model, {}).predict(few.pool.texts).probabilities
     by_margin, chosen = list(np.argsort(-FORMULAS["margin"](p[None]))), acquired(config, few)
     assert set(chosen) <= set(by_margin[:24]) and set(chosen) != set(by_margin[:3])
 

@@ -11,9 +11,8 @@ from sklearn.utils.class_weight import compute_sample_weight
 from torch.nn import functional
 
 import models
-from models.methods.losses import classification
 from models.targets import ONE_CLASS
-from models.train.temperature import fit_temperature
+from models.train.calibration import fit_temperature
 from tests import tiny
 from tests.models.test_contract import assert_survives_saving
 
@@ -59,7 +58,7 @@ def test_calibrating_lowers_the_nll_and_is_saved_with_the_model(configure, run, 
     plain, scaled = run(task=task, **settings), run(task=task, calibrate="temperature", **settings)
     assert scaled.validation["nll"] < plain.validation["nll"] and scaled.test["nll"] < plain.test["nll"]
     if method != "epinet":
-        assert np.array_equal(scaled.answers.prediction, plain.answers.prediction)
+        assert np.array_equal(scaled.predictions.prediction, plain.predictions.prediction)
     assert_survives_saving(configure(calibrate="temperature", **settings), task, device, tmp_path)
 
 
@@ -67,7 +66,7 @@ def test_the_temperature_never_sees_the_test_labels(run, task):
     settings = {"method": "probe", "calibrate": "temperature", "device": "cpu"}
     other = dataclasses.replace(task, test=noisy(task).test)
     assert np.array_equal(
-        run(task=other, **settings).answers.probabilities, run(**settings).answers.probabilities
+        run(task=other, **settings).predictions.probabilities, run(**settings).predictions.probabilities
     )
 
 
@@ -86,7 +85,7 @@ def test_a_balanced_probe_equals_scikit_learns(configure, run, uneven):
     )
     theirs = LogisticRegression(C=0.5, class_weight="balanced", tol=1e-8, max_iter=5000)
     expected = theirs.fit(train.astype(float), uneven.train.labels).predict_proba(test)
-    np.testing.assert_allclose(run(task=uneven, **settings).answers.probabilities, expected, atol=1e-2)
+    np.testing.assert_allclose(run(task=uneven, **settings).predictions.probabilities, expected, atol=1e-2)
 
 
 def test_a_balanced_loss_weighs_each_row_as_scikit_learn_does():
@@ -96,14 +95,16 @@ def test_a_balanced_loss_weighs_each_row_as_scikit_learn_does():
     np.testing.assert_allclose(weights, compute_sample_weight("balanced", labels), rtol=1e-6)
     each = [functional.cross_entropy(own, labels, reduction="none", label_smoothing=0.1) for own in logits]
     expected = (torch.stack(each) * weights).mean()
-    assert classification(logits, labels, torch.tensor(0.1), weights) == pytest.approx(expected)
+    assert ONE_CLASS.loss(logits, labels, torch.tensor(0.1), weights) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("method", ["mlp", "prompt"])
 def test_balanced_steps_give_rare_classes_more_of_the_probability(run, uneven, method):
     settings = {"task": uneven, "method": method, "epochs": 5, "lr": 3e-3}
     plain, balanced = run(**settings), run(class_weight="balanced", **settings)
-    assert balanced.answers.probabilities[:, 2:].mean() > 1.2 * plain.answers.probabilities[:, 2:].mean()
+    assert (
+        balanced.predictions.probabilities[:, 2:].mean() > 1.2 * plain.predictions.probabilities[:, 2:].mean()
+    )
 
 
 @pytest.mark.parametrize("method", ["probe", "mlp"])
@@ -115,4 +116,6 @@ def test_fused_trials_get_their_own_weights_and_temperatures(configure, uneven, 
     for found, task in zip(fused, tasks, strict=True):
         assert found.fused == 2
         alone = models.run_trial(config, task, seed=0, device=device)
-        np.testing.assert_allclose(found.answers.probabilities, alone.answers.probabilities, atol=3e-3)
+        np.testing.assert_allclose(
+            found.predictions.probabilities, alone.predictions.probabilities, atol=3e-3
+        )

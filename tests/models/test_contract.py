@@ -12,10 +12,10 @@ import torch
 import models
 from models.encoders.loading import load_pretrained
 from models.settings.common import POOL_SIZE, SHARED
-from models.train.model import Classifier
-from models.train.fitting import fit
+from models.train.member import Member
 from search.planning.work import work_of_a_head
 from tests import tiny
+from tests.models.inside import fitted
 from tests.tiny import HEADS
 
 EVERY = list(HEADS)
@@ -164,15 +164,9 @@ def test_each_shared_setting_changes_the_result(run, name):
 @pytest.mark.parametrize("method", EVERY)
 def test_its_frozen_parts_stay_frozen_and_the_rest_learn(configure, task, device, method):
     config = configure(method=method, **QUICK)
-    trained = fit(config, task, 0, torch.device(device), models.Hooks()).model
-    longer = fit(
-        configure(method=method, **{**QUICK, "epochs": 3, "penalty": 5.0}),
-        task,
-        0,
-        trained.device,
-        models.Hooks(),
-    )
-    for (name, one), other in zip(trained.named_parameters(), longer.model.parameters(), strict=True):
+    trained = fitted(config, task, device).head
+    longer = fitted(configure(method=method, **{**QUICK, "epochs": 3, "penalty": 5.0}), task, device).head
+    for (name, one), other in zip(trained.named_parameters("head"), longer.parameters(), strict=True):
         assert torch.equal(one, other) != one.requires_grad, name
         if ".prior." in name or (
             ".verbalizer." in name and config.values.get("lm_head", "frozen") == "frozen"
@@ -191,12 +185,18 @@ def test_its_frozen_parts_stay_frozen_and_the_rest_learn(configure, task, device
 )
 def test_only_the_chosen_part_of_the_encoder_learns(configure, task, device, settings, learning):
     config, where = configure(method="prompt", **QUICK, **settings), torch.device(device)
-    pretrained = load_pretrained(config.encoder, where)
-    before = [tensor.clone() for tensor in (pretrained.words, *pretrained.network.parameters())]
-    fresh = dict(Classifier(config, task.labels, where).reader.named_parameters())
-    for name, parameter in fit(config, task, 0, where, models.Hooks()).model.reader.named_parameters():
-        assert torch.equal(parameter, fresh[name]) != (learning in name), name
-    assert all(map(torch.equal, before, (pretrained.words, *pretrained.network.parameters())))
+    pretrained = load_pretrained(config.encoder, where, torch.float32)
+    shared = [pretrained.words, *pretrained.tensors.values()]
+    before = [tensor.clone() for tensor in shared]
+    fresh = Member(models.TrialSpec(config, task, 0), where, {}).model.learned
+    learned = fitted(config, task, device).learned
+    assert learned.keys() >= {name for name in pretrained.tensors if learning in name} - {
+        "network.second_segment"
+    }
+    assert learned
+    for name, tensor in learned.items():
+        assert learning in name and torch.equal(tensor, fresh[name]) == (name == "rows.ids"), name
+    assert all(map(torch.equal, before, shared))
 
 
 def assert_survives_saving(config, task, device, folder):

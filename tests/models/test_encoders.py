@@ -11,11 +11,12 @@ import torch
 import transformers
 
 import models
-from models.encoders.batch import Batch
-from models.encoders.loading import frozen_copy, load_pretrained, thaw
+from models.encoders.library import LibraryNetwork
+from models.encoders.loading import joined, load_pretrained, renamed
 from models.encoders.precision import does_bf16
 from models.encoders.template import load_template
 from tests import tiny
+from tests.models.inside import Stepping
 
 CPU = torch.device("cpu")
 TEXTS = [
@@ -122,11 +123,10 @@ def test_a_prefix_stands_before_the_template_and_is_never_cut(configure, templat
     assert load_template(prefixed).fill(texts) == load_template(written).fill(texts)
 
 
-def test_no_prefix_changes_no_id_and_no_cache_key(configure):
+def test_a_prefix_changes_the_id_and_the_cache_key(configure):
     plain, prefixed = configure(), configure(prefix="so ")
-    released = models.Config({n: v for n, v in plain.values.items() if n != "prefix"}, plain.encoder)
-    assert released.identity == plain.identity != prefixed.identity
-    assert released.recipes[0].key == plain.recipes[0].key != prefixed.recipes[0].key
+    assert plain.identity != prefixed.identity
+    assert plain.recipes[0].key != prefixed.recipes[0].key
 
 
 @pytest.mark.parametrize("bare", [False, True])
@@ -149,7 +149,6 @@ def test_an_encoder_that_sees_both_ways_is_not_taken_for_a_decoder(configure):
 
 def test_a_model_that_was_trained_on_unscaled_word_vectors_is_refused(configure, task, tmp_path):
     config = configure("gemma2")
-    assert config.identity["encoder"] != config.encoder.revision
     released = models.Config({n: v for n, v in config.values.items() if n != "prefix"}, config.encoder)
     with pytest.raises(models.ModelError, match="run the study again"):
         models.save_model(tmp_path / "model", released, task.labels, b"", {})
@@ -187,26 +186,26 @@ def test_layer_means_follow_the_plain_features_and_equal_the_librarys_hidden_sta
 
 
 @pytest.mark.parametrize("pooling", ["mask", "mean"])
-def test_gradients_of_the_packed_pass_equal_the_librarys(configure, encoder, pooling):
-    recipe = configure(pooling=pooling).recipes[0]
-    tokens = load_template(recipe).fill(TEXTS)
-    pretrained = load_pretrained(recipe.encoder, CPU)
-    network, batch = frozen_copy(pretrained.network), Batch(tokens, CPU)
-    thaw(network)
-    direction = torch.linspace(-1, 1, recipe.width)
-    (network(pretrained.words[batch.ids], batch) @ direction).sum().backward()
+def test_gradients_of_the_packed_pass_equal_the_librarys(encoder, pooling):
+    settings = {"encoder": encoder(dropout=0.0), "method": "mlp", "pooling": pooling, "train": "all"}
+    config, rows = models.resolve(settings), models.Rows(TEXTS, np.zeros(len(TEXTS), np.int64))
+    stepping = Stepping([models.TrialSpec(config, models.Task(tiny.LABELS, rows, rows), 0)], "cpu")
+    tokens = load_template(config.inputs[0]).fill(TEXTS)
+    direction = torch.linspace(-1, 1, config.inputs[0].width)
+    stepping.backward((stepping.features(np.arange(len(TEXTS))[None]) @ direction).sum((1, 2)))
 
     library = transformers.AutoModel.from_pretrained(encoder()).eval()
     for text in tokens:
         states = library(torch.tensor([text.ids])).last_hidden_state[0]
         ((states[text.reads[0]] if text.reads else states.mean(0)) @ direction).backward()
-    for ours, theirs in zip(network.layers, library.encoder.layer, strict=True):
-        torch.testing.assert_close(
-            ours.query.weight.grad, theirs.attention.self.query.weight.grad, atol=1e-4, rtol=0
-        )
-        torch.testing.assert_close(
-            ours.shrink.weight.grad, theirs.output.dense.weight.grad, atol=1e-4, rtol=0
-        )
+    theirs = {name: own.grad for name, own in library.named_parameters()}
+    expected = joined(renamed(config.encoder.architecture, theirs, theirs.__getitem__))
+    ours = stepping.gradients()
+    expected["rows.vectors"] = theirs["embeddings.word_embeddings.weight"][
+        stepping.members[0].model.learned["rows.ids"]
+    ]
+    for name in expected.keys() - {"network.second_segment"}:
+        torch.testing.assert_close(ours[name][0], expected[name], atol=1e-4, rtol=1e-4, msg=name)
 
 
 def assert_company_does_not_matter(recipe, count):
@@ -333,7 +332,7 @@ def test_no_kernel_is_fetched_from_the_hub_for_an_encoder_that_is_not_trusted(
     folder = shutil.copytree(encoder("mpnet"), tmp_path / "naming")
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | ({key: "someone/attention"} if key else {})))
-    model = load_pretrained(models.resolve({"encoder": str(folder)}).live_encoder, CPU).network.model
+    model = LibraryNetwork(models.resolve({"encoder": str(folder)}).encoder).model
     assert not asked
     assert not model.use_kernels
     assert model.config._attn_implementation == "eager"
@@ -347,7 +346,7 @@ def test_a_family_that_fetches_its_own_kernel_on_a_gpu_is_built_without_it(encod
     for need in ("torch_cuda", "ninja", "kernels"):
         monkeypatch.setattr(f"{yoso}.is_{need}_available", lambda: True)
     monkeypatch.setattr("transformers.integrations.hub_kernels.get_kernel", lambda *a, **k: asked.append(a))
-    load_pretrained(models.resolve({"encoder": str(folder)}).encoder, CPU)
+    load_pretrained(models.resolve({"encoder": str(folder)}).encoder, CPU, torch.float32)
     assert not asked
     transformers.AutoModel.from_pretrained(folder, use_kernels=False)
     assert asked

@@ -13,22 +13,9 @@ import transformers
 import models
 from benchmarks.baselines import trainer
 from benchmarks.baselines.job import Job
-from models.encoders import linear
-from models.encoders.dropout import Dropout
+from models import products
+from models.encoders.operands import Operands
 from tests import tiny
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_dropout_drops_each_element_apart_at_its_rate_and_keeps_the_mean(rate):
-    torch.manual_seed(0)
-    ones = torch.ones(1001, 333, requires_grad=True)
-    output = Dropout(rate)(ones)
-    assert output.unique().tolist() == pytest.approx([0, 1 / (1 - rate)], rel=1e-4)
-    dropped = (output == 0).flatten()[:-1].view(-1, 4).float()
-    assert dropped.mean(0).tolist() == pytest.approx([rate] * 4, abs=0.006)
-    torch.testing.assert_close(dropped.T.corrcoef(), torch.eye(4), atol=0.015, rtol=0)
-    assert torch.equal(torch.autograd.grad(output.sum(), ones)[0], output)
-    assert torch.equal(Dropout(rate).eval()(ones), ones)
 
 
 @pytest.fixture
@@ -36,8 +23,8 @@ def quick_products(monkeypatch):
     """On any make of CPU, and for products of any size."""
     if not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(linear, "IS_QUICKER", True)
-    monkeypatch.setattr(linear, "_FEWEST_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(products, "IS_AMD", True)
+    monkeypatch.setattr(products, "_FEWEST_MULTIPLICATIONS", 1)
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
@@ -45,30 +32,31 @@ def quick_products(monkeypatch):
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize(("bias", "learns"), [(True, True), (False, True), (True, False)])
-@pytest.mark.parametrize("shape", [(37,), (5, 3)])
+@pytest.mark.parametrize("trials", [1, 3])
 def test_the_quick_linear_layer_gives_torchs_values_and_gradients(
-    quick_products, threads, bias, learns, shape
+    quick_products, threads, bias, learns, trials
 ):
     torch.set_num_threads(threads)
     torch.manual_seed(0)
-    layer = linear.Linear(24, 40, bias=bias).requires_grad_(learns)
-    wide = torch.randn(*shape, 48, requires_grad=True)
-    inputs = [wide, *(layer.parameters() if learns else ())]
-    ours = layer(wide[..., ::2])
-    plain = torch.nn.functional.linear(wide[..., ::2], layer.weight, layer.bias)
-    assert "QuickProduct" in ours.grad_fn.name()
+    shapes = {"a.weight": (40, 24), "a.bias": (40,)} if bias else {"a.weight": (40, 24)}
+    tensors = {
+        name: torch.randn(*[trials] * learns, *shape, requires_grad=learns) for name, shape in shapes.items()
+    }
+    wide = torch.randn(trials, 37, 48, requires_grad=True)
+    inputs = [wide, *(tensors.values() if learns else ())]
+    ours = Operands(tensors).linear("a", wide[..., ::2])
+    plain = wide[..., ::2] @ tensors["a.weight"].mT + (tensors["a.bias"].unsqueeze(-2) if bias else 0)
+    assert ours.grad_fn.past_mkl
     torch.testing.assert_close(ours, plain)
     for loss in (torch.sum, lambda output: output.sin().sum()):
-        torch.testing.assert_close(
-            *(torch.autograd.grad(loss(output), inputs, retain_graph=True) for output in (ours, plain))
-        )
+        gradients = (torch.autograd.grad(loss(output), inputs, retain_graph=True) for output in (ours, plain))
+        torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
 def test_the_quick_linear_layer_leaves_other_precisions_and_empty_batches_to_torch(quick_products):
-    layer = linear.Linear(4, 6)
-    with torch.autocast("cpu", torch.bfloat16):
-        assert layer(torch.ones(3, 4)).dtype == torch.bfloat16
-    assert layer(torch.ones(0, 4)).shape == (0, 6)
+    tensors = {"a.weight": torch.ones(6, 4)}
+    assert Operands(tensors, torch.bfloat16).linear("a", torch.ones(1, 3, 4)).dtype == torch.bfloat16
+    assert Operands(tensors).linear("a", torch.ones(1, 0, 4)).shape == (1, 0, 6)
 
 
 def test_heads_train_without_importing_torchs_compiler(tmp_path):

@@ -8,7 +8,7 @@ import torch
 from scipy import optimize, special
 
 import models
-from models.train.frequencies import _TRUST, frequency_shift
+from models.train.calibration import _TRUST, frequency_shift
 from tests import tiny
 
 TRAINED_ON = np.array([0.25, 0.25, 0.5])

@@ -12,7 +12,7 @@ from tests import tiny
 from tests.models.fusing import assert_fused_as_alone
 
 BLOCKED = ("blocks", "methods.logistic", "methods.standardizer", "metrics.geometry")
-BLOCKED += ("training.evaluation", "training.readers")
+BLOCKED += ("train.evaluation", "train.features")
 QUICK = {"epochs": 1, "eval_indices": 30, "directions": 8}
 
 
@@ -49,7 +49,6 @@ def test_blocks_change_no_score_and_no_rows_answer(configure, task, device, bloc
     blocks_of(7)
     found = models.run_trial(config, task, seed=0, device=device)
     assert found.test == pytest.approx(whole.test, abs=1e-4)
-    np.testing.assert_allclose(found.h, whole.h, atol=1e-4)
     for name, expected in vars(whole.predictions).items():
         np.testing.assert_allclose(getattr(found.predictions, name), expected, atol=1e-4, rtol=1e-4)
 

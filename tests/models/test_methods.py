@@ -14,8 +14,8 @@ from models.methods.anchors import EuclideanAnchors, PoincareAnchors
 from models.methods.logistic import fit_logistic
 from models.methods.poincare import Ball
 from models.train.model import Classifier
-from models.train.fitting import fit
 from tests import tiny
+from tests.models.inside import fitted
 
 CPU = torch.device("cpu")
 
@@ -84,7 +84,7 @@ def test_the_origin_the_boundary_and_identical_points_give_finite_loss_and_gradi
 
 def test_anchors_stay_in_the_ball_and_in_full_precision_under_a_huge_rate(configure, task):
     config = configure(method="tml", train="top", precision="bf16", lr=5.0, epochs=2, batch_size=16)
-    points = fit(config, task, 0, CPU, models.Hooks()).model.head.anchors.points
+    points = fitted(config, task).head.anchors.points
     assert points.dtype == torch.float64
     assert 0.5 < points.norm(dim=1).max() < 1
 

@@ -17,6 +17,7 @@ from data_prep import pairs
 from models.encoders.template import load_template
 from models.types import PAIR_JOINER
 from tests import tiny
+from tests.models.inside import in_the_library
 
 PAIRED = {"data.pair": True}
 SIDES = st.lists(st.sampled_from([*tiny.FILLERS, "xyz"]), min_size=1, max_size=14).map(" ".join)
@@ -111,7 +112,7 @@ def test_a_template_must_suit_the_data(configure, settings, cause):
 def test_features_equal_the_librarys(configure, encoder, device, family, in_library):
     [recipe] = configure(family, method="mlp", pooling="mean", **PAIRED).inputs
     if in_library:
-        recipe = dataclasses.replace(recipe, encoder=recipe.encoder.through_library())
+        recipe = dataclasses.replace(recipe, encoder=in_the_library(recipe.encoder))
     model, expected = transformers.AutoModel.from_pretrained(encoder(family)), []
     for pair in PAIRS:
         tokens = library_tokenizer(encoder(family)).encode(*pair)

@@ -17,11 +17,11 @@ from packaging.version import Version
 from torch import nn
 from torch.nn import functional
 
-from models.encoders import linear
+from models import products
 from models.encoders.library import _Present
 from models.encoders.precision import does_bf16
 from models.lifting import fused_call, is_fused, lifted
-from models.train.updates import Trained, adamw
+from models.train.optimizer import adamw
 
 ROOT = Path(__file__).parents[2]
 PRIVATE = re.compile(
@@ -29,7 +29,7 @@ PRIVATE = re.compile(
     r"|\b(?:module|model)\.(_parameters|_buffers|_modules)\b"
 )
 TESTED = {
-    *("_C", "_fused_adamw_", "_foreach_copy_", "_foreach_mul_", "_foreach_norm", "_execution_engine"),
+    *("_C", "_fused_adamw_", "_execution_engine"),
     *("current_level", "maybe_current_level", "pop_dynamic_layer_stack", "push_dynamic_layer_stack"),
     *("_add_batch_dim", "_unwrap_batched", "_disabled_torch_function_impl", "_parameters", "_buffers"),
     *("_linear_pointwise", "_reorder_linear_weight", "_is_mkldnn_bf16_supported"),
@@ -52,29 +52,22 @@ def test_no_torch_later_than_the_tested_one_is_allowed():
 def test_adamws_kernel_takes_the_steps_of_torchs_optimiser():
     torch.manual_seed(0)
     theirs = nn.Parameter(torch.randn(5, 3))
-    ours = Trained("", theirs.detach().clone(), 0.1, 0.2, torch.zeros(5, 3), torch.zeros(5, 3))
+    ours, moments = theirs.detach().clone(), [torch.zeros(5, 3), torch.zeros(5, 3)]
     optimizer = torch.optim.AdamW([theirs], lr=0.1, weight_decay=0.2, foreach=False)
-    for gradient in torch.randn(4, 5, 3):
-        adamw([ours], [gradient], 0.1, 0.2)
+    for count, gradient in zip(torch.arange(1.0, 5), torch.randn(4, 5, 3), strict=True):
+        adamw(ours, gradient.clone(), moments, count, 9.0, 0.2, skip=torch.ones(()))
+        adamw(ours, 4 * gradient, moments, count, torch.tensor(0.1), 0.2, torch.tensor(4.0), torch.zeros(()))
         theirs.grad = gradient
         optimizer.step()
-    torch.testing.assert_close(ours.parameter, theirs.detach())
+    torch.testing.assert_close(ours, theirs.detach())
+    torch.testing.assert_close(moments[0], optimizer.state[theirs]["exp_avg"])
 
 
-def test_the_kernels_for_lists_treat_each_tensor_by_itself():
-    tensors = [torch.tensor([3.0, 4.0]), torch.ones(2, 2)]
-    casts = [torch.empty_like(each, dtype=torch.bfloat16) for each in tensors]
-    torch._foreach_mul_(tensors, torch.tensor(2.0))
-    torch._foreach_copy_(casts, tensors)
-    assert [float(norm) for norm in torch._foreach_norm(tensors)] == [10, 4]
-    assert [each.tolist() for each in casts] == [[6, 8], [[2, 2], [2, 2]]]
-
-
-def test_the_engine_adds_the_gradients_and_frees_the_graph():
-    x = torch.tensor([1.0, 2.0], requires_grad=True)
-    x.grad, terms, seed = torch.ones(2), x.square(), torch.tensor([1.0, 10.0])
-    torch.autograd.Variable._execution_engine.run_backward((terms,), (seed,), False, False, (), True, True)
-    assert x.grad.tolist() == [3, 41]
+def test_the_engine_gives_the_gradients_and_frees_the_graph():
+    x, unused = (torch.tensor([1.0, 2.0], requires_grad=True) for _ in range(2))
+    terms, seed, engine = x.square(), torch.tensor([1.0, 10.0]), torch.autograd.Variable._execution_engine
+    of_x, of_unused = engine.run_backward((terms,), (seed,), False, False, (x, unused), True, False)
+    assert (of_x.tolist(), of_unused, x.grad) == ([2, 40], None, None)
     with pytest.raises(RuntimeError, match="second time"):
         terms.backward(seed)
 
@@ -111,19 +104,19 @@ def test_what_is_computed_from_a_mask_that_knows_itself_is_a_plain_tensor():
     assert isinstance(mask.to(torch.bool), _Present)
 
 
-@pytest.mark.skipif(not linear.HAS_LIBRARIES, reason="this torch has no oneDNN")
+@pytest.mark.skipif(not products.HAS_ONEDNN, reason="this torch has no oneDNN")
 def test_onednns_products_are_torchs():
     torch.manual_seed(0)
-    layer, x = linear.Linear(24, 40), torch.randn(7, 24)
-    expected = functional.linear(x, layer.weight, layer.bias)
-    torch.testing.assert_close(linear.QuickProduct.apply(x, layer.weight, layer.bias), expected)
+    weight, bias, x = torch.randn(40, 24) / 5, torch.randn(40), torch.randn(7, 24)
+    expected = functional.linear(x, weight, bias)
+    torch.testing.assert_close(products.by_onednn(x, weight, bias), expected)
     if does_bf16(x.device):
-        layer.reordered = linear.Reordered(layer.bfloat16().weight.data)
-        with torch.no_grad():
-            torch.testing.assert_close(layer(x).float(), expected, atol=0.03, rtol=0)
+        reordered = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), 512)
+        found = products.by_onednn(x.bfloat16(), reordered, bias.bfloat16())
+        torch.testing.assert_close(found.float(), expected, atol=0.03, rtol=0)
 
 
-@pytest.mark.skipif(not linear.HAS_LIBRARIES, reason="this torch has no oneDNN")
+@pytest.mark.skipif(not products.HAS_ONEDNN, reason="this torch has no oneDNN")
 def test_bf16_is_not_native_where_onednn_is_kept_from_its_instructions():
     program = "import torch, models.encoders.precision as p; print(p.does_bf16(torch.device('cpu')))"
     environment = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2"}

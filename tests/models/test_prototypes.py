@@ -12,9 +12,9 @@ from sklearn.preprocessing import normalize
 import models
 from models.methods import kernel, prototype
 from models.methods.losses import contrastive
-from models.train.contrast import in_pairs
-from models.train.fitting import fit
+from models.train.batches import in_pairs
 from tests import tiny
+from tests.models.inside import fitted, in_the_library
 from tests.models.test_contract import assert_survives_saving
 
 CPU = torch.device("cpu")
@@ -76,7 +76,7 @@ def expected_logits(config, task):
 )
 def test_prototype_follows_its_formula(configure, run, task, settings):
     settings = {"family": "sentence", "method": "prototype", **settings}
-    logits, found = expected_logits(configure(**settings), task), run(**settings).answers
+    logits, found = expected_logits(configure(**settings), task), run(**settings).predictions
     np.testing.assert_allclose(found.probabilities, special.softmax(logits, axis=1), atol=2e-4)
     np.testing.assert_allclose(found.novelty, -logits.max(1), atol=2e-3)
 
@@ -90,7 +90,7 @@ def test_with_no_shots_it_is_the_names_alone(configure, run, task):
     cosines = normalize(test - names.mean(0)) @ normalize(names - names.mean(0)).T
     outcome = run(task=named, **settings)
     np.testing.assert_allclose(
-        outcome.answers.probabilities, special.softmax(25 * cosines, axis=1), atol=1e-3
+        outcome.predictions.probabilities, special.softmax(25 * cosines, axis=1), atol=1e-3
     )
     assert outcome.labels_used == 0
     with pytest.raises(models.ModelError, match="needs training rows"):
@@ -109,7 +109,7 @@ def test_a_class_with_neither_rows_nor_a_name_is_never_predicted(run, task, unla
     found = run(
         task=dataclasses.replace(task, train=train), method="prototype", name_weight=0, unlabelled=unlabelled
     )
-    assert set(found.answers.prediction) == {0, 1, 3}
+    assert set(found.predictions.prediction) == {0, 1, 3}
 
 
 def test_the_labels_of_unlabelled_texts_are_never_read(run, task):
@@ -128,7 +128,7 @@ def test_another_pool_is_not_taken_for_the_last_one(run, task):
 def test_a_small_pool_gives_few_neighbours(configure):
     config = configure(method="prototype", unlabelled=True)
     for rows, expected in ((4, 0), (15, 3), (60, 10)):
-        model = fit(config, tiny.toy_task(pool=rows), 0, CPU, models.Hooks()).model
+        model = fitted(config, tiny.toy_task(pool=rows))
         assert len(model.head.neighbours.count) == expected
 
 
@@ -152,8 +152,13 @@ def test_the_contrastive_loss_follows_its_formula():
         for i in range(6)
         if (partners := [p for p in range(6) if p != i and labels[p] == labels[i]])
     ]
-    assert contrastive(torch.tensor(vectors), torch.tensor(labels), 0.2) == pytest.approx(np.mean(by_row))
-    assert contrastive(torch.tensor(vectors), torch.arange(6), 0.2) == 0
+    # The last row does not count, and in the second trial no row has a partner.
+    both = (
+        torch.tensor(np.r_[vectors, vectors[:1]]).expand(2, -1, -1),
+        torch.tensor([[*labels, 0], [*range(6), 0]]),
+    )
+    losses = contrastive(*both, (torch.arange(7) < 6).expand(2, -1), torch.tensor([0.2, 1]))
+    assert losses.tolist() == pytest.approx([np.mean(by_row), 0])
 
 
 def test_rows_come_in_pairs_of_one_class():
@@ -167,7 +172,10 @@ def test_rows_come_in_pairs_of_one_class():
 @pytest.mark.parametrize("train", ["top", "lora", "all"])
 def test_contrast_brings_the_texts_of_a_class_together(run, task, train):
     def separation(outcome):
-        cosines, same = outcome.h @ outcome.h.T, task.test.labels == task.test.labels[:, None]
+        cosines, same = (
+            outcome.predictions.h @ outcome.predictions.h.T,
+            task.test.labels == task.test.labels[:, None],
+        )
         return cosines[same].mean() - cosines[~same].mean()
 
     settings = {"family": "sentence", "shrinkage": 1}
@@ -180,7 +188,7 @@ def test_an_encoder_that_does_not_move_leaves_contrastive_equal_to_prototype(run
     settings = {"family": "mpnet", "unlabelled": True}
     still = run(method="contrastive", encoder_lr=1e-12, epochs=1, **settings)
     frozen = run(method="prototype", **settings)
-    np.testing.assert_allclose(still.answers.probabilities, frozen.answers.probabilities, atol=5e-3)
+    np.testing.assert_allclose(still.predictions.probabilities, frozen.predictions.probabilities, atol=5e-3)
 
 
 @pytest.mark.parametrize(
@@ -214,8 +222,8 @@ def test_the_best_epoch_keeps_its_own_prototypes(configure, run, task):
 def test_an_epistemic_head_stands_on_top_of_either(configure, run, task, device, tmp_path, method, base):
     settings = {**QUICK, "unlabelled": True, "calibrate": "temperature"}
     on_top, alone = run(method=method, on_top_of=base, **settings), run(method=base, **settings)
-    np.testing.assert_allclose(on_top.h, alone.h, atol=1e-5)
-    assert on_top.test["accuracy"] >= alone.test["accuracy"] - 0.1 and on_top.answers.epistemic.max() > 0
+    np.testing.assert_allclose(on_top.predictions.h, alone.predictions.h, atol=1e-5)
+    assert on_top.test["accuracy"] >= alone.test["accuracy"] - 0.1 and on_top.predictions.epistemic.max() > 0
     assert_survives_saving(configure(method=method, on_top_of=base, **settings), task, device, tmp_path)
 
 
@@ -234,9 +242,7 @@ def test_what_makes_no_sense_is_refused(configure, settings, reason):
 
 
 @pytest.mark.parametrize("pooling", ["mean", "mask"])
-def test_mpnet_learns_through_the_packed_pass_as_it_would_in_the_library(
-    encoder, task, device, monkeypatch, pooling
-):
+def test_mpnet_learns_through_the_packed_pass_as_it_would_in_the_library(encoder, task, device, pooling):
     settings = {
         "encoder": encoder("mpnet", dropout=0.0),
         "method": "contrastive",
@@ -244,8 +250,8 @@ def test_mpnet_learns_through_the_packed_pass_as_it_would_in_the_library(
         **QUICK,
     }
     config = models.resolve(settings)
-    assert config.live_encoder.architecture.packed
+    assert config.encoder.architecture.packed
     packed = models.run_trial(config, task, seed=0, device=device)
-    monkeypatch.setattr(models.Config, "live_encoder", config.encoder.through_library())
+    config = dataclasses.replace(config, encoder=in_the_library(config.encoder))
     library = models.run_trial(config, task, seed=0, device=device)
     assert [e["loss"] for e in packed.curves] == pytest.approx([e["loss"] for e in library.curves], rel=1e-3)

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 import models
 from models.encoders import template
-from models.encoders.row_batch import RowBatch
+from models.encoders.batch import Batch
+from models.encoders.batching import lay_out
 from models.encoders.template import Tokens, load_template
 from models.encoders.vocabulary import Vocabulary, load_vocabulary
-from models.train.live_reader import LiveReader
 from tests import tiny
+from tests.models.inside import Stepping
 
 CPU = torch.device("cpu")
 
@@ -29,39 +30,49 @@ def uneven_texts(count):
     return [" ".join(generator.choice(tiny.FILLERS, generator.integers(0, 70))) for _ in range(count)]
 
 
-@given(st.integers(1, 4), st.lists(st.integers(1, 150), min_size=4, max_size=60))
-def test_every_text_lies_whole_in_a_row_of_its_own_trial(trials, lengths):
-    each = len(lengths) // trials
-    lengths = lengths[: trials * each]
-    batch = RowBatch(numbered(lengths), CPU, trials)
-    ids, positions = (own.view(trials, -1, batch.width) for own in (batch.ids, batch.positions))
-    for number, length in enumerate(lengths, 1):
-        trial, row, place = (ids == number).nonzero().T
-        assert set(trial.tolist()) == {(number - 1) // each}
-        assert len(set(row.tolist())) == 1
-        assert (place - place[0]).tolist() == positions[ids == number].tolist() == list(range(length))
-    assert batch.ids[batch.reads].tolist() == list(range(1, len(lengths) + 1))
+def in_rows(config, texts):
+    """As for a GPU, though they stay here."""
+    batch = lay_out(texts, config.encoder, torch.device("cuda"))
+    Batch.send([batch], CPU)
+    return batch
 
 
-def test_steps_have_few_shapes_and_a_large_batch_has_few_fillers():
-    lengths = np.random.default_rng(0).gamma(6, 5, (400, 8)).astype(int) + 1
-    steps = [RowBatch(numbered(own.tolist()), CPU) for own in lengths]
-    assert len({(len(batch.ids), batch.width) for batch in steps}) <= 10
-    assert (RowBatch(numbered(lengths[:70].ravel().tolist()), CPU).ids > 0).float().mean() > 0.88
+@given(st.lists(st.lists(st.integers(1, 150), min_size=1, max_size=15), min_size=1, max_size=4))
+def test_every_text_lies_whole_in_a_row_of_its_own_trial(configure, by_trial):
+    lengths = [length for own in by_trial for length in own]
+    texts = iter(numbered(lengths))
+    texts = [[next(texts) for _ in own] for own in by_trial]
+    batch = in_rows(configure(), texts)
+    ids, positions = (own.view(len(texts), -1, batch.width) for own in (batch.ids, batch.positions))
+    read = batch.read(batch.ids[..., None])[..., 0].tolist()
+    for owner, own in enumerate(texts):
+        assert read[owner][: len(own)] == [text.ids[0] for text in own]
+        for number, length in ((text.ids[0], len(text.ids)) for text in own):
+            trial, row, place = (ids == number).nonzero().T
+            assert set(trial.tolist()) == {owner}
+            assert len(set(row.tolist())) == 1
+            assert (place - place[0]).tolist() == positions[ids == number].tolist() == list(range(length))
+
+
+def test_steps_have_few_shapes_and_a_large_batch_has_few_fillers(configure):
+    config, lengths = configure(), np.random.default_rng(0).gamma(6, 5, (400, 8)).astype(int) + 1
+    steps = [in_rows(config, [numbered(own.tolist())]) for own in lengths]
+    assert len({(batch.ids.numel(), batch.width) for batch in steps}) <= 10
+    assert (in_rows(config, [numbered(lengths[:70].ravel().tolist())]).ids > 0).float().mean() > 0.88
 
 
 @pytest.mark.parametrize("train", ["top", "lora", "all"])
 def test_a_layer_on_a_gpu_neither_repacks_nor_casts_its_weights(encoder, task, second, train):
     def step(layers):
-        settings = {"encoder": encoder(layers=layers), "train": train, "top_layers": layers}
-        inputs = LiveReader(models.resolve(settings, gpu=True), second.DEVICE).train().inputs(task.train)
+        settings = {"encoder": encoder(layers=layers), "method": "mlp", "train": train, "top_layers": layers}
+        stepping = Stepping([models.TrialSpec(models.resolve(settings, gpu=True), task, 0)], "gpu")
         with second.counting() as count:
-            inputs.take(np.arange(8)).sum().backward()
+            stepping.features(np.arange(8)[None]).sum().backward()
         return count.operators
 
     added = step(3) - step(2)
     assert not added["index_select"] + added["index"]
-    assert added["addmm"] == 4
+    assert (added["addmm"], added["baddbmm"]) == ((4, 1) if train == "lora" else (0, 4))
     assert added["copy_"] <= 12
 
 

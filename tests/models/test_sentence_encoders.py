@@ -12,6 +12,8 @@ from sentence_transformers.sentence_transformer import modules as st
 
 import models
 from models.train.model import Classifier
+from models.train.reader import tokenised
+from models.train.stack import Stack
 from tests import tiny
 from tests.models.test_contract import assert_survives_saving
 from tests.models.test_encoders import assert_company_does_not_matter
@@ -62,8 +64,9 @@ def assert_equals_the_library(folder, device, prompt=None):
     np.testing.assert_allclose(models.encode(config.recipes[0], TEXTS, device), expected, atol=1e-4)
     # Before its first step, an encoder that is trained reads the same.
     live = configured(folder, train="all", precision="fp32", prefix=config.values["prefix"])
-    reader = Classifier(live, tiny.LABELS, torch.device(device)).reader
-    np.testing.assert_allclose(reader.of(TEXTS)[:, 0].cpu(), expected, atol=1e-4)
+    model = Classifier(live, tiny.LABELS, torch.device(device), TEXTS[:1])
+    features = Stack([model]).joined([tokenised(live, TEXTS)]).read()
+    np.testing.assert_allclose(features[0, :, 0].cpu(), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("include_prompt", [True, False])

@@ -1,10 +1,13 @@
 """Checking settings: one spelling for each meaning, and a reason for each refusal."""
 
+import dataclasses
 from pathlib import Path
 
 import pytest
 
 import models
+from models.settings.common import COMMON
+from models.settings.typed import Settings
 from tests.models import reference
 
 
@@ -70,12 +73,17 @@ def test_automatic_precision_is_what_the_device_does_natively(encoder, device, t
     assert models.resolve(settings, **device).values["feature_precision"] == features
 
 
-def test_full_feature_precision_changes_no_id_and_no_cache_key(configure):
+def test_feature_precision_changes_the_id_and_the_cache_key(configure):
     full, half = configure(), configure(feature_precision="bf16")
-    released = models.Config({n: v for n, v in full.values.items() if n != "feature_precision"}, full.encoder)
-    assert released.identity == full.identity != half.identity
-    assert released.recipes[0].key == full.recipes[0].key != half.recipes[0].key
+    assert full.identity != half.identity
+    assert full.recipes[0].key != half.recipes[0].key
     assert "feature_precision" not in configure(train="top", feature_precision="bf16").values
+
+
+def test_each_typed_setting_is_declared_with_that_type():
+    declared = {s.name: s for s in (*COMMON, *(s for m in models.METHODS.values() for s in m.own_settings))}
+    for field in dataclasses.fields(Settings):
+        assert field.name in ("template", "max_length") or type(declared[field.name].default) is field.type
 
 
 def test_the_reference_page_is_current():

@@ -135,7 +135,9 @@ def test_the_probe_is_scikit_learns_regression_for_each_label(configure, task, c
 @pytest.mark.parametrize("settings", [{"method": "probe"}, {"method": "mlp", "select_epoch": "best"}])
 def test_thresholds_come_from_validation_rows_alone(configure, task, settings):
     outcome = trial(configure, task, **settings)
-    thresholds = tuned_thresholds("each", outcome.validated.probabilities, task.validation.labels, None)
+    thresholds = tuned_thresholds(
+        "each", outcome.predicted["validation"].probabilities, task.validation.labels, None
+    )
     np.testing.assert_array_equal(
         outcome.predictions.prediction, outcome.predictions.probabilities >= thresholds
     )

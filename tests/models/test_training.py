@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import math
 
+import geoopt
 import numpy as np
 import pytest
 import torch
@@ -11,13 +12,11 @@ import torch
 import models
 from models.encoders.loading import load_pretrained
 from models.methods.cloze import Cloze
-from models.train import live_reader, lower_states
-from models.train.model import Classifier
-from models.train.fitting import fit
-from models.train.optimizer import Optimizer, rate_share
+from models.settings.typed import Settings
+from models.train import lower_states, reader
+from models.train.optimizer import rate_shares
 from tests import tiny
-
-CPU = torch.device("cpu")
+from tests.models.inside import Stepping
 
 
 def test_curves_hold_each_kept_term_and_the_loss_is_their_weighted_sum(run):
@@ -28,7 +27,7 @@ def test_curves_hold_each_kept_term_and_the_loss_is_their_weighted_sum(run):
         assert set(point) == {"epoch", "loss", *terms, *(f"val_{name}" for name in models.SCORES)}
         assert point["loss"] == pytest.approx(sum(point[name] * weight for name, weight in terms.items()))
     assert outcome.validation["nll"] == outcome.curves[-1]["val_nll"]
-    assert (outcome.epochs_run, outcome.labels_used, outcome.h.shape) == (3, 48, (32, 32))
+    assert (outcome.epochs_run, outcome.labels_used, outcome.predictions.h.shape) == (3, 48, (32, 32))
 
 
 def test_scoring_each_epoch_changes_nothing_but_the_curves(run):
@@ -138,16 +137,16 @@ def test_micro_batches_add_up_to_the_same_step(undropped):
 
 
 def test_running_out_of_memory_halves_the_micro_batch_and_keeps_the_batch(undropped, monkeypatch):
-    roomy, forward, sizes = undropped(), live_reader.LiveReader.forward, []
+    roomy, forward, sizes = undropped(), reader.Reader.__call__, []
 
-    def cramped(reader, batch, below=None):
-        sizes.append(len(batch.lengths))
+    def cramped(self, batch, *given):
+        sizes.append(len(batch.lengths[0]))
         # The second failure strikes after a part of the step has left its gradients.
         if sizes[-1] > 10 or sizes == [20, 10, 10]:
             raise torch.OutOfMemoryError
-        return forward(reader, batch, below)
+        return forward(self, batch, *given)
 
-    monkeypatch.setattr(live_reader.LiveReader, "forward", cramped)
+    monkeypatch.setattr(reader.Reader, "__call__", cramped)
     np.testing.assert_allclose(undropped(), roomy, atol=1e-4)
     assert sizes[:7] == [20, 10, 10, 5, 5, 5, 5]
 
@@ -188,39 +187,66 @@ def test_the_lower_layers_cache_keeps_to_its_budget(run, monkeypatch):
 def test_training_the_word_rows_in_use_equals_training_the_whole_table(undropped, monkeypatch):
     few = undropped(without=["l2"])
 
-    def cover_all(rows, _):
-        rows.ids = torch.arange(len(rows._words), device=rows._words.device)
-        rows.vectors.data = rows._words.clone()
+    def with_all_words(config, device, texts):
+        words = reader.pretrained_for(config, device).words
+        every = {reader.WORD_IDS: torch.arange(len(words), device=device), reader.WORD_VECTORS: words.clone()}
+        return reader.first_tensors(config, device, texts) | every
 
-    monkeypatch.setattr(live_reader.WordRows, "cover", cover_all)
+    monkeypatch.setattr("models.train.model.first_tensors", with_all_words)
     np.testing.assert_allclose(undropped(without=["l2"]), few, atol=1e-4)
 
 
-@pytest.mark.parametrize("norm", [1e-6, 1e6])
-def test_a_step_equals_plain_adamw_with_clipping_two_rates_and_no_decay_of_w_and_s(configure, task, norm):
-    settings = {"lr": 0.1, "encoder_lr": 0.01, "weight_decay": 0.5, "max_grad_norm": norm, "warmup": 0}
-    model = Classifier(
-        configure(method="tara", train="top", schedule="constant", **settings), task.labels, CPU
-    )
-    ours = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    plain = {name: p.detach().clone() for name, p in ours.items()}
-    groups = [
-        {
-            "params": [p],
-            "lr": 0.01 if name.startswith(("reader.", "head.verbalizer.")) else 0.1,
-            "weight_decay": 0.0 if name in ("head.w", "head.s") else 0.5,
-        }
-        for name, p in plain.items()
-    ]
-    optimizer, reference = Optimizer(model, 3, head_only=False), torch.optim.AdamW(groups)
+@pytest.mark.both_devices
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_step_equals_plain_adamw_with_clipping_two_rates_and_no_decay_of_w_and_s(
+    configure, task, device, count
+):
+    shared = {"method": "tara", "train": "top", "schedule": "constant", "warmup": 0, "precision": "fp32"}
+    own = [(0.1, 0.01, 0.5, 1e-6), (0.02, 0.05, 0.1, 1e6)][:count]
+    names = "lr", "encoder_lr", "weight_decay", "max_grad_norm"
+    configs = [configure(**shared, **dict(zip(names, each, strict=True))) for each in own]
+    stepping = Stepping([models.TrialSpec(config, task, 0) for config in configs], device)
+    gradients, plain, references = stepping.gradients(), [], []
+    for member, (fast, slow, decay, _) in zip(stepping.members, own, strict=True):
+        start = {name.removeprefix("reader."): each for name, each in member.model.snapshot().items()}
+        plain.append({name: start[name] for name in gradients})
+        groups = [
+            {
+                "params": [p],
+                "lr": slow if name.startswith(("network.", "head.verbalizer.")) else fast,
+                "weight_decay": 0.0 if name in ("head.w", "head.s") else decay,
+            }
+            for name, p in plain[-1].items()
+        ]
+        references.append(torch.optim.AdamW(groups))
     for step in range(3):
-        gradients = {name: 10**step * torch.randn_like(p) for name, p in ours.items()}
         for name, gradient in gradients.items():
-            plain[name].grad = gradient.clone()
-        torch.nn.utils.clip_grad_norm_(plain.values(), norm)
+            drawn = 10**step * torch.randn(gradient.shape)
+            gradient.copy_(drawn)
+            for tensors, part in zip(plain, drawn, strict=True):
+                tensors[name].grad = part.clone()
+        for tensors, reference, (*_, norm) in zip(plain, references, own, strict=True):
+            torch.nn.utils.clip_grad_norm_(tensors.values(), norm)
+            reference.step()
+        stepping.optimizer.step()
+    for member, tensors in zip(stepping.members, plain, strict=True):
+        found = {name.removeprefix("reader."): each for name, each in member.model.snapshot().items()}
+        torch.testing.assert_close({name: found[name] for name in tensors}, tensors)
+
+
+def test_anchors_take_the_steps_of_geoopts_riemannian_adam(configure, task):
+    config = configure(method="tml", lr=0.02, schedule="constant", warmup=0, curvature=0.5)
+    stepping = Stepping([models.TrialSpec(config, task, 0)], "cpu")
+    [gradient] = stepping.gradients()["head.anchors.points"]
+    ours = stepping.members[0].model.head.anchors.points
+    ball = geoopt.PoincareBall(torch.tensor(0.5, dtype=torch.float64))
+    theirs = geoopt.ManifoldParameter(ours.detach().clone(), manifold=ball)
+    reference = geoopt.optim.RiemannianAdam([theirs], lr=0.02 * math.sqrt(ours.shape[1]))
+    for _ in range(5):
+        theirs.grad = gradient.normal_().clone()
         reference.step()
-        optimizer.step(step, gradients)
-    torch.testing.assert_close({name: p.data for name, p in ours.items()}, plain)
+        stepping.optimizer.step()
+    torch.testing.assert_close(ours.data, theirs.data, atol=1e-5, rtol=0)
 
 
 def test_label_smoothing_sets_the_probability_that_training_rows_tend_to(configure, task):
@@ -234,12 +260,12 @@ def test_label_smoothing_sets_the_probability_that_training_rows_tend_to(configu
 
 def test_the_rate_rises_and_then_follows_its_schedule():
     def shares(schedule):
-        return [rate_share(step, 6, 0.3, schedule) for step in range(6)]
+        return rate_shares(6, Settings("", warmup=0.3, schedule=schedule)).tolist()
 
     assert shares("linear") == [0.5, 1, 1, 0.75, 0.5, 0.25]
     assert shares("constant") == [0.5, 1, 1, 1, 1, 1]
     assert shares("cosine")[2:] == pytest.approx([math.cos(math.pi * k / 8) ** 2 for k in range(4)])
-    assert rate_share(0, 1, 1.0, "linear") == rate_share(0, 1, 0.0, "linear") == 1
+    assert [rate_shares(1, Settings("", warmup=own, schedule="linear"))[0] for own in (0, 1)] == [1, 1]
 
 
 def test_a_head_fitted_first_starts_where_the_frozen_one_ends(run):
@@ -269,5 +295,5 @@ def test_a_trial_leaves_the_callers_random_numbers_and_arithmetic_alone(configur
 def test_a_method_that_learns_refuses_to_start_without_rows(configure, task):
     empty = dataclasses.replace(task, train=models.Rows([], np.empty(0, np.int64)))
     with pytest.raises(models.ModelError, match="needs training rows"):
-        fit(configure(), empty, 0, CPU, models.Hooks())
+        models.run_trial(configure(), empty, seed=0)
     assert models.run_trial(configure(method="zero_shot"), empty, seed=0, device="cpu").labels_used == 0

@@ -5,7 +5,6 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-import torch
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
@@ -13,7 +12,7 @@ import models
 from models.metrics.scores import FORMULAS
 from models.targets import ONE_CLASS
 from models.targets.one import known_and_unknown
-from models.train.fitting import fit
+from tests.models.inside import fitted, logits_on
 
 
 def aurc(confidence, wrong, weights):
@@ -79,19 +78,15 @@ NOVELTIES = {
 )
 def test_unknown_rows_are_ranked_by_the_stated_novelty(configure, run, open_task, settings, novelty):
     settings = {"epochs": 2, **settings}
-    model = fit(configure(**settings), open_task, 0, torch.device("cpu"), models.Hooks()).model
-    model.head.index_limit = None
+    model = fitted(configure(**settings), open_task)
     outcome = run(task=open_task, **settings)
     for split in ("validation", "test"):
         parts = getattr(open_task, split), getattr(open_task, f"unknown_{split}")
-        known, unknown = (
-            NOVELTIES[novelty](model.answer(model.reader.inputs(rows).read()).logits.detach().double())
-            for rows in parts
-        )
+        known, unknown = (NOVELTIES[novelty](logits_on(model, rows)) for rows in parts)
         expected = roc_auc_score([0] * len(known) + [1] * len(unknown), [*known, *unknown])
         assert getattr(outcome, split)["ood_auroc"] == pytest.approx(expected)
-    np.testing.assert_allclose(outcome.answers.novelty, known, atol=1e-3)
-    np.testing.assert_allclose(outcome.unknown_answers.novelty, unknown, atol=1e-3)
+    np.testing.assert_allclose(outcome.predictions.novelty, known, atol=1e-3)
+    np.testing.assert_allclose(outcome.predicted["unknown_test"].novelty, unknown, atol=1e-3)
 
 
 def test_unknown_rows_change_no_other_score(run, open_task):
@@ -117,4 +112,6 @@ def test_fused_trials_score_unknown_rows_as_they_would_alone(configure, open_tas
     for seed, found in enumerate(fused):
         alone = models.run_trial(config, open_task, seed=seed)
         assert found.fused == 3 and found.test == alone.test
-        assert np.array_equal(found.unknown_answers.novelty, alone.unknown_answers.novelty)
+        assert np.array_equal(
+            found.predicted["unknown_test"].novelty, alone.predicted["unknown_test"].novelty
+        )
