@@ -16,6 +16,7 @@ from models.types import Rows
 from search.hashing import stream
 from search.placement.allocation import Allocation, Needs
 from search.planning.hardware import Hardware
+from search.store.records import Record
 from search.vocabulary import GroupReport, Job, Place, Report, Train
 from search.workers.backend import Capacity, Host, Joined, Post, Reported, WorkerEvent, Workers, WorkerSetup
 
@@ -53,16 +54,17 @@ class Sleeper:
 
 
 def report_of(job: Job, start: float, end: float) -> Report:
-    """A record with made-up scores and ten epochs of curves, for the job's one trial."""
+    """Records with made-up scores and ten epochs of curves, for the job's one group."""
     assert isinstance(job, Train)
-    [[inputs]] = job.groups
-    score = stream(inputs.record.trial_id) % 1000 / 1000
+    [group] = job.groups
+    return Report([GroupReport([_scored(each.record, (end - start) / len(group), end) for each in group])])
+
+
+def _scored(record: Record, seconds: float, end: float) -> Record:
+    score = stream(record.trial_id) % 1000 / 1000
     scores = dict.fromkeys(("weighted_f1", "macro_f1", "accuracy", "nll", "ece"), score)
     curves = json.dumps([{"epoch": epoch, "loss": score / epoch} for epoch in range(1, 11)])
-    record = replace(
-        inputs.record, status="ok", validation=scores, curves=curves, seconds=end - start, ended=end
-    )
-    return Report([GroupReport([record])])
+    return replace(record, status="ok", validation=scores, curves=curves, seconds=seconds, ended=end)
 
 
 class _Backend:

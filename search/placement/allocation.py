@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 
 from search.errors import StudyError
 from search.placement.machines import Node
-from search.planning.demand import demand_of
+from search.planning.demand import ENCODERS_ON_A_GPU, demand_of
 from search.planning.design import Design
 from search.planning.hardware import Hardware, least_half
-from search.planning.memory import weight_bytes
+from search.planning.memory import Memory, weight_bytes
 
 UNKNOWN_GPU_MEMORY = 8e9
 """What a GPU is taken to have when nothing tells."""
 
 _WORKERS_A_GPU = 4
+_GROUP_THAT_FILLS_A_GPU = 8
+"""Smaller groups of whole encoders leave it waiting for launches."""
 _WORKER_BYTES = {False: 1.5e9, True: 3.5e9}
 """What a worker with a base-size encoder needs, without and with that encoder being trained."""
 _IDLE_WORKER_BYTES = 0.4e9
@@ -64,20 +66,23 @@ class Needs:
     """The memory of each trial that trains the encoder, or is a whole model that may use a GPU."""
     weights: float = 0.0
     """Of the largest encoder."""
+    stacked: Sequence[Memory] = ()
+    """Of the trials that train the encoder's own weights, and can be fused."""
 
     @classmethod
     def of(cls, design: Design) -> "Needs":
-        trials = [
-            design.first_final(cell, setup)
+        demands = [
+            (setup.config.settings.train, demand_of(design.first_final(cell, setup)))
             for cell in design.cells
             for setup in cell.probes
             if not setup.config.is_light
         ]
         return cls(
             design.hardware.gpu,
-            len(trials) < len(design.setups),
-            [demand_of(trial).memory.of(1) for trial in trials],
+            len(demands) < len(design.setups),
+            [demand.memory.of(1) for _, demand in demands],
             max(map(weight_bytes, design.encoders), default=0.0),
+            [demand.memory for train, demand in demands if train in ("top", "all") and demand.shape],
         )
 
 
@@ -93,6 +98,12 @@ class Allocation:
     """Further workers on the cores that those with GPUs leave idle. They take only heads."""
     uses_idle_cores: bool = field(default=False, compare=False)
     """Whether nodes that join later get such workers too."""
+    host_room: float = field(default=math.inf, compare=False)
+    """The bytes of its node's memory that each worker has for its group's best epochs."""
+
+    def devices(self, workers: int) -> int:
+        """How many GPUs these many workers have. Without GPUs, each is a device."""
+        return math.ceil(workers / workers_sharing(self.gpus or 1))
 
 
 def room_on_gpu(memory: float | None, workers: int, weights: float) -> float:
@@ -100,13 +111,21 @@ def room_on_gpu(memory: float | None, workers: int, weights: float) -> float:
     return _USABLE * (memory or UNKNOWN_GPU_MEMORY) - workers * (_CONTEXT_BYTES + weights)
 
 
-def workers_on_gpu(needs: Needs, memory: float | None) -> int:
+def workers_on_gpu(needs: Needs, memory: float | None, fuse: int | None) -> int:
     """As many as can be busy at once, but not so many that the largest trial has no room."""
+    most = _WORKERS_A_GPU
+    if needs.stacked and fuse != 1:
+        # One computes while the other prepares, unless that leaves each with too small a group.
+        alone, halved = (
+            min(each.trials_in(room_on_gpu(memory, count, needs.weights) / count) for each in needs.stacked)
+            for count in (1, 2)
+        )
+        most = 1 if halved < min(alone, fuse or math.inf, _GROUP_THAT_FILLS_A_GPU) else 2
     largest = max(needs.encoder_trials, default=0.0)
     smallest = 0.0 if needs.has_heads else min(needs.encoder_trials)
     fitting = (
         count
-        for count in range(_WORKERS_A_GPU, 1, -1)
+        for count in range(most, 1, -1)
         if room_on_gpu(memory, count, needs.weights) >= max(largest, count * smallest)
     )
     return next(fitting, 1 + needs.has_heads)
@@ -140,8 +159,14 @@ def allocate(request: Request, nodes: Sequence[Node], needs: Needs, may_grow: bo
     threads = request.threads or (1 if leaves_cores else max(int(cores_each), 1))
     cpus = min(threads, math.floor(cores_each * 100) / 100)
     total = sum(count for _, count in pairs)
-    spare = sum(_spare_workers(node, cpus, gpus, needs) for node in nodes) if leaves_cores else 0
-    return Allocation(min(total, request.workers or total), threads, cpus, gpus, spare, leaves_cores)
+    spare = {node: _spare_workers(node, cpus, gpus, needs) if leaves_cores else 0 for node in nodes}
+    host_room = min(
+        (node.memory - spare[node] * _WORKER_BYTES[False]) / count - _WORKER_BYTES[bool(needs.encoder_trials)]
+        for node, count in pairs
+    )
+    beside = sum(spare[node] for node in nodes)
+    workers = min(total, request.workers or total)
+    return Allocation(workers, threads, cpus, gpus, beside, leaves_cores, host_room)
 
 
 def workers_sharing(gpus: float) -> int:
@@ -197,12 +222,13 @@ def _by_default(request: Request, node: Node, needs: Needs) -> int:
         return max(min(most, room), 1)
     # With heads there are two at least, or a head would hold a whole GPU.
     return node.gpus * max(
-        min(workers_on_gpu(needs, node.gpu_memory), room // node.gpus), 1 + needs.has_heads
+        min(workers_on_gpu(needs, node.gpu_memory, request.fuse), room // node.gpus), 1 + needs.has_heads
     )
 
 
 def _spare_workers(node: Node, cpus: float, gpus: float, needs: Needs) -> int:
     """How many workers of one core fit beside those that have the node's GPUs."""
     taken = node.gpus * workers_sharing(gpus)
-    memory = node.memory - taken * _WORKER_BYTES[bool(needs.encoder_trials)]
+    best_epochs = ENCODERS_ON_A_GPU * max((each.host for each in needs.stacked), default=0.0)
+    memory = node.memory - taken * (_WORKER_BYTES[bool(needs.encoder_trials)] + best_epochs)
     return max(int(min(node.cpus - taken * cpus, memory / _WORKER_BYTES[False])), 0)

@@ -9,7 +9,7 @@ from search.placement.allocation import Allocation, Needs, Request
 from search.placement.gpu_memory import GpuMemory
 from search.placement.trial_queue import Queued, TrialQueue
 from search.planning.demand import Demand, Demands
-from search.planning.estimate import TYPICAL_CORE, TYPICAL_GPU
+from search.planning.estimate import core_seconds, gpu_seconds
 from search.vocabulary import PendingTrial, Place
 
 _CPU_GROUP_BYTES = 1e9
@@ -46,8 +46,8 @@ class Group:
 
     def seconds(self, gpu: bool) -> float:
         """As estimated, for a typical device."""
-        speed, size = TYPICAL_GPU if gpu else TYPICAL_CORE, len(self.members)
-        return sum(speed.trial_seconds(member.demand.work, size) for member in self.members)
+        seconds, size = gpu_seconds if gpu else core_seconds, len(self.members)
+        return sum(seconds(member.demand.work, size) for member in self.members)
 
 
 class Placement:
@@ -75,7 +75,7 @@ class Placement:
             self._demands[trial.id] = self._estimates.of(trial)
             self._work += _work(self._demands[trial.id])
         demand = self._demands[trial.id]
-        share = TYPICAL_GPU.trial_seconds(demand.work, demand.group_size(self._fuse, gpu=True))
+        share = gpu_seconds(demand.work, demand.group_size(self._fuse, gpu=True))
         self.queue.add(Queued(pending, demand, share))
 
     def forget(self, trial_id: str) -> None:
@@ -83,9 +83,12 @@ class Placement:
         if demand := self._demands.pop(trial_id, None):
             self._work -= _work(demand)
 
-    def fair_share(self, workers: int) -> float:
-        """The work beyond which a job would leave another worker with none."""
-        return self._work / max(workers, 1) * (1 - 1e-6)
+    def fair_share(self, workers: int, running: float = 0.0) -> float:
+        """The work beyond which a job would leave another device with none. `running` is on this one now.
+
+        The workers of one GPU count as one, since it is quicker with one group than with its halves.
+        """
+        return (self._work / max(self.allocation.devices(workers), 1) - running) * (1 - 1e-6)
 
     def has_more_groups_than(self, count: int) -> bool:
         """If every group were as large as it may be."""
@@ -144,19 +147,21 @@ class Placement:
     def _gather(
         self, first: Queued, place: Place, room: float, bounds: Bounds, most_work: float = math.inf
     ) -> Group:
-        size = min(self._size(first, place.gpu is not None), first.demand.memory.trials_in(room))
+        size = self._size(first, place.gpu is not None)
         stage, turn = first.pending.rank[:2]
         count, work, largest = 1, _work(first.demand), first
+        host, host_room = first.demand.memory.host, self.allocation.host_room
 
         def admits(queued: Queued) -> bool:
-            nonlocal count, work, largest
+            nonlocal count, work, largest, host
             rank = queued.pending.rank
             is_near = bounds.turns_ahead == math.inf or rank[:2] <= (stage, turn + bounds.turns_ahead)
             bigger = max(largest, queued, key=lambda each: each.demand.memory.each)
-            fits = bigger.demand.memory.of(count + 1) <= room
+            kept = queued.demand.memory.host
+            fits = bigger.demand.memory.of(count + 1) <= room and (not kept or host + kept <= host_room)
             if count >= size or work >= min(bounds.work, most_work) or not (is_near and fits):
                 return False
-            count, work, largest = count + 1, work + _work(queued.demand), bigger
+            count, work, largest, host = count + 1, work + _work(queued.demand), bigger, host + kept
             return True
 
         members = self.queue.take(first, admits)
@@ -188,4 +193,4 @@ class Placement:
 
 
 def _work(demand: Demand) -> float:
-    return TYPICAL_CORE.trial_seconds(demand.work)
+    return core_seconds(demand.work)

@@ -1,8 +1,9 @@
 """What is left of a study, and about how long it takes once trials are fused and share GPUs."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import models
@@ -11,7 +12,14 @@ from search.placement.allocation import Allocation, Request
 from search.placement.gpu_memory import GpuMemory
 from search.planning.cells import Cell
 from search.planning.demand import Demand, demand_of
-from search.planning.estimate import RAY_SECONDS, TYPICAL_CORE, TYPICAL_GPU, Speed
+from search.planning.estimate import (
+    GPU_FLOPS,
+    RAY_SECONDS,
+    TYPICAL_CORE,
+    core_seconds,
+    encoding_flops,
+    gpu_seconds,
+)
 from search.planning.trials import Trial
 from search.scheduling.schedule import Schedule
 from search.vocabulary import Place
@@ -45,6 +53,10 @@ class Workload:
             for (position, stage), count in (+schedule.remaining(at_most)).items()
         ]
         self.trials = sum(count for _, _, count in self._left)
+        self._pending: Counter[str] = Counter()
+        """How many trials of each stage are pending at one time."""
+        for cell, stage, count in self._left:
+            self._pending[stage] += self._at_once(cell, stage, count)
 
     @cached_property
     def missing(self) -> list[tuple[models.FeatureRecipe, list[str]]]:
@@ -57,28 +69,24 @@ class Workload:
 
     def busy_workers(self, workers: int) -> float:
         """How many of these there are trials for, on average."""
-        at_once = {"tune": 0, "final": 0}
-        for cell, stage, count in self._left:
-            at_once[stage] += self._at_once(cell, stage, count)
-        turns = sum(count / max(min(workers, at_once[stage]), 1) for _, stage, count in self._left)
+        turns = sum(count / max(min(workers, self._pending[stage]), 1) for _, stage, count in self._left)
         return self.trials / turns if turns else 1.0
 
-    def seconds_on_cpus(self, allocation: Allocation, core: Speed) -> float:
+    def seconds_on_cpus(self, allocation: Allocation, core: float) -> float:
         """A head has one thread, and an encoder has all its worker's."""
-        encoder = replace(core, flops=core.flops * allocation.cpus)
-        encoding = self._encoding_seconds(encoder) / max(allocation.workers, 1)
+        encoding = self._encoding_flops / (core * allocation.cpus * max(allocation.workers, 1))
         return encoding + self._training_seconds(allocation, core)
 
-    def seconds_of_gpus(self, workers: int, memory: GpuMemory, place: Place) -> float:
-        """Summed over the GPUs. Jobs that share one overlap their launches, but not their arithmetic."""
-        seconds, busy = self._encoding_seconds(TYPICAL_GPU), self.busy_workers(workers)
-        for each, largest in zip(self._alike, self._group_sizes(workers, gpu=True), strict=True):
+    def seconds_of_gpus(self, allocation: Allocation, memory: GpuMemory, place: Place) -> float:
+        """Summed over the GPUs."""
+        seconds = self._encoding_flops / GPU_FLOPS
+        sizes = self._group_sizes(allocation.devices(allocation.workers), gpu=True)
+        for each, largest in zip(self._alike, sizes, strict=True):
             demand = each.demand
-            size = min(largest, demand.memory.trials_in(memory.share(place)))
+            size = min(largest, demand.memory.trials_in(memory.share(place), allocation.host_room))
             held = 0.0 if demand.is_head else memory.held_for(place, demand.memory.of(int(size)))
-            share = max(memory.fraction(place, held), 1 / busy)
-            overlapped = share * TYPICAL_GPU.trial_seconds(demand.work, size)
-            seconds += each.count * max(overlapped, demand.work.flops / TYPICAL_GPU.flops)
+            sharing = min(1 / memory.fraction(place, held), math.ceil(self._pending[each.stage] / size))
+            seconds += each.count * gpu_seconds(demand.work, size, sharing)
         return seconds
 
     def is_quicker_without_ray(self, request: Request, allocation: Allocation) -> bool:
@@ -94,18 +102,18 @@ class Workload:
         alone = Allocation(1, 1, 1, 0)
         saved = self._training_seconds(alone, TYPICAL_CORE) - self._training_seconds(allocation, TYPICAL_CORE)
         # The cache is looked at last, since that reads every text.
-        return saved < RAY_SECONDS and saved + self._encoding_seconds(TYPICAL_CORE) < RAY_SECONDS
+        return saved < RAY_SECONDS and saved + self._encoding_flops / TYPICAL_CORE < RAY_SECONDS
 
-    def _training_seconds(self, allocation: Allocation, core: Speed) -> float:
+    def _training_seconds(self, allocation: Allocation, core: float) -> float:
         seconds = 0.0
         for each, size in zip(self._alike, self._group_sizes(allocation.workers, gpu=False), strict=True):
             cores = min(allocation.cpus, 1) if each.demand.is_head else allocation.cpus
-            speed = replace(core, flops=core.flops * cores)
-            seconds += each.count * speed.trial_seconds(each.demand.work, size)
+            seconds += each.count * core_seconds(each.demand.work, size, core * cores)
         return self.trials * _DRIVER_SECONDS + seconds / self.busy_workers(allocation.workers)
 
-    def _encoding_seconds(self, speed: Speed) -> float:
-        return sum(speed.encoding_seconds(*pair) for pair in self.missing)
+    @cached_property
+    def _encoding_flops(self) -> float:
+        return sum(encoding_flops(*pair) for pair in self.missing)
 
     @cached_property
     def _alike(self) -> list[_Alike]:
@@ -120,18 +128,16 @@ class Workload:
             for trial in self._typical_trials(cell, stage, draws=1)
         ]
 
-    def _group_sizes(self, workers: int, gpu: bool) -> Sequence[float]:
+    def _group_sizes(self, devices: int, gpu: bool) -> Sequence[float]:
         of_shape: dict[Hashable, float] = defaultdict(float)
-        fair_share: dict[str, float] = defaultdict(float)
         for each in self._alike:
-            of_shape[each.demand.shape] += each.at_once
-            fair_share[each.stage] += each.at_once / max(workers, 1)
+            of_shape[each.stage, each.demand.shape] += each.at_once
         return [
             max(
                 min(
                     each.demand.group_size(self._fuse, gpu),
-                    of_shape[each.demand.shape],
-                    fair_share[each.stage],
+                    of_shape[each.stage, each.demand.shape],
+                    self._pending[each.stage] / max(devices, 1),
                 ),
                 1,
             )

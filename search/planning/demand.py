@@ -8,7 +8,7 @@ from search.planning.memory import Memory, trial_memory
 from search.planning.trials import Trial
 from search.planning.work import Work, work_of
 
-_HEADS_ON_A_GPU, _ADAPTERS_ON_A_GPU, _HEADS_ON_A_CPU = 64, 16, 32
+_HEADS_ON_A_GPU, ENCODERS_ON_A_GPU, _HEADS_ON_A_CPU = 64, 16, 32
 _REMEMBERED = 4096
 
 
@@ -30,7 +30,7 @@ class Demand:
         if fuse is not None:
             return fuse
         if gpu:
-            return _HEADS_ON_A_GPU if self.is_head else _ADAPTERS_ON_A_GPU
+            return _HEADS_ON_A_GPU if self.is_head else ENCODERS_ON_A_GPU
         return _HEADS_ON_A_CPU if self.is_exact else 1
 
 
@@ -59,10 +59,11 @@ def demand_of(trial: Trial) -> Demand:
     classes = len(source.labels.names)
     shared_rows = sum(row_set.size for row_set in row_sets if row_set.size == len(row_set.split))
     own_rows = sum(row_set.size for row_set in row_sets) - shared_rows
+    texts = source.most_tokens, source.mean_tokens(config.settings.max_length), trial.row_sets["train"].size
     return Demand(
         shape_of(config, classes, {part: row_set.size for part, row_set in trial.row_sets.items()}),
         config.is_light,
         fuses_exactly(config),
-        trial_memory(config, classes, own_rows, shared_rows, source.most_tokens),
+        trial_memory(config, classes, own_rows, shared_rows, *texts),
         work_of(trial),
     )

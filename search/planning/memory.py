@@ -1,4 +1,4 @@
-"""How much memory trials need on their device: a generous estimate."""
+"""How much memory trials need."""
 
 import math
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from search.planning.work import head_parameters, tokens_of_a_row
 _FLOAT = 4
 _OWN_MODEL_BYTES = 6e9
 """Nothing tells what a user's whole model needs. It gets a base-size fine-tuning's share of a GPU."""
-_COPIES_IN_TRAINING = 6
-"""Of a trained parameter: itself, its gradient, Adam's two moments, a cast, and the best epoch's."""
+_TRAINED_BYTES = {True: 16, False: 20}
+"""For a trained weight of a packed encoder, and of another: itself, Adam's moments, a gradient and a cast."""
 _VOCABULARY = 64_000
-"""Assumed. A larger one costs memory only once, since its unused rows get no optimiser state."""
+"""Assumed. A larger one costs memory only once, since only the word vectors in use are trained."""
 _TOKENS_SCORED = 16_384
 """In one pass without gradients, which holds a single layer's activations."""
 _ROWS_SCORED = 1024
@@ -25,7 +25,7 @@ _ROW_STEP, _PADDING_STEP = 64, 16
 _LOWER_STATES = 5 * 2**28
 """The most that `train: top` keeps of the frozen layers' states."""
 _MARGIN = 1.25
-"""For the gaps that torch's allocator leaves."""
+"""For the gaps that torch's allocator leaves. The few large buffers of trained weights leave none."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,16 @@ class Memory:
     shared: float
     """Needed once, however many are fused."""
     each: float
+    host: float = 0.0
+    """What each keeps in the machine's own memory: its best epoch."""
 
     def of(self, trials: int) -> float:
         return self.shared + trials * self.each
 
-    def trials_in(self, room: float) -> int:
+    def trials_in(self, room: float, host_room: float = math.inf) -> int:
         """How many fit, but never none: only trying shows that a single trial does not."""
-        return max(int((room - self.shared) / self.each), 1)
+        on_host = host_room / self.host if self.host else math.inf
+        return max(int(min((room - self.shared) / self.each, on_host)), 1)
 
 
 def weight_bytes(encoder: Encoder) -> float:
@@ -54,59 +57,86 @@ def encoding_bytes(encoder: Encoder) -> float:
     return _MARGIN * _FLOAT * _TOKENS_SCORED * (4 * encoder.hidden_size + 2 * encoder.architecture.inner_size)
 
 
-def trial_memory(config: AnyConfig, classes: int, own_rows: int, shared_rows: int, tokens: float) -> Memory:
+def trial_memory(
+    config: AnyConfig,
+    classes: int,
+    own_rows: int,
+    shared_rows: int,
+    tokens: float,
+    mean_tokens: float | None = None,
+    training_rows: int = 0,
+) -> Memory:
     """Beside the pretrained weights. `tokens` is the length of a long text, without the template.
 
-    `shared_rows` are those that every seed reads, such as the test rows.
+    `shared_rows` are those that every seed reads, such as the test rows. Without `mean_tokens`, every
+    text is long.
     """
     if not isinstance(config, Config):
         return Memory(0.0, 1.0 if config.is_light else _OWN_MODEL_BYTES)
     settings, encoder = config.settings, config.encoder
+    mean_tokens = mean_tokens or tokens
     row = _FLOAT * sum(recipe.width for recipe in config.inputs)
     # A head standardises its features, and scoring keeps each row's `h`.
     each: float = row * (3 * own_rows + 2 * shared_rows)
-    each += _FLOAT * _COPIES_IN_TRAINING * head_parameters(config, classes)
     indices = config.count("eval_indices", 1)
     each += _FLOAT * _ROWS_SCORED * (4 * encoder.hidden_size + indices * classes)
     each += _FLOAT * _COPIES_OF_PAIRS * min(indices * (own_rows + shared_rows), _PAIRS_KEPT)
+    shared = float(row * shared_rows)
     if config.situation.has_prototypes:
         # The covariance and its factors; the kernel's matrices, in double precision; distances to the pool.
         anchors = min(own_rows + shared_rows + classes, KERNEL_ANCHORS)
-        each += 5 * row**2 / _FLOAT + _FLOAT * (8 * anchors**2 + _ROWS_SCORED * (own_rows + shared_rows))
-    shared = float(row * shared_rows)
+        shared += 5 * row**2 / _FLOAT + _FLOAT * (8 * anchors**2 + _ROWS_SCORED * (own_rows + shared_rows))
     if config.trains_encoder:
-        each += _training_bytes(config, tokens_of_a_row(config, tokens))
+        each += _kept_for_backward(config, tokens, mean_tokens)
         shared += encoding_bytes(encoder)
         if settings.train == "top":
-            states = _FLOAT * encoder.hidden_size * tokens_of_a_row(config, tokens) * (own_rows + shared_rows)
-            shared += min(states, _LOWER_STATES)
-    return Memory(_MARGIN * shared, _MARGIN * each)
+            states = _FLOAT * encoder.hidden_size * tokens_of_a_row(config, tokens)
+            each += min(states * own_rows, _LOWER_STATES)
+            shared += min(states * shared_rows, _LOWER_STATES)
+    trained = head_parameters(config, classes) + _trained_weights(config, training_rows * mean_tokens)
+    return Memory(
+        # The update takes one trial's gradient at a time in full precision.
+        shared=_MARGIN * shared + _FLOAT * trained,
+        each=_MARGIN * each + _TRAINED_BYTES[encoder.architecture.packed] * trained,
+        host=_FLOAT * trained if settings.select_epoch == "best" else 0.0,
+    )
 
 
-def _training_bytes(config: Config, tokens: float) -> float:
-    """The encoder's trained parameters, and the activations that one batch keeps for the backward pass."""
+def _trained_weights(config: Config, read: float) -> float:
+    """Of the encoder. `read` counts the tokens of all the training texts."""
+    settings, encoder = config.settings, config.encoder
+    distinct = min(read, 15 * read**0.6, _VOCABULARY)  # Heaps' law.
+    return {
+        "all": encoder.flops(1) / 2 + (distinct + encoder.architecture.max_length) * encoder.hidden_size,
+        "top": encoder.flops(1, settings.top_layers) / 2,
+        "lora": 12 * encoder.layers * encoder.hidden_size * settings.lora_rank,
+    }.get(settings.train, 0)
+
+
+def _kept_for_backward(config: Config, tokens: float, mean_tokens: float) -> float:
+    """The activations of one batch."""
     settings, encoder = config.settings, config.encoder
     size, shape = encoder.hidden_size, encoder.architecture
-    top = settings.top_layers or encoder.layers
-    trained = {
-        "all": encoder.flops(1) / 2 + _VOCABULARY * size / 3,
-        "top": encoder.flops(1, top) / 2,
-        "lora": 12 * encoder.layers * size * settings.lora_rank,
-    }.get(settings.train, 0)
-    layers = encoder.layers if config.situation.learns_prompt else top
+    layers = encoder.layers if config.situation.learns_prompt else settings.top_layers or encoder.layers
     rows = settings.micro_batch_size or settings.batch_size
-    width, places = _laid_out(rows * len(config.inputs), tokens / len(config.inputs))
+    # Where texts are not packed, all take the places of the longest.
+    lengths = (tokens, min(mean_tokens, tokens) if shape.packed else tokens)
+    long, usual = (tokens_of_a_row(config, each) / len(config.inputs) for each in lengths)
+    width, places = _laid_out(rows * len(config.inputs), long, usual)
     is_full = settings.precision == "fp32"
     # Under autocast the norms' inputs stay in full precision.
     kept = (_FLOAT if is_full else 2.75) * (10 * size + 2 * shape.inner_size + 2 * shape.heads * width)
-    if settings.train == "lora":
-        # Its dropout masks are drawn as bytes, for all layers at once, and kept in the products' precision.
+    if settings.train != "head":
+        # Dropout masks are drawn as bytes, for all layers at once, and kept in the products' precision.
         kept += (1 + (_FLOAT if is_full else 2)) * (2 * size + shape.heads * width)
-    return _FLOAT * _COPIES_IN_TRAINING * trained + layers * places * kept
+    return layers * places * kept
 
 
-def _laid_out(texts: int, tokens: float) -> tuple[int, int]:
-    """The width of a batch's rows, and the places in them all. A filler costs as much as a token."""
-    padded = _PADDING_STEP * math.ceil(tokens / _PADDING_STEP)
-    width = _ROW_STEP * math.ceil(padded / _ROW_STEP)
-    return width, width * math.ceil(texts / (width // padded))
+def _laid_out(texts: int, long: float, usual: float) -> tuple[int, int]:
+    """The width of a batch's rows, and the places in them all, if half its texts are long.
+
+    A filler costs as much as a token.
+    """
+    padded = [_PADDING_STEP * math.ceil(tokens / _PADDING_STEP) for tokens in (long, usual)]
+    width = _ROW_STEP * math.ceil(padded[0] / _ROW_STEP)
+    return width, width * math.ceil(sum(texts / 2 / (width // each) for each in padded))

@@ -120,7 +120,8 @@ class RowSource:
         return float(np.quantile(self.tokens, 0.95))
 
     def _mean_tokens(self, max_length: int) -> float:
-        return float(np.minimum(self.tokens, max_length).mean())
+        """Zero cuts no text."""
+        return float(np.minimum(self.tokens, max_length or math.inf).mean())
 
     @cached_property
     def test(self) -> RowSet:

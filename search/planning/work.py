@@ -8,12 +8,9 @@ from search.planning.trials import Trial
 
 _EXACT_FIT_PASSES, _EXACT_FIT_STEPS = 60, 20
 """An exact fit has the arithmetic of so many passes, and beside that the overhead of so many steps."""
-_UPDATE_FLOPS = 150
-"""An optimiser's update of one parameter is bound by memory: it takes as long as this much arithmetic."""
 _OWN_MODEL_FLOPS = 4e11
 """Nothing tells what a user's whole model needs. Plans take ten seconds of a core."""
 _TFIDF_FLOPS_A_WEIGHT, _MOST_TERMS = 20_000, 300_000
-_UNCUT = 10**6
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +18,14 @@ class Work:
     flops: float
     steps: float
     """A step through the encoder counts once more for each of its layers."""
+    updates: float = 0.0
+    """The trained weights, times the optimiser's steps."""
 
 
 def work_of(trial: Trial) -> Work:
     config, row_sets = trial.setup.config, trial.row_sets
     rows, classes = row_sets["train"].size, len(trial.source.labels.names)
-    tokens = trial.source.mean_tokens(config.settings.max_length or _UNCUT)
+    tokens = trial.source.mean_tokens(config.settings.max_length)
     if not isinstance(config, Config):
         weights = classes * min(rows * tokens, _MOST_TERMS)
         return Work(_OWN_MODEL_FLOPS if config.source else _TFIDF_FLOPS_A_WEIGHT * weights, 0)
@@ -56,8 +55,6 @@ def work_of_a_head(config: Config, rows: int, scored: int, pool: int, tokens: fl
         answering = 2 * (width * (width + anchors) + unlabelled * config.inputs[0].size)
         training = training * bool(epochs) + 2 * width**3 + (rows + unlabelled) * (answering + forward)
         forward += answering
-    if epochs:
-        training += steps * _UPDATE_FLOPS * (head + trained)
     if config.situation.keeps("orth"):
         training += steps * 4 * config.count("directions") ** 2 * config.encoder.hidden_size
     indexed = 8 * config.count("eval_indices") * config.count("hidden_size") * (classes + 20)
@@ -66,7 +63,9 @@ def work_of_a_head(config: Config, rows: int, scored: int, pool: int, tokens: fl
         lower = config.encoder.layers - settings.top_layers
         scoring += config.encoder.flops((rows + scored) * tokens_of_a_row(config, tokens), lower)
     layers = 0 if config.is_light else config.encoder.layers
-    return Work((1 + rounds) * training + scoring, (1 + rounds) * steps * (1 + layers))
+    updates = steps * (head + trained) if epochs else 0
+    fits = 1 + rounds
+    return Work(fits * training + scoring, fits * steps * (1 + layers), fits * updates)
 
 
 def tokens_of_a_row(config: Config, tokens: float) -> float:

@@ -210,12 +210,16 @@ class Dispatcher:
         ends = [running.ends for running in self._running.values() if running.place.gpu]
         return max(ends, default=0.0) - time.monotonic()
 
+    def _work_on_gpu(self, place: Place) -> float:
+        jobs = (each for each in self._running.values() if each.place.gpu == place.gpu) if place.gpu else ()
+        return sum(group.work for running in jobs for group in running.groups)
+
     def _training(self, place: Place, workers: int) -> Job | None:
         placement, budget = self.placement, self.schedule.budget
         if not placement.queue.trials:
             return None
         is_beside = placement.is_beside_gpus(place)
-        work, seconds = placement.fair_share(workers), 0.0
+        work, seconds = placement.fair_share(workers, self._work_on_gpu(place)), 0.0
         left = self._gpu_seconds_left() if is_beside else 0.0
         groups: list[Group] = []
         while seconds < _JOB_SECONDS and work > 0:

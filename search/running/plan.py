@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _LONG_TUNING = 10
 """In generations."""
 _GROUP_WORTH_A_GPU = 4
-_TYPICAL_GPU_NODE = machines.Node(cpus=8, gpus=1, gpu_memory=24e9)
+_H100_NODE = machines.Node(cpus=16, gpus=1, gpu_memory=80e9)
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,10 @@ class Plan:
     done: int
     texts_to_encode: int
     seconds: float
-    """For what is left, on this machine."""
+    """For what is left, on this machine. Its GPUs are taken to be as quick as H100s."""
     workers: int
     gpu_hours: float
-    """For what is left, were it run on GPUs."""
+    """For what is left, were it run on H100s."""
     cost: float | None
     warnings: Sequence[str]
     at_most: Cost | None = None
@@ -127,13 +127,13 @@ def plan(
     if is_alone:
         allocation = InProcess(request).allocate(needs, may_grow)
 
-    gpu_node = machine if needs.gpu and machine.gpus > 0 else _TYPICAL_GPU_NODE
+    gpu_node = machine if needs.gpu and machine.gpus > 0 else _H100_NODE
     core = cache(measure_core)
 
     def cost_of(workload: Workload) -> Cost:
         gpu_seconds = _seconds_of_gpus(workload, request, gpu_node, needs)
         if needs.gpu:
-            seconds = gpu_seconds / workload.busy_workers(math.ceil(allocation.workers * allocation.gpus))
+            seconds = gpu_seconds / workload.busy_workers(allocation.devices(allocation.workers))
         else:
             seconds = workload.seconds_on_cpus(allocation, core())
         seconds += START_SECONDS + (0 if is_alone else RAY_SECONDS)
@@ -163,11 +163,11 @@ def plan(
 
 
 def _seconds_of_gpus(workload: Workload, request: Request, node: machines.Node, needs: Needs) -> float:
-    if node is _TYPICAL_GPU_NODE:
-        request = Request(gpus_per_trial=request.gpus_per_trial or None)
+    if node is _H100_NODE:
+        request = Request(gpus_per_trial=request.gpus_per_trial or None, fuse=request.fuse)
     allocation = allocate(request, [node], replace(needs, gpu=True))
     memory = GpuMemory(allocation.gpus, needs.weights, is_fixed=bool(request.gpus_per_trial))
-    return workload.seconds_of_gpus(allocation.workers, memory, Place("0", node.gpu_memory))
+    return workload.seconds_of_gpus(allocation, memory, Place("0", node.gpu_memory))
 
 
 def _unknown_costs(design: Design) -> list[str]:

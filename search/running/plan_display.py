@@ -42,7 +42,8 @@ def totals(plan: "Plan") -> list[str]:
         cost = "" if plan.cost is None else f", costing about {span('cost', '{:,.2f}'.format)}"
         hours = span("gpu_hours", lambda hours: "under 0.01" if hours < 0.01 else f"{hours:,.2f}")
         lines.append(f"About {span('seconds', duration)} on this machine (workers: {plan.workers}).")
-        lines.append(f"On GPUs, {hours} GPU-hours{cost}: a rough guess, without start-up and idle time.")
+        lines.append(f"On GPUs, {hours} GPU-hours{cost}, without start-up and idle time.")
+        lines.append("Times on GPUs are rough, and an H100's in bf16.")
     if most.trials > plan.trials:
         lines.append(
             "The least is if the next round decides every comparison, and the most if no round does."

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from search.planning.cells import Cell, reruns
 from search.planning.design import Design
-from search.planning.estimate import TYPICAL_CORE
+from search.planning.estimate import core_seconds
 from search.planning.trials import Trial
 from search.planning.work import work_of
 
@@ -62,7 +62,7 @@ class Budget:
 
     def observe(self, cell: int, trial: Trial, seconds: float) -> None:
         if self.is_limited:
-            self._paces[cell].append(seconds / TYPICAL_CORE.trial_seconds(work_of(trial)))
+            self._paces[cell].append(seconds / core_seconds(work_of(trial)))
 
     @property
     def seconds_left(self) -> float:
@@ -132,4 +132,4 @@ class Budget:
     def _typical_seconds(self) -> list[float]:
         design = self._design
         finals = (design.first_final(cell, cell.probes[-1]) for cell in design.cells)
-        return [TYPICAL_CORE.trial_seconds(work_of(final)) for final in finals]
+        return [core_seconds(work_of(final)) for final in finals]

@@ -4,9 +4,11 @@ from search.errors import StudyError
 from search.placement.allocation import Allocation, Needs, Request, allocate
 from search.placement.machines import Node
 from search.planning.hardware import Hardware
+from search.planning.memory import Memory
 
 HEADS = {"has_heads": True}
 ENCODERS = {"has_heads": False, "encoder_trials": [3e9]}
+STACKED = ENCODERS | {"stacked": [Memory(1.3e9, 1.7e9, host=0.35e9)]}
 BOTH = {"has_heads": True, "encoder_trials": [3e9]}
 
 
@@ -37,6 +39,20 @@ def test_cores_and_gpus_are_divided_among_workers(request_, nodes, trials, alloc
 def test_trials_that_train_the_encoder_share_a_gpu_as_far_as_its_memory_allows(memory, workers):
     allocation = layout_of(Request(), [Node(16, 1, gpu_memory=memory)], ENCODERS)
     assert (allocation.workers, allocation.cpu_workers) == (workers, 0)
+
+
+@pytest.mark.parametrize(
+    ("memory", "fuse", "workers"),
+    [(80e9, None, 2), (40e9, None, 2), (24e9, None, 1), (24e9, 4, 2), (80e9, 1, 4)],
+)
+def test_a_gpu_has_few_workers_where_whole_encoders_are_fused(memory, fuse, workers):
+    assert layout_of(Request(fuse=fuse), [Node(16, 1, gpu_memory=memory)], STACKED).workers == workers
+
+
+def test_workers_for_heads_leave_memory_for_the_best_epochs_of_full_groups():
+    allocation = layout_of(Request(), [Node(16, 1, 24e9, 80e9)], STACKED | HEADS)
+    assert (allocation.workers, allocation.cpu_workers) == (2, 3)
+    assert 16 <= allocation.host_room / 0.35e9 < 18
 
 
 @pytest.mark.parametrize(

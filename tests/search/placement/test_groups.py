@@ -67,7 +67,10 @@ def gigabytes(monkeypatch):
     [
         ({}, GPU, None, [64, 6]),
         ({"train": "lora"}, GPU, None, [16, 16, 16, 16, 6]),
-        ({"train": "all"}, GPU, 32, [1] * 70),
+        ({"train": "all"}, GPU, None, [16, 16, 16, 16, 6]),
+        ({"train": "top", "top_layers": 1}, GPU, 32, [32, 32, 6]),
+        ({"train": "all"}, CPU, None, [1] * 70),
+        ({"train": "all"}, CPU, 50, [50, 20]),
         ({}, GPU, 1, [1] * 70),
         ({}, CPU, None, [32, 32, 6]),
         ({"method": "tara"}, CPU, None, [1] * 70),
@@ -94,6 +97,11 @@ def test_a_cpu_fuses_a_pair_only_when_asked(toy, seeds, place, fuse, expected):
     assert sizes(queued(toy.study(seeds=seeds), allocation, fuse=fuse), place) == expected
 
 
+def test_prototypes_on_a_frozen_encoder_run_alone(toy):
+    study = toy.study(fixed={}, compare={"method": ["prototype", "mlp"]}, seeds=3)
+    assert sorted(sizes(queued(study, ON_GPUS, fuse=8), GPU)) == [1, 1, 1, 3]
+
+
 def test_a_group_gathers_one_shape_across_cells_and_seeds(toy):
     placement = queued(toy.study(compare={"shots": [2, 3], "lr": [0.1, 0.2]}, seeds=3), ON_GPUS)
     for shots in (2, 3):
@@ -101,14 +109,20 @@ def test_a_group_gathers_one_shape_across_cells_and_seeds(toy):
         assert settings(group, "shots") == [shots] * 6 and settings(group, "lr") == [0.1, 0.2] * 3
 
 
-def test_no_group_is_so_large_that_another_worker_idles(toy):
-    assert sizes(queued(toy.study(seeds=40), ON_GPUS), GPU, workers=4) == [10] * 4
+@pytest.mark.parametrize(
+    ("allocation", "place", "workers", "expected"),
+    [(ON_CPUS, CPU, 4, [10] * 4), (ON_GPUS, GPU, 16, [10] * 4), (ON_GPUS, GPU, 4, [40])],
+)
+def test_groups_are_split_among_cores_and_gpus_but_not_among_the_workers_of_one_gpu(
+    toy, allocation, place, workers, expected
+):
+    assert sizes(queued(toy.study(seeds=40), allocation), place, workers) == expected
 
 
 def test_a_few_long_trials_are_spread_though_many_short_ones_wait(toy):
     variants = {"long": {"train": "lora", "epochs": 500}, "short": {}}
     placement = queued(toy.study(variants=variants, seeds=8), ON_GPUS)
-    assert len(start(placement, GPU, workers=4).members) <= 3
+    assert len(start(placement, GPU, workers=16).members) <= 3
 
 
 def test_under_a_deadline_no_cell_gets_far_ahead(toy):
@@ -119,6 +133,15 @@ def test_under_a_deadline_no_cell_gets_far_ahead(toy):
 def test_a_group_fits_its_workers_share_of_the_gpu(toy, gigabytes):
     gigabytes(lora=0.75)
     assert sizes(queued(toy.study({"train": "lora"}, seeds=12), ON_GPUS), GPU) == [5, 5, 2]
+
+
+@pytest.mark.parametrize(("select_epoch", "expected"), [("best", [5, 5, 2]), ("last", [12])])
+def test_the_best_epochs_of_a_group_fit_the_machines_memory(toy, select_epoch, expected):
+    def placed(select_epoch, allocation):
+        return queued(toy.study({"train": "all", "select_epoch": select_epoch}, seeds=12), allocation)
+
+    kept = placed("best", ON_GPUS).queue.first(is_head=False).demand.memory.host
+    assert sizes(placed(select_epoch, replace(ON_GPUS, host_room=5.5 * kept)), GPU) == expected
 
 
 def test_groups_that_have_shrunk_stay_small_but_only_on_that_device(toy):
@@ -133,7 +156,7 @@ def test_groups_that_have_shrunk_stay_small_but_only_on_that_device(toy):
 @pytest.mark.parametrize(("needed", "at_once", "share"), [(3, 4, 0.25), (5, 3, 1 / 3), (9, 1, 1), (99, 1, 1)])
 def test_trials_share_a_gpu_as_far_as_its_memory_allows(toy, gigabytes, needed, at_once, share):
     gigabytes(all=needed)
-    placement = queued(toy.study({"train": "all"}, seeds=9), ON_GPUS)
+    placement = queued(toy.study({"train": "all"}, seeds=9), ON_GPUS, fuse=1)
     groups = [start(placement, GPU) for _ in range(4)]
     assert sum(group is not None for group in groups) == at_once
     assert placement.gpus.fraction(GPU, groups[0].memory) == share
@@ -158,7 +181,7 @@ def test_heads_run_beside_a_large_trial_but_leave_room_for_the_next(toy, gigabyt
 
 def test_a_trial_that_ran_out_of_memory_gets_the_gpu_to_itself(toy, gigabytes):
     gigabytes(all=3)
-    placement = queued(toy.study({"train": "all"}, seeds=9), ON_GPUS)
+    placement = queued(toy.study({"train": "all"}, seeds=9), ON_GPUS, fuse=1)
     failed, other = start(placement, GPU), start(placement, GPU)
     placement.gpus.release(GPU, failed.memory)
     placement.distrust_estimate(failed, GPU)
@@ -181,8 +204,8 @@ def test_a_cpu_beside_gpus_takes_only_heads(toy):
 
 def test_a_cpu_takes_nothing_that_it_would_end_after_the_gpus(toy):
     def taken(seeds, slowness=1, **bounds):
-        placement = queued(toy.study({"epochs": 200}, seeds=seeds), ON_GPUS)
-        group = start(placement, GPU, workers=4)
+        placement = queued(toy.study({"epochs": 2000}, seeds=seeds), ON_GPUS)
+        group = start(placement, GPU, workers=16)
         placement.observe(group, gpu=False, seconds=slowness * group.seconds(gpu=False))
         return start(placement, CPU, workers=4, **bounds)
 

@@ -165,9 +165,9 @@ def test_the_plan_counts_on_fusing_and_on_sharing_gpus(toy):
     heads = toy.study({"epochs": 200}, seeds=256)
     assert search.plan(heads).gpu_hours < search.plan(heads, fuse=1).gpu_hours / 5
     encoders = toy.study({"train": "all"}, seeds=16)
-    assert search.plan(encoders).gpu_hours == pytest.approx(
-        search.plan(encoders, gpus_per_trial=1).gpu_hours / 4
-    )
+    shared = search.plan(encoders, fuse=1).gpu_hours
+    assert shared == pytest.approx(search.plan(encoders, fuse=1, gpus_per_trial=1).gpu_hours / 4)
+    assert search.plan(encoders).gpu_hours < search.plan(encoders, fuse=1, gpus_per_trial=1).gpu_hours / 1.5
 
 
 def test_the_plan_says_when_the_generation_leaves_workers_idle(toy):
