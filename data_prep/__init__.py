@@ -16,14 +16,10 @@ if TYPE_CHECKING:
     from data_prep.summary import Summary as Summary
     from data_prep.summary import summarise as summarise
     from data_prep.texts import read_texts as read_texts
-    from data_prep.types import Dataset as Dataset
-    from data_prep.types import Split as Split
 
 _HOMES = {
     "PRESETS": "presets",
     "DataSpec": "spec",
-    "Dataset": "types",
-    "Split": "types",
     "Summary": "summary",
     "clean": "cleaning",
     "load": "loading",
@@ -33,7 +29,8 @@ _HOMES = {
     "short_classes": "sampling",
     "summarise": "summary",
 }
-__all__ = ["DataError", *_HOMES]
+__all__ = ["DataError", "Summary", "clean"]
+"""Those that the manual shows. The others are for `search`."""
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """Fills the tables of docs/results.md from the kept results.
 
-A comment such as `<!-- table {study: inits-cpu, rows: [init], columns: [dataset]} -->` asks for a table,
+A comment such as `<!-- table {study: decide-inits, rows: [init], columns: [dataset]} -->` asks for a table,
 which runs up to the next blank line. Its keys are the fields of `Request`.
 """
 

@@ -133,9 +133,6 @@ class Entry:
         self._seen.add(path)
         with pa.memory_map(str(path)) as file:
             batch = pa.ipc.open_file(file).get_batch(0)
-        if "checksum" not in batch.schema.names:
-            self._unusable.add(path)  # The first release wrote it, and nothing can show that it is sound.
-            return
         batch.validate()
         features = batch["features"].flatten().to_numpy().reshape(json.loads(batch.schema.metadata[b"shape"]))
         shard = _Shard(path, features, batch["checksum"].to_numpy())

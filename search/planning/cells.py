@@ -117,7 +117,7 @@ def expand(
         if group:
             _check_distinct(group[0], cell)
         group.append(cell)
-    return _share([with_budget(_merge(group, study), study) for group in alike.values()], study)
+    return _share([_with_budget(_merge(group, study), study) for group in alike.values()], study)
 
 
 def _cell(
@@ -173,7 +173,7 @@ def _merge(group: Sequence[Cell], study: Study) -> Cell:
     return replace(cell, axes=axes, also=also)
 
 
-def with_budget(cell: Cell, study: Study) -> Cell:
+def _with_budget(cell: Cell, study: Study) -> Cell:
     dimensions = cell.space.dimensions.values()
     if not dimensions:
         return cell

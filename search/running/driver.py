@@ -28,12 +28,12 @@ from search.running.result import RunResult
 from search.running.writer import trials_with_files
 from search.scheduling.budget import Budget
 from search.scheduling.ended import outdated_note, read_ended
-from search.scheduling.proposals import read_proposals
 from search.scheduling.schedule import Schedule
 from search.store.derived import write_derived
 from search.store.late_scores import LateScores
 from search.store.manifest import Manifest
 from search.store.output import opened
+from search.store.points import read_points
 from search.store.results import write_manifest
 from search.store.versions import carried_over
 from search.study import Study, load_study
@@ -113,9 +113,9 @@ def run(
                 manifest = finished
                 write_manifest(folder, manifest)
             else:
-                proposals = read_proposals(folder, design, None if retry_failed else output.previous)
+                points = read_points(folder)
                 budget = Budget(design, allocation.gpus, started)
-                schedule = Schedule(design, ended, proposals, trials_with_files(folder), budget, retry_failed)
+                schedule = Schedule(design, ended, points, trials_with_files(folder), budget, retry_failed)
                 if isinstance(backend, OwnRay) and Workload(
                     schedule, fuse, at_most=True
                 ).is_quicker_without_ray(request, allocation):

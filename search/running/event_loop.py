@@ -97,9 +97,7 @@ class EventLoop:
         self._show(self._dispatcher, 1 if self._in_driver else self._pool.joined)
         ended, start = self._schedule.counts.total(), time.monotonic()
         if ended != self._ended_in_manifest and start >= self._next_manifest:
-            self._writer.describe(
-                self._schedule.described_in(self._manifest), self._schedule.proposals.by_key
-            )
+            self._writer.describe(self._schedule.described_in(self._manifest), self._schedule.points)
             seconds = time.monotonic() - start + self._writer.manifest_seconds
             self._ended_in_manifest = ended
             self._next_manifest = start + max(_MANIFEST_SECONDS, seconds / _MANIFEST_SHARE)

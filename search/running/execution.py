@@ -51,7 +51,7 @@ def execute(
             try:
                 if not schedule.is_done:
                     setup = _worker_setup(schedule.design, placement.allocation, output.folder)
-                    writer.describe_now(schedule.described_in(manifest), schedule.proposals.by_key)
+                    writer.describe_now(schedule.described_in(manifest), schedule.points)
                     display.say(_summary(schedule, placement.allocation))
                     workers = running.enter_context(backend.start(setup, events.put))
                     features = running.enter_context(closing(FeatureRequests()))
@@ -71,7 +71,7 @@ def execute(
                 schedule.stop(INTERRUPTED)
             except OSError as error:
                 schedule.stop(f"cannot write: {error}")
-            writer.describe_now(schedule.described_in(manifest), schedule.proposals.by_key)
+            writer.describe_now(schedule.described_in(manifest), schedule.points)
         # A worker that died may have left files of which no report told.
         schedule.add_files(trials_with_files(output.folder))
         writer.delete(schedule.files.take_outlived(schedule.is_done))

@@ -22,8 +22,8 @@ from search.planning.design import Design
 from search.planning.estimate import RAY_SECONDS, START_SECONDS, measure_core
 from search.running import plan_display
 from search.scheduling.ended import Ended, outdated_note, read_ended
-from search.scheduling.proposals import read_proposals
 from search.scheduling.schedule import Schedule
+from search.store.points import read_points
 from search.store.results import read_manifest
 from search.study import Study, load_study
 from search.vocabulary import Place
@@ -119,7 +119,7 @@ def plan(
     may_grow = needs.gpu and not machine.gpus
     allocation = allocate(request, [machine], needs, may_grow)
     ended = Ended() if out is None else read_ended(Folder(out), design)
-    schedule = Schedule(design, ended, None if out is None else read_proposals(Folder(out), design, previous))
+    schedule = Schedule(design, ended, None if out is None else read_points(Folder(out)))
     done = Counter(slot.cell for slot in schedule.slots() if slot.trial_id in ended)
     least = Workload(schedule, fuse)
     most = Workload(schedule, fuse, at_most=True) if design.decide else least

@@ -12,7 +12,7 @@ from search.planning.design import Design
 from search.planning.points import Point
 from search.planning.trials import Trial
 from search.scheduling.ended import merit
-from search.scheduling.proposals import Proposals, sampler_settings
+from search.store.points import Points
 from search.vocabulary import EndedTrial
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class _Standing(NamedTuple):
 
 
 class CellSearch:
-    def __init__(self, design: Design, position: int, repeat: int, proposals: Proposals) -> None:
+    def __init__(self, design: Design, position: int, repeat: int, proposed: Points) -> None:
         self.position = position
         self.repeat = repeat
         self.cell = design.cells[position]
@@ -58,11 +58,13 @@ class CellSearch:
         self._objectives = self._search.objectives(design.study.metrics)
         self._leaders: list[tuple[_Standing, Candidate]] = []
         """The best candidates so far. A tie goes to the earlier."""
-        self._proposals = proposals
+        self._proposed = proposed
         self._points: list[Point] = []
         self._results: list[EndedTrial] = []
         """Of each candidate of the earlier generations, over its seeds."""
-        self._history = digest(self.cell.key, repeat, sampler_settings(self._search, design.study.metrics))
+        search = self._search
+        settings = [search.sampler, search.generation, search.seed, search.seeds, self._objectives]
+        self._history = digest(self.cell.key, repeat, settings)
         """A hash of all that the sampler knows."""
         self._sampler: Sampler | None = None
         self._grid = list(self.cell.grid or ())
@@ -135,17 +137,10 @@ class CellSearch:
 
     def _sampled(self, number: int) -> Point | None:
         """What the output holds, or else what Optuna proposes. None when no new point seems to be left."""
-        key, recorded = (
-            digest(self._history, number),
-            self._proposals.recorded.get((self.position, self.repeat), ()),
-        )
-        point: Point | None
-        if stored := self._proposals.by_key.get(key):
-            point = self._restored(stored)
-        else:
-            point = recorded[number] if number < len(recorded) else self._ask()
+        key = digest(self._history, number)
+        point = self._restored(self._proposed[key]) if self._proposed.get(key) else self._ask()
         if point is not None:
-            self._proposals.by_key[key] = self._stored(point)
+            self._proposed[key] = self._stored(point)
             self._points.append(point)
         return point
 

@@ -18,9 +18,9 @@ from search.scheduling.cell_search import CellSearch
 from search.scheduling.ended import merit
 from search.scheduling.halving import Rivals
 from search.scheduling.kept_files import KeptFiles
-from search.scheduling.proposals import Proposals
 from search.scheduling.rounds import Rounds
 from search.store.manifest import Manifest, Slot
+from search.store.points import Points
 from search.vocabulary import EndedTrial, PendingTrial, TrialsWithFiles
 
 
@@ -29,7 +29,7 @@ class Schedule:
         self,
         design: Design,
         ended: Mapping[str, EndedTrial],
-        proposals: Proposals | None = None,
+        points: Points | None = None,
         files: TrialsWithFiles | None = None,
         budget: Budget | None = None,
         retry_failed: bool = False,
@@ -38,7 +38,8 @@ class Schedule:
         self._retried = {key for key, each in ended.items() if retry_failed and each.status == "failed"}
         self.ended = {key: each for key, each in ended.items() if key not in self._retried}
         self.pending: dict[str, PendingTrial] = {}
-        self.proposals = proposals or Proposals()
+        self.points = dict(points or {})
+        """Those that Optuna has proposed, each under a hash of all that it knew when it was asked."""
         self.budget = budget or Budget(design)
         self.best_seeds = BestSeeds(design.study.seeds)
         self.files = KeptFiles(self.best_seeds, files or TrialsWithFiles())
@@ -246,7 +247,7 @@ class Schedule:
         elif key in self._settled:
             self._follow(self._searches[key], position)
         elif key not in self._searches:
-            self._searches[key] = CellSearch(self.design, *key, self.proposals)
+            self._searches[key] = CellSearch(self.design, *key, self.points)
             self._advance(self._searches[key])
 
     def _awaiting(self, search: CellSearch) -> list[int]:

@@ -120,7 +120,7 @@ def export(
             config, weights = refitted(setup, source(), row)
         else:
             # On other hardware, or any GPU, it need not come out as recorded.
-            outcome = trained_again(setup, source(), row, metrics)
+            outcome = trained_again(setup, source(), row, manifest, metrics)
             weights = outcome.weights()
             if outcome.test["nll"] != test["nll"]:
                 validation, test = (

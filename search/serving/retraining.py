@@ -16,20 +16,29 @@ from search.errors import StudyError
 from search.placement import machines
 from search.planning.rows import RowSource
 from search.planning.trials import Setup, Trial, make_trial
+from search.store.manifest import Manifest
+
+_ROUNDING = 1e-4
+"""How far a score may move on another processor."""
 
 
 def trained_again(
-    setup: Setup, source: RowSource, row: Mapping[str, Any], metrics: Sequence[OwnMetric]
+    setup: Setup, source: RowSource, row: Mapping[str, Any], manifest: Manifest, metrics: Sequence[OwnMetric]
 ) -> "models.Outcome":
-    """`row` is the trial's record."""
-    # Older results hold no validation rows out.
-    for ranked in (True, False):
-        trial = make_trial(setup, source, "final", row["repeat"], row["seed"], ranked=ranked)
-        if trial.id == row["trial_id"]:
-            return _run(trial, row["threads"], metrics)
-    raise StudyError(
-        "the trial's weights were not kept, and it would not come out the same now: run the study again"
-    )
+    """`row` is the trial's record. Under another id than it had, only its scores show that it is the same."""
+    holds_rows_out = manifest.edition > 1
+    trial = make_trial(setup, source, "final", row["repeat"], row["seed"], ranked=holds_rows_out)
+    outcome, recorded = _run(trial, row["threads"], metrics), dict(row["validation"])
+    if trial.id == row["trial_id"]:
+        return outcome
+    for name in sorted({"nll", *manifest.metrics} & recorded.keys() & outcome.validation.keys()):
+        if not np.isclose(outcome.validation[name], recorded[name], rtol=0, atol=_ROUNDING, equal_nan=True):
+            raise StudyError(
+                "the trial's weights were not kept, and it does not come out the same now: its validation "
+                f"{manifest.typed(name)} was {recorded[name]:.4f}, and is {outcome.validation[name]:.4f}. "
+                "Run the study again, then export"
+            )
+    return outcome
 
 
 def refitted(setup: Setup, source: RowSource, row: Mapping[str, Any]) -> tuple[AnyConfig, bytes]:

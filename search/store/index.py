@@ -70,20 +70,15 @@ def write_index(folder: Folder) -> list[str]:
     """Bring the index up to date, as one file. Gives the names of the record files that are damaged."""
     names, files = _part_names(folder), list_record_files(folder)
     sources = _read_index(folder, [])
-    known = _sized(_current_rows(sources, files))
+    known = _current_rows(sources, files)
     if not names and len(known) == len(sources[0]) and len(pc.unique(known["file"])) == len(files):
         return []
-    indexed = _sized(_current_rows(_read_index(folder, schema.RECORD.names), files))
+    indexed = _current_rows(_read_index(folder, schema.RECORD.names), files)
     records, damaged = _completed(folder, indexed, files)
     folder.write(schema.INDEX, schema.to_parquet(records))
     for name in names:
         folder.delete(name)
     return damaged
-
-
-def _sized(indexed: pa.Table) -> pa.Table:
-    """The first release noted no sizes, so its index cannot vouch for the files."""
-    return indexed.filter(pc.is_valid(indexed["file_size"]))
 
 
 def _completed(folder: Folder, indexed: pa.Table, files: Mapping[str, int]) -> Read:
@@ -98,7 +93,7 @@ def _current_rows(parts: Sequence[pa.Table], files: Mapping[str, int]) -> pa.Tab
     part = np.repeat(np.arange(len(parts)), [len(each) for each in parts])
     file = pc.fill_null(pc.index_in(rows["file"], pa.array(files, pa.string())), -1).to_numpy()
     size = pc.fill_null(rows["file_size"], -1).to_numpy()
-    is_current = (file >= 0) & ((size < 0) | (size == np.array([*files.values(), 0])[file]))
+    is_current = (file >= 0) & (size == np.array([*files.values(), 0])[file])
     chosen = np.full(len(files) + 1, -1)
     np.maximum.at(chosen, file[is_current], part[is_current])
     return rows.filter(is_current & (chosen[file] == part))

@@ -1,1 +1,1 @@
-"""What release 0.1.0 wrote and promised. `make.py` says how the files in `pinned/` came about."""
+"""Outputs and models of earlier releases. `make.py` says how the files in `pinned/` came about."""

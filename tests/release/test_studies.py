@@ -51,3 +51,13 @@ def test_the_output_exports_to_the_same_model(studies, kind, variant):
     exported = search.export(studies / kind / "output", folder, where={"variant": variant}, base=studies)
     assert exported.trial_id == stored["trial"]
     pins.assert_same_predictions(folder, stored["predicted"], pairs=kind == "pairs")
+
+
+def test_a_model_that_does_not_train_again_to_its_recorded_scores_is_refused(studies):
+    manifest = studies / "one-split" / "output" / "manifest.json"
+    manifest.write_text(manifest.read_text().replace("votes + self.smoothing", "votes + 9 * self.smoothing"))
+    with pytest.raises(search.StudyError, match="does not come out the same now: its validation nll was"):
+        search.export(
+            manifest.parent, studies / "model", where={"variant": "whole"}, base=studies, trust_code=True
+        )
+    assert not (studies / "model").exists()

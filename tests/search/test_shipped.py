@@ -30,7 +30,7 @@ def test_each_plans_on_toy_data(name, toy):
 
 
 def test_one_can_be_copied_out_but_never_over_a_file(toy):
-    assert "methods-cpu" in toy.command("studies").stdout
+    assert "decide-methods" in toy.command("studies").stdout
     assert toy.command("studies", "demo", "--to", "mine.yaml").returncode == 0
     assert (toy.folder / "mine.yaml").read_text() == shipped_studies()["demo"].read_text()
     assert toy.command("studies", "inits", "--to", "mine.yaml").returncode == 2

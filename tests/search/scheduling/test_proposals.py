@@ -11,7 +11,6 @@ import pytest
 import search
 from search.planning.design import Design
 from search.scheduling import sampler as sampler_module
-from search.scheduling.proposals import Proposals
 from search.scheduling.schedule import Schedule
 from search.study import load_study
 from search.vocabulary import EndedTrial
@@ -33,7 +32,7 @@ def test_stored_points_lead_on_to_the_path_of_an_unbroken_search(toy, sampler):
         return toy.study(tune=RATES, search={"sampler": sampler, "trials": trials})
 
     first, _ = play(study(10))
-    resumed, ran = play(study(14), ended=first.ended, proposals=Proposals(dict(first.proposals.by_key)))
+    resumed, ran = play(study(14), ended=first.ended, points=first.points)
     assert len(tuned(ran)) == 4 and list(resumed.slots()) == list(play(study(14))[0].slots())
 
 
@@ -45,31 +44,23 @@ def test_another_optuna_goes_on_from_the_points_that_were_tried(toy, upgrade_opt
     first, before = play(study(10))
     upgrade_optuna()
     assert len(tuned(play(study(14), ended=first.ended)[1])) > 4
-    schedule = Schedule(
-        Design.of(load_study(study(14))), first.ended, Proposals(dict(first.proposals.by_key))
-    )
+    schedule = Schedule(Design.of(load_study(study(14))), first.ended, first.points)
     assert [pending.slots[0].number for pending in schedule.take_new()] == [10, 11]
     told = schedule._searches[0, 0]._sampler._study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
     assert sorted(trial.value for trial in told) == sorted(bowl(values)[0] for values in tuned(before)[:8])
 
 
-@pytest.mark.parametrize("has_points", [True, False], ids=["from its points", "from its records"])
-def test_a_new_seed_after_an_upgrade_trains_only_that_seed(toy, upgrade_optuna, has_points):
+def test_a_new_seed_after_an_upgrade_trains_only_that_seed(toy, upgrade_optuna):
     keys = {"tune": RATES, "compare": {"shots": [2, 3]}, "search": {"trials": 6, "sampler": "random"}}
     toy.run(toy.study(**keys))
-    if not has_points:
-        (toy.out / "points.parquet").unlink()
     upgrade_optuna()
     planned = search.plan(toy.study(seeds=3, **keys), toy.out)
     assert planned.trials - planned.done == toy.run(toy.study(seeds=3, **keys)).trained == 2
     assert toy.run(toy.study(seeds=4, **keys)).trained == 2
 
 
-@pytest.mark.parametrize("has_points", [True, False], ids=["from its points", "from its records"])
-def test_another_sampler_seed_is_not_answered_with_the_old_points(toy, has_points):
+def test_another_sampler_seed_is_not_answered_with_the_old_points(toy):
     toy.run(toy.study(tune=RATES, search={"trials": 3}))
-    if not has_points:
-        (toy.out / "points.parquet").unlink()
     study = toy.study(tune=RATES, search={"trials": 3, "seed": 1})
     toy.run(study)
     toy.run(study, toy.folder / "fresh")

@@ -21,9 +21,9 @@ def bowl(values):
     return (-((math.log10(values["lr"]) + 2.5) ** 2) - 4 * (values["weight_decay"] - 0.3) ** 2,)
 
 
-def play(study, objective=bowl, ended=None, proposals=None, shuffle=None, stop_after=None):
+def play(study, objective=bowl, ended=None, points=None, shuffle=None, stop_after=None):
     """Ends trials in the schedule's order, or in a shuffled one. Gives the schedule and what ran."""
-    schedule = Schedule(Design.of(load_study(study)), ended or {}, proposals)
+    schedule = Schedule(Design.of(load_study(study)), ended or {}, points)
     ran, taken = [], []
     while schedule.pending and len(ran) != stop_after:
         taken += schedule.take_new()

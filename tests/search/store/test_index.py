@@ -59,6 +59,14 @@ def test_a_record_that_two_parts_hold_is_read_once(tmp_path, small_parts):
     assert seconds(folder) == [0, 1, 2]
 
 
+def test_an_index_without_the_files_sizes_counts_as_absent(tmp_path):
+    store(Folder(tmp_path), 7)
+    write_index(Folder(tmp_path))
+    old = pq.read_table(tmp_path / schema.INDEX).drop_columns(["file_size", "seconds"])
+    pq.write_table(old, tmp_path / schema.INDEX)
+    assert seconds(Folder(tmp_path)) == [7]
+
+
 def test_an_index_that_is_up_to_date_is_not_written_again(tmp_path):
     store(Folder(tmp_path), 0)
     write_index(Folder(tmp_path))
