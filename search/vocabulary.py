@@ -13,7 +13,7 @@ A *worker* is a process that runs one job at a time, and answers each with a *re
 The *driver* is the process of `episweep run`. It alone has the schedule, and it alone writes records.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -25,6 +25,7 @@ from models.metrics.own import OwnMetric
 from models.settings.whole import AnyConfig
 from models.types import Labels
 from search.deciding.finals import Final
+from search.planning.demand import Demand
 from search.planning.trials import Trial
 from search.store.manifest import Slot
 from search.store.records import Record
@@ -39,12 +40,18 @@ class PendingTrial:
     """
     trial: Trial = field(compare=False)
     slots: list[Slot] = field(compare=False)
+    demand: Demand = field(compare=False)
     losses: int = field(default=0, compare=False)
     """How often it has lost a worker that ran nothing else."""
     most: int | None = field(default=None, compare=False)
     """The largest group that it may join, once one has failed as a whole."""
     needs_whole_gpu: bool = field(default=False, compare=False)
     """It has run out of memory on a GPU that it shared."""
+
+    @property
+    def kind(self) -> Hashable:
+        """Equal for trials that may go in one group."""
+        return self.demand.shape, self.demand.is_head, self.demand.is_exact, self.most, self.needs_whole_gpu
 
 
 class EndedTrial(NamedTuple):

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 
 from search.placement.allocation import Allocation, Needs, Request
 from search.placement.gpu_memory import GpuMemory
-from search.placement.trial_queue import Queued, TrialQueue
-from search.planning.demand import Demand, Demands
+from search.placement.trial_queue import TrialQueue
+from search.planning.demand import Demand
 from search.planning.estimate import core_seconds, gpu_seconds
 from search.vocabulary import PendingTrial, Place
 
@@ -32,13 +32,13 @@ class Bounds:
 class Group:
     """Trials that go to a worker as one batched model."""
 
-    members: Sequence[Queued]
+    members: Sequence[PendingTrial]
     memory: float
     """What it holds of its GPU."""
 
     @property
     def first(self) -> PendingTrial:
-        return self.members[0].pending
+        return self.members[0]
 
     @property
     def work(self) -> float:
@@ -53,13 +53,12 @@ class Group:
 class Placement:
     def __init__(self, request: Request, allocation: Allocation, needs: Needs) -> None:
         self.allocation = allocation
-        self.queue = TrialQueue()
+        self.queue = TrialQueue(request.fuse)
         self.gpus = GpuMemory(allocation.gpus, needs.weights, is_fixed=bool(request.gpus_per_trial))
         self._fuse = request.fuse
         self._has_gpus = bool(allocation.gpus)
         self._demands: dict[str, Demand] = {}
         """Of every trial that has not ended, whether it is queued or not."""
-        self._estimates = Demands()
         self._work = 0.0
         self._sizes: dict[tuple[Hashable, bool], int] = {}
         """The largest group from now on, for a shape on CPUs or on GPUs."""
@@ -70,13 +69,10 @@ class Placement:
 
     def add(self, pending: PendingTrial) -> None:
         """Queue a trial that is new, or was taken and has not ended."""
-        trial = pending.trial
-        if trial.id not in self._demands:
-            self._demands[trial.id] = self._estimates.of(trial)
-            self._work += _work(self._demands[trial.id])
-        demand = self._demands[trial.id]
-        share = gpu_seconds(demand.work, demand.group_size(self._fuse, gpu=True))
-        self.queue.add(Queued(pending, demand, share))
+        if pending.trial.id not in self._demands:
+            self._demands[pending.trial.id] = pending.demand
+            self._work += _work(pending.demand)
+        self.queue.add(pending)
 
     def forget(self, trial_id: str) -> None:
         """The trial has ended, or is no longer pending."""
@@ -135,53 +131,52 @@ class Placement:
 
     def shrink(self, group: Group, gpu: bool, size: int) -> None:
         """No later group of this shape, on this kind of device, is larger."""
-        key = (group.members[0].demand.shape, gpu)
+        key = (group.first.demand.shape, gpu)
         self._sizes[key] = max(min(size, self._sizes.get(key, size)), 1)
 
     def distrust_estimate(self, group: Group, place: Place) -> None:
         """A trial ran out of memory by itself, so its cell's others share a GPU with half as many."""
-        if not group.members[0].demand.is_head:
+        if not group.first.demand.is_head:
             cell, held = group.first.slots[0].cell, max(group.memory, self.gpus.share(place))
             self._least_memory[cell] = max(2 * held, self._least_memory.get(cell, 0.0))
 
     def _gather(
-        self, first: Queued, place: Place, room: float, bounds: Bounds, most_work: float = math.inf
+        self, first: PendingTrial, place: Place, room: float, bounds: Bounds, most_work: float = math.inf
     ) -> Group:
         size = self._size(first, place.gpu is not None)
-        stage, turn = first.pending.rank[:2]
+        stage, turn = first.rank[:2]
         count, work, largest = 1, _work(first.demand), first
         host, host_room = first.demand.memory.host, self.allocation.host_room
 
-        def admits(queued: Queued) -> bool:
+        def admits(pending: PendingTrial) -> bool:
             nonlocal count, work, largest, host
-            rank = queued.pending.rank
-            is_near = bounds.turns_ahead == math.inf or rank[:2] <= (stage, turn + bounds.turns_ahead)
-            bigger = max(largest, queued, key=lambda each: each.demand.memory.each)
-            kept = queued.demand.memory.host
+            is_near = bounds.turns_ahead == math.inf or pending.rank[:2] <= (stage, turn + bounds.turns_ahead)
+            bigger = max(largest, pending, key=lambda each: each.demand.memory.each)
+            kept = pending.demand.memory.host
             fits = bigger.demand.memory.of(count + 1) <= room and (not kept or host + kept <= host_room)
             if count >= size or work >= min(bounds.work, most_work) or not (is_near and fits):
                 return False
-            count, work, largest, host = count + 1, work + _work(queued.demand), bigger, host + kept
+            count, work, largest, host = count + 1, work + _work(pending.demand), bigger, host + kept
             return True
 
         members = self.queue.take(first, admits)
         if len(members) == 2 and place.gpu is None and self._fuse is None:
             # On a CPU, stacking costs more than a second trial saves.
-            self.queue.add(replace(members.pop(), is_taken=False))
+            self.queue.add(members.pop())
         return Group(members, 0.0 if place.gpu is None else self._memory(largest, count, place))
 
-    def _size(self, first: Queued, gpu: bool) -> int:
-        if first.pending.needs_whole_gpu:
+    def _size(self, first: PendingTrial, gpu: bool) -> int:
+        if first.needs_whole_gpu:
             return 1
         size = first.demand.group_size(self._fuse, gpu)
-        return min(size, self._sizes.get((first.demand.shape, gpu), size), first.pending.most or size)
+        return min(size, self._sizes.get((first.demand.shape, gpu), size), first.most or size)
 
-    def _memory(self, queued: Queued, count: int, place: Place) -> float:
-        if queued.pending.needs_whole_gpu:
+    def _memory(self, pending: PendingTrial, count: int, place: Place) -> float:
+        if pending.needs_whole_gpu:
             return self.gpus.capacity(place)
-        least = self._least_memory.get(queued.pending.slots[0].cell, 0.0)
-        needed = self.gpus.held_for(place, max(queued.demand.memory.of(count), least))
-        return min(needed, self.gpus.share(place)) if queued.demand.is_head else needed
+        least = self._least_memory.get(pending.slots[0].cell, 0.0)
+        needed = self.gpus.held_for(place, max(pending.demand.memory.of(count), least))
+        return min(needed, self.gpus.share(place)) if pending.demand.is_head else needed
 
     def _pace(self, gpu: bool) -> float:
         took, estimated = self._timed[gpu]

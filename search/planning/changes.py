@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from models.settings.paths import texts_in, with_texts
+from models.types import Labels
 from search.hashing import canonical
 from search.planning.cells import spell, title
 from search.store.manifest import CellInfo, DatasetInfo, Manifest
@@ -39,18 +40,22 @@ def reasons_to_retrain(earlier: Manifest | None, planned: Manifest) -> list[str]
     return reasons
 
 
-def _data_change(old: DatasetInfo, new: DatasetInfo) -> str | None:
-    again = ", so its trials are trained again."
-    if old.classes != new.classes:
-        gone, added = sorted({*old.classes} - {*new.classes}), sorted({*new.classes} - {*old.classes})
+def _labels_change(old: Labels, new: Labels) -> str | None:
+    if old.names != new.names:
+        gone, added = sorted({*old.names} - {*new.names}), sorted({*new.names} - {*old.names})
         parts = [
             f"{how} {_few(list(map(repr, own)))}" for how, own in (("gone:", gone), ("new:", added)) if own
         ]
-        return f"the classes changed ({'; '.join(parts) or 'their order'}){again}"
-    if (old.coarse_classes, old.coarse_of) != (new.coarse_classes, new.coarse_of):
-        return f"the label tree changed{again}"
-    if old.words and (old.words, old.coarse_words) != (new.words, new.coarse_words):
-        return f"the label words changed{again}"
+        return f"the classes changed ({'; '.join(parts) or 'their order'})"
+    if (old.coarse_names, old.coarse_of) != (new.coarse_names, new.coarse_of):
+        return "the label tree changed"
+    return None if old == new else "the label words changed"
+
+
+def _data_change(old: DatasetInfo, new: DatasetInfo) -> str | None:
+    again = ", so its trials are trained again."
+    if change := _labels_change(old.labels, new.labels):
+        return change + again
     if old.folds != new.folds:
         return f"the number of folds changed from {old.folds} to {new.folds}{again}"
     if old.fingerprint == new.fingerprint:

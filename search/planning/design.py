@@ -282,11 +282,7 @@ class Design:
         splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
         splits |= {"unknown_validation": dataset.unknown_validation, "unknown_test": dataset.unknown_test}
         return DatasetInfo(
-            classes=list(dataset.classes),
-            coarse_classes=list(dataset.coarse_classes),
-            coarse_of=list(dataset.coarse_of),
-            words=[list(words) for words in dataset.words],
-            coarse_words=[list(words) for words in dataset.coarse_words],
+            labels=self.sources[name][0].labels,
             clean=self.study.datasets[name].spec.clean,
             reading=dataset.reading,
             rows={part: len(split) for part, split in splits.items() if split is not None},

@@ -70,7 +70,7 @@ class Dispatcher:
         self._texts_per_job = _TEXTS_PER_GPU if rules.gpus else _TEXTS_PER_THREAD * rules.threads
         self._running: dict[int, _Running] = {}
         """By the `id` of the job."""
-        self._waiting: list[list[PendingTrial]] = []
+        self._waiting: list[Sequence[PendingTrial]] = []
         """Groups that lack features. They wait whole, or the first to be ready would run as small ones."""
         self._seconds: dict[int, float] = {}
         """What the last trial of each cell took."""
@@ -135,7 +135,7 @@ class Dispatcher:
             )
         recorded = {record.trial_id for record in records}
         for group in running.groups:
-            self._queue([each.pending for each in group.members if each.pending.trial.id not in recorded])
+            self._queue([each for each in group.members if each.trial.id not in recorded])
         return records
 
     def finish(self, records: Sequence[Record]) -> None:
@@ -170,7 +170,7 @@ class Dispatcher:
                     f"workers keep dying while encoding with {job.recipe.encoder.name}: {cause}"
                 )
             return []
-        trials = [member.pending for group in running.groups for member in group.members]
+        trials = [pending for group in running.groups for pending in group.members]
         ids = {pending.trial.id for pending in trials}
         self.schedule.files.add(TrialsWithFiles(checkpoint=ids))
         for group in running.groups:
@@ -226,7 +226,7 @@ class Dispatcher:
             bounds = Bounds(min(work, budget.most_work), left, budget.turns_ahead)
             if not (group := placement.next_group(place, bounds, workers)):
                 break
-            trials = [member.pending for member in group.members]
+            trials = group.members
             # One that has failed in company runs in a job of its own, so that the next failure is its own.
             is_retry = group.first.most is not None or group.first.needs_whole_gpu
             if sum(not self.features.request(pending.trial) for pending in trials):
@@ -245,7 +245,7 @@ class Dispatcher:
         return self._start(groups, place) if groups else None
 
     def _start(self, groups: Sequence[Group], place: Place) -> Job:
-        trials = [[member.pending for member in group.members] for group in groups]
+        trials = [group.members for group in groups]
         for pending in (pending for group in trials for pending in group):
             self.schedule.start(pending)
         memory, on_gpu = max(group.memory for group in groups), place.gpu is not None
@@ -293,7 +293,7 @@ class Dispatcher:
                 self.note(f"{method} cannot be fused, so its trials run {how}: {reason}")
         if size > 1 and ended.out_of_memory:
             placement.shrink(group, on_gpu, size // 2)
-        trials, records = {each.pending.trial.id: each.pending for each in group.members}, []
+        trials, records = {each.trial.id: each for each in group.members}, []
         for record in ended.records:
             pending = trials[record.trial_id]
             could_have_more = on_gpu and placement.gpus.is_shared and not pending.needs_whole_gpu
@@ -330,4 +330,4 @@ class Dispatcher:
 def _split(group: Group, parts: int) -> None:
     """The group failed as a whole. Its trials run again in smaller ones, until the cause is alone."""
     for member in group.members:
-        member.pending.most = max(len(group.members) // parts, 1)
+        member.most = max(len(group.members) // parts, 1)

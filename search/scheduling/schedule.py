@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
 from search.planning.cells import reruns
+from search.planning.demand import Demands
 from search.planning.design import Design
 from search.planning.points import Point
 from search.planning.trials import Trial
@@ -52,6 +53,7 @@ class Schedule:
         self._new: list[PendingTrial] = []
         self._first = first_trials.FirstTrials()
         self._order = count()
+        self._demands = Demands()
         self._highest_started = 0
         self._searches: dict[tuple[int, int], CellSearch] = {}
         self._unanswered: Counter[tuple[int, int]] = Counter()
@@ -299,7 +301,8 @@ class Schedule:
             self.pending[trial.id].slots.append(slot)
         else:
             rank = (0, slot.repeat, *rank) if self.design.decide else rank
-            self.pending[trial.id] = PendingTrial((*rank, slot.cell, next(self._order)), trial, [slot])
+            rank = (*rank, slot.cell, next(self._order))
+            self.pending[trial.id] = PendingTrial(rank, trial, [slot], self._demands.of(trial))
             self._new.append(self.pending[trial.id])
 
     def _note_final(self, slot: Slot) -> None:

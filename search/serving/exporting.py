@@ -99,7 +99,7 @@ def export(
     names = {name: cell.settings[name] for name in ("encoder", "method") if name in cell.settings}
     settings = json.loads(row["settings"]) | names
     config = _with_named_paths(recorded.config(settings, manifest, paths), manifest, paths)
-    check_convertible(config, format, len(info.classes))
+    check_convertible(config, format, len(info.labels.names))
     if precision is not None and info.has_several_labels:
         raise StudyError("--precision abstains from a row's one class, and these rows have several labels")
 
@@ -148,7 +148,7 @@ def export(
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
             built = Path(scratch, "model")
-            models.save_model(built, config, recorded.labels(info), weights, about_all)
+            models.save_model(built, config, info.labels, weights, about_all)
             # A user's whole model has just been trained here, so its code is trusted.
             runs_code = config.source or any(encoder.remote_code for encoder in config.encoders)
             if not runs_code or is_own_model:
@@ -160,7 +160,7 @@ def export(
                 on_note(_about_threshold(source().dataset))
                 figures = {split: asdict(own) for split, own in answered.items()}
                 about_all["abstain"] = {"precision": precision, "threshold": threshold, **figures}
-                write_description(built, config, recorded.labels(info), about_all)
+                write_description(built, config, info.labels, about_all)
             if format != OWN:
                 saved, built = built, Path(scratch, format)
                 checked = convert(saved, config, built, format, real_texts(source, on_note))

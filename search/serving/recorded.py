@@ -22,7 +22,7 @@ from search.errors import StudyError
 from search.planning.rows import RowSource
 from search.planning.trials import model_settings
 from search.store import schema
-from search.store.manifest import DatasetInfo, Manifest
+from search.store.manifest import Manifest
 from search.store.results import Results
 
 
@@ -52,16 +52,6 @@ def typed_reading(manifest: Manifest, name: str) -> Reading:
     spec = _data_spec(manifest, name)
     options = {option: getattr(spec, option) for option in OPTIONS if option in spec.model_fields_set}
     return Reading(tuple(map(fold, spec.text or ())), next(iter(spec.label_columns()), None), options=options)
-
-
-def labels(info: DatasetInfo) -> models.Labels:
-    return models.Labels(
-        tuple(info.classes),
-        tuple(map(tuple, info.words)),
-        tuple(info.coarse_classes),
-        tuple(map(tuple, info.coarse_words)),
-        tuple(info.coarse_of),
-    )
 
 
 def config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> AnyConfig:

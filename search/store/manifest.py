@@ -2,11 +2,21 @@
 
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from data_prep.reading import Reading
+from models.types import Labels
 
 Stage = Literal["tune", "final"]
+
+_LABEL_KEYS = {
+    "classes": "names",
+    "coarse_classes": "coarse_names",
+    "coarse_of": "coarse_of",
+    "words": "words",
+    "coarse_words": "coarse_words",
+}
+"""The fields of `Labels`, by the keys that they have in the file, among a data set's others."""
 
 
 class _Frozen(BaseModel):
@@ -30,11 +40,7 @@ class OwnMetricInfo(_Frozen):
 class DatasetInfo(_Frozen):
     """A data set of the study. Counts are those of the first fold, when there are folds."""
 
-    classes: list[str]
-    coarse_classes: list[str]
-    coarse_of: list[int]
-    words: list[list[str]] = []
-    coarse_words: list[list[str]] = []
+    labels: Labels
     clean: bool = False
     """Whether its texts were cleaned, as new ones then must be."""
     reading: Reading | None = None
@@ -48,6 +54,19 @@ class DatasetInfo(_Frozen):
     """With several, repeat r is scored on the test rows of fold `r % folds`."""
     notes: list[str] = []
     tests: dict[str, TestInfo] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_labels(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or "classes" not in fields:
+            return fields
+        return fields | {"labels": {name: fields.get(key, ()) for key, name in _LABEL_KEYS.items()}}
+
+    @model_serializer(mode="wrap")
+    def _spread_labels(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields: dict[str, Any] = serialize(self)
+        labels = fields.pop("labels")
+        return {key: labels[name] for key, name in _LABEL_KEYS.items()} | fields
 
     @property
     def has_several_labels(self) -> bool:

@@ -1,11 +1,13 @@
 """A stored study of each kind: folds, further test sets, several labels, pairs and a user's whole model."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 import search
+from search.store.manifest import Manifest
 from tests.release import pins
 
 RECORDED = pins.read("studies/recorded.json")
@@ -61,3 +63,10 @@ def test_a_model_that_does_not_train_again_to_its_recorded_scores_is_refused(stu
             manifest.parent, studies / "model", where={"variant": "whole"}, base=studies, trust_code=True
         )
     assert not (studies / "model").exists()
+
+
+def test_a_manifests_labels_are_written_as_they_were_stored():
+    stored = pins.read("studies/folds/output/manifest.json")
+    written = json.loads(Manifest.model_validate(stored).model_dump_json())["datasets"]["data"]
+    assert list(written.items())[:5] == list(stored["datasets"]["data"].items())[:5]
+    assert "labels" not in written

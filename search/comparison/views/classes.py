@@ -15,7 +15,7 @@ from search.comparison.views import axes
 
 def class_scores(sweep: Sweep, cell: int) -> dict[str, Summary]:
     """`support`, `precision`, `recall` and `f1`, each with an entry a class."""
-    classes = len(sweep.cells[cell].data.classes)
+    classes = len(sweep.cells[cell].data.labels.names)
     values = np.full((4, classes, *sweep.finals.shape[1:]), np.nan)
     for (repeat, seed), answers in read_answers(sweep, cell, []).items():
         hits, true, called = answers.scored(classes).counts
@@ -45,7 +45,10 @@ def page(analysis: Analysis) -> Page:
             for cell, scores in found.items()
         ]
         support = [wording.number(rows, 0) for rows in found[group[0]]["support"].mean]
-        keys = [text_column("class", sweep.cells[group[0]].data.classes), text_column("rows", support, True)]
+        keys = [
+            text_column("class", list(sweep.cells[group[0]].data.labels.names)),
+            text_column("rows", support, True),
+        ]
         subject = "F1 of each class" + analysis.times("macro_f1")
         grids.append(Grid(axes.title(analysis, group, subject), keys, values))
     note = (
@@ -60,7 +63,7 @@ def columns(analysis: Analysis) -> Columns:
     for cell in analysis.shown:
         scores = class_scores(sweep, cell)
         support = scores.pop("support").mean.tolist()
-        for place, name in enumerate(sweep.cells[cell].data.classes):
+        for place, name in enumerate(sweep.cells[cell].data.labels.names):
             for metric, found in scores.items():
                 mean, half = float(found.mean[place]), float(found.half[place])
                 cells.append(cell)

@@ -77,15 +77,15 @@ def _pictures(sample: LabelledVectors, data: DatasetInfo, name: str) -> Iterator
     tsne = TSNE(perplexity=min(30, (len(reduced) - 1) / 3), max_iter=500, random_state=0)
     caption = "Neighbours are kept; distances between clusters mean little."
     yield _scatter(tsne.fit_transform(reduced / spread), sample, data, f"t-SNE: {name}", caption)
-    figure = class_matrix(label_similarity(sample, len(data.classes)), data, "RdBu", -1)
+    figure = class_matrix(label_similarity(sample, len(data.labels.names)), data, "RdBu", -1)
     caption = "Cosines between the classes' mean vectors, after centring all rows."
     yield Chart(f"Label similarity: {name}", caption, figure)
 
 
 def _scatter(points: Floats, sample: LabelledVectors, data: DatasetInfo, title: str, caption: str) -> Chart:
-    labels, names = sample.labels, data.classes
-    if len(names) > _MOST_NAMED and 1 < len(data.coarse_classes) < len(names):
-        labels, names = np.array(data.coarse_of)[labels], data.coarse_classes
+    labels, names = sample.labels, data.labels.names
+    if len(names) > _MOST_NAMED and 1 < len(data.labels.coarse_names) < len(names):
+        labels, names = np.array(data.labels.coarse_of)[labels], data.labels.coarse_names
         caption += " Colours are the coarse classes."
     figure, axes = canvas(height=0.85 * WIDTH)
     series, size = [], 13 if len(labels) > 250 else 24

@@ -25,7 +25,7 @@ def class_matrix(
 
     With `counts`, those are written in the place of the values, unless they round to zero.
     """
-    order = np.argsort(data.coarse_of, kind="stable")
+    order = np.argsort(data.labels.coarse_of, kind="stable")
     values, size = values[np.ix_(order, order)], len(order)
     figure, axes = canvas(x, y, height=0.85 * WIDTH)
     image = axes.imshow(values, cmap=colours, vmin=low, vmax=1, interpolation="nearest")
@@ -33,13 +33,13 @@ def class_matrix(
     axes.grid(False)
     axes.set_frame_on(False)
     named = range(size if size <= _MOST_NAMED else 0)
-    names = [short(data.classes[order[place]], 20) for place in named]
+    names = [short(data.labels.names[order[place]], 20) for place in named]
     axes.set_xticks(named, names, rotation=90 if size > 8 else 35, ha="center" if size > 8 else "right")
     totals = [""] * size if counts is None else [f" ({total:,.0f})" for total in counts.sum(axis=1)[order]]
     axes.set_yticks(named, [name + total for name, total in zip(names, totals, strict=False)])
     axes.tick_params(length=0, labelsize=min(9, 185 / size))
-    if len(set(data.coarse_of)) < size:
-        for edge in np.flatnonzero(np.diff(np.array(data.coarse_of)[order])) + 0.5:
+    if len(set(data.labels.coarse_of)) < size:
+        for edge in np.flatnonzero(np.diff(np.array(data.labels.coarse_of)[order])) + 0.5:
             axes.axhline(edge, color="#1F2937", linewidth=0.6)
             axes.axvline(edge, color="#1F2937", linewidth=0.6)
     if counts is None:

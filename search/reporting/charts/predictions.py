@@ -62,7 +62,7 @@ def _confusion(analysis: Analysis, cell: int) -> Iterator[Chart]:
     sweep, data = analysis.sweep, analysis.sweep.cells[cell].data
     answers = read_answers(sweep, cell, []).values()
     if answers and not data.has_several_labels:
-        counts = np.sum([each.confusion(len(data.classes)) for each in answers], axis=0)
+        counts = np.sum([each.confusion(len(data.labels.names)) for each in answers], axis=0)
         shares = counts / np.where(counts.any(axis=1), counts.sum(axis=1), np.nan)[:, None]
         figure = class_matrix(shares, data, "Blues", 0, "predicted", "true", counts / len(answers))
         caption = (

@@ -61,7 +61,7 @@ def simulate(study, node, **options):
             idle.insert(0, place)
             report = Report()
             for group, inputs in zip(dispatcher._running[id(job)].groups, job.groups, strict=True):
-                run.groups.append((place, [each.pending.trial.setup.values for each in group.members]))
+                run.groups.append((place, [each.trial.setup.values for each in group.members]))
                 seconds = group.seconds(gpu=place.gpu is not None)
                 report.groups += report_of(replace(job, groups=[inputs]), 0, seconds).groups
             dispatcher.finish(dispatcher.accept(job, report, lambda *_: True))

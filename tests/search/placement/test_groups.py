@@ -42,7 +42,7 @@ def sizes(placement, place, workers=1, **bounds):
 
 
 def settings(group, name):
-    return [member.pending.trial.setup.values[name] for member in group.members]
+    return [member.trial.setup.values[name] for member in group.members]
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_a_change_of_the_rows_is_named(toy, edit, reason):
 
 def test_new_label_words_are_named(toy):
     earlier = stored(toy.study())
-    words = f"data.words={{{earlier.datasets['data'].classes[0]}: other}}"
+    words = f"data.words={{{earlier.datasets['data'].labels.names[0]}: other}}"
     [found] = reasons_to_retrain(earlier, manifest(toy.study(), words))
     assert "the label words changed" in found
 

@@ -36,7 +36,7 @@ def without_label(toy, split, label):
 def test_unknown_rows_follow_the_others_in_the_predictions_and_give_ood_auroc(toy):
     result = toy.run(toy.study(PROTOTYPE, data=OPEN, metric="ood_auroc", report=["accuracy", "aurc"]))
     results = Results(toy.out)
-    assert results.manifest.datasets["data"].classes == ["anger", "joy", "love"]
+    assert results.manifest.datasets["data"].labels.names == ("anger", "joy", "love")
     for trial in toy.trials():
         stored = results.predictions(trial["trial_id"]).to_pydict()
         labels, prediction = np.array(stored["label"]), np.array(stored["prediction"])
