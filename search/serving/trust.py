@@ -24,6 +24,7 @@ def check_may_run(
             f"this export runs the Python code that comes with the encoder {encoder.name!r}; "
             f"read it, then {_REMEDY}"
         )
+    # Not `config.settings`, which imports the method to learn what it declares.
     code = [("method", config.values["method"], config.source, "sources")]
     code += [("metric", metric.name, metric.source, "own_metrics") for metric in metrics]
     folder = base.resolve() if base else _study_folder(results)

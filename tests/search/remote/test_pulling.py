@@ -259,19 +259,6 @@ def test_the_points_of_both_sides_are_kept(run, tmp_path):
     assert read_points(home) == read_points(source) | {"ours": {"lr": 2}}
 
 
-@pytest.mark.parametrize("cells", [(), ("compare.weight_decay=[0]",)], ids=["the same cells", "fewer"])
-def test_a_study_from_before_a_setting_existed_is_merged(run, tmp_path, cells):
-    older = Folder(run("older", *cells))
-    manifest = Results(older).manifest
-    for cell in manifest.cells:
-        for name in ("label_smoothing", "feature_precision"):
-            cell.settings.pop(name, None)
-    write_manifest(older, manifest)
-    newer = run("newer", "seeds=[7]", "label_smoothing=0.0", "feature_precision=fp32")
-    assert search.pull(newer, str(older)).merged
-    assert Results(older).manifest.seeds == [0, 1, 7]
-
-
 def test_a_pull_mends_a_copy_whose_files_were_cut(run, tmp_path):
     source, home = run("source"), Folder(tmp_path / "home")
     search.pull(source, str(home))

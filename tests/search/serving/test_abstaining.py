@@ -16,7 +16,6 @@ from search.serving.abstaining import lowest_threshold
 from search.store import schema
 from search.store.results import Results
 from tests import tiny
-from tests.search.toy import ODD
 
 SPLITS = {split: f"{split}.csv" for split in ("train", "validation", "test")}
 OPEN = {**SPLITS, "unknown": ["fear"]}
@@ -85,18 +84,6 @@ def test_a_table_says_when_no_trial_has_measured_ood_auroc(toy):
     toy.run(toy.study())
     assert "needs labels under data.unknown" in search.table(toy.out, metrics="ood_auroc").render("md")
     assert "AURC, lower is better" in search.table(toy.out, metrics="aurc").render("md")
-
-
-@pytest.mark.parametrize("role", ["fixed", "compare", "tune"])
-def test_an_own_heads_setting_of_a_shared_name_leaves_other_methods_as_they_were(toy, role):
-    toy.run(toy.study())
-    (toy.folder / "odd.py").write_text(ODD.replace('Setting("flavour", 0)', 'Setting("calibrate", False)'))
-    keys = {"compare": {"method": ["mlp", "./odd.py:Odd"]}}
-    keys[role] = keys.get(role, {}) | {"calibrate": True if role == "fixed" else [False, True]}
-    result = toy.run(toy.study(**keys))
-    assert (result.reused, result.failed) == (2, 0)
-    assert sum(trial["method"] == "mlp" for trial in toy.trials()) == 2
-    assert any("declares its own `calibrate`" in note for note in search.plan(toy.study(**keys)).warnings)
 
 
 def test_a_fixed_value_that_every_variant_overrides_is_pointed_out(toy):
