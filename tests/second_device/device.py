@@ -7,18 +7,18 @@ from the `second` fixture, under `pytest --device gpu`:
         models.run_trial(config, task, seed=0, device="gpu")
     assert count.waits < 20
 
-It shows nothing of cuDNN, real memory, CUDA's own random numbers, or code that branches on "cuda".
+It shows nothing of cuDNN, CUDA's allocator and random numbers, or code that branches on "cuda".
 """
 
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from tests.second_device import attention, autocast, kernels, tensors
-from tests.second_device.counts import Count, counting
+from tests.second_device.counts import Count, counting, live_bytes
 from tests.second_device.module import DeviceModule
 from tests.second_device.shortage import largest_result, out_of_memory_at
 
-__all__ = ["DEVICE", "Count", "counting", "largest_result", "out_of_memory_at"]
+__all__ = ["DEVICE", "Count", "counting", "largest_result", "live_bytes", "out_of_memory_at"]
 
 _setup_privateuseone_for_python_backend(tensors.TYPE, DeviceModule())
 DEVICE = torch.device(tensors.TYPE, 0)

@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from tests.second_device import rules, shortage
+from tests.second_device import counts, rules, shortage, traffic
 from tests.second_device.module import own_stream
 from tests.second_device.tensors import CPU_KEYS, as_device, as_host, mapped, on_device, point_at
 
@@ -52,7 +52,10 @@ def launch(operator, compute, /, *args, **kwargs):
     for tensor, host in given.values():
         if tensor.shape != host.shape:  # An `out` was resized.
             point_at(tensor, host)
-    return args[0] if name == "copy_" else mapped(up, result)
+    result = args[0] if name == "copy_" else mapped(up, result)
+    if counts.is_counting():
+        counts.note(name, moved=traffic.bytes_moved(name, operator, args, kwargs, result))
+    return result
 
 
 def _lstm_cell(from_input, from_hidden, c, input_bias=None, hidden_bias=None):

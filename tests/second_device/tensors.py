@@ -2,6 +2,8 @@
 
 import torch
 
+from tests.second_device import counts
+
 TYPE = "gpu"
 CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 
@@ -52,6 +54,7 @@ def _device_storage(memory):
         memory.data_ptr(), torch.device(TYPE, 0), memory.nbytes()
     )
     storage.host = memory
+    counts.note_storage(memory)
     return storage
 
 

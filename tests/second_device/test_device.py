@@ -1,6 +1,7 @@
 """The second device keeps CUDA's rules, and its counts are those that can be worked out by hand."""
 
 import copy
+import gc
 
 import pytest
 import torch
@@ -14,9 +15,9 @@ def ones(*shape, **options):
     return torch.ones(shape, device="gpu", **options)
 
 
-def adamw_step(parameter, gradient):
+def adamw_step(parameter, gradient, **scaling):
     moments = [[torch.zeros_like(parameter)] for _ in range(2)]
-    options = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+    options = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, **scaling}
     step = torch.ones((), device=parameter.device)
     torch._fused_adamw_([parameter], [gradient], *moments, [], [step], lr=0.1, weight_decay=0.1, **options)
     return parameter
@@ -97,6 +98,80 @@ def test_it_counts_a_loop_with_its_backward_pass(second):
     assert step.operators == {"mm": 2, "sum": 1, "fill_": 1, "sub_": 1}
     assert (step.waits, whole.launches, whole.waited_at) == (0, 25, {"_local_scalar_dense": 1})
     torch.testing.assert_close(weight.cpu(), torch.full((2, 2), 1 - 5 * 0.1 * 3))
+
+
+# Each call on two vectors of 100 floats, and the bytes that it reads and writes.
+TRAFFIC = {
+    "a view and an allocation": (lambda x, y: torch.empty_like(x.view(10, 10).T), 0),
+    "a sum": (lambda x, y: x + y, 800 + 400),
+    "a sum in place": (lambda x, y: x.add_(y), 800 + 400),
+    "a sum into a target": (lambda x, y: torch.add(x, y, out=x.new_empty(0)), 800 + 400),
+    "a slice": (lambda x, y: x[::2].neg(), 200 + 200),
+    "an expanded factor": (lambda x, y: x.view(10, 10) * y[:10].expand(10, 10), 440 + 400),
+    "a scalar of the host": (lambda x, y: x * torch.tensor(2.0), 400 + 400),
+    "a copy": (lambda x, y: x.copy_(y), 400 + 400),
+    "a cast": (lambda x, y: x.bfloat16(), 400 + 200),
+    "a list cast": (lambda x, y: torch._foreach_copy_([blank(x, torch.half)] * 2, [x, y]), 800 + 400),
+    "a list scaled": (lambda x, y: torch._foreach_mul_([x, y], 2.0), 800 + 800),
+    "a list's norms": (lambda x, y: torch._foreach_norm([x, y]), 800 + 8),
+    "zeros": (lambda x, y: torch.zeros_like(x), 400),
+    "two results": (lambda x, y: x.view(10, 10).max(1), 400 + 40 + 80),
+    "a download": (lambda x, y: x.cpu(), 400),
+}
+
+
+@pytest.mark.parametrize("case", TRAFFIC)
+def test_it_counts_the_bytes_that_each_kind_of_call_moves(second, case):
+    (call, expected), x, y = TRAFFIC[case], ones(100), ones(100)
+    with second.counting() as count:
+        call(x, y)
+    assert count.bytes_moved == expected
+
+
+def test_adamw_writes_the_gradient_back_only_when_it_unscales_it(second):
+    def moved(**scaling):
+        with second.counting() as count:
+            adamw_step(ones(100), ones(100), **scaling)
+        return count.moved_by["_fused_adamw_"]
+
+    # It reads four vectors and the count of steps, and writes three vectors.
+    assert moved() == 4 * 400 + 4 + 3 * 400
+    assert moved(grad_scale=ones()) == moved() + 4 + 400
+
+
+@pytest.fixture
+def before(second):
+    """The bytes that other tests have left on the device."""
+    gc.collect()
+    return second.live_bytes()
+
+
+def test_the_peak_is_of_storages_that_live_at_once(second, before):
+    kept = ones(100)
+    with second.counting() as count:
+        for _ in range(3):
+            corner = (kept + 1).view(10, 10)[0, :1]
+    # Each sum is made while a view still holds the whole of the last one.
+    assert count.peak_bytes - before == 3 * 400
+    assert second.live_bytes() - before == 2 * 400
+    del corner, kept
+    assert second.live_bytes() == before
+
+
+def test_memory_counts_what_is_saved_for_the_backward_pass_until_that_has_run(second, before):
+    weight = ones(100, requires_grad=True)
+    loss = weight.exp().exp().sum()
+    assert second.live_bytes() - before == 3 * 400 + 4
+    loss.backward()
+    assert second.live_bytes() - before == 2 * 400 + 4
+
+
+def test_memory_counts_a_target_that_grew_once_and_a_deep_copy_again(second, before):
+    target = ones(0)
+    torch.add(ones(100), 1, out=target)
+    assert second.live_bytes() - before == 400
+    twin = copy.deepcopy(target)
+    assert second.live_bytes() - before == 400 + twin.nbytes
 
 
 def test_its_random_numbers_are_a_stream_of_their_own():
