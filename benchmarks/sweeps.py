@@ -18,6 +18,11 @@ ADAPTERS = {
     "soft": {"method": "prompt", "prompt": "soft"},
     "p_tuning": {"method": "prompt", "prompt": "p_tuning"},
 }
+FINE_TUNINGS = {
+    "top": {"method": "prompt", "train": "top"},
+    "all": {"method": "prompt", "train": "all"},
+    "contrastive": {"method": "contrastive"},
+}
 SHARED = {"template": TEMPLATE, "pooling": "mask", "score_epochs": False}
 # `orthogonal` is left out: there the first gradients of W and S are rounding errors, which Adam scales up to
 # whole steps, so two runs that round differently part by more than any fault of fusing would show.
