@@ -2,11 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+
+def rate_share(step: int, steps: int, warmup: float) -> float:
+    """Of the full rate, at a step counted from 0. It rises, then falls in a line."""
+    rising = math.ceil(warmup * steps)
+    return min((step + 1) / rising, (steps - step) / max(steps - rising, 1))
 
 
 def train(
@@ -16,13 +23,9 @@ def train(
     settings: dict[str, Any],
     device: str,
 ) -> None:
-    """`loss_of` is given a batch's positions, on `device`. The rates rise, then fall in a line."""
+    """`loss_of` is given a batch's positions, on `device`."""
     steps = settings["epochs"] * math.ceil(rows / settings["batch_size"])
-    rising = math.ceil(settings["warmup"] * steps)
-
-    def share(step: int) -> float:
-        return min((step + 1) / rising, (steps - step) / max(steps - rising, 1))
-
+    share = partial(rate_share, steps=steps, warmup=settings["warmup"])
     schedules = [torch.optim.lr_scheduler.LambdaLR(optimizer, share) for optimizer in optimizers]
     parameters = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
     for _ in range(settings["epochs"]):

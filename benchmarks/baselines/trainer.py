@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import torch
 import transformers
-from sklearn.metrics import f1_score
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import DataCollatorWithPadding, PrinterCallback, Trainer, TrainingArguments
 
 from benchmarks.baselines.job import Job
+from benchmarks.baselines.loop import weighted_f1
 
 
 class Cloze(nn.Module):
@@ -54,11 +54,10 @@ def prepare(job: Job) -> None:
     pretrained(job.encoder)
 
 
-def run_trial(job: Job, settings: dict[str, Any], seed: int, splits: list[str]) -> dict[str, float]:
-    """Trains, and gives the weighted F1 on each of these splits."""
-    tokenizer, model = pretrained(job.encoder)
-    frozen = settings["train"] == "head"
-    arguments = TrainingArguments(
+def training_arguments(job: Job, settings: dict[str, Any], seed: int) -> TrainingArguments:
+    """Left to itself, the Trainer would take a GPU even for a job that is on the CPU."""
+    frozen, on_gpu = settings["train"] == "head", job.device == "cuda"
+    return TrainingArguments(
         output_dir=job.scratch,
         learning_rate=settings["lr" if frozen else "encoder_lr"],
         num_train_epochs=settings["epochs"],
@@ -69,14 +68,21 @@ def run_trial(job: Job, settings: dict[str, Any], seed: int, splits: list[str]) 
         warmup_steps=settings["warmup"],
         max_grad_norm=settings["max_grad_norm"],
         train_sampling_strategy="group_by_length" if settings.get("group_by_length") else "random",
-        bf16=torch.cuda.is_available() and not frozen,
-        dataloader_pin_memory=torch.cuda.is_available(),
+        use_cpu=not on_gpu,
+        bf16=on_gpu and not frozen,
+        dataloader_pin_memory=on_gpu,
         seed=seed,
         save_strategy="no",
         logging_strategy="no",
         report_to="none",
         disable_tqdm=True,
     )
+
+
+def run_trial(job: Job, settings: dict[str, Any], seed: int, splits: list[str]) -> dict[str, float]:
+    """Trains, and gives the weighted F1 on each of these splits."""
+    tokenizer, model = pretrained(job.encoder)
+    frozen = settings["train"] == "head"
 
     def rows(split: str) -> list[dict[str, Any]]:
         texts = [settings["template"].format(text=t, mask=tokenizer.mask_token) for t in job.texts[split]]
@@ -86,7 +92,7 @@ def run_trial(job: Job, settings: dict[str, Any], seed: int, splits: list[str]) 
     words = tokenizer([f" {word}" for word in job.words], add_special_tokens=False)["input_ids"]
     trainer = Trainer(
         Cloze(copy.deepcopy(model), tokenizer.mask_token_id, words, frozen),
-        arguments,
+        training_arguments(job, settings, seed),
         data_collator=DataCollatorWithPadding(tokenizer),
         train_dataset=rows("train"),
     )
@@ -94,6 +100,6 @@ def run_trial(job: Job, settings: dict[str, Any], seed: int, splits: list[str]) 
     trainer.train()
     answers = {split: trainer.predict(rows(split)) for split in splits}
     return {
-        split: float(f1_score(found.label_ids, found.predictions.argmax(1), average="weighted"))
+        split: weighted_f1(found.label_ids, torch.from_numpy(found.predictions))
         for split, found in answers.items()
     }

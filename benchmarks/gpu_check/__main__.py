@@ -2,12 +2,14 @@
 
 It needs no network, no Ray and no install. Each part has a process and a deadline of its own, so one that
 crashes, hangs or lacks a library costs the others nothing. A missed target of speed is marked in the file.
-The exit status is 1 if a part fails.
+The file is written after each part, and has the status `unfinished` until the last. The exit status is 1
+if a part fails.
 """
 
 import argparse
 import json
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -21,19 +23,32 @@ _STAND_IN_SLACK = 4
 """The tiny form takes about a minute, but must not fail on a busy machine."""
 
 
-def check(setup: Setup) -> dict[str, Any]:
+def check(setup: Setup, file: Path) -> dict[str, Any]:
     start = deadline = time.time()
     parts: dict[str, dict[str, Any]] = {}
+
+    def written(status: str) -> dict[str, Any]:
+        report = {"format": 1, "status": status, "seconds": round(time.time() - start, 1), "parts": parts}
+        _write(report, file)
+        return report
+
     for name, part in PARTS.items():
         # What a part leaves over goes to those after it.
         deadline += part.seconds * (_STAND_IN_SLACK if setup.stand_in else 1)
         print(f"Checking {name}", file=sys.stderr)
         parts[name] = run_part(name, setup, deadline)
+        written("unfinished")
         if part.needed and parts[name]["status"] != "ok":
             break
     statuses = {part["status"] for part in parts.values()}
-    status = next(each for each in ("failed", "no GPU", "incomplete", "ok") if each in statuses)
-    return {"format": 1, "status": status, "seconds": round(time.time() - start, 1), "parts": parts}
+    return written(next(each for each in ("failed", "no GPU", "incomplete", "ok") if each in statuses))
+
+
+def _write(report: dict[str, Any], file: Path) -> None:
+    """Whenever the check is stopped, the file is whole."""
+    draft = file.with_name(f"{file.name}.draft")
+    draft.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    draft.replace(file)
 
 
 def summary(report: dict[str, Any]) -> str:
@@ -59,11 +74,11 @@ def main() -> int:
     )
     options = parser.parse_args()
     options.to.parent.mkdir(parents=True, exist_ok=True)
+    # A part has a session of its own, which would outlive the check and keep the GPU.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    data = str(options.data.absolute()) if options.data else None
     with tempfile.TemporaryDirectory() as scratch:
-        report = check(
-            Setup(scratch, str(options.data.absolute()) if options.data else None, options.stand_in)
-        )
-    options.to.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        report = check(Setup(scratch, data, options.stand_in), options.to)
     print(f"{summary(report)}\nWrote {options.to}")
     # CI has every library and all the time that it needs, so there nothing may be left out.
     return int(report["status"] == "failed" or (report["status"] == "incomplete" and "CI" in os.environ))

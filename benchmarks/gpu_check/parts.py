@@ -30,14 +30,14 @@ class Part:
 
 
 PARTS = {
-    "machine": Part(".machine:describe", 30, needed=True),
-    "materials": Part(".supplies:prepare", 40, needed=True),
-    "agreement": Part(".supplies:agreement", 45),
-    "study": Part(".study:run", 50),
-    "heads": Part(".speed:heads", 55, times=True),
-    "lora": Part(".speed:lora", 70, times=True),
-    "all": Part(".speed:whole_encoder", 90, times=True),
-    "tests": Part(".suite:run", 80),
+    "machine": Part(".machine:describe", 25, needed=True),
+    "materials": Part(".supplies:prepare", 30, needed=True),
+    "agreement": Part(".supplies:agreement", 60),
+    "study": Part(".study:run", 45),
+    "heads": Part(".heads:measure", 40, times=True),
+    "all": Part(".rivals:whole_encoder", 145, times=True),
+    "lora": Part(".rivals:lora", 90, times=True),
+    "tests": Part(".suite:run", 40),
 }
 
 
@@ -56,6 +56,10 @@ class Setup:
 
 class NoGpuError(Exception):
     pass
+
+
+class IncompleteError(Exception):
+    """A part has given all the figures that it can, but some are missing."""
 
 
 def run_part(name: str, setup: Setup, deadline: float) -> dict[str, Any]:
@@ -103,6 +107,8 @@ def _work(function: str, diary: str, setup: str) -> None:
         note(status="no GPU", reason=str(error))
     except ModuleNotFoundError as error:
         note(status="incomplete", reason=f"it needs the library {error.name}")
+    except IncompleteError as error:
+        note(status="incomplete", reason=str(error))
     except TimeoutError:
         note(**_OUT_OF_TIME)
     except Exception as error:

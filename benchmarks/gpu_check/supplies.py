@@ -1,6 +1,7 @@
 """roberta-base and Emotion if this machine has them, and stand-ins if not, made once for all parts."""
 
 import json
+import math
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,27 +18,37 @@ from benchmarks.materials import SPLITS, Materials, make_ready, shots_of
 from benchmarks.parts import agreement as fused_against_alone
 
 ENCODER = "FacebookAI/roberta-base"
+SMALL, TIMED = "small", "timed"
+"""Two tasks: one for most parts, and one for the trials that are timed against rivals."""
 _SHOTS, _TINY_SHOTS = 50, 4
+_TIMED_SHOTS, _TIMED_TEST_ROWS = 100, 2000
 _TINY = stand_ins.NARROW | {"num_hidden_layers": 2}
 _RECORD = "materials.json"
 
 
 def prepare(setup: Setup) -> Iterator[Figure]:
-    task, origin = _task(setup)
-    yield Figure("Texts", origin, how=f"{len(task.train.labels)} rows in each split, in equal classes.")
-    encoder, origin = _encoder(setup, task)
+    whole, origin = _whole_task(setup)
+    tasks = {SMALL: _small(whole, _TINY_SHOTS if setup.stand_in else _SHOTS), TIMED: _timed(whole)}
+    small, timed = tasks.values()
+    how = (
+        f"{len(small.train.labels)} rows in each split, in equal classes. Against rivals, "
+        f"{len(timed.train.labels)} to train on and {len(timed.validation.labels):,} to score."
+    )
+    yield Figure("Texts", origin, how=how)
+    encoder, origin = _encoder(setup, whole)
     yield Figure("Encoder", origin)
-    rows = {name: [list(getattr(task, name).texts), getattr(task, name).labels.tolist()] for name in SPLITS}
-    Path(setup.scratch, _RECORD).write_text(json.dumps({"encoder": str(encoder), **rows}))
+    record = {"encoder": str(encoder), **{name: _as_lists(task) for name, task in tasks.items()}}
+    Path(setup.scratch, _RECORD).write_text(json.dumps(record))
 
 
-def load(setup: Setup) -> Materials:
-    make_ready(setup.device)
+def load(setup: Setup, task: str = SMALL, device: str | None = None) -> Materials:
+    device = device or setup.device
+    make_ready(device)
     if setup.stand_in:
         torch.set_num_threads(1)
     record = json.loads(Path(setup.scratch, _RECORD).read_text())
-    materials = Materials(record["encoder"], setup.device, setup.stand_in, Path(setup.scratch))
-    splits = (models.Rows(texts, np.array(labels)) for texts, labels in map(record.get, SPLITS))
+    materials = Materials(record["encoder"], device, setup.stand_in, Path(setup.scratch))
+    splits = (models.Rows(texts, np.array(labels)) for texts, labels in record[task])
     materials.task = models.Task(stand_ins.LABELS, *splits)
     return materials
 
@@ -46,25 +57,41 @@ def agreement(setup: Setup) -> Iterator[Figure]:
     return fused_against_alone.measure(load(setup))
 
 
-def _task(setup: Setup) -> tuple[models.Task, str]:
+def _whole_task(setup: Setup) -> tuple[models.Task, str]:
     if setup.stand_in:
         return stand_ins.made_up_task(_TINY_SHOTS), "made up"
-    if not setup.data or not Path(setup.data, "emotion").is_dir():
-        return stand_ins.made_up_task(_SHOTS), "made up, since Emotion is absent"
-    try:
-        import data_prep
+    reason = "Emotion is absent"
+    if setup.data and Path(setup.data, "emotion").is_dir():
+        try:
+            return _emotion(Path(setup.data, "emotion")), "a sample of Emotion"
+        except ModuleNotFoundError as error:
+            reason = f"reading Emotion needs the library {error.name}"
+    per_class = math.ceil(_TIMED_TEST_ROWS / len(stand_ins.LABELS.names))
+    return stand_ins.made_up_task(per_class), f"made up, since {reason}"
 
-        [emotion] = data_prep.load(
-            data_prep.DataSpec(preset="emotion", path=str(Path(setup.data, "emotion")))
-        )
-    except ModuleNotFoundError as error:
-        return stand_ins.made_up_task(
-            _SHOTS
-        ), f"made up, since reading Emotion needs the library {error.name}"
+
+def _emotion(folder: Path) -> models.Task:
+    import data_prep
+
+    [emotion] = data_prep.load(data_prep.DataSpec(preset="emotion", path=str(folder)))
     numbers = np.array([stand_ins.LABELS.names.index(name) for name in emotion.classes])
     splits = (getattr(emotion, name) for name in SPLITS)
-    rows = (shots_of(models.Rows(s.texts.to_pylist(), numbers[s.labels]), _SHOTS) for s in splits)
-    return models.Task(stand_ins.LABELS, *rows), "a sample of Emotion"
+    rows = (models.Rows(split.texts.to_pylist(), numbers[split.labels]) for split in splits)
+    return models.Task(stand_ins.LABELS, *rows)
+
+
+def _small(whole: models.Task, shots: int) -> models.Task:
+    return models.Task(whole.labels, *(shots_of(getattr(whole, name), shots) for name in SPLITS))
+
+
+def _timed(whole: models.Task) -> models.Task:
+    """Every trial scores its validation rows, so the test rows stand there, and are scored once."""
+    scored = models.Rows(whole.test.texts[:_TIMED_TEST_ROWS], whole.test.labels[:_TIMED_TEST_ROWS])
+    return models.Task(whole.labels, shots_of(whole.train, _TIMED_SHOTS), scored, scored)
+
+
+def _as_lists(task: models.Task) -> list[tuple[list[str], list[int]]]:
+    return [(list(getattr(task, name).texts), getattr(task, name).labels.tolist()) for name in SPLITS]
 
 
 def _encoder(setup: Setup, task: models.Task) -> tuple[Path, str]:
