@@ -29,10 +29,10 @@ from benchmarks import stand_ins
 from benchmarks.figures import Figure, markdown
 from benchmarks.materials import SECOND_DEVICE, Materials
 from benchmarks.sweeps import ADAPTERS, FINE_TUNINGS, HEADS, fusing, run_together, sweep
-from models.settings.memory import trial_memory
+from search.planning.memory import trial_memory
 from tests.second_device import device as second
 
-_UPDATE = "models.training.stepper.Stepper._update"
+_UPDATE = "models.train.optimizer.Optimizer.step"
 """The method that takes a step's gradients, clips them and changes the weights."""
 
 _COPIES = "waits | uploads | downloads"
@@ -151,7 +151,8 @@ def at_full_size(materials: Materials) -> Iterator[Figure]:
     )
     each = (more.whole.peak_bytes - fewer.whole.peak_bytes) / (trials - _FULL_SIZE_TRIALS[0])
     [trial] = sweep(materials, _FULL_SIZE, 1, _FULL_SIZE_SHOTS)
-    estimate = trial_memory(trial.config, classes, rows, len(trial.task.validation.labels), _longest(trial))
+    shared_rows = len(trial.task.validation.labels)
+    estimate = trial_memory(trial.config, classes, rows, shared_rows, _longest(trial), training_rows=rows)
     yield Figure(
         "Memory for each further roberta-base trial of `all`",
         f"{each / 1e9:.2f} GB; the estimate is {estimate.each / 1e9:.2f} GB",

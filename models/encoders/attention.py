@@ -46,7 +46,12 @@ def attention_keeping(
     with torch.autocast(query.device.type, enabled=False):
         scores = query.to(dtype) @ key.to(dtype).mT
         scores = scores * scale if bias is None else torch.add(as_bias(bias, dtype), scores, alpha=scale)
-        return (scores.softmax(-1) * kept) @ value.to(dtype)
+        weights = scores.softmax(-1) * kept
+        if dtype == torch.float16:
+            # A gradient times another text's value may overflow, and a weight of 0 would make NaN of that.
+            # This changes no weight, but passes no gradient back through those of 0.
+            weights = weights.relu_()
+        return weights @ value.to(dtype)
 
 
 def as_bias(mask: Tensor, dtype: torch.dtype) -> Tensor:

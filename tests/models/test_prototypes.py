@@ -179,9 +179,10 @@ def test_contrast_brings_the_texts_of_a_class_together(run, task, train):
         return cosines[same].mean() - cosines[~same].mean()
 
     settings = {"family": "sentence", "shrinkage": 1}
-    trained = run(method="contrastive", train=train, **{**QUICK, "epochs": 8}, **settings)
-    assert trained.curves[-1]["loss_contrastive"] < trained.curves[0]["loss_contrastive"]
-    assert separation(trained) > separation(run(method="prototype", **settings)) + 0.05
+    contrast = {"method": "contrastive", "train": train, **QUICK, "epochs": 8, **settings}
+    trained = [run(seed=seed, **contrast) for seed in range(8)]
+    assert all(own.curves[-1]["loss_contrastive"] < own.curves[0]["loss_contrastive"] for own in trained)
+    assert np.mean(list(map(separation, trained))) > separation(run(method="prototype", **settings)) + 0.05
 
 
 def test_an_encoder_that_does_not_move_leaves_contrastive_equal_to_prototype(run):

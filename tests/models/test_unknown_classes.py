@@ -103,7 +103,9 @@ def test_an_epoch_can_be_chosen_by_ood_auroc(run, open_task):
 def test_while_an_encoder_learns_under_an_epinet_its_prototypes_tell_the_unknown(run, open_task):
     settings = {"task": open_task, "epochs": 2, "score_epochs": True, "eval_indices": 10}
     on_top = run(method="epinet", on_top_of="contrastive", head_epochs=1, **settings)
-    assert on_top.curves == run(method="contrastive", **settings).curves
+    plain = run(method="contrastive", **settings)
+    # A GPU's order of sums moves these by 5e-6. An epinet that is wrongly left in moves them by 0.1.
+    assert on_top.curves == [pytest.approx(epoch, abs=1e-4) for epoch in plain.curves]
 
 
 def test_fused_trials_score_unknown_rows_as_they_would_alone(configure, open_task):

@@ -11,7 +11,11 @@ import tarfile
 from pathlib import Path
 
 # For each recorder, the commit whose code it runs, and the folder that it fills.
-RECORDERS = {"recording": ("4704fa8", "pinned"), "recording_studies": ("6e976ef", "pinned/studies")}
+RECORDERS = {
+    "recording": ("4704fa8", "pinned"),
+    "recording_studies": ("6e976ef", "pinned/studies"),
+    "recording_encoders": ("6e976ef", "pinned/encoders"),
+}
 # Manifests and tracebacks record where they were made, so the place must say nothing of the machine.
 WORKSHOP = Path("/tmp/episweep-release")
 

@@ -9,7 +9,7 @@ import pytest
 import search
 
 PINNED = Path(__file__).with_name("pinned")
-STUDIES = PINNED / "studies"
+STUDIES, ENCODERS = PINNED / "studies", PINNED / "encoders"
 # What a table says of the trials themselves. Its statistics may change from one release to the next.
 MEANS = ("variant", "test", "metric", "n", "mean", "sd", "runs", "failed", "scored_on")
 

@@ -16,7 +16,7 @@ VARIANTS = OUTPUT["variants"]
 def project(tmp_path):
     """A copy of the study and its output, far from where they were made."""
     return shutil.copytree(
-        pins.PINNED, tmp_path / "moved", ignore=shutil.ignore_patterns("exports", "studies")
+        pins.PINNED, tmp_path / "moved", ignore=shutil.ignore_patterns("exports", "studies", "encoders")
     )
 
 
