@@ -49,17 +49,13 @@ class Operands:
         return Product.apply(x, *shared, None, past_mkl)
 
     def norm(self, name: str, x: Tensor, epsilon: float) -> Tensor:
-        gain, shift, size = (
-            self.tensors[f"{name}.weight"],
-            self.tensors.get(f"{name}.bias"),
-            [int(x.shape[-1])],
-        )
+        gain, shift = self.tensors[f"{name}.weight"], self.tensors.get(f"{name}.bias")
+        size = [int(x.shape[-1])]
         if gain.ndim == 2 and len(gain) > 1:
-            scaled = functional.layer_norm(x, size, eps=epsilon)
-            return scaled * gain[:, None] if shift is None else shift[:, None].addcmul(scaled, gain[:, None])
-        return functional.layer_norm(
-            x, size, gain.view(-1), None if shift is None else shift.view(-1), epsilon
-        )
+            scaled = functional.layer_norm(x, size, eps=epsilon) * gain[:, None]
+            return scaled if shift is None else scaled.add_(shift[:, None])
+        shift = None if shift is None else shift.view(-1)
+        return functional.layer_norm(x, size, gain.view(-1), shift, epsilon)
 
 
 def rows_of(table: Tensor, rows: Tensor) -> Tensor:

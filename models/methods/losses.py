@@ -60,7 +60,7 @@ class _Ratio(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, s: Tensor) -> Tensor:
-        excess = s.square().sum(-1, keepdim=True) - 1
+        excess = _squared_norm(s[..., None])[..., None] - 1
         ctx.save_for_backward(s, excess)
         return _squared_norm(excess)
 

@@ -99,7 +99,7 @@ class TestOnTwoLogicalGpus:
         method.write_text(
             method.read_text().replace('self.note("start")', f'self.note("start")\n        {wait}')
         )
-        toy.run(toy.odd_study(seeds=12), workers=None, gpus_per_trial=0.4)
+        toy.run(toy.odd_study(seeds=12), workers=None, gpus_per_trial=0.4, fuse=1)
         workers = {(row["pid"], row["gpu_ids"]) for row in toy.trials()}
         assert Counter(gpu for _, gpu in workers) == {"0": 2, "1": 2}
 
