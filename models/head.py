@@ -80,6 +80,8 @@ class Head(nn.Module):
     epistemic: ClassVar[bool] = False
     writes: ClassVar[Sequence[str]] = ()
 
+    can_be_padded: ClassVar[bool] = False
+    """Zeros after the end of its tensors' axes change nothing, so heads of several sizes can be stacked."""
     index_limit: int | None = None
     """Set while a rough score is enough: an epistemic head may then use only this many indices."""
 

@@ -6,6 +6,7 @@ as a fresh tensor does, and with it the very bits that it gets alone.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,13 +38,28 @@ def aligned_empty(like: Tensor, trials: int, *shape: int) -> Tensor:
     return like.new_empty(trials, -(-size // unit) * unit)[:, :size].view(trials, *shape)
 
 
-def aligned(stacked: Tensor) -> Tensor:
-    if not stacked.is_cpu:
-        return stacked
-    starts = stacked.data_ptr() | stacked.stride(0) * stacked.element_size() * (len(stacked) > 1)
-    if starts % ALIGNMENT == 0 and stacked[0].is_contiguous():
-        return stacked
-    return aligned_empty(stacked, *stacked.shape).copy_(stacked)
+def aligned(each: Tensor) -> Tensor:
+    if not each.is_cpu:
+        return each
+    starts = each.data_ptr() | each.stride(0) * each.element_size() * (len(each) > 1)
+    if starts % ALIGNMENT == 0 and each[0].is_contiguous():
+        return each
+    return aligned_empty(each, *each.shape).copy_(each)
+
+
+def stacked(tensors: Sequence[Tensor], filler: float = 0) -> Tensor:
+    """Along a new first axis. Smaller tensors are filled up at the end of each axis."""
+    if len({tensor.shape for tensor in tensors}) == 1:
+        return torch.stack(list(tensors))
+    whole = tensors[0].new_full((len(tensors), *max(tensor.shape for tensor in tensors)), filler)
+    for part, tensor in zip(whole, tensors, strict=True):
+        unpadded(part, tensor).copy_(tensor)
+    return whole
+
+
+def unpadded(part: Tensor, own: Tensor) -> Tensor:
+    """Of one trial's part of a stacked tensor, what stands for its own."""
+    return part[tuple(map(slice, own.shape))]
 
 
 def avoids_mkl(x: Tensor, weight: Tensor) -> bool:

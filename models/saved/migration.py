@@ -1,5 +1,6 @@
-"""The weights of formats 1 and 2, under today's names."""
+"""The weights of formats 1 and 2, under today's names and shapes."""
 
+import re
 from collections.abc import Mapping
 
 from torch import Tensor
@@ -10,6 +11,7 @@ from models.train.model import Classifier
 from models.train.reader import pretrained_for
 
 _READER, _LIBRARY = "reader.", "network.model."
+_OF_AN_INDEX = re.compile(r"\.(learned|prior)\.output\.")
 
 
 def migrated(weights: Mapping[str, Tensor], model: Classifier) -> dict[str, Tensor]:
@@ -26,6 +28,10 @@ def migrated(weights: Mapping[str, Tensor], model: Classifier) -> dict[str, Tens
         elif shape.packed:  # MPNet ran in the library.
             learned |= _for_the_packed_pass(name.removeprefix(_LIBRARY), learned.pop(name), shape)
     others = {name: own for name, own in weights.items() if not name.startswith(_READER)}
+    if model.config.values.get("epinet_form") == "projected" and not model.config.source:
+        # Its classes and its index shared an axis.
+        for name in filter(_OF_AN_INDEX.search, others):
+            others[name] = others[name].view_as(model.tensors().get(name, others[name]))
     return others | {_READER + name: own for name, own in joined(learned).items()}
 
 

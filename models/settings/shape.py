@@ -1,6 +1,7 @@
 """Which trials can train as one batched model. Imports without torch."""
 
 import json
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -21,16 +22,25 @@ _OF_FEATURES = _OF_TOKENS | {"pooling", "prefix", "feature_precision"}
 _SHARED_NUMBERS = frozenset({"curvature", "dropout"})
 # These are read only while their loss term is kept.
 _OF_TERMS = frozenset({"ratio_form", "distance", "anchors", "curvature"})
+_INDEX_STEP = 128
+
+
+def widest_index(size: int) -> int:
+    """Epinets for which this is equal fuse. It bounds the work that padding adds."""
+    return _INDEX_STEP * math.ceil(size / _INDEX_STEP)
 
 
 def shared_settings(config: Config) -> Mapping[str, Any]:
     """The settings whose values all the fused trials that read them must share."""
     free = _OUTSIDE | (_OF_TOKENS if config.trains_encoder else _OF_FEATURES)
-    return {
+    shared = {
         name: value
         for name, value in config.values.items()
         if name not in free and (name in _SHARED_NUMBERS or not isinstance(value, float))
     }
+    if config.settings.method == "epinet":
+        shared["index_size"] = widest_index(shared["index_size"])
+    return shared
 
 
 def shape_of(config: AnyConfig, classes: int, rows: Mapping[str, int]) -> Hashable | None:
@@ -51,10 +61,8 @@ def shape_of(config: AnyConfig, classes: int, rows: Mapping[str, int]) -> Hashab
         # A user's head may do anything with the terms that it is told to keep.
         head = [config.source.digest, config.values.get("without")]
     else:
-        shared, head = (
-            {name: own for name, own in shared.items() if name not in _OF_TERMS},
-            [config.method.head],
-        )
+        head = [config.method.head]
+        shared = {name: own for name, own in shared.items() if name not in _OF_TERMS}
     # Trials take their steps together. Each is scored with those that have as many rows.
     counts = [rows["train"], rows.get("pool", 0) * bool(settings.acquire_labels)]
     scored = sorted(part for part, count in rows.items() if count and part != "pool")

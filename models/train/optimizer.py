@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.autograd import Variable
 
 from models.encoders.packed import is_of_a_product
-from models.products import ALIGNMENT, Sink
+from models.products import ALIGNMENT, Sink, unpadded
 from models.prompts.verbalizer import Verbalizer
 from models.runtime import sent
 from models.settings.typed import Settings
@@ -79,7 +79,10 @@ class Block:
     def __init__(
         self, own: Sequence[Mapping[str, Tensor]], members: Sequence[Member], decays: Sequence[float]
     ):
-        """`own` holds each trial's tensors. One that it lacks is taken from the first, and stays still."""
+        """`own` holds each trial's tensors. One that it lacks is taken from the first, and stays still.
+
+        Smaller ones are padded: trials differ in their index's size, and in how many words they train.
+        """
         self._shapes = {name: max(each[name].shape for each in own if name in each) for name in own[0]}
         self._sizes = [
             size for shape in self._shapes.values() for size in _with_gap(shape.numel(), ALIGNMENT)
@@ -95,13 +98,13 @@ class Block:
             views = self.views(self._moments[-1])
             for trial, (member, tensors) in enumerate(zip(members, own, strict=True)):
                 for name, tensor in tensors.items():
-                    view, before = _fitted(views[name][trial], tensor), member.state.get(f"{kind}.{name}")
+                    view, before = unpadded(views[name][trial], tensor), member.state.get(f"{kind}.{name}")
                     member.state[f"{kind}.{name}"] = view if before is None else view.copy_(before)
 
     def _gather(self, matrix: Tensor, own: Sequence[Mapping[str, Tensor]]) -> None:
         for name, stacked in self.views(matrix).items():
             for view, tensors in zip(stacked, own, strict=True):
-                tensors[name].data = _fitted(view, tensors[name]).copy_(tensors[name].data)
+                tensors[name].data = unpadded(view, tensors[name]).copy_(tensors[name].data)
 
     def views(self, matrix: Tensor) -> dict[str, Tensor]:
         parts = zip(self._shapes.items(), matrix.split(self._sizes, 1)[::2], strict=True)
@@ -197,11 +200,6 @@ class Block:
 
 def _with_gap(size: int, unit: int) -> tuple[int, int]:
     return size, -size % unit
-
-
-def _fitted(view: Tensor, own: Tensor) -> Tensor:
-    """Trials differ in how many word vectors they train."""
-    return view if view.shape == own.shape else view[: len(own)]
 
 
 def adamw(

@@ -10,7 +10,8 @@ from models.head import Context
 from models.settings.shape import shared_settings
 from models.train.model import Classifier, Model
 
-_NOT_ATTRIBUTES = frozenset({"_parameters", "_buffers", "_modules", "training", "index_limit"})
+_NOT_ATTRIBUTES = frozenset({"_parameters", "_buffers", "_modules", "training", "index_limit", "in_features"})
+"""The last only repeats a weight's shape."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,7 @@ class Parts:
     """Tensors and numbers with a fraction may differ between fused models. Their facts may not."""
 
     def __init__(self, model: Classifier) -> None:
-        self._context = model.head.context
+        self._context, self._is_padded = model.head.context, model.head.can_be_padded
         self.values: dict[str, Tensor | float] = {}
         """By name. A tensor that is kept in several places has the name of the first."""
         self.places: list[tuple[str, Place]] = []
@@ -62,7 +63,8 @@ class Parts:
     def _note_tensor(self, name: str, tensor: Tensor) -> str:
         first = self._names.setdefault(id(tensor), name)
         self.values[first] = tensor
-        self.facts[name] = first, tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad
+        shape = tensor.ndim if self._is_padded else tensor.shape
+        self.facts[name] = first, shape, tensor.dtype, tensor.device, tensor.requires_grad
         return first
 
 

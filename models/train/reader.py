@@ -16,7 +16,7 @@ from models.encoders.packed import PackedNetwork, is_of_a_product
 from models.encoders.precision import DTYPES
 from models.encoders.sentence_modules import sentence_tensors
 from models.encoders.template import Tokens, fill_once, load_template
-from models.products import Sink
+from models.products import Sink, stacked
 from models.prompts.learned import first_prompt, prompt_vectors
 from models.runtime import sent
 from models.settings.config import Config
@@ -102,7 +102,9 @@ class Reader:
         `below` may hold the frozen layers' states, text after text.
         """
         for name in self._learned[0].keys() - self.tensors.keys():
-            self.tensors[name] = _stacked([own[name] for own in self._learned]).to(self.dtype_of(name))
+            each = [own[name] for own in self._learned]
+            whole = stacked(each, _NO_WORD * (name == WORD_IDS)) if each[1:] else each[0][None]
+            self.tensors[name] = whole.to(self.dtype_of(name))
         drops_from = self._drops_from if streams else None
         masks = self._masks(batch, streams, drops_from) if streams and drops_from is not None else None
         operands = Operands(
@@ -135,13 +137,6 @@ class Reader:
             vectors = rows_of(prompt_vectors(self.tensors), (-1 - ids).clamp(min=0))
             words = torch.where(ids[..., None] < 0, vectors, words)
         return words
-
-
-def _stacked(tensors: list[Tensor]) -> Tensor:
-    """Trials differ in how many words they use."""
-    if len({tensor.shape for tensor in tensors}) > 1:
-        return nn.utils.rnn.pad_sequence(tensors, True, 0 if tensors[0].is_floating_point() else _NO_WORD)
-    return torch.stack(tensors) if tensors[1:] else tensors[0][None]
 
 
 class Texts:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from models.lifting import fused_call
-from models.products import aligned
+from models.products import aligned, stacked, unpadded
 from models.streams import Stream
 from models.train.features import Features
 from models.train.model import Classifier, Inputs, Model
@@ -62,7 +62,7 @@ class Stack:
             values: list[Any] = [parts.values.get(name, first) for parts in self._parts]
             if isinstance(first, Tensor):
                 if any(value is not first for value in values) or first.requires_grad:
-                    self.tensors[name] = aligned(torch.stack([value.detach() for value in values]))
+                    self.tensors[name] = aligned(stacked([value.detach() for value in values]))
             elif len(set(values)) > 1:
                 self.tensors[name] = torch.tensor(values).to(self.device, non_blocking=True)
         self._mapped = [(place, name) for name, place in self._parts[0].places if name in self.tensors]
@@ -90,7 +90,7 @@ class Stack:
         for trial, parts in enumerate(self._parts):
             for name, tensor in parts.values.items():
                 if isinstance(tensor, Tensor) and name in self.tensors:
-                    tensor.data = self.tensors[name][trial]
+                    tensor.data = unpadded(self.tensors[name][trial], tensor)
 
     def joined(self, each: Sequence[Inputs]) -> Features | Texts:
         """Each model's own inputs, for as many rows."""

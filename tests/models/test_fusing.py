@@ -22,7 +22,14 @@ QUICK = {"epochs": 2, "batch_size": 20, "eval_indices": 20, "directions": 8, "pr
 # Each trial of a group gets one of these. A method ignores those that it does not read.
 DIFFERENCES = [
     {"lr": 3e-3, "penalty": 3.0},
-    {"lr": 1e-3, "encoder_lr": 1e-3, "weight_decay": 0.5, "init": "xavier", "orth_weight": 0.3},
+    {
+        "lr": 1e-3,
+        "encoder_lr": 1e-3,
+        "weight_decay": 0.5,
+        "init": "xavier",
+        "orth_weight": 0.3,
+        "index_size": 7,
+    },
     {"without": ["metric", "l2"], "max_grad_norm": 0.05, "schedule": "cosine", "prior_scale": 0.5},
     {"without": ["orth", "ratio"], "metric_scale": 2.0, "label_smoothing": 0.2, "blend_weight": 0.4},
     {"init": "orthogonal", "metric_weight": 3.0, "warmup": 0.5, "lora_alpha": 40.0, "penalty": 1000.0},
@@ -113,6 +120,27 @@ def test_methods_that_share_a_head_are_fused_and_other_shapes_are_not(group, dev
     assert [each.fused for each in fused] == [3, 3, 3, 1, 2, 2, 1, 1, 1]
     for trial, outcome in zip(trials, fused, strict=True):
         assert_alike(outcome, alone(trial, device))
+
+
+@pytest.mark.parametrize(
+    "shared",
+    [{}, {"epinet_form": "concat"}, {"train": "all"}, {"select_epoch": "best", "max_grad_norm": 0.05}],
+    ids=str,
+)
+def test_epinets_of_different_index_sizes_fuse_and_keep_their_own_sizes(group, device, tmp_path, shared):
+    sizes = [{"index_size": 3}, {"index_size": 100, "epochs": 1}, {"index_size": 1}, {"index_size": 30}]
+    trials = group(sizes, method="epinet", **shared)
+    for size, trial, outcome in zip(sizes, trials, assert_fused_as_alone(trials, device), strict=True):
+        assert safetensors.torch.load(outcome.weights())["head.indices"].shape == (20, size["index_size"])
+        folder = tmp_path / str(size["index_size"])
+        models.save_model(folder, trial.config, trial.task.labels, outcome.weights(), {})
+        answers = models.load_model(folder, device).predict(trial.task.test.texts)
+        np.testing.assert_allclose(answers.probabilities, outcome.predictions.probabilities, atol=1e-5)
+
+
+def test_a_small_index_is_not_padded_to_a_huge_one(group, device):
+    trials = group([{"index_size": size} for size in (1, 128, 129)], method="epinet")
+    assert [outcome.fused for outcome in models.run_trials(trials, device=device)] == [2, 2, 1]
 
 
 @pytest.mark.parametrize("train", ["head", "all"])
@@ -211,9 +239,11 @@ def test_one_that_cannot_start_fails_alone(group, device):
 
 
 @pytest.mark.parametrize("resumed_from", [(0, 0, 0), (0, 1, None)], ids=["alike", "apart"])
-@pytest.mark.parametrize("train", ["head", "all"])
-def test_checkpoints_of_fused_trials_resume_alone_or_in_any_company(group, device, resumed_from, train):
-    trials, saved = group(DIFFERENCES[1:4], method="tara_tml", epochs=3, train=train), [[], [], []]
+@pytest.mark.parametrize(("method", "train"), [("tara_tml", "head"), ("tara_tml", "all"), ("epinet", "head")])
+def test_checkpoints_of_fused_trials_resume_alone_or_in_any_company(
+    group, device, resumed_from, method, train
+):
+    trials, saved = group(DIFFERENCES[1:4], method=method, epochs=3, train=train), [[], [], []]
     saving = [models.Hooks(save_checkpoint=own.append, checkpoint_seconds=0) for own in saved]
     hooked = [dataclasses.replace(trial, hooks=hooks) for trial, hooks in zip(trials, saving, strict=True)]
     unbroken = models.run_trials(hooked, device=device)

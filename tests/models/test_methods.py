@@ -134,7 +134,8 @@ def test_the_epinet_equals_one_that_repeats_the_features_for_each_index(head, fo
     x = torch.randn(5, 32)
 
     def plain(network, z):
-        out = network.output(network.hidden(torch.cat([x, z.expand(5, -1)], 1)).relu())
+        hidden = network.hidden(torch.cat([x, z.expand(5, -1)], 1)).relu()
+        out = hidden @ network.output.weight.flatten(0, -2).T + network.output.bias.flatten()
         return out if form == "concat" else out.view(5, 4, 3) @ z / math.sqrt(3)
 
     base = epinet.output(epinet.hidden(x).relu())
