@@ -10,6 +10,7 @@ from torch import Tensor
 from models.blocks import BLOCK_ROWS
 from models.head import checked
 from models.metrics.joint import cycle, partners, row_nlls
+from models.metrics.scored import LEAST_PROBABILITY
 from models.runtime import free_memory, is_out_of_memory, sent
 from models.streams import Stream
 from models.train.model import Model
@@ -175,6 +176,8 @@ def _along_the_pairs(by_row: Callable[[Tensor, NDArray[np.int64]], Columns], x: 
 @np.errstate(all="ignore")  # The caller reports a trial that diverged.
 def _predictions(model: Model, found: dict[str, NDArray[np.float32]], novelty: str | None) -> Predictions:
     target, exact = model.config.target, found["probabilities"]
+    if model.config.method.whole:
+        exact[exact < 2 * LEAST_PROBABILITY] = 0  # As it gave them, before they were given finite logits.
     p = found["probabilities"] = exact.astype(np.float32, copy=False)
     if novelty:
         tiny = np.finfo(np.float32).tiny
