@@ -14,7 +14,7 @@ from models.methods.losses import contrastive
 from models.runtime import sent
 from models.train.batches import CONTRASTED, Batches, ContrastedBatches
 from models.train.features import Features
-from models.train.member import Member, Stage
+from models.train.member import Member, Stage, save_checkpoints
 from models.train.model import Classifier
 from models.train.optimizer import Optimizer
 from models.train.reader import Texts
@@ -119,3 +119,4 @@ def _end_epoch(members: Sequence[Member], stack: Stack, contrasts: bool) -> None
             }
     for member in members:
         member.end_epoch()
+    save_checkpoints(members)

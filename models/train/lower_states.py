@@ -15,18 +15,23 @@ from models.encoders.packed import PackedNetwork
 from models.encoders.template import Tokens
 
 BUDGET = 5 * 2**28
-"""Bytes: about 430,000 tokens of a base-size encoder."""
+"""Bytes for each trial of a stack: about 430,000 tokens of a base-size encoder."""
 
 _KEPT: OrderedDict[Hashable, Tensor] = OrderedDict()
 
 
 def lower_states(
-    encoder: Encoder, depth: int, texts: Sequence[Tokens], device: torch.device, dtype: torch.dtype
+    encoder: Encoder,
+    depth: int,
+    by_trial: Sequence[Sequence[Tokens]],
+    device: torch.device,
+    dtype: torch.dtype,
 ) -> dict[Tokens, Tensor] | None:
     """Each text's states after `depth` layers, [tokens, size]; None if they cannot be kept.
 
     They are computed in exact batches, so a trial's result does not depend on what was kept before it.
     """
+    texts, budget = (text for own in by_trial for text in own), BUDGET * len(by_trial)
     keys = {text: (encoder.revision, depth, device, dtype, text.ids, text.second) for text in texts}
     pretrained = load_pretrained(encoder, device, torch.float32)
     network, operands = pretrained.network, Operands(pretrained.shared, dtype)
@@ -34,7 +39,7 @@ def lower_states(
     def size(some: Sequence[Tokens]) -> int:
         return 4 * encoder.hidden_size * sum(len(text.ids) for text in some)
 
-    if size(list(keys)) > BUDGET or not isinstance(network, PackedNetwork):
+    if size(list(keys)) > budget or not isinstance(network, PackedNetwork):
         return None
     missing = []
     for text, key in keys.items():
@@ -43,7 +48,7 @@ def lower_states(
         else:
             missing.append(text)
     held = size(missing) + sum(states.nbytes for states in _KEPT.values())
-    while held > BUDGET:
+    while held > budget:
         held -= _KEPT.popitem(last=False)[1].nbytes
 
     def run(batch: Batch) -> list[Tensor]:

@@ -28,6 +28,8 @@ from models.types import Outcome, Rows, TrialSpec
 
 SharedInputs = dict[object, Inputs]
 """For the trials that were given the very same rows."""
+_TRAINING_FOR_SAVING = 10
+"""Seconds of the one for each second of the other."""
 
 
 class Stage(IntEnum):
@@ -123,7 +125,8 @@ class Member:
     def begin(self, stage: Stage) -> None:
         """Makes it ready for a stage of epochs, from its checkpoint if it has one."""
         settings, hooks = self.config.settings, self.trial.hooks
-        self.stage, self.done, self.state, self._saved_at = stage, 0, {}, time.monotonic()
+        self.stage, self.done, self.state = stage, 0, {}
+        self.saves_at = time.monotonic() + hooks.checkpoint_seconds
         self.epochs = settings.head_epochs if stage == Stage.HEAD else settings.epochs
         if stage == Stage.EPOCHS and hooks.load_checkpoint and (content := hooks.load_checkpoint()):
             self._resume(content)
@@ -138,7 +141,7 @@ class Member:
         return self.goes_on and (is_judged or settings.score_epochs or self.done == self.epochs)
 
     def end_epoch(self) -> None:
-        """Keeps its weights if they are the best, asks whether it is pruned, and may save a checkpoint."""
+        """Keeps its weights if they are the best, and asks whether it is pruned."""
         hooks = self.trial.hooks
         if not self.has_epochs_left:
             return
@@ -147,10 +150,6 @@ class Member:
         self.outcome.pruned = bool(
             hooks.should_stop and hooks.should_stop(self.done, self.outcome.validation)
         )
-        is_due = time.monotonic() - self._saved_at >= hooks.checkpoint_seconds
-        if hooks.save_checkpoint and is_due and self.goes_on:
-            hooks.save_checkpoint(self._checkpoint())
-            self._saved_at = time.monotonic()
 
     def leave(self, others_stay: bool) -> None:
         """After its last epoch. It takes its best weights, and keeps nothing of its stack in memory."""
@@ -176,7 +175,7 @@ class Member:
             raise ModelError(f"no epoch can be chosen: {next(iter(self.outcome.metric_errors), undefined)}")
         return 1 + int(scores.argmax() if metric_of(metric).maximize else scores.argmin())
 
-    def _checkpoint(self) -> bytes:
+    def checkpoint(self) -> bytes:
         model = cast(Classifier, self.model).snapshot()
         sections = {"model": model, "optimizer": on_the_cpu(self.state), "best": self._best}
         tensors = {
@@ -190,14 +189,25 @@ class Member:
     def _resume(self, content: bytes) -> None:
         tensors, model = safetensors.torch.load(content), dict[str, Tensor]()
         self.outcome.curves = json.loads(tensors.pop("curves").numpy().tobytes())
-        self.done, sections = (
-            len(self.outcome.curves),
-            {"model": model, "optimizer": self.state, "best": self._best},
-        )
+        self.done = len(self.outcome.curves)
+        sections = {"model": model, "optimizer": self.state, "best": self._best}
         for key, tensor in tensors.items():
             section, _, name = key.partition("/")
             sections[section][name] = tensor
         cast(Classifier, self.model).restore(model)
+
+
+def save_checkpoints(members: Sequence[Member]) -> None:
+    """Of those that are due. Where many are slow to write, the next wait longer."""
+    start = time.monotonic()
+    due = [member for member in members if member.has_epochs_left and member.saves_at <= start]
+    for member in due:
+        if save := member.trial.hooks.save_checkpoint:
+            save(member.checkpoint())
+    now = time.monotonic()
+    for member in due:
+        usual = member.trial.hooks.checkpoint_seconds
+        member.saves_at = now + max(usual, min(_TRAINING_FOR_SAVING * (now - start), len(due) * usual))
 
 
 class _LazySample:

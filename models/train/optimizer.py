@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.autograd import Variable
 
 from models.encoders.packed import is_of_a_product
+from models.errors import ModelError
 from models.products import ALIGNMENT, Sink, unpadded
 from models.prompts.verbalizer import Verbalizer
 from models.runtime import sent
@@ -64,10 +65,12 @@ def _trained(model: Classifier, stage: Stage) -> dict[str, tuple[Tensor, float, 
     }
     slow, undecayed = pretrained if found and settings.encoder_lr else set(), set(model.head.undecayed())
     for name, p in model.head.named_parameters("head"):
+        if not p.requires_grad:
+            continue
         if hasattr(p, "manifold"):
             # Its rate is the length of a point's whole step, where Adam's is that of each coordinate's.
             found[name] = p, settings.lr * math.sqrt(p.shape[-1]), 0.0
-        elif p.requires_grad:
+        else:
             rate = settings.encoder_lr if p in slow else settings.lr
             found[name] = p, rate, 0.0 if p in undecayed else settings.weight_decay
     return found
@@ -117,6 +120,7 @@ class Block:
         self._working = self.weights.to(reader.dtype if reader and has_sinks else None)
         self.gradient = torch.zeros_like(self._working)
         self.leaves = {name: view.requires_grad_() for name, view in self.views(self._working).items()}
+        self._in_the_head: list[tuple[Tensor, Tensor]] = []
         for name, leaf in self.leaves.items():
             if reader and not name.startswith("head."):
                 reader.tensors[name] = leaf
@@ -124,19 +128,21 @@ class Block:
                 stack.tensors[name] = leaf
             else:
                 self.leaves[name] = stack.first.head.get_parameter(name.removeprefix("head."))
+                self._in_the_head.append((self.leaves[name], self.leaves[name].data))
+        self._sinks: dict[str, Sink] = {}
         if reader and has_sinks:
             views = self.views(self.gradient)
             layers = (name.removesuffix(".weight") for name in views if name.endswith(".weight"))
-            reader.sinks |= {
-                name: Sink(views[f"{name}.weight"], views.get(f"{name}.bias")) for name in layers
-            }
-        self._gaps = (
-            None if has_sinks else [self.gradient.new_zeros(len(stack), n) for n in self._sizes[1::2]]
-        )
+            self._sinks = {name: Sink(views[f"{name}.weight"], views.get(f"{name}.bias")) for name in layers}
+            reader.sinks |= self._sinks
+        self._gaps = [self.gradient.new_zeros(len(stack), n) for n in self._sizes[1::2] if not self._sinks]
+        self._idle: set[str] = set()
+        """Those with no gradient in this step. As in torch's optimisers, they stay as they are."""
         self._rows = list(zip(self.weights, self.gradient, *self._moments, strict=True))
         self._moves = None
         if self.manifold is not None:
             [self._betas] = sent([np.array(BETAS)[:, None]], stack.device)
+            self._betas = self._betas.to(self.weights.dtype)
         if is_plain and len(stack) > 1 and not self.weights.is_cpu and sum(self._sizes) < _LAUNCH_BOUND:
             self._moves = torch.zeros_like(self.weights)
             [self._decay] = sent([np.array(self._decays, np.float32)[:, None]], stack.device)
@@ -144,8 +150,13 @@ class Block:
     def collect(self, gradients: Iterator[Tensor | None], adds: bool) -> None:
         """Takes its leaves' gradients, unless the products have written them already."""
         own = list(islice(gradients, len(self.leaves)))
-        if self._gaps is None:
+        if self._sinks:
+            self._idle = {name for name in self.leaves if not self._sinks[name.rpartition(".")[0]].is_written}
+            for view in self._idle_parts(self.gradient):
+                view.zero_()
             return
+        idle = {name for name, gradient in zip(self.leaves, own, strict=True) if gradient is None}
+        self._idle = self._idle & idle if adds else idle
         pieces = []
         for leaf, gradient, gap in zip(self.leaves.values(), own, self._gaps, strict=True):
             pieces += [(torch.zeros_like(leaf) if gradient is None else gradient).reshape(len(gap), -1), gap]
@@ -154,12 +165,20 @@ class Block:
         else:
             torch.cat(pieces, 1, out=self.gradient)
 
+    def _idle_parts(self, matrix: Tensor) -> list[Tensor]:
+        return [view for name, view in self.views(matrix).items() if name in self._idle] if self._idle else []
+
     def norms(self) -> Tensor:
         dtype = torch.promote_types(self.gradient.dtype, torch.float32)
         return torch.linalg.vector_norm(self.gradient.unflatten(1, (-1, _CHUNK)), dim=2, dtype=dtype)
 
     def update(self, rates: Tensor, counts: Tensor, divisors: Tensor | None, skips: Tensor | None) -> None:
         """All are [trials]. Each gradient is divided by its divisor. A skip of 1 leaves a trial as it is."""
+        for parameter, view in self._in_the_head:
+            if parameter.data_ptr() != view.data_ptr():  # A user's head has assigned to its `data`.
+                parameter.data = view.copy_(parameter.data)
+        idle = [view for matrix in (self.weights, *self._moments) for view in self._idle_parts(matrix)]
+        before = [view.clone() for view in idle]
         if self.manifold is not None:
             self._update_points(rates, counts, divisors, skips)
         elif self._moves is None:
@@ -172,8 +191,12 @@ class Block:
             # The kernel takes one rate. At a rate and a decay of 1, it leaves the move in place of weights.
             adamw(self._moves, gradient.to(self.weights.dtype), self._moments, counts[0], 1.0, 1.0)
             self.weights.addcmul_(self._moves.addcmul_(self.weights, self._decay, value=-1), rates[:, None])
+        for view, old in zip(idle, before, strict=True):
+            view.copy_(old)
         if self._working is not self.weights:
             self._working.copy_(self.weights)
+        for sink in self._sinks.values():
+            sink.is_written = False
 
     def _update_points(
         self, rates: Tensor, counts: Tensor, divisors: Tensor | None, skips: Tensor | None
@@ -223,7 +246,7 @@ class Optimizer:
 
     def __init__(self, stack: Stack, members: Sequence[Member]) -> None:
         settings, device = [member.config.settings for member in members], stack.device
-        self._is_scaled, self._stack = settings[0].precision == "fp16", stack
+        self._is_scaled = settings[0].precision == "fp16"
         stack.share_memory()
         trained = [_trained(cast(Classifier, member.model), member.stage) for member in members]
         alike: dict[tuple[Any, ...], list[str]] = {}
@@ -231,6 +254,8 @@ class Optimizer:
             learning = tuple(own[name][1:] if name in own else (0.0, 0.0) for own in trained)
             kind = name if hasattr(tensor, "manifold") else is_of_a_product(name)
             alike.setdefault((learning, kind, tensor.dtype), []).append(name)
+        if not alike:
+            raise ModelError(f"{type(stack.first.head).__name__} has no parameter that can be trained")
         rates, decays = np.array([learning for learning, *_ in alike]).transpose(2, 0, 1)
         self._blocks = [
             Block([{name: own[name][0] for name in names if name in own} for own in trained], members, decay)
@@ -279,8 +304,6 @@ class Optimizer:
         for block, rates in zip(self._blocks, self._rates[self._step], strict=True):
             block.update(rates, self._counts, divisors, skips)
         self._step, self._has_gradients = self._step + 1, False
-        for sink in self._stack.reader.sinks.values() if self._stack.reader else ():
-            sink.is_written = False
 
     def _rescale(self, skips: Tensor) -> None:
         self._since_overflow.add_(1).mul_(1 - skips)

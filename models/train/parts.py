@@ -39,6 +39,11 @@ class Parts:
         if model.config.source:
             # A built-in head has kept, as it was built, all that it needs of these.
             self.facts["labels"] = self._context.labels
+            # The optimiser steps all the trials' points on the first one's manifold.
+            for name, points in self.values.items():
+                if manifold := getattr(points, "manifold", None):
+                    numbers = [each.tolist() for each in manifold.state_dict().values()]
+                    self.facts[f"{name}.manifold"] = _fact([type(manifold), numbers])
         shared = shared_settings(model.config)
         self.facts |= {f"settings.{name}": _fact(value) for name, value in shared.items()}
 

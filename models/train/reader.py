@@ -146,8 +146,7 @@ class Texts:
         self._reader, self._tokens, config = reader, tokens, reader.config
         self._templates, self._below = len(config.inputs), None
         if config.settings.top_layers and not config.settings.prompt_length:
-            every = [text for own in tokens for text in own]
-            self._below = lower_states(config.encoder, reader.depth, every, reader.device, reader.dtype)
+            self._below = lower_states(config.encoder, reader.depth, tokens, reader.device, reader.dtype)
 
     @torch.no_grad()
     def read(self) -> Tensor:

@@ -20,6 +20,8 @@ _GROUP_THAT_FILLS_A_GPU = 8
 _WORKER_BYTES = {False: 1.5e9, True: 3.5e9}
 """What a worker with a base-size encoder needs, without and with that encoder being trained."""
 _IDLE_WORKER_BYTES = 0.4e9
+_LEAST_HOST_ROOM = 0.25e9
+"""So much of a worker's own bytes is spare."""
 _CONTEXT_BYTES = 0.6e9
 """What CUDA itself takes of a GPU for each process."""
 _USABLE = 0.92
@@ -99,7 +101,7 @@ class Allocation:
     uses_idle_cores: bool = field(default=False, compare=False)
     """Whether nodes that join later get such workers too."""
     host_room: float = field(default=math.inf, compare=False)
-    """The bytes of its node's memory that each worker has for its group's best epochs."""
+    """The bytes of its node's memory that each worker has for a group: on a GPU, for its best epochs."""
 
     def devices(self, workers: int) -> int:
         """How many GPUs these many workers have. Without GPUs, each is a device."""
@@ -166,7 +168,7 @@ def allocate(request: Request, nodes: Sequence[Node], needs: Needs, may_grow: bo
     )
     beside = sum(spare[node] for node in nodes)
     workers = min(total, request.workers or total)
-    return Allocation(workers, threads, cpus, gpus, beside, leaves_cores, host_room)
+    return Allocation(workers, threads, cpus, gpus, beside, leaves_cores, max(host_room, _LEAST_HOST_ROOM))
 
 
 def workers_sharing(gpus: float) -> int:

@@ -115,7 +115,9 @@ class Placement:
         passed = 0.0
         for first in sorted(filter(None, (head, other))):
             if place.gpu is None:
-                return self._gather(first, place, _CPU_GROUP_BYTES, bounds)
+                # A quarter is left for best epochs.
+                spare = 0.75 * self.allocation.host_room if self._fuse else 0
+                return self._gather(first, place, _CPU_GROUP_BYTES + spare, bounds)
             room = self.gpus.room(place, passed)
             if self._memory(first, 1, place) <= room:
                 return self._gather(first, place, min(room, self.gpus.share(place)), bounds)

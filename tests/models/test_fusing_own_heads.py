@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import pytest
+import safetensors.torch
+import torch
 
 import models
 from tests import tiny
@@ -13,6 +15,7 @@ pytestmark = pytest.mark.both_devices
 
 HEAD = """
 import math
+import geoopt
 import torch
 from torch import nn
 from torch.nn import functional
@@ -32,6 +35,7 @@ class Mine(Head):
         {forward}
         return Output(self.output(h), h)
 """
+POINTS = "self.points = geoopt.ManifoldParameter(torch.randn(2, 32) / 32, manifold=geoopt.{}{})"
 
 
 @pytest.fixture
@@ -78,9 +82,11 @@ def test_the_example_in_the_docs_is_fused(trials, device, train):
             "h = self.b(self.a(h).relu_())",
         ),
         ("self.idle = nn.Linear(2, 2)", ""),
+        (POINTS.format("Sphere()", ""), "h = h + self.points[0]"),
+        (POINTS.format("PoincareBall()", ", requires_grad=False"), "h = h + self.points[0]"),
         ("self.wide = nn.Parameter(torch.ones(32).double())", "h = (h * self.wide).float()"),
     ],
-    ids=["a kept number", "draws", "running means", "a plain tensor", "tied", "unused", "double precision"],
+    ids=["a number", "draws", "means", "a tensor", "tied", "unused", "a sphere", "frozen points", "doubles"],
 )
 def test_what_heads_commonly_do_is_fused(trials, device, build, forward):
     assert_fused_as_alone(trials(HEAD.format(build=build, forward=forward)), device)
@@ -95,6 +101,7 @@ def test_what_heads_commonly_do_is_fused(trials, device, build, forward):
         ("self.scales = [torch.randn(32)]", "h = h * self.scales[0].to(h.device)", 1, ""),
         ("", "h = h * 2 if h.sum() > 0 else h", 1, "control flow"),
         ("", "h = h * torch.bernoulli(torch.full_like(h, 0.5))", 1, "random"),
+        (POINTS.format("PoincareBall(10 * context.settings.heat)", ""), "h = h + self.points[0]", 2, ""),
         ("self.calls = 0", "self.calls += 1; h = h / self.calls", 1, "it changes calls"),
         ("self.left = 1.0", "self.left *= 0.9; h = h * self.left", 1, "it changes left"),
         ("", "self.last = h", 1, "it changes last"),
@@ -112,6 +119,51 @@ def test_what_cannot_be_fused_gives_the_same_in_smaller_groups(trials, device, b
         assert outcome.fused == fused
         assert reason in outcome.split_because
         assert_alike(outcome, alone(trial, device))
+
+
+def weights_after(trial, device):
+    return safetensors.torch.load(alone(trial, device).weights())
+
+
+def test_a_head_that_assigns_to_a_parameters_data_learns_as_one_that_changes_it_in_place(trials):
+    build = "self.gain = nn.Parameter(torch.ones(()))"
+    assigned, in_place = (
+        weights_after(trials(HEAD.format(build=build, forward=f"{line}; h = h * self.gain"))[0], "cpu")
+        for line in ("self.gain.data = self.gain.data.clamp(0, 1.01)", "self.gain.data.clamp_(0, 1.01)")
+    )
+    assert assigned["head.gain"] != 1
+    torch.testing.assert_close(assigned, in_place)
+
+
+def test_a_parameter_without_a_gradient_is_not_decayed(trials, device):
+    source = HEAD.format(build="self.idle = nn.Parameter(torch.ones(3))", forward="")
+    assert weights_after(trials(source, weight_decay=1.0)[0], device)["head.idle"].tolist() == [1, 1, 1]
+
+
+def test_an_encoder_stays_still_in_the_steps_that_give_it_no_gradient(trials, device):
+    source = HEAD.format(
+        build="self.steps = 0", forward="self.steps += 1; h = h.detach() if self.steps > 1 else h"
+    )
+    settings = {"train": "all", "encoder_lr": 1e-3, "schedule": "constant", "warmup": 0}
+    short, long = (weights_after(trials(source, epochs=n, **settings)[0], device) for n in (1, 3))
+    assert {name for name in short if not short[name].equal(long[name])} == {
+        "head.output.weight",
+        "head.output.bias",
+    }
+
+
+def test_a_head_with_nothing_to_train_is_told_so(trials, device):
+    error = alone(trials(HEAD.format(build="self.requires_grad_(False)", forward=""))[0], device)
+    assert str(error) == "Mine has no parameter that can be trained"
+
+
+def test_points_on_a_stiefel_manifold_stay_orthogonal(trials):
+    build = "self.basis = geoopt.ManifoldParameter(torch.eye(32), manifold=geoopt.Stiefel())"
+    basis = weights_after(trials(HEAD.format(build=build, forward="h = h @ self.basis"))[0], "cpu")[
+        "head.basis"
+    ]
+    assert not basis.allclose(torch.eye(32), atol=1e-3)
+    torch.testing.assert_close(basis @ basis.T, torch.eye(32), atol=1e-4, rtol=0)
 
 
 def test_a_head_that_reads_a_setting_which_differs_gets_its_own(trials, device):

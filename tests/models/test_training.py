@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import math
+from types import SimpleNamespace
 
 import geoopt
 import numpy as np
@@ -182,6 +183,34 @@ def test_the_lower_layers_cache_keeps_to_its_budget(run, monkeypatch):
     for seed in range(3):
         run(method="prompt", train="top", top_layers=1, epochs=1, task=tiny.toy_task(seed=seed))
         assert 0 < sum(states.nbytes for states in lower_states._KEPT.values()) <= 100_000
+
+
+def test_each_trial_of_a_stack_adds_to_that_budget(configure, device, monkeypatch):
+    config = configure(method="prompt", train="top", top_layers=1, epochs=1)
+    trials = [models.TrialSpec(config, tiny.toy_task(seed=seed), seed) for seed in range(4)]
+    monkeypatch.setattr(lower_states, "BUDGET", 100_000)
+    lower_states._KEPT.clear()
+    models.run_trials(trials, device=device)
+    assert 100_000 < sum(states.nbytes for states in lower_states._KEPT.values()) <= 400_000
+
+
+@pytest.mark.parametrize(("trials", "seconds", "saves"), [(1, 50, 9), (8, 0.1, 9), (8, 5, 2), (8, 50, 2)])
+def test_slow_checkpoints_of_a_group_are_written_less_often(configure, monkeypatch, trials, seconds, saves):
+    """An epoch takes 10 s by this clock, and a checkpoint is wanted every 30 s."""
+    now, saved = [0.0], []
+    monkeypatch.setattr("models.train.member.time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def passing(seconds):
+        now[0] += seconds
+
+    hooks = models.Hooks(
+        should_stop=lambda *_: passing(10 / trials),
+        save_checkpoint=lambda _: saved.append(passing(seconds)),
+        checkpoint_seconds=29.9,
+    )
+    config, task = configure(method="mlp", epochs=30), tiny.toy_task()
+    models.run_trials([models.TrialSpec(config, task, seed, hooks) for seed in range(trials)])
+    assert len(saved) == trials * saves
 
 
 def test_training_the_word_rows_in_use_equals_training_the_whole_table(undropped, monkeypatch):

@@ -55,6 +55,10 @@ def test_workers_for_heads_leave_memory_for_the_best_epochs_of_full_groups():
     assert 16 <= allocation.host_room / 0.35e9 < 18
 
 
+def test_a_machine_with_little_memory_still_has_room_for_small_best_epochs():
+    assert layout_of(Request(workers=4), [Node(4, 1, 13e9, 24e9)], STACKED).host_room >= 0.2e9
+
+
 @pytest.mark.parametrize(
     "node", [Node(2, 4), Node(4, 3), Node(32, 1, gpu_memory=4e9), Node(8, 1, memory=4e9)]
 )

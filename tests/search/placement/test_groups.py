@@ -144,6 +144,12 @@ def test_the_best_epochs_of_a_group_fit_the_machines_memory(toy, select_epoch, e
     assert sizes(placed(select_epoch, replace(ON_GPUS, host_room=5.5 * kept)), GPU) == expected
 
 
+def test_asked_to_fuse_a_cpu_takes_as_many_whole_encoders_as_its_memory_holds(toy, gigabytes):
+    gigabytes(all=2)
+    placement = queued(toy.study({"train": "all"}, seeds=9), replace(ON_CPUS, host_room=10e9), fuse=16)
+    assert sizes(placement, CPU) == [4, 4, 1]
+
+
 def test_groups_that_have_shrunk_stay_small_but_only_on_that_device(toy):
     placement = queued(toy.study(seeds=84), ON_GPUS)
     group = start(placement, GPU)
