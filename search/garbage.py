@@ -16,7 +16,7 @@ def collect_rarely() -> None:
 def keep_freed_memory() -> None:
     """Lets glibc keep up to 1.5 GiB that was freed. This cannot be undone, so a caller's process is spared.
 
-    Otherwise glibc hands each step's gradients back to the kernel, which zeroes them anew.
+    Otherwise glibc hands each batch's activations back to the kernel, which zeroes them anew.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

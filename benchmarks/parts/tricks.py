@@ -42,9 +42,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
         ("Our own L-BFGS", plain_torch.lbfgs, probe),
         ("bf16 weights in oneDNN's layout", plain_torch.bf16_weights, _encoding(bench)),
         ("Products by oneDNN and OpenBLAS on AMD", plain_torch.products, tuning),
-        ("`mallopt`", plain_torch.allocator, tuning),
+        ("`mallopt`", plain_torch.allocator, _encoding(bench)),
     ):
-        if undo is plain_torch.bf16_weights and not does_bf16(torch.device("cpu")):
+        if undo in (plain_torch.bf16_weights, plain_torch.allocator) and not does_bf16(torch.device("cpu")):
             yield Figure(trick, "not measured", how="This CPU has no native bf16.")
         else:
             yield saving(trick, undo, replace(share, starts=1, turns=2) if bench.quick else share)
