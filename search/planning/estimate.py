@@ -26,7 +26,7 @@ _UPDATE_FLOPS = 150
 TYPICAL_CORE = 40e9
 """Its arithmetic in a second."""
 
-# These are fitted to an H100's times in bf16, which docs/running.md gives.
+# These are fitted to an H100's times in bf16, which docs/performance.md gives.
 GPU_FLOPS = 215e12
 _GPU_UPDATE_SECONDS = 1.8e-11
 _GPU_STEP_SECONDS = 0.25e-3
