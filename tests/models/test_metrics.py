@@ -29,12 +29,14 @@ def test_scores_equal_scikit_learns(seed, rows, classes, weighted):
     log_p = torch.tensor(np.log(p[np.arange(rows), labels]))[None]
     ours["joint_nll"] = joint_score(*row_nlls(log_p, partners(rows), "dyadic").numpy().T, weights)
     given_as = {"sample_weight": weights, "labels": range(classes)}
+    varies = np.ptp(labels) and np.ptp(p.argmax(1))
     expected = {
         "accuracy": metrics.accuracy_score(labels, p.argmax(1), sample_weight=weights),
         "macro_f1": metrics.f1_score(labels, p.argmax(1), average="macro", sample_weight=weights),
         "weighted_f1": metrics.f1_score(labels, p.argmax(1), average="weighted", sample_weight=weights),
         "micro_f1": metrics.f1_score(labels, p.argmax(1), average="micro", sample_weight=weights),
-        "mcc": metrics.matthews_corrcoef(labels, p.argmax(1), sample_weight=weights),
+        # Of a constant it is 0, which scikit-learn can miss by rounding the weights' sums.
+        "mcc": metrics.matthews_corrcoef(labels, p.argmax(1), sample_weight=weights) if varies else 0,
         "brier": metrics.brier_score_loss(labels, p, **given_as, scale_by_half=False),
         "nll": metrics.log_loss(labels, p, **given_as),
         "joint_nll": TAU * metrics.log_loss(labels, p, **given_as),

@@ -48,13 +48,17 @@ def test_scores_equal_scikit_learns(seed, rows, weighted):
     def by_label(metric, answers):
         return [metric(labels[:, label], answers[:, label], **given_as) for label in range(4)]
 
+    def correlation(true, called, **more):
+        """Of a constant it is 0, which scikit-learn can miss by rounding the weights' sums."""
+        return metrics.matthews_corrcoef(true, called, **more) if np.ptp(true) and np.ptp(called) else 0
+
     expected = {
         f"{kind}_f1": metrics.f1_score(labels, predicted, average=kind, **given_as)
         for kind in ("macro", "micro", "weighted")
     }
     expected |= {
         "accuracy": metrics.accuracy_score(labels, predicted, **given_as),
-        "mcc": np.mean(by_label(metrics.matthews_corrcoef, predicted)),
+        "mcc": np.mean(by_label(correlation, predicted)),
         "auroc": metrics.roc_auc_score(labels[:, :3], p[:, :3], **given_as),
         "brier": sum(by_label(metrics.brier_score_loss, p)),
         "nll": sum(by_label(lambda *both, **more: metrics.log_loss(*both, labels=[0, 1], **more), p)),
