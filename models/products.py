@@ -48,7 +48,9 @@ def aligned(each: Tensor) -> Tensor:
 
 
 def stacked(tensors: Sequence[Tensor], filler: float = 0) -> Tensor:
-    """Along a new first axis. Smaller tensors are filled up at the end of each axis."""
+    """Along a new first axis. Smaller tensors are filled up at the end of each axis. One alone is no copy."""
+    if len(tensors) == 1:
+        return tensors[0][None]
     if len({tensor.shape for tensor in tensors}) == 1:
         return torch.stack(list(tensors))
     whole = tensors[0].new_full((len(tensors), *max(tensor.shape for tensor in tensors)), filler)
@@ -79,8 +81,7 @@ def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, past_mkl: bool) -> 
     if not x.is_cpu:
         return torch.bmm(x, weight.mT) if bias is None else torch.baddbmm(bias[:, None], x, weight.mT)
     operands = zip(x, weight, [None] * len(x) if bias is None else bias, strict=True)
-    results = [(by_onednn if past_mkl else torch.nn.functional.linear)(*own) for own in operands]
-    return torch.stack(results) if results[1:] else results[0][None]
+    return stacked([(by_onednn if past_mkl else torch.nn.functional.linear)(*own) for own in operands])
 
 
 def _times(left: Tensor, right: Tensor, past_mkl: bool, out: Tensor | None = None) -> Tensor:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from models.encoders.batch import TOKEN_BLOCK, Batch, EndToEnd
 from models.encoders.description import Encoder
 from models.encoders.template import Tokens
+from models.limits import GPU_TOKENS, PADDING_STEP
 
-_PADDING_STEP = 16
-_CPU_TOKENS, _GPU_TOKENS = 4 * TOKEN_BLOCK, 32 * TOKEN_BLOCK
+_CPU_TOKENS = 4 * TOKEN_BLOCK
 
 
 def lay_out(texts: Sequence[Sequence[Tokens]], encoder: Encoder, device: torch.device) -> Batch:
@@ -24,7 +24,7 @@ def lay_out(texts: Sequence[Sequence[Tokens]], encoder: Encoder, device: torch.d
         return EndToEnd(texts[0])
     if not encoder.architecture.packed:
         # The library takes a text to a row. A GPU's attention may build a plan for each shape that it meets.
-        width = min(_rounded_up(longest, _PADDING_STEP), encoder.architecture.max_length)
+        width = min(_rounded_up(longest, PADDING_STEP), encoder.architecture.max_length)
         starts = [width * row for own in texts for row in range(len(own))]
         return Batch(texts, starts, width * len(texts[0]), width)
 
@@ -71,7 +71,7 @@ def reading_order(
     else:
         # Like lengths need the least padding, but mixed ones fill rows best.
         order = np.indices(lengths.shape)[1]
-    most = _CPU_TOKENS * len(lengths) if on_cpu else _GPU_TOKENS
+    most = _CPU_TOKENS * len(lengths) if on_cpu else GPU_TOKENS
     groups: list[list[int]] = []
     held = 0
     for place, tokens in enumerate(np.take_along_axis(lengths, order, 1).sum(0).tolist()):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from models.settings.lookup import find_method
 from models.settings.paths import NamedPath, with_texts
 from models.settings.typed import Settings
 from models.targets import Target, target_of
+from models.user_code.importing import load_class
 from models.user_code.source import Source
 
 _VERSION = 2
@@ -34,6 +36,12 @@ class BaseConfig:
     @property
     def method(self) -> Method:
         return find_method(self.values["method"], self.source)
+
+    @property
+    def model(self) -> Any:
+        """The class of its head or its whole model. This runs a user's source."""
+        module, _, name = self.method.head.partition(":")
+        return load_class(self.source) if self.source else getattr(import_module(module), name)
 
     @cached_property
     def settings(self) -> Settings:

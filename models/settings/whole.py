@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from models.errors import ModelError
 from models.settings.config import BaseConfig, Config
 from models.settings.keywords import missing_keywords
 from models.settings.paths import NamedPath
-from models.user_code.importing import load_class
 from models.user_code.source import Source
 
 FILES = "files/"
@@ -31,12 +29,6 @@ class WholeConfig(BaseConfig):
     uses_labels = needs_shots = True
     room = 0
     length_limit = None
-
-    @property
-    def model(self) -> Any:
-        """Its class. This runs a user's source."""
-        module, _, name = self.method.head.partition(":")
-        return load_class(self.source) if self.source else getattr(import_module(module), name)
 
     @property
     def identity(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from models.blocks import BLOCK_ROWS
 from models.head import checked
+from models.limits import PAIRS_KEPT, ROWS_SCORED
 from models.metrics.joint import cycle, partners, row_nlls
 from models.metrics.scored import LEAST_PROBABILITY
 from models.runtime import free_memory, is_out_of_memory, sent
@@ -21,9 +22,6 @@ ROUGH_INDICES = 100
 """An epistemic model's curves use this many indices; its final scores use all."""
 _PAIRS_AT_ONCE = 65_536
 """Pairs of a row and an index, for each trial."""
-_ROWS_AT_ONCE = 1024
-_PAIRS_KEPT = 2**21
-"""The most pairs of a row and an index whose log-probabilities wait for the joint NLL, for each trial."""
 _LOGITS_KEPT = 2**23
 """The most that one trial's temperature is fitted on, unless a single index gives more."""
 
@@ -83,7 +81,7 @@ class Evaluation:
             nlls = row_nlls(found.pop("of_labels").mT, partner, config.settings.joint_form)
             return found | {"nll": nlls[..., 0], "joint_nll": nlls[..., 1]}
 
-        most = max(1, min(BLOCK_ROWS, _PAIRS_KEPT // self._indices(limit)))
+        most = max(1, min(BLOCK_ROWS, PAIRS_KEPT // self._indices(limit)))
         if not count:
             found = {"probabilities": self._x.new_empty(len(self._x), 0, len(self._stack.first.labels.names))}
         elif known is None:
@@ -131,7 +129,7 @@ class Evaluation:
             for name in self._stack.first.calibration.keys() - {"thresholds"}
         }
         count = self._x.shape[1] if chosen is None else len(chosen)
-        size = max(1, min(_ROWS_AT_ONCE, _PAIRS_AT_ONCE // self._indices(index_limit), count))
+        size = max(1, min(ROWS_SCORED, _PAIRS_AT_ONCE // self._indices(index_limit), count))
 
         def run(some: slice) -> Columns:
             rows = some if chosen is None else chosen[some]

@@ -13,9 +13,7 @@ from models.encoders.loading import load_pretrained
 from models.encoders.operands import Operands
 from models.encoders.packed import PackedNetwork
 from models.encoders.template import Tokens
-
-BUDGET = 5 * 2**28
-"""Bytes for each trial of a stack: about 430,000 tokens of a base-size encoder."""
+from models.limits import LOWER_STATES
 
 _KEPT: OrderedDict[Hashable, Tensor] = OrderedDict()
 
@@ -31,7 +29,7 @@ def lower_states(
 
     They are computed in exact batches, so a trial's result does not depend on what was kept before it.
     """
-    texts, budget = (text for own in by_trial for text in own), BUDGET * len(by_trial)
+    texts, budget = (text for own in by_trial for text in own), LOWER_STATES * len(by_trial)
     keys = {text: (encoder.revision, depth, device, dtype, text.ids, text.second) for text in texts}
     pretrained = load_pretrained(encoder, device, torch.float32)
     network, operands = pretrained.network, Operands(pretrained.shared, dtype)

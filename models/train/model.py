@@ -1,7 +1,6 @@
 """One trial's model: a head, what it trains of an encoder, and its calibration."""
 
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from types import SimpleNamespace
 
 import safetensors.torch
@@ -17,7 +16,6 @@ from models.settings.whole import AnyConfig
 from models.train.features import frozen_features
 from models.train.reader import first_tensors, tokenised
 from models.types import Labels, Rows
-from models.user_code.importing import load_class
 
 Inputs = Tensor | list[Tokens]
 """Rows as a model takes them: features of [rows, views, size], or each row's text in every template."""
@@ -67,7 +65,7 @@ class Classifier(Model):
             terms=frozenset(term for term in config.method.terms if now.keeps(term)),
             target=config.target,
         )
-        own = _head_class(config)
+        own = config.model
         head = OnPrototypes(context, own) if config.method.stacks and now.has_prototypes else own(context)
         self.head = head.to(device).eval()
         if config.trains_encoder:
@@ -109,10 +107,3 @@ def on_the_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Copies, which can be saved."""
     form = torch.contiguous_format
     return {name: tensor.data.to("cpu", copy=True, memory_format=form) for name, tensor in tensors.items()}
-
-
-def _head_class(config: Config) -> type[Head]:
-    if config.source:
-        return load_class(config.source)
-    module, _, name = config.method.head.partition(":")
-    return getattr(import_module(module), name)

@@ -94,7 +94,10 @@ class Block:
         [first, *_] = own[0].values()
         self.manifold, self._decays = getattr(first, "manifold", None), decays
         self.weights = first.new_zeros(len(own), sum(self._sizes))
-        self._gather(self.weights, [{n: each.get(n, t.detach()) for n, t in own[0].items()} for each in own])
+        for name, rows in self.views(self.weights).items():
+            for view, each in zip(rows, own, strict=True):
+                tensor = each.get(name, own[0][name].detach())
+                tensor.data = unpadded(view, tensor).copy_(tensor.data)
         self._moments = []
         for kind in ("mean", "square"):
             self._moments.append(torch.zeros_like(self.weights))
@@ -103,11 +106,6 @@ class Block:
                 for name, tensor in tensors.items():
                     view, before = unpadded(views[name][trial], tensor), member.state.get(f"{kind}.{name}")
                     member.state[f"{kind}.{name}"] = view if before is None else view.copy_(before)
-
-    def _gather(self, matrix: Tensor, own: Sequence[Mapping[str, Tensor]]) -> None:
-        for name, stacked in self.views(matrix).items():
-            for view, tensors in zip(stacked, own, strict=True):
-                tensors[name].data = unpadded(view, tensors[name]).copy_(tensors[name].data)
 
     def views(self, matrix: Tensor) -> dict[str, Tensor]:
         parts = zip(self._shapes.items(), matrix.split(self._sizes, 1)[::2], strict=True)

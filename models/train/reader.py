@@ -102,8 +102,7 @@ class Reader:
         `below` may hold the frozen layers' states, text after text.
         """
         for name in self._learned[0].keys() - self.tensors.keys():
-            each = [own[name] for own in self._learned]
-            whole = stacked(each, _NO_WORD * (name == WORD_IDS)) if each[1:] else each[0][None]
+            whole = stacked([own[name] for own in self._learned], _NO_WORD if name == WORD_IDS else 0)
             self.tensors[name] = whole.to(self.dtype_of(name))
         drops_from = self._drops_from if streams else None
         masks = self._masks(batch, streams, drops_from) if streams and drops_from is not None else None

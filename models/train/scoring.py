@@ -13,6 +13,7 @@ from models.metrics.geometry import geometry
 from models.metrics.joint import joint_score
 from models.metrics.own import formula_of, key_of
 from models.metrics.scores import FORMULAS
+from models.products import stacked
 from models.targets.one import known_and_unknown
 from models.targets.several import tuned_thresholds
 from models.train.evaluation import Evaluation
@@ -113,6 +114,6 @@ def _add_geometry(members: Sequence[Member], device: torch.device) -> None:
     """A CPU takes each trial by itself, since a batched product would round by the company."""
     for some in filter(None, [[member] for member in members] if device.type == "cpu" else [members]):
         vectors = [torch.from_numpy(member.outcome.predicted["test"].h) for member in some]
-        figures = geometry((torch.stack(vectors) if vectors[1:] else vectors[0][None]).to(device))
+        figures = geometry(stacked(vectors).to(device))
         for place, member in enumerate(some):
             member.outcome.scores["test"] |= {name: float(own[place]) for name, own in figures.items()}

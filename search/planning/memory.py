@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from models.encoders.description import Encoder
+from models.limits import GPU_TOKENS, LOWER_STATES, PADDING_STEP, PAIRS_KEPT, ROWS_SCORED
 from models.settings.config import KERNEL_ANCHORS, Config
 from models.settings.whole import AnyConfig
 from search.planning.work import head_parameters, tokens_of_a_row
@@ -15,15 +16,10 @@ _TRAINED_BYTES = {True: 16, False: 20}
 """For a trained weight of a packed encoder, and of another: itself, Adam's moments, a gradient and a cast."""
 _VOCABULARY = 64_000
 """Assumed. A larger one costs memory only once, since only the word vectors in use are trained."""
-_TOKENS_SCORED = 16_384
-"""In one pass without gradients, which holds a single layer's activations."""
-_ROWS_SCORED = 1024
-_PAIRS_KEPT, _COPIES_OF_PAIRS = 2**21, 6
+_COPIES_OF_PAIRS = 6
 """Of a row and an index, while their joint NLL is found."""
-_ROW_STEP, _PADDING_STEP = 64, 16
-"""A GPU's rows of texts have a width that is a multiple of the first, and padded texts one of the second."""
-_LOWER_STATES = 5 * 2**28
-"""The most that `train: top` keeps of the frozen layers' states."""
+_ROW_STEP = 64
+"""A lone trial's rows of texts have a width that is a multiple of this."""
 _MARGIN = 1.25
 """For the gaps that torch's allocator leaves. The few large buffers of trained weights leave none."""
 
@@ -54,7 +50,7 @@ def weight_bytes(encoder: Encoder) -> float:
 
 def encoding_bytes(encoder: Encoder) -> float:
     """What a pass without gradients needs beside the weights."""
-    return _MARGIN * _FLOAT * _TOKENS_SCORED * (4 * encoder.hidden_size + 2 * encoder.architecture.inner_size)
+    return _MARGIN * _FLOAT * GPU_TOKENS * (4 * encoder.hidden_size + 2 * encoder.architecture.inner_size)
 
 
 def trial_memory(
@@ -79,20 +75,20 @@ def trial_memory(
     # A head standardises its features, and scoring keeps each row's `h`.
     each: float = row * (3 * own_rows + 2 * shared_rows)
     indices = config.count("eval_indices", 1)
-    each += _FLOAT * _ROWS_SCORED * (4 * encoder.hidden_size + indices * classes)
-    each += _FLOAT * _COPIES_OF_PAIRS * min(indices * (own_rows + shared_rows), _PAIRS_KEPT)
+    each += _FLOAT * ROWS_SCORED * (4 * encoder.hidden_size + indices * classes)
+    each += _FLOAT * _COPIES_OF_PAIRS * min(indices * (own_rows + shared_rows), PAIRS_KEPT)
     shared = float(row * shared_rows)
     if config.situation.has_prototypes:
         # The covariance and its factors; the kernel's matrices, in double precision; distances to the pool.
         anchors = min(own_rows + shared_rows + classes, KERNEL_ANCHORS)
-        shared += 5 * row**2 / _FLOAT + _FLOAT * (8 * anchors**2 + _ROWS_SCORED * (own_rows + shared_rows))
+        shared += 5 * row**2 / _FLOAT + _FLOAT * (8 * anchors**2 + ROWS_SCORED * (own_rows + shared_rows))
     if config.trains_encoder:
         each += _kept_for_backward(config, tokens, mean_tokens)
         shared += encoding_bytes(encoder)
         if settings.train == "top":
             states = _FLOAT * encoder.hidden_size * tokens_of_a_row(config, tokens)
-            each += min(states * own_rows, _LOWER_STATES)
-            shared += min(states * shared_rows, _LOWER_STATES)
+            each += min(states * own_rows, LOWER_STATES)
+            shared += min(states * shared_rows, LOWER_STATES)
     trained = head_parameters(config, classes) + _trained_weights(config, training_rows * mean_tokens)
     return Memory(
         # The update takes one trial's gradient at a time in full precision.
@@ -137,6 +133,6 @@ def _laid_out(texts: int, long: float, usual: float) -> tuple[int, int]:
 
     A filler costs as much as a token.
     """
-    padded = [_PADDING_STEP * math.ceil(tokens / _PADDING_STEP) for tokens in (long, usual)]
+    padded = [PADDING_STEP * math.ceil(tokens / PADDING_STEP) for tokens in (long, usual)]
     width = _ROW_STEP * math.ceil(padded[0] / _ROW_STEP)
     return width, width * math.ceil(sum(texts / 2 / (width // each) for each in padded))

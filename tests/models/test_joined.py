@@ -142,7 +142,7 @@ def test_joined_reading_gives_each_trial_what_the_cpu_gives_it_alone(
     encoder, device, monkeypatch, family, mode
 ):
     expected = [Group(encoder(family), "cpu", [trial], **MODES[mode]).texts.read() for trial in range(3)]
-    for budget in ("_CPU_TOKENS", "_GPU_TOKENS"):
+    for budget in ("_CPU_TOKENS", "GPU_TOKENS"):
         monkeypatch.setattr(f"models.encoders.batching.{budget}", 100)
     features = Group(encoder(family), device, **MODES[mode]).texts.read()
     torch.testing.assert_close(features.cpu(), torch.cat(expected), atol=2e-5, rtol=0)

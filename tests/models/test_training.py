@@ -174,12 +174,12 @@ def test_cached_lower_layers_give_what_running_them_each_step_gives(run, monkeyp
     cold = run(**settings).predictions.probabilities
     assert lower_states._KEPT
     assert np.array_equal(run(**settings).predictions.probabilities, cold)
-    monkeypatch.setattr(lower_states, "BUDGET", 0)
+    monkeypatch.setattr(lower_states, "LOWER_STATES", 0)
     np.testing.assert_allclose(run(**settings).predictions.probabilities, cold, atol=1e-4)
 
 
 def test_the_lower_layers_cache_keeps_to_its_budget(run, monkeypatch):
-    monkeypatch.setattr(lower_states, "BUDGET", 100_000)
+    monkeypatch.setattr(lower_states, "LOWER_STATES", 100_000)
     for seed in range(3):
         run(method="prompt", train="top", top_layers=1, epochs=1, task=tiny.toy_task(seed=seed))
         assert 0 < sum(states.nbytes for states in lower_states._KEPT.values()) <= 100_000
@@ -188,7 +188,7 @@ def test_the_lower_layers_cache_keeps_to_its_budget(run, monkeypatch):
 def test_each_trial_of_a_stack_adds_to_that_budget(configure, device, monkeypatch):
     config = configure(method="prompt", train="top", top_layers=1, epochs=1)
     trials = [models.TrialSpec(config, tiny.toy_task(seed=seed), seed) for seed in range(4)]
-    monkeypatch.setattr(lower_states, "BUDGET", 100_000)
+    monkeypatch.setattr(lower_states, "LOWER_STATES", 100_000)
     lower_states._KEPT.clear()
     models.run_trials(trials, device=device)
     assert 100_000 < sum(states.nbytes for states in lower_states._KEPT.values()) <= 400_000
