@@ -6,8 +6,9 @@ as a fresh tensor does, and with it the very bits that it gets alone.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,17 @@ _FEWEST_MULTIPLICATIONS = 2**26
 
 @dataclass
 class Sink:
-    """Where a layer's gradients are written, in place of autograd's fresh tensors. Both are [trials, ...]."""
+    """Where a tensor's gradient is written, in place of a fresh tensor of autograd's."""
 
-    weight: Tensor
-    bias: Tensor | None = None
+    gradient: Tensor
+    """[trials, ...]"""
     is_written: bool = False
     """In this step. A further gradient is added, as of a shared layer or the next micro-batch."""
+
+
+Sinks = tuple[Sink | None, Sink | None]
+"""Of a layer's weight and bias."""
+NO_SINKS: Sinks = None, None
 
 
 def aligned_empty(like: Tensor, trials: int, *shape: int) -> Tensor:
@@ -103,11 +109,11 @@ class Product(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, sink: Sink | None, past_mkl: bool
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, sinks: Sinks, past_mkl: bool
     ) -> Tensor:
         x, weight = aligned(x), aligned(weight)
         ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
-        ctx.sink, ctx.past_mkl = sink, past_mkl
+        ctx.sinks, ctx.past_mkl = sinks, past_mkl
         # Detached, since autograd forbids changing in place a view that a Function gives.
         return _forward(x, weight, bias, past_mkl).detach()
 
@@ -115,18 +121,23 @@ class Product(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (to_x, to_weight, to_bias, *_) = ctx.saved_tensors, ctx.needs_input_grad
-        rows, sink = aligned(gradients[0]), ctx.sink
-        of_x = _times(rows, weight, ctx.past_mkl).contiguous() if to_x else None
-        if sink is None:
-            of_weight = _times(rows.mT, x, ctx.past_mkl).contiguous() if to_weight else None
-            return of_x, of_weight, rows.sum(1) if to_bias else None, None, None
-        if sink.is_written:
-            sink.weight += _times(rows.mT, x, ctx.past_mkl)
-            if to_bias:
-                sink.bias += rows.sum(1)
-        else:
-            _times(rows.mT, x, ctx.past_mkl, sink.weight)
-            if to_bias:
-                torch.sum(rows, 1, out=sink.bias)
-        sink.is_written = True
-        return of_x, None, None, None, None
+        rows, (of_weight, of_bias) = aligned(gradients[0]), ctx.sinks
+        return (
+            _times(rows, weight, ctx.past_mkl).contiguous() if to_x else None,
+            _given(partial(_times, rows.mT, x, ctx.past_mkl), of_weight) if to_weight else None,
+            _given(partial(torch.sum, rows, 1), of_bias) if to_bias else None,
+            None,
+            None,
+        )
+
+
+def _given(compute: Callable[..., Tensor], sink: Sink | None) -> Tensor | None:
+    """A gradient, for autograd if there is no sink."""
+    if sink is None:
+        return compute().contiguous()
+    if sink.is_written:
+        sink.gradient += compute()
+    else:
+        compute(out=sink.gradient)
+    sink.is_written = True
+    return None

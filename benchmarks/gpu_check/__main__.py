@@ -1,4 +1,4 @@
-"""Runs all that needs a real GPU, in under 8 minutes, and writes one JSON file.
+"""Runs all that needs a real GPU, in under 10 minutes, and writes one JSON file.
 
 It needs no network, no Ray and no install. Each part has a process and a deadline of its own, so one that
 crashes, hangs or lacks a library costs the others nothing. A missed target of speed is marked in the file.

@@ -31,8 +31,11 @@ def _gpu() -> str:
         raise NoGpuError(f"this Python lacks {error.name}") from error
     if not torch.cuda.is_available():
         raise NoGpuError(f"torch {torch.__version__} sees none")
+    from models.train.optimizer import can_compile
+
     card = torch.cuda.get_device_properties(0)
     return (
         f"{card.name}, {card.total_memory / 2**30:.0f} GiB, capability {card.major}.{card.minor}, "
-        f"CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
+        f"CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}, "
+        f"Triton {'compiles' if can_compile(torch.device('cuda')) else 'does not compile'}"
     )

@@ -30,13 +30,13 @@ class Part:
 
 
 PARTS = {
-    "machine": Part(".machine:describe", 25, needed=True),
+    "machine": Part(".machine:describe", 30, needed=True),
     "materials": Part(".supplies:prepare", 30, needed=True),
     "agreement": Part(".supplies:agreement", 60),
     "study": Part(".study:run", 45),
     "heads": Part(".heads:measure", 40, times=True),
-    "all": Part(".rivals:whole_encoder", 145, times=True),
-    "lora": Part(".rivals:lora", 90, times=True),
+    "all": Part(".rivals:whole_encoder", 170, times=True),
+    "lora": Part(".rivals:lora", 180, times=True),
     "tests": Part(".suite:run", 40),
 }
 

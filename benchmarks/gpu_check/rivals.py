@@ -22,10 +22,10 @@ from benchmarks.gpu_check import supplies
 from benchmarks.gpu_check.parts import IncompleteError, Setup
 from benchmarks.gpu_check.workers import OutOfTimeError, Prepare, WorkerError, Workers
 from benchmarks.sweeps import SHARED, fusing, run_together
+from search.planning.demand import GROUP_ON_A_GPU
 
 TRIAL = SHARED | {"method": "prompt", "epochs": 3, "batch_size": 8, "precision": "bf16"}
 TRIAL |= {"warmup": 0.1, "schedule": "linear", "weight_decay": 0.01, "max_grad_norm": 1.0}
-_GROUP = 16
 _STAND_IN_MOST = 2
 """Processes, and trials in a group."""
 _PROCESS_BYTES, _RIVAL_BYTES = 3e9, 6e9
@@ -77,7 +77,7 @@ ALL = Contest(
     TRIAL | {"train": "all", "encoder_lr": 2e-5},
     # A trial may take 1.8 GB, and the allocator leaves gaps.
     trial_bytes=2e9,
-    processes=(2, 1),
+    processes=(4, 1),
     rivals=(
         Rival("a careful loop", cloze.Loop, 8),
         Rival("that loop in a CUDA graph", cloze.GraphedLoop, 1),
@@ -89,7 +89,7 @@ ALL = Contest(
 )
 LORA = Contest(
     TRIAL | {"train": "lora", "encoder_lr": 3e-4, "lora_rank": 8, "lora_alpha": 16},
-    trial_bytes=0.6e9,
+    trial_bytes=0.3e9,
     processes=(4, 1),
     rivals=(
         Rival("a careful loop with peft", cloze.Loop, 8, "peft"),
@@ -201,7 +201,7 @@ def fitting_layout(processes: int, trial_bytes: float, room: float) -> tuple[int
     """The processes, and the trials in each one's group, that so many bytes hold. Never none."""
     processes = max(min(processes, int(room // (_PROCESS_BYTES + trial_bytes))), 1)
     trials = int((room / processes - _PROCESS_BYTES) // trial_bytes)
-    return processes, max(min(trials, _GROUP), 1)
+    return processes, max(min(trials, GROUP_ON_A_GPU), 1)
 
 
 def _layouts(contest: Contest, setup: Setup, room: float) -> list[tuple[int, int]]:

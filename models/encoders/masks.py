@@ -32,7 +32,7 @@ class Masks:
         device = batch.ids.device
         shares = {pairs: [sum(n ** (1 + pairs) for n in own) for own in batch.lengths] for pairs in (0, 1)}
         draws = {
-            site: torch.empty(sum(shares[site.pairs]), count, site.columns, dtype=torch.bool, device=device)
+            site: torch.empty(sum(shares[site.pairs]), count, site.columns, dtype=dtype, device=device)
             for site, count in sites.items()
         }
         parts = {site: drawn.split(shares[site.pairs]) for site, drawn in draws.items()}
@@ -46,9 +46,13 @@ class Masks:
         pairs.clamp_(max=sum(shares[True]) - 1)
         self._waiting: dict[Site | None, Iterator[Tensor]] = {}
         for site, drawn in draws.items():
-            placed = drawn[pairs].permute(3, 0, 4, 1, 2) if site.pairs else drawn[batch.tokens].movedim(2, 0)
-            masks = placed.to(dtype, memory_format=torch.contiguous_format)
-            self._waiting[site] = iter(masks.mul_(1 / (1 - site.rate) if site.rate < 1 else 0))
+            drawn.mul_(1 / (1 - site.rate) if site.rate < 1 else 0)
+            if site.pairs:
+                masks = drawn[pairs].permute(3, 0, 4, 1, 2).contiguous()
+            else:
+                numbers = torch.arange(sites[site], device=device)[:, None, None]
+                masks = drawn.flatten(0, 1)[numbers.add(batch.tokens, alpha=sites[site])]
+            self._waiting[site] = iter(masks)
 
     def take(self, site: Site | None) -> Tensor | None:
         """The next mask: [rows, heads, width, width] or [trials, places, size]. None if none was drawn."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.encoders.masks import Masks
-from models.products import Product, Sink, avoids_mkl, by_onednn
+from models.products import NO_SINKS, Product, Sink, avoids_mkl, by_onednn
 
 EMBEDDINGS = -1
 """Their number among the layers."""
@@ -24,7 +24,7 @@ class Operands:
     dtype: torch.dtype = torch.float32
     """Of products. Norms and residual sums keep full precision."""
     sinks: Mapping[str, Sink] = field(default_factory=dict)
-    """By the name of a linear layer that learns."""
+    """For the tensors of linear layers that learn, by name."""
     lora_scales: Tensor | None = None
     """[trials, 1, 1]: alpha over the rank, where there are adapters."""
     drops_from: int | None = None
@@ -42,11 +42,12 @@ class Operands:
         weight, bias = weight.to(self.dtype), None if bias is None else bias.to(self.dtype)
         past_mkl = avoids_mkl(x, weight)
         if weight.ndim == 3:
-            return Product.apply(x, weight, bias, self.sinks.get(name), past_mkl)
+            sinks = self.sinks.get(f"{name}.weight"), self.sinks.get(f"{name}.bias")
+            return Product.apply(x, weight, bias, sinks, past_mkl)
         if not past_mkl:
             return functional.linear(x, weight, bias)
         shared = weight.expand(len(x), -1, -1), None if bias is None else bias.expand(len(x), -1)
-        return Product.apply(x, *shared, None, past_mkl)
+        return Product.apply(x, *shared, NO_SINKS, past_mkl)
 
     def norm(self, name: str, x: Tensor, epsilon: float) -> Tensor:
         gain, shift = self.tensors[f"{name}.weight"], self.tensors.get(f"{name}.bias")

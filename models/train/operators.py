@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from models.lifting import is_fused, lifted
-from models.products import Product
+from models.products import NO_SINKS, Product
 from models.streams import Stream
 
 _DRAWS = frozenset({torch.rand, torch.randn, torch.randint, torch.randperm})
@@ -66,7 +66,7 @@ class HeadOperators(TorchFunctionMode):
 
 @lifted
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    rows = Product.apply(x.flatten(1, -2), weight, bias, None, False)
+    rows = Product.apply(x.flatten(1, -2), weight, bias, NO_SINKS, False)
     return rows if x.ndim == 3 else rows.unflatten(1, x.shape[1:-1])
 
 

@@ -7,6 +7,7 @@ Nothing here waits for the device.
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import islice
 from typing import Any, cast
 
@@ -129,9 +130,7 @@ class Block:
                 self._in_the_head.append((self.leaves[name], self.leaves[name].data))
         self._sinks: dict[str, Sink] = {}
         if reader and has_sinks:
-            views = self.views(self.gradient)
-            layers = (name.removesuffix(".weight") for name in views if name.endswith(".weight"))
-            self._sinks = {name: Sink(views[f"{name}.weight"], views.get(f"{name}.bias")) for name in layers}
+            self._sinks = {name: Sink(view) for name, view in self.views(self.gradient).items()}
             reader.sinks |= self._sinks
         self._gaps = [self.gradient.new_zeros(len(stack), n) for n in self._sizes[1::2] if not self._sinks]
         self._idle: set[str] = set()
@@ -141,15 +140,19 @@ class Block:
         if self.manifold is not None:
             [self._betas] = sent([np.array(BETAS)[:, None]], stack.device)
             self._betas = self._betas.to(self.weights.dtype)
-        if is_plain and len(stack) > 1 and not self.weights.is_cpu and sum(self._sizes) < _LAUNCH_BOUND:
+        # Heads alone are done before compiling would have paid.
+        self._is_compiled = bool(reader) and self.weights.dtype == torch.float32 and can_compile(stack.device)
+        is_narrow = sum(self._sizes) < _LAUNCH_BOUND
+        if is_plain and is_narrow and len(stack) > 1 and not (self.weights.is_cpu or self._is_compiled):
             self._moves = torch.zeros_like(self.weights)
+        if self._is_compiled or self._moves is not None:
             [self._decay] = sent([np.array(self._decays, np.float32)[:, None]], stack.device)
 
     def collect(self, gradients: Iterator[Tensor | None], adds: bool) -> None:
         """Takes its leaves' gradients, unless the products have written them already."""
         own = list(islice(gradients, len(self.leaves)))
         if self._sinks:
-            self._idle = {name for name in self.leaves if not self._sinks[name.rpartition(".")[0]].is_written}
+            self._idle = {name for name in self.leaves if not self._sinks[name].is_written}
             for view in self._idle_parts(self.gradient):
                 view.zero_()
             return
@@ -179,6 +182,10 @@ class Block:
         before = [view.clone() for view in idle]
         if self.manifold is not None:
             self._update_points(rates, counts, divisors, skips)
+        elif self._is_compiled:
+            working = None if self._working is self.weights else self._working
+            matrices = self.weights, working, self.gradient, *self._moments
+            _compiled_adamw(matrices, (rates, self._decay, counts, divisors, skips))
         elif self._moves is None:
             for trial, (weights, gradient, *moments) in enumerate(self._rows):
                 divisor, skip = (None if each is None else each[trial] for each in (divisors, skips))
@@ -191,7 +198,7 @@ class Block:
             self.weights.addcmul_(self._moves.addcmul_(self.weights, self._decay, value=-1), rates[:, None])
         for view, old in zip(idle, before, strict=True):
             view.copy_(old)
-        if self._working is not self.weights:
+        if self._working is not self.weights and (idle or not self._is_compiled):
             self._working.copy_(self.weights)
         for sink in self._sinks.values():
             sink.is_written = False
@@ -239,6 +246,25 @@ def adamw(
     torch._fused_adamw_(*lists, lr=rate, weight_decay=decay, grad_scale=divisor, found_inf=skip, **fixed)
 
 
+def _compiled_adamw(matrices: Sequence[Tensor | None], by_trial: Sequence[Tensor | None]) -> None:
+    from models.train.update_kernel import update
+
+    update(matrices, by_trial, BETAS, EPSILON, _CHUNK)
+
+
+@cache
+def can_compile(device: torch.device) -> bool:
+    """Whether Triton works here. It needs a C compiler, Python's headers and a recent GPU."""
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    matrix, number = torch.zeros(1, _CHUNK, device=device), torch.ones(1, device=device)
+    try:
+        _compiled_adamw((matrix, None, matrix, matrix, matrix), (*[number] * 4, None))
+    except Exception:  # It raises whatever its tools do.
+        return False
+    return True
+
+
 class Optimizer:
     """It serves until the first of the trials has taken its last step."""
 
@@ -250,7 +276,8 @@ class Optimizer:
         alike: dict[tuple[Any, ...], list[str]] = {}
         for name, (tensor, *_) in trained[0].items():
             learning = tuple(own[name][1:] if name in own else (0.0, 0.0) for own in trained)
-            kind = name if hasattr(tensor, "manifold") else is_of_a_product(name)
+            # Biases lie apart from weights: CUDA's sum into rows that far apart takes a buffer as long.
+            kind = name if hasattr(tensor, "manifold") else is_of_a_product(name) and tensor.ndim
             alike.setdefault((learning, kind, tensor.dtype), []).append(name)
         if not alike:
             raise ModelError(f"{type(stack.first.head).__name__} has no parameter that can be trained")

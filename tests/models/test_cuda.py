@@ -7,6 +7,7 @@ import torch
 
 import models
 from models.methods.mlp import Mlp
+from models.train import optimizer
 from tests import tiny
 
 pytestmark = pytest.mark.gpu
@@ -67,6 +68,18 @@ def assert_equals_the_cpu(config, task, device):
 @pytest.mark.parametrize("settings", list(combinations()))
 def test_a_trial_in_fp32_equals_the_cpus(resolve, small, device, settings):
     assert_equals_the_cpu(resolve(precision="fp32", **settings), small, device)
+
+
+def test_where_triton_fails_torchs_kernel_makes_the_update(resolve, small, device, monkeypatch):
+    if device != "cuda":
+        pytest.skip("only CUDA compiles")
+
+    def fail(*_):
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr(optimizer, "_compiled_adamw", fail)
+    monkeypatch.setattr(optimizer, "can_compile", optimizer.can_compile.__wrapped__)
+    assert_equals_the_cpu(resolve(precision="fp32", method="prompt", train="all"), small, device)
 
 
 PLANTED = {

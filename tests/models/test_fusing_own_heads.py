@@ -146,10 +146,9 @@ def test_an_encoder_stays_still_in_the_steps_that_give_it_no_gradient(trials, de
     )
     settings = {"train": "all", "encoder_lr": 1e-3, "schedule": "constant", "warmup": 0}
     short, long = (weights_after(trials(source, epochs=n, **settings)[0], device) for n in (1, 3))
-    assert {name for name in short if not short[name].equal(long[name])} == {
-        "head.output.weight",
-        "head.output.bias",
-    }
+    # A step moves a weight by up to 1e-3. Two runs on CUDA sum the embeddings' gradients in another order.
+    moved = {name for name in short if not short[name].allclose(long[name], rtol=0, atol=1e-6)}
+    assert moved == {"head.output.weight", "head.output.bias"}
 
 
 def test_a_head_with_nothing_to_train_is_told_so(trials, device):

@@ -196,11 +196,11 @@ def test_sixteen_trials_cost_only_their_draws_more_than_one_and_never_wait(
 @pytest.mark.parametrize("family", ["roberta", "distilbert", "albert", "mpnet"])
 def test_dropout_spreads_the_features_as_the_librarys_does(encoder, device, family):
     group = Group(encoder(family), device, [0], moved=0, train="all")
-    ours = group.features(np.zeros((1, 1500), np.int64)).detach().cpu()[0, :, 0]
+    ours = group.features(np.zeros((1, 4000), np.int64)).detach().cpu()[0, :, 0]
     text = group.members[0].inputs("train")[0]
     torch.manual_seed(0)
     library = transformers.AutoModel.from_pretrained(encoder(family)).train()
-    expected = library(torch.tensor([text.ids] * 1500)).last_hidden_state[:, text.reads[0]].detach()
+    expected = library(torch.tensor([text.ids] * 4000)).last_hidden_state[:, text.reads[0]].detach()
     assert float(ours.var(0).mean()) == pytest.approx(float(expected.var(0).mean()), rel=0.06)
     assert ((ours.mean(0) - expected.mean(0)).abs() < expected.std(0) / 4).all()
 
