@@ -101,11 +101,11 @@ def test_a_rival_whose_library_is_absent_is_skipped_with_the_reason(hold, found,
 
 
 def test_a_failure_of_episweeps_fails_the_part_after_the_rivals_have_run(hold, found):
-    with pytest.raises(RuntimeError, match="episweep in 2 processes: broken"):
+    with pytest.raises(RuntimeError, match="episweep in 4 processes: broken"):
         hold(SECONDS | {"episweep": None})
     assert found["a careful loop in 8 processes"] == ("1.800 s a trial", None)
 
 
-@pytest.mark.parametrize(("room", "layout"), [(80e9, (2, 16)), (24e9, (2, 4)), (8e9, (1, 2)), (1e9, (1, 1))])
+@pytest.mark.parametrize(("room", "layout"), [(80e9, (2, 18)), (24e9, (2, 4)), (8e9, (1, 2)), (1e9, (1, 1))])
 def test_a_smaller_card_gets_smaller_groups_and_then_fewer_processes(room, layout):
     assert rivals.fitting_layout(2, 2e9, room) == layout

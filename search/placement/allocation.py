@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from search.errors import StudyError
 from search.placement.machines import Node
-from search.planning.demand import ENCODERS_ON_A_GPU, demand_of
+from search.planning.demand import demand_of
 from search.planning.design import Design
 from search.planning.hardware import Hardware, least_half
 from search.planning.memory import Memory, weight_bytes
@@ -117,12 +117,12 @@ def workers_on_gpu(needs: Needs, memory: float | None, fuse: int | None) -> int:
     """As many as can be busy at once, but not so many that the largest trial has no room."""
     most = _WORKERS_A_GPU
     if needs.stacked and fuse != 1:
-        # One computes while the other prepares, unless that leaves each with too small a group.
-        alone, halved = (
+        # Some compute while others launch, unless that leaves each with too small a group.
+        sizes = [
             min(each.trials_in(room_on_gpu(memory, count, needs.weights) / count) for each in needs.stacked)
-            for count in (1, 2)
-        )
-        most = 1 if halved < min(alone, fuse or math.inf, _GROUP_THAT_FILLS_A_GPU) else 2
+            for count in range(1, most + 1)
+        ]
+        most = sum(size >= min(sizes[0], fuse or math.inf, _GROUP_THAT_FILLS_A_GPU) for size in sizes)
     largest = max(needs.encoder_trials, default=0.0)
     smallest = 0.0 if needs.has_heads else min(needs.encoder_trials)
     fitting = (
@@ -231,6 +231,7 @@ def _by_default(request: Request, node: Node, needs: Needs) -> int:
 def _spare_workers(node: Node, cpus: float, gpus: float, needs: Needs) -> int:
     """How many workers of one core fit beside those that have the node's GPUs."""
     taken = node.gpus * workers_sharing(gpus)
-    best_epochs = ENCODERS_ON_A_GPU * max((each.host for each in needs.stacked), default=0.0)
+    share = (node.gpu_memory or UNKNOWN_GPU_MEMORY) * gpus
+    best_epochs = max((each.host * each.trials_in(share) for each in needs.stacked), default=0.0)
     memory = node.memory - taken * (_WORKER_BYTES[bool(needs.encoder_trials)] + best_epochs)
     return max(int(min(node.cpus - taken * cpus, memory / _WORKER_BYTES[False])), 0)

@@ -8,7 +8,7 @@ from search.planning.memory import Memory, trial_memory
 from search.planning.trials import Trial
 from search.planning.work import Work, work_of
 
-_HEADS_ON_A_GPU, ENCODERS_ON_A_GPU, _HEADS_ON_A_CPU = 64, 16, 32
+GROUP_ON_A_GPU, _HEADS_ON_A_CPU = 64, 32
 _REMEMBERED = 4096
 
 
@@ -30,7 +30,7 @@ class Demand:
         if fuse is not None:
             return fuse
         if gpu:
-            return _HEADS_ON_A_GPU if self.is_head else ENCODERS_ON_A_GPU
+            return GROUP_ON_A_GPU
         return _HEADS_ON_A_CPU if self.is_exact else 1
 
 

@@ -123,8 +123,8 @@ def _kept_for_backward(config: Config, tokens: float, mean_tokens: float) -> flo
     # Under autocast the norms' inputs stay in full precision.
     kept = (_FLOAT if is_full else 2.75) * (10 * size + 2 * shape.inner_size + 2 * shape.heads * width)
     if settings.train != "head":
-        # Dropout masks are drawn as bytes, for all layers at once, and kept in the products' precision.
-        kept += (1 + (_FLOAT if is_full else 2)) * (2 * size + shape.heads * width)
+        # Dropout masks are drawn for all layers at once, and then copied to where their tokens lie.
+        kept += 1.5 * (_FLOAT if is_full else 2) * (2 * size + shape.heads * width)
     return layers * places * kept
 
 

@@ -43,16 +43,16 @@ def test_trials_that_train_the_encoder_share_a_gpu_as_far_as_its_memory_allows(m
 
 @pytest.mark.parametrize(
     ("memory", "fuse", "workers"),
-    [(80e9, None, 2), (40e9, None, 2), (24e9, None, 1), (24e9, 4, 2), (80e9, 1, 4)],
+    [(80e9, None, 4), (40e9, None, 2), (24e9, None, 1), (24e9, 4, 2), (80e9, 1, 4)],
 )
-def test_a_gpu_has_few_workers_where_whole_encoders_are_fused(memory, fuse, workers):
+def test_a_gpu_has_as_many_workers_as_leave_each_a_large_group_of_whole_encoders(memory, fuse, workers):
     assert layout_of(Request(fuse=fuse), [Node(16, 1, gpu_memory=memory)], STACKED).workers == workers
 
 
 def test_workers_for_heads_leave_memory_for_the_best_epochs_of_full_groups():
-    allocation = layout_of(Request(), [Node(16, 1, 24e9, 80e9)], STACKED | HEADS)
-    assert (allocation.workers, allocation.cpu_workers) == (2, 3)
-    assert 16 <= allocation.host_room / 0.35e9 < 18
+    allocation = layout_of(Request(), [Node(16, 1, 36e9, 80e9)], STACKED | HEADS)
+    assert (allocation.workers, allocation.cpu_workers) == (4, 4)
+    assert 11 <= allocation.host_room / 0.35e9 < 13
 
 
 def test_a_machine_with_little_memory_still_has_room_for_small_best_epochs():

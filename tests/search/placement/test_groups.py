@@ -66,8 +66,8 @@ def gigabytes(monkeypatch):
     ("fixed", "place", "fuse", "expected"),
     [
         ({}, GPU, None, [64, 6]),
-        ({"train": "lora"}, GPU, None, [16, 16, 16, 16, 6]),
-        ({"train": "all"}, GPU, None, [16, 16, 16, 16, 6]),
+        ({"train": "lora"}, GPU, None, [64, 6]),
+        ({"train": "all"}, GPU, None, [64, 6]),
         ({"train": "top", "top_layers": 1}, GPU, 32, [32, 32, 6]),
         ({"train": "all"}, CPU, None, [1] * 70),
         ({"train": "all"}, CPU, 50, [50, 20]),

@@ -19,13 +19,13 @@ def test_a_rounds_repeats_and_candidates_train_as_one_group_for_each_shape(toy):
     )
     run = simulate(study, H100)
     # Four repeats and then two more, each with two candidates and a final trial.
-    assert run.workers == 2 and run.sizes(method="prompt", shots=2) == [8, 4, 4, 2]
+    assert run.workers == 4 and run.sizes(method="prompt", shots=2) == [8, 4, 4, 2]
     assert len(run.groups) == 4 * 4
 
 
 def test_groups_are_filled_across_cells(toy):
     study = toy.study({"train": "all"}, compare={"encoder_lr": [1e-5, 2e-5, 3e-5, 4e-5]}, seeds=5)
-    assert sorted(simulate(study, H100).sizes()) == [4, 16]
+    assert sorted(simulate(study, H100).sizes()) == [20]
 
 
 def test_every_gpu_gets_one_group_before_any_gets_two(toy):
