@@ -46,7 +46,7 @@ def _adamw(  # type: ignore[no-untyped-def]
     chunk: tl.constexpr,
 ):
     trial = tl.program_id(1)
-    if skips is not None:  # noqa: SIM102. Triton settles this one as it compiles.
+    if skips is not None:  # noqa: SIM102  # Triton settles this one as it compiles.
         if tl.load(skips + trial) > 0:
             return
     at = (trial.to(tl.int64) * tl.num_programs(0) + tl.program_id(0)) * chunk + tl.arange(0, chunk)
