@@ -29,6 +29,7 @@ METRICS: Mapping[str, Metric] = {
     "micro_f1": Metric("Micro F1", maximize=True, span=1),
     "mcc": Metric("MCC", maximize=True, span=1),
     "nll": Metric("NLL", maximize=False),
+    "scaled_nll": Metric("Scaled NLL", maximize=False, on_request=True),
     "brier": Metric("Brier score", maximize=False, span=2),
     "ece": Metric("Calibration error", maximize=False, span=1),
     "joint_nll": Metric("Joint NLL", maximize=False),

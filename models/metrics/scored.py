@@ -83,6 +83,10 @@ class Scored(ABC):
         """[rows]: summed over the classes."""
 
     @abstractmethod
+    def log_odds(self) -> Floats:
+        """[options, rows, choices]: of each option against the right one, in each choice that a row has."""
+
+    @abstractmethod
     def claims(self) -> tuple[Floats, Array]:
         """[rows, any]: the probabilities whose calibration counts, and whether each came true."""
 

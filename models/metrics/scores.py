@@ -10,6 +10,8 @@ from models.metrics.scored import Scored, ratio
 from models.metrics.sums import Floats, Integers
 
 BINS = 15
+_TEMPERATURE_STEPS = 3.0 * 0.5 ** np.arange(9)
+"""In powers of two. Together they reach from 1/64 to 64, and end within 1% of the best."""
 
 
 def _f1(rows: Scored) -> Floats:
@@ -58,6 +60,25 @@ def _auroc(rows: Scored) -> Floats:
     return np.asarray(ratio(rows.sums.of_pairs(wins), pairs).sum(-1) / np.where(counted, counted, np.nan))
 
 
+def _scaled_nll(rows: Scored) -> Floats:
+    """The NLL at the temperature that suits these rows best (Ashukha et al., 2020)."""
+    odds = rows.log_odds()
+    highest = odds.max(0)
+    below = odds - highest
+
+    def nlls(power: float) -> Floats:
+        return np.asarray((power * highest + np.log(np.exp(power * below).sum(0))).sum(-1))
+
+    def slope(power: float) -> float:
+        shares = np.exp(power * below)
+        return float(rows.sums.weights @ ((shares * odds).sum(0) / shares.sum(0)).sum(-1))
+
+    power = 1.0
+    for step in _TEMPERATURE_STEPS:  # The NLL is convex in the power, so its slope shows the way.
+        power *= 2 ** (step if slope(power) < 0 else -step)
+    return rows.mean(nlls(power))
+
+
 def _joint_nll(rows: Scored) -> Floats:
     assert rows.joint_nlls is not None
     return rows.mean(rows.joint_nlls)
@@ -81,6 +102,7 @@ FORMULAS: Mapping[str, Formula] = {
     "micro_f1": Formula(_micro_f1, ()),
     "mcc": Formula(lambda rows: rows.correlation(), ()),
     "nll": Formula(lambda rows: rows.mean(rows.nlls)),
+    "scaled_nll": Formula(_scaled_nll),
     "brier": Formula(lambda rows: rows.mean(rows.squared_errors())),
     "ece": Formula(_ece),
     "joint_nll": Formula(_joint_nll, ("joint_nll",)),

@@ -37,6 +37,10 @@ class _Scored(Scored):
         errors[(*np.indices(self.labels.shape, sparse=True), self.labels)] -= 1
         return np.asarray(np.square(errors).sum(-1))
 
+    def log_odds(self) -> Floats:
+        log_p = np.log(np.maximum(self.probabilities.T, LEAST_PROBABILITY, dtype=float, order="C"))
+        return np.asarray(log_p + self._nlls())[..., None]
+
     def claims(self) -> tuple[Floats, Array]:
         return self.confidence[..., None], self.right[..., None]
 

@@ -35,6 +35,10 @@ class _Scored(Scored):
     def squared_errors(self) -> Floats:
         return np.asarray(np.square(self.labels - self.probabilities).sum(-1))
 
+    def log_odds(self) -> Floats:
+        log_p = np.log(np.maximum([self._of(self.labels), self._of(1 - self.labels)], LEAST_PROBABILITY))
+        return np.asarray(log_p - log_p[0])
+
     def claims(self) -> tuple[Floats, Array]:
         return self.probabilities.astype(float), self.labels
 

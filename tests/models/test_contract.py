@@ -28,7 +28,7 @@ QUICK = {"epochs": 2, "batch_size": 16, "lr": 1e-2, "eval_indices": 20}
 def test_it_learns_a_separable_problem(run, method):
     outcome = run(method=method, task=tiny.toy_task(train=40), lr=1e-2, epochs=20, penalty=1.0)
     assert outcome.test["accuracy"] >= 0.9
-    assert set(outcome.test) == set(models.METRICS) - {"auroc", "ood_auroc"}
+    assert set(outcome.test) == set(models.METRICS) - {"auroc", "ood_auroc", "scaled_nll"}
     assert set(outcome.validation) == set(models.SCORES)
 
 

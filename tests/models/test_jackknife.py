@@ -34,7 +34,7 @@ def test_every_score_has_a_formula():
     assert set(FORMULAS) == set(TUNABLE)
 
 
-@pytest.mark.parametrize("metric", sorted(FORMULAS.keys() - {"joint_nll", "ood_auroc"}))
+@pytest.mark.parametrize("metric", sorted(FORMULAS.keys() - {"joint_nll", "ood_auroc", "scaled_nll"}))
 @pytest.mark.parametrize("rows", [9, 60])
 @pytest.mark.parametrize(("target", "draw"), [(ONE_CLASS, sample), (SEVERAL_LABELS, sample_of_several)])
 def test_one_pass_equals_scoring_again_without_each_row(monkeypatch, metric, rows, target, draw):
@@ -46,6 +46,16 @@ def test_one_pass_equals_scoring_again_without_each_row(monkeypatch, metric, row
     ]
     found = influence(FORMULAS[metric], target.scored(labels, probabilities))
     np.testing.assert_allclose(found, (np.mean(expected) - expected) * np.sqrt((rows - 1) / rows), atol=1e-6)
+
+
+def test_the_scaled_nll_keeps_its_temperature_which_hardly_changes_its_error():
+    formula, (labels, probabilities) = FORMULAS["scaled_nll"], sample(200)
+    again = [
+        formula.of(ONE_CLASS.scored(np.delete(labels, row), np.delete(probabilities, row, 0)))
+        for row in range(200)
+    ]
+    found = influence(formula, ONE_CLASS.scored(labels, probabilities))
+    assert np.linalg.norm(found) == pytest.approx(np.std(again) * 199**0.5, rel=0.02)
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "weighted_f1", "nll", "aurc"])

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+import scipy.optimize
 import scipy.special
 import scipy.stats
 import torch
@@ -14,7 +15,7 @@ from sklearn import metrics
 from models.metrics.geometry import geometry
 from models.metrics.joint import TAU, joint_score, pair_nll, partners, row_nlls
 from models.metrics.scores import FORMULAS
-from models.targets import ONE_CLASS
+from models.targets import ONE_CLASS, SEVERAL_LABELS
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -124,3 +125,21 @@ def test_geometry_equals_a_direct_computation(shape):
 @pytest.mark.parametrize("h", [torch.zeros(5, 4), torch.ones(5, 4), torch.ones(1, 4), torch.eye(4)])
 def test_geometry_is_finite_for_collapsed_vectors(h):
     assert np.isfinite(list(geometry(h).values())).all()
+
+
+@pytest.mark.parametrize("several", [False, True])
+@pytest.mark.parametrize("confidence", [0.1, 1, 4])
+def test_the_scaled_nll_is_the_least_at_any_temperature_however_sure_the_model_is(several, confidence):
+    generator = np.random.default_rng(0)
+    marks = (generator.random((80, 4)) < 0.3) * 1 if several else np.eye(4, dtype=int)[np.arange(80) % 4]
+    logits, weights = 2 * marks - 1 + generator.normal(size=marks.shape), generator.uniform(0.5, 2, 80)
+    squash = scipy.special.expit if several else lambda x: scipy.special.softmax(x, axis=1)
+
+    def nll(power):
+        p = squash(power * logits)
+        pairs = zip(marks.T, p.T, strict=True) if several else [(marks.argmax(1), p)]
+        return sum(metrics.log_loss(*pair, sample_weight=weights) for pair in pairs)
+
+    target, labels = (SEVERAL_LABELS, marks) if several else (ONE_CLASS, marks.argmax(1))
+    found = FORMULAS["scaled_nll"].of(target.scored(labels, squash(confidence * logits), weights))
+    assert found == pytest.approx(scipy.optimize.minimize_scalar(nll, bounds=(0.1, 10)).fun, rel=1e-3)
