@@ -1,6 +1,7 @@
 """A local folder or a bucket, behind one small interface. Files appear whole or not at all."""
 
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Callable
@@ -52,6 +53,10 @@ class Folder:
             raise StorageError(f"the results in {self} name the file {name!r}, which leads out of the folder")
         return f"{self.root}/{name}" if name else self.root
 
+    def local_path(self, name: str) -> Path | None:
+        """None in a bucket."""
+        return Path(self.path(name)) if self.is_local else None
+
     def check_no_link_out(self, name: str) -> None:
         """For a folder that may have come from elsewhere, whose links could lead anywhere."""
         if self.is_local and not Path(self.path(name)).resolve().is_relative_to(self.root):
@@ -89,6 +94,10 @@ class Folder:
                 self.filesystem.delete_file(self.path(name))
 
         self._attempt("delete from", delete)
+
+    def delete_local_folder(self, name: str) -> None:
+        if path := self.local_path(name):
+            shutil.rmtree(path, ignore_errors=True)
 
     def list(self, folder: str = "") -> dict[str, int]:
         """The size of each whole file below `folder`, by its name under the root."""

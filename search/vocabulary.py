@@ -89,6 +89,8 @@ class Rules:
     checkpoint_every: float
     threads: int
     gpus: float
+    working_folder: str = ""
+    """The driver's. A function runs there too, if its node has that folder."""
 
     @property
     def timeout_message(self) -> str:

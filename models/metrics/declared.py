@@ -48,12 +48,23 @@ SCORES: tuple[str, ...] = tuple(
 )
 """Those that they always have."""
 
-_OWN_KEY = re.compile(r"(.+)@(max|min)-[0-9a-f]{12}", re.DOTALL)
+_OWN_KEY = re.compile(r"(.+)@(max|min)(-[0-9a-f]{12})?", re.DOTALL)
 
 
 def own_key(title: str, maximize: bool, digest: str) -> str:
     """The name of a user's metric in results. It says all that a table needs, so that none runs its code."""
     return f"{title}@{'max' if maximize else 'min'}-{digest[:12]}"
+
+
+def returned_key(name: str, maximize: bool) -> str:
+    """The same for a score that a user's function returns."""
+    return f"{name}@{'max' if maximize else 'min'}"
+
+
+def stored_as(key: str) -> str:
+    """Its name in records and curves. A function's scores have no goal there, so any study can read them."""
+    own = _OWN_KEY.fullmatch(key)
+    return own[1] if own and not own[3] else key
 
 
 def is_own(name: str) -> bool:

@@ -64,7 +64,9 @@ UNLABELLED = Condition("`unlabelled` is on", lambda now: now.has_prototypes and 
 ACQUIRES = Condition("`acquire` is not `none`", lambda now: now.values.get("acquire", "none") != "none")
 
 METHOD = Setting(
-    "method", "probe", "The name of a built-in method, or `FILE.py:Class` or `module:Class` for your own."
+    "method",
+    "probe",
+    "The name of a built-in method, or `FILE.py:NAME` or `module:NAME` for your own class or function.",
 )
 ENCODER = Setting(
     "encoder",
@@ -438,6 +440,6 @@ def settings_of(method: Method) -> tuple[Setting, ...]:
     """All but `method` and `encoder`, each after those that decide whether it is read."""
     own = {setting.name for setting in method.own_settings}
     if method.whole:
-        afterwards = {"calibrate", "thresholds"} - own
+        afterwards = set() if method.is_function else {"calibrate", "thresholds"} - own
         return (*method.settings, *(setting for setting in SHARED if setting.name in afterwards))
     return (*(setting for setting in SHARED if setting.name not in own), *method.own_settings, POOL_SIZE)

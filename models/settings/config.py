@@ -35,11 +35,11 @@ class BaseConfig:
 
     @property
     def method(self) -> Method:
-        return find_method(self.values["method"], self.source)
+        return find_method(self.values["method"], self.source, self.values)
 
     @property
     def model(self) -> Any:
-        """The class of its head or its whole model. This runs a user's source."""
+        """The class of its head or its whole model, or its function. This runs a user's source."""
         module, _, name = self.method.head.partition(":")
         return load_class(self.source) if self.source else getattr(import_module(module), name)
 

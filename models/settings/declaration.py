@@ -13,8 +13,11 @@ from models.encoders.sentence import Sentence
 from models.errors import ModelError
 
 PAIRED, SEVERAL_LABELS = "data.pair", "data.several_labels"
-FACTS = (PAIRED, SEVERAL_LABELS)
-"""What the data is like. Each stands among a trial's settings, as true, where it holds."""
+READS_VALIDATION = "fit.validation"
+FACTS = (PAIRED, SEVERAL_LABELS, READS_VALIDATION)
+"""What the data and a whole model are like. Each stands among a trial's settings, as true, where it holds."""
+IMPLIED = "study.implied"
+"""Among the values to resolve, it lists those that the study does not state, such as a preset's template."""
 
 
 def suggest(typed: object, valid: Iterable[str]) -> str:
@@ -201,7 +204,13 @@ class Method:
     has_own_loss: bool = False
     """Its `losses` gives the term `classification`, in place of the cross-entropy."""
     whole: bool = False
-    """It is no head, but a model that fits and predicts from texts."""
+    """It is no head, but a model that fits and predicts from texts, or a function."""
+    is_function: bool = False
+    """It finds its own data, and returns its own scores."""
+    takes_any: bool = False
+    """Whatever a study sets is a setting of its own: it is a function, or takes `**keywords`."""
+    asks: frozenset[str] = frozenset()
+    """The special keywords that a function or a whole model's `fit` declares, such as `report`."""
     uses_gpu: bool = False
     """A whole model that gets a share of a GPU, where the run has some."""
     writes: tuple[str, ...] = ()

@@ -1,6 +1,8 @@
 """From a method's name to its declaration, built in or the user's."""
 
+import inspect
 import sys
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -21,25 +23,31 @@ def find_source(name: str, base: Path) -> Source | None:
     if name in METHODS:
         return None
     if ":" not in name:
-        raise ModelError(
-            f"method cannot be {name!r}: {suggest(name, METHODS)}, or FILE.py:Class for your own"
-        )
+        raise ModelError(f"method cannot be {name!r}: {suggest(name, METHODS)}, or FILE.py:NAME for your own")
     return read_source(name, base)
 
 
-def find_method(name: str, source: Source | None) -> Method:
-    return METHODS[name] if source is None else _declare(source)
+def find_method(name: str, source: Source | None, stated: Iterable[str] = ()) -> Method:
+    """`stated` are the names of the study's settings, for a method that takes any."""
+    if source is None:
+        return METHODS[name]
+    return _widened(source, tuple(stated)) if _declare(source).takes_any else _declare(source)
 
 
-def method_for_a_study(name: str, base: Path) -> Method:
+def method_for_a_study(name: str, base: Path, stated: Iterable[str] = ()) -> Method:
     """A head may not declare a shared setting's name. One in a saved model may, since names are added."""
-    method = find_method(name, find_source(name, base))
+    method = find_method(name, find_source(name, base), stated)
     for taken in () if method.whole else sorted(_RESERVED & {setting.name for setting in method.settings}):
         raise ModelError(
             f"{method.name} declares the setting {taken!r}, whose name is taken; "
             "to change a shared setting's default, put it in `defaults`"
         )
     return method
+
+
+@lru_cache(maxsize=256)
+def _widened(source: Source, names: tuple[str, ...]) -> Method:
+    return keywords.widened(_declare(source), load_class(source), names)
 
 
 @lru_cache(maxsize=32)
@@ -50,8 +58,10 @@ def _declare(source: Source) -> Method:
     if not (home and isinstance(head, type) and issubclass(head, home.Head)):
         if keywords.is_whole(head):
             return keywords.declare(head, name, f"{source.module}:{name}")
+        if callable(head) and not inspect.isclass(head):
+            return keywords.declare_function(head, name, f"{source.module}:{name}")
         raise ModelError(
-            f"the method {name} must be a subclass of episweep.Head, "
+            f"the method {name} must be a function, a subclass of episweep.Head, "
             "or a class with `fit` and `predict_proba`"
         )
     return _declare_head(head, name, f"{source.module}:{name}")

@@ -57,7 +57,7 @@ class NamedPath:
         if _content_hash(self.path, stamp) != self.revision:
             raise ModelError(
                 f"{self.name} has changed since it was first read; run again to use it as it is now. If the "
-                "method itself writes there, list that setting's name in its class attribute `writes`"
+                "method itself writes there, list that setting's name in its attribute `writes`"
             )
 
 

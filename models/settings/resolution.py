@@ -1,6 +1,6 @@
 """From the values that a user typed to a `Config`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from models.encoders.description import Encoder, describe
 from models.errors import ModelError
 from models.settings.common import ENCODER, METHOD, POOL_SIZE, SHARED, settings_of
 from models.settings.config import Config
-from models.settings.declaration import FACTS, Method, Setting, Situation, suggest
+from models.settings.declaration import FACTS, IMPLIED, READS_VALIDATION, Method, Setting, Situation, suggest
 from models.settings.lookup import find_source, method_for_a_study
 from models.settings.methods import METHODS
 from models.settings.paths import named_paths
@@ -34,13 +34,13 @@ def check_setting(name: str, value: Any, methods: Iterable[str] = (), base: Path
     if name == METHOD.name:
         method_for_a_study(METHOD.check(value), base)
         return value
-    known = _known(methods, base)
+    known = _known(methods, base, [name])
     # Methods may declare one name differently; the user's come last in the list and are asked first.
     declarations = [setting for setting in reversed(_declarations(known)) if setting.name == name]
     if not declarations:
         names = dict.fromkeys(setting.name for setting in _declarations(known))
         raise ModelError(f"there is no setting {name!r}: {suggest(name, names)}")
-    if name == "without":
+    if name == "without" and not any(method.is_function for method in known):
         terms = dict.fromkeys([*(term for method in known for term in method.terms), "l2"])
         for term in declarations[0].check(value):
             if term not in terms:
@@ -56,7 +56,7 @@ def reads(raw: Mapping[str, Any], base: Path = _HERE) -> frozenset[str]:
     method, encoder = METHODS[METHOD.default], None
     with suppress(ModelError):
         name = METHOD.check(raw.get("method", METHOD.default))
-        method = method_for_a_study(name, base)
+        method = method_for_a_study(name, base, _stated(raw))
     if method.whole:
         return frozenset(_settle(Situation(method, None, {"method": name}), raw, _FULL, strict=False))
     with suppress(ModelError):
@@ -81,9 +81,10 @@ def resolve(
     hold. Left out, they are taken to be short.
     """
     name = METHOD.check(raw.get("method", METHOD.default))
-    source, method = find_source(name, base), method_for_a_study(name, base)
+    source, method = find_source(name, base), method_for_a_study(name, base, _stated(raw))
     if method.whole:
         values = _settle(Situation(method, None, {"method": name}), raw, _FULL, strict=True)
+        values |= {READS_VALIDATION: True} if "validation" in method.asks else {}
         folder = values.get("encoder")
         is_folder = isinstance(folder, str) and folder and (base / Path(folder).expanduser()).is_dir()
         encoders = (describe(str(folder), base),) if is_folder else ()
@@ -119,8 +120,12 @@ def revise(config: Config, changes: Mapping[str, Any]) -> Config:
     return revised
 
 
-def _known(names: Iterable[str], base: Path) -> list[Method]:
-    own = (method_for_a_study(name, base) for name in names if ":" in str(name))
+def _stated(raw: Mapping[str, Any]) -> list[str]:
+    return [name for name in raw if name not in raw.get(IMPLIED, ())]
+
+
+def _known(names: Iterable[str], base: Path, stated: Sequence[str] = ()) -> list[Method]:
+    own = (method_for_a_study(name, base, stated) for name in names if ":" in str(name))
     return [*METHODS.values(), *own]
 
 

@@ -1,4 +1,4 @@
-"""The settings of a trial whose method is a whole model, which reads the texts itself."""
+"""The settings of a trial whose method is a whole model, which reads the texts itself, or a function."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -26,7 +26,6 @@ class WholeConfig(BaseConfig):
     paths: tuple[NamedPath, ...] = ()
 
     inputs = recipes = ()
-    uses_labels = needs_shots = True
     room = 0
     length_limit = None
 
@@ -36,6 +35,15 @@ class WholeConfig(BaseConfig):
 
     def with_encoder_folder(self, path: str | Path) -> "WholeConfig":
         return replace(self, encoders=tuple(encoder.at(path) for encoder in self.encoders))
+
+    @property
+    def uses_labels(self) -> bool:
+        return not self.method.is_function
+
+    @property
+    def needs_shots(self) -> bool:
+        """A user's own may answer from the classes' names."""
+        return self.source is None
 
     @property
     def is_light(self) -> bool:
@@ -54,6 +62,8 @@ AnyConfig = Config | WholeConfig
 
 def refuse_for_whole(config: WholeConfig, raw: Mapping[str, Any]) -> None:
     name = config.settings.method
+    if config.method.is_function:
+        return
     if config.source and (missing := missing_keywords(config.model, config.values)):
         raise ModelError(f"{name} has no default for {', '.join(missing)}; set it under `fixed`")
     if "acquire" not in config.values and raw.get("acquire", "none") != "none":

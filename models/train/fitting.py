@@ -1,12 +1,15 @@
 """Fits trials of one shape: the head's first fit, the epochs, the class frequencies, then the temperature."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from models.methods.on_prototypes import OnPrototypes
+from models.metrics.declared import TUNABLE
 from models.runtime import sent
 from models.settings.config import Config
 from models.train.calibration import fit_temperature, frequency_shift
@@ -15,8 +18,10 @@ from models.train.loop import run_epochs
 from models.train.member import Member, SharedInputs, Stage
 from models.train.model import Classifier
 from models.train.parts import alike
+from models.train.reports import Pruned, end_epoch, numbers_in
 from models.train.scoring import evaluations, score
 from models.train.stack import Stack
+from models.train.whole import WholeModel
 from models.types import TrialSpec
 
 
@@ -26,7 +31,9 @@ def fit(trials: Sequence[TrialSpec], device: torch.device) -> list[Member]:
     members = [Member(trial, device, shared) for trial in trials]
     config, settings = members[0].config, members[0].config.settings
     base = config.situation.base if isinstance(config, Config) else "none"
-    if base == "prototype":
+    if isinstance(members[0].model, WholeModel):
+        _fit_whole(members[0], members[0].model)
+    elif base == "prototype":
         for member in members:
             member.solve()
     elif config.method.fit == "exact" and (settings.head_first or not settings.epochs):
@@ -58,6 +65,23 @@ def fit(trials: Sequence[TrialSpec], device: torch.device) -> list[Member]:
     has_changed = calibration.keys() - {"thresholds"} or (base == "contrastive" and settings.head_epochs)
     score([member for member in members if has_changed or not member.outcome.validation], "validation")
     return members
+
+
+def _fit_whole(member: Member, model: WholeModel) -> None:
+    """Its reports are scored on the validation rows, unless they bring built-in metrics themselves."""
+
+    def report(figures: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        found = numbers_in({**(figures or {}), **named})
+        scores = {name: found.pop(name) for name in TUNABLE if name in found}
+        member.forget_answers()
+        if not scores and model.can_answer:
+            score([member], "validation")
+        end_epoch(member.outcome, member.trial.hooks, scores or member.outcome.validation, found)
+
+    with suppress(Pruned):
+        model.fit(member.trial.task, report)
+    if not member.outcome.pruned:
+        member.forget_answers()
 
 
 def _stackable(members: Sequence[Member]) -> list[list[Member]]:

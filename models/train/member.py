@@ -73,7 +73,7 @@ class Member:
                 self.model = Classifier(config, task.labels, device, task.train.texts)
                 self.model.prepare(self.sample)
         else:
-            self.model = WholeModel.fit(config, task.labels, task.train, trial.seed, device)
+            self.model = WholeModel.build(config, task.labels, trial.seed, device)
         self.outcome = Outcome(self.model.weights, len(task.train.labels) * config.uses_labels)
 
     @property
@@ -106,6 +106,12 @@ class Member:
         if key not in kept:
             kept[key] = self.model.inputs(rows, borrows=borrows)
         return kept[key]
+
+    def forget_answers(self) -> None:
+        """A whole model's, which change as it is fitted."""
+        self._own.clear()
+        self.outcome.scores.clear()
+        self.outcome.predicted.clear()
 
     @torch.no_grad()
     def solve(self) -> None:

@@ -1,9 +1,11 @@
-"""A whole model, which fits and predicts by itself. It gets texts, and the labels of training rows alone."""
+"""A whole model, which fits and predicts by itself. It never gets the labels of test rows."""
 
 import random
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self
@@ -12,7 +14,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 from models.errors import DivergedError, ModelError
@@ -21,7 +23,7 @@ from models.settings.keywords import arguments, keywords
 from models.settings.whole import FILES, WholeConfig
 from models.streams import seed_torch
 from models.train.model import Model
-from models.types import PAIR_JOINER, Labels, Rows
+from models.types import PAIR_JOINER, Labels, Rows, Task
 from models.user_code.importing import importable, printing_aside
 
 Probabilities = NDArray[np.float64]
@@ -48,15 +50,24 @@ class WholeModel(Model):
         self.head, self._model, self._name = _Answered(config, labels), model, config.method.name
 
     @classmethod
-    def fit(cls, config: WholeConfig, labels: Labels, train: Rows, seed: int, device: torch.device) -> Self:
-        where = str(device) if config.method.uses_gpu else "cpu"
-        given = arguments(config.model, config.given, seed % 2**32, where)
-        for encoder in config.encoders:
-            given["encoder"] = str(encoder.locate())
-        model = cls(config, labels, config.model(**given))
-        named = train.labels.copy() if config.target.has_several else np.array(labels.names)[train.labels]
-        model._model.fit(model._texts(train.texts), named)
-        return model
+    def build(cls, config: WholeConfig, labels: Labels, seed: int, device: torch.device) -> Self:
+        given = arguments(config.model, config.method, config.given, seed % 2**32, device_for(config, device))
+        return cls(config, labels, config.model(**given | local_encoder(config)))
+
+    def fit(self, task: Task, report: Callable[..., None]) -> None:
+        further = {
+            "validation": self._labelled(task.validation),
+            "report": report,
+            "classes": [*self.labels.names],
+        }
+        self._model.fit(
+            *self._labelled(task.train), **{name: further[name] for name in self.config.method.asks}
+        )
+
+    @property
+    def can_answer(self) -> bool:
+        """In the middle of its `fit`."""
+        return self.config.target.has_several or hasattr(self._model, "classes_")
 
     @classmethod
     def load(
@@ -82,15 +93,17 @@ class WholeModel(Model):
         with tempfile.TemporaryDirectory() as folder, importable(source) if source else nullcontext():
             with printing_aside():
                 self._model.save(Path(folder))
-            files = {
-                FILES + path.relative_to(folder).as_posix(): np.fromfile(path, np.uint8)
-                for path in Path(folder).rglob("*")
-                if path.is_file()
-            }
+            files = {FILES + name: content for name, content in files_in(Path(folder)).items()}
         return safetensors.numpy.save(files | {name: own.numpy() for name, own in self.calibration.items()})
 
     def inputs(self, rows: Rows, *, borrows: bool = False) -> Tensor:
         return torch.from_numpy(self.config.target.logits_of(self._probabilities(rows.texts)))[:, None]
+
+    def _labelled(self, rows: Rows) -> tuple[list[Any], NDArray[Any]]:
+        has_several = self.config.target.has_several
+        return self._texts(rows.texts), rows.labels.copy() if has_several else np.array(self.labels.names)[
+            rows.labels
+        ]
 
     def _texts(self, texts: Sequence[str]) -> list[Any]:
         return [text.partition(PAIR_JOINER)[::2] for text in texts] if self.config.is_paired else list(texts)
@@ -136,6 +149,25 @@ def _sum_to_one(probabilities: Probabilities) -> bool:
     return bool(np.allclose(probabilities.sum(1), 1, rtol=0, atol=0.01))
 
 
+def device_for(config: WholeConfig, device: torch.device) -> str:
+    return str(device) if config.method.uses_gpu else "cpu"
+
+
+def local_encoder(config: WholeConfig) -> dict[str, str]:
+    return {"encoder": str(config.encoders[0].locate())} if config.encoders else {}
+
+
+def files_in(folder: Path) -> dict[str, NDArray[np.uint8]]:
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): np.fromfile(path, np.uint8) for path in paths}
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, and only an import brings new ones."""
+    return ThreadpoolController()
+
+
 @contextmanager
 def as_in_a_script(config: WholeConfig, seed: int, device: torch.device) -> Iterator[None]:
     """Seeds Python, NumPy and torch. The caller gets back the random numbers of the first two."""
@@ -146,7 +178,7 @@ def as_in_a_script(config: WholeConfig, seed: int, device: torch.device) -> Iter
         np.random.seed(seed)
         for each in {torch.device("cpu"), device}:
             seed_torch(each, seed)
-        with threadpool_limits(torch.get_num_threads()), printing_aside():
+        with _thread_pools(len(sys.modules)).limit(limits=torch.get_num_threads()), printing_aside():
             yield
     finally:
         random.setstate(python)

@@ -35,7 +35,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Serves modules from a `Source` in place of the file system.
 
     Two versions of a method may meet in one worker, so its modules are in `sys.modules` only while one of
-    them is being imported.
+    them is being imported or run.
     """
 
     def __init__(self, source: Source) -> None:
@@ -94,14 +94,17 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return all(each == "*" or hasattr(own, each) for each in fromlist)
 
     def _take_out(self) -> dict[str, ModuleType]:
-        return {name: sys.modules.pop(name) for name in list(sys.modules) if self._serves(name)}
+        tops = tuple(self._tops)
+        near = [name for name in list(sys.modules) if name.startswith(tops)]
+        return {name: sys.modules.pop(name) for name in near if self._serves(name)}
 
     @contextmanager
     def installed(self) -> Iterator[None]:
+        # Not under the lock, which a running function holds while it waits for its own threads.
+        if self in sys.meta_path:
+            yield
+            return
         with _LOCK:
-            if self in sys.meta_path:
-                yield
-                return
             hidden = self._take_out()
             sys.modules.update(self._modules)
             sys.meta_path.insert(0, self)
@@ -125,6 +128,11 @@ def load_module(source: Source) -> ModuleType:
     try:
         with importable(source), printing_aside():
             return importlib.import_module(_apart(source.module))
+    except SystemExit as error:
+        raise ModelError(
+            f"importing {source.attribute} ended the program; put what the script does when it is run "
+            'under `if __name__ == "__main__":`'
+        ) from error
     # The user's module may raise anything.
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"

@@ -12,6 +12,10 @@ from search.comparison.wording import counted, listed
 from search.store.manifest import CellInfo, DatasetInfo, Manifest
 
 _NO_TEST_SPLIT = "No test split: scores are on the validation rows, so any tuning flatters them."
+_NO_SPREAD = (
+    "Every seed gave the same score. If the function draws at random, it is not using `seed`, and its "
+    "intervals are too narrow."
+)
 
 
 class _Limited(NamedTuple):
@@ -46,6 +50,11 @@ def _of_cell(analysis: Analysis, position: int) -> list[str]:
     if count := analysis.judge.collapses(position):
         share = f"{count:,} of a cell's {counted(analysis.sweep.runs[position], 'final trial')}"
         found.append(f"{share} collapsed to one answer on nearly every test row. Its mean includes that.")
+    scores = analysis.sweep.trial_scores("test", analysis.sweep.objectives[0])[
+        analysis.sweep.final_rows(position)
+    ]
+    if not cell.data.has_rows and len(scores) > 1 and not np.ptp(scores):
+        found.append(_NO_SPREAD)
     return found
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from models.metrics.declared import METRICS, metric_of
+from models.metrics.declared import METRICS, metric_of, returned_key
 from models.metrics.own import OwnMetric
 from search.comparison.sweep import Sweep
 from search.comparison.values import check_known
+from search.errors import StudyError
 
 
 def metric_keys(sweep: Sweep, typed: Sequence[str]) -> tuple[str, ...]:
@@ -20,6 +21,8 @@ def _key(sweep: Sweep, name: str) -> str:
         for key, own in sweep.metric_names.items()
         for spelling in (own.rpartition(":")[2], metric_of(key).title, own, key)
     }
+    if not sweep.has_data:
+        return known.get(name) or _unnamed_score(name)
     known |= {built_in: built_in for built_in in METRICS}
     if ":" in name and (name not in known or Path(name.rpartition(":")[0]).is_file()):
         metric = OwnMetric.named(name, Path.cwd())
@@ -30,3 +33,12 @@ def _key(sweep: Sweep, name: str) -> str:
     if name not in known:
         check_known("metric", name, [*METRICS, *sweep.metric_names.values()])
     return known[name]
+
+
+def _unnamed_score(name: str) -> str:
+    if name not in METRICS:
+        raise StudyError(
+            f"nothing says which way {name!r} is better. If the function returns it, list it under `report`, "
+            f"as in {{name: NAME, goal: minimize}}, and run the study again, which reuses its trials"
+        )
+    return returned_key(name, METRICS[name].maximize)

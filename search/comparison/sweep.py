@@ -96,9 +96,8 @@ class Sweep:
         """The position of each trial's cell."""
         self.own_cells = len(self.cells)
         """How many cells the studies have themselves."""
-        self.metric_names = {
-            key: own.name for each in self.manifests for key, own in each.own_metrics.items()
-        }
+        self.metric_names = {key: name for each in self.manifests for key, name in each.metric_names.items()}
+        self.has_data = any(each.has_data for each in self.manifests)
         self._further: list[tuple[Results, str, NDArray[np.intp]]] = []
         if further:
             self._add_further_tests()

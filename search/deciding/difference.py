@@ -179,4 +179,5 @@ class Difference:
 
     def _needs_more_rows(self, slack: float) -> bool:
         reach, size = rows_reach(self._on_rows, self.level), abs(self.mean)
-        return size + slack <= reach and max(size - slack, 0) + reach >= self.margin
+        has_rows = self.evidence.test_rows > 0
+        return has_rows and size + slack <= reach and max(size - slack, 0) + reach >= self.margin

@@ -46,7 +46,7 @@ class ScoredRows(NamedTuple):
         No number of repeats shows it, so a training row is taken to count a third as much as a test row.
         With 5 folds that adds a half, about as much as simulations find.
         """
-        return self.size / self.pool / 3
+        return self.size / self.pool / 3 if self.pool else 0.0
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,13 @@ class Finals:
                 failures[place[0]] += 1
                 continue
             scores[place] = score
-            if found is not None:
+            if not rows.size:  # A function's rows are unknown, so only its draws are counted.
+                floors[place], steps[place] = score, 0.0
+            elif found is not None:
                 influences[place][: len(found.influence)] = found.influence
                 floors[place], steps[place], collapsed[place] = found.floor, found.step, found.collapsed
         arrays = scores, influences, floors, steps, collapsed, failures
-        return cls(*arrays, rows, bool(cell.space), learns(cell), may_collapse(cell))
+        return cls(*arrays, rows, bool(cell.space), learns(cell), bool(rows.size) and may_collapse(cell))
 
     def first(self, repeats: int) -> "Finals":
         """With no score in the later repeats."""

@@ -1,5 +1,6 @@
 """The driver's files, for workers on other nodes: they travel through Ray's object store."""
 
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -25,6 +26,9 @@ class Relay:
     @property
     def is_direct(self) -> bool:
         return not self._folder.is_local or ray.get_runtime_context().get_node_id() == self._node
+
+    def local_path(self, name: str) -> Path | None:
+        return self._folder.local_path(name) if self.is_direct else None
 
     def read(self, name: str) -> bytes | None:
         return self._do("read", name)

@@ -52,12 +52,14 @@ def _of_study(path: Path, dataset: str | None, options: dict[str, Any]) -> tuple
     from search.study import load_study
 
     study = load_study(path)
+    if not study.has_data:
+        raise DataError(f"{path} has no data to show: its method is a function, which finds its own")
     if dataset is None and len(study.datasets) == 1:
         dataset = next(iter(study.datasets))
     if dataset is None or dataset not in study.datasets:
         raise DataError(f"set `dataset` to one of the data sets of {path}: {', '.join(study.datasets)}")
     # A path among the options is the caller's, so it is not relative to the study.
     paths = {name: Path(options[name]).expanduser().absolute() for name in PATH_FIELDS if options.get(name)}
-    own = study.datasets[dataset].spec
+    own = study.data_specs[dataset]
     spec = checked(own.model_dump(exclude_unset=True) | options | paths)
     return spec.with_default_folds(own.default_folds), study.base

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 from models.errors import ModelError
+from models.settings.declaration import IMPLIED
 from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.planning.hardware import Hardware
@@ -131,8 +132,14 @@ def _cell(
     variant = study.variants.get(axes.get("variant", ""), Variant())
     compared = {axis: value for axis, value in axes.items() if axis not in ("dataset", "variant")}
     later = {**study.datasets[dataset].fixed, **variant.fixed}
-    fixed = {"select_metric": study.metrics[0], **presets[dataset], **study.fixed, **compared, **later}
+    implied, stated = (
+        {"select_metric": study.metrics[0], **presets[dataset]},
+        {**study.fixed, **compared, **later},
+    )
     tuned = {name: each for name, each in study.tune.items() if name not in later} | dict(variant.tune)
+    if not study.has_data and "method" not in stated | tuned:
+        raise StudyError("it names no method, and with no data that must be a function")
+    fixed = {**implied, **stated, IMPLIED: sorted(implied.keys() - stated.keys() - tuned.keys())}
     dimensions = in_order(tuned, study.setting_names)
     space = Space(fixed, dimensions, study.base, hardware, lengths[dataset])
 

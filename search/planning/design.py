@@ -23,12 +23,14 @@ from search.planning.lengths import Lengths
 from search.planning.limits import Limits
 from search.planning.notes import (
     emulated_precisions,
+    idle_search_keys,
     paths_as_typed,
     settings_drawn_at_random,
+    settings_never_read,
     settings_passed_over,
     untracked_code,
 )
-from search.planning.rows import RowSource
+from search.planning.rows import NO_DATA, RowSource
 from search.planning.scorable import check_label_words, check_own_metrics, check_unknown_rows
 from search.planning.trials import Setup, Trial, make_trial
 from search.store import schema
@@ -57,7 +59,10 @@ class Design:
     def of(cls, study: Study, gpu: bool = False, half: str | None = USUAL) -> "Design":
         check_size(study, study.decide.most if study.decide else study.search.repeats)
         sources = {
-            name: [RowSource(fold) for fold in data_prep.load(entry.spec, study.base)]
+            name: [
+                RowSource(fold)
+                for fold in (data_prep.load(entry.spec, study.base) if entry.spec else [NO_DATA])
+            ]
             for name, entry in study.datasets.items()
         }
         # Each fold is tuned apart, since its test rows are the others' training rows.
@@ -67,7 +72,7 @@ class Design:
         lengths = {name: Lengths.of(folds[0].dataset) for name, folds in sources.items()}
         design = cls(study, sources, lengths, [], repeats, Hardware.of(gpu, half))._expanded()
         design._check_decide()
-        for name, folds in sources.items():
+        for name, folds in sources.items() if study.has_data else ():
             cells = [cell for cell in design.cells if cell.dataset == name]
             check_label_words(study, name, folds[0].dataset, cells)
             check_unknown_rows(study, name, folds, cells)
@@ -189,7 +194,8 @@ class Design:
             named.discard("feature_precision")  # It asks for nothing in particular.
         if unread := named.difference(*(setup.values for setup in self.setups)):
             found.append(f"No cell reads {', '.join(sorted(unread))}, which therefore changes nothing.")
-        found += settings_passed_over(study)
+        found += settings_passed_over(study) + settings_never_read(self.setups)
+        found += idle_search_keys(study, self.cells)
         found += self._poor_prospects()
         if self.present:
             found.append(
@@ -283,7 +289,7 @@ class Design:
         splits |= {"unknown_validation": dataset.unknown_validation, "unknown_test": dataset.unknown_test}
         return DatasetInfo(
             labels=self.sources[name][0].labels,
-            clean=self.study.datasets[name].spec.clean,
+            clean=self.study.has_data and self.study.data_specs[name].clean,
             reading=dataset.reading,
             rows={part: len(split) for part, split in splits.items() if split is not None},
             fingerprint=dataset.fingerprint,

@@ -9,7 +9,7 @@ import numpy as np
 
 import data_prep
 from data_prep.types import Dataset
-from models.settings.keywords import SEEDS
+from models.settings.keywords import SEEDS, keywords
 from models.settings.paths import MOST_BYTES, MOST_FILES
 from search.deciding.finals import ScoredRows
 from search.planning.cells import Cell
@@ -34,6 +34,8 @@ class Limits:
         self._short: dict[int, dict[str, int]] = {}
 
     def of(self, cell: Cell) -> list[str]:
+        if not self._study.has_data:
+            return list(dict.fromkeys([*_untested(cell), *self._tuning(cell), *_huge_folders(cell)]))
         found = [
             *(sentence for fold in self._folds for sentence in fold.limits),
             *self._few_draws(cell),
@@ -106,11 +108,22 @@ class Limits:
         )
 
 
+def _untested(cell: Cell) -> Iterator[str]:
+    for method in (setup.config.method for setup in cell.probes if cell.space.dimensions):
+        if "final" not in method.asks:
+            yield (
+                f"{method.name} does not declare `final`, so it is tested on what it was tuned on, which "
+                "flatters its scores."
+            )
+
+
 def _fixed_seeds(cell: Cell) -> Iterator[str]:
     for config in (
         setup.config for setup in cell.probes if setup.config.source and setup.config.method.whole
     ):
-        for keyword in (keyword for keyword in SEEDS if keyword in config.values):
+        for keyword in (
+            keyword for keyword in SEEDS if keyword in config.values and keyword in keywords(config.model)
+        ):
             yield (
                 f"{config.method.name} has a default for `{keyword}`, so seeds change its rows but not that. "
                 f"With `{keyword}=None` in its constructor, it gets each trial's seed."

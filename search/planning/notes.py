@@ -4,18 +4,25 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from models.settings.config import Config
 from models.settings.paths import is_written_to
 from models.user_code.importing import untracked_modules
+from models.user_code.keys import keys_read
 from models.user_code.source import Source
 from search.planning.cells import Cell
 from search.planning.hardware import Hardware
 from search.planning.trials import Setup
 from search.study import Study
 
+_OF_TUNING = ("trials", "finalists", "tune_on", "early_stopping")
+
 
 def emulated_precisions(hardware: Hardware, setups: Sequence[Setup]) -> list[str]:
     asked = {
-        (name, setup.values.get(name)) for setup in setups for name in ("precision", "feature_precision")
+        (name, setup.values.get(name))
+        for setup in setups
+        for name in ("precision", "feature_precision")
+        if isinstance(setup.config, Config)
     }
     return sorted(
         f"{name} is {value}, which not every {'GPU' if hardware.gpu else 'CPU'} here supports natively. "
@@ -63,6 +70,41 @@ def settings_passed_over(study: Study) -> list[str]:
         for name in study.fixed
         if variants and all(name in own for own in variants)
     ]
+
+
+def settings_never_read(setups: Sequence[Setup]) -> list[str]:
+    """By any of the study's functions. They take any name, so this is what finds a misspelt one."""
+    given: dict[str, bool] = {}
+    for config in (setup.config for setup in setups if setup.config.method.is_function):
+        keys = keys_read(config.model)
+        for name in (setting.name for setting in config.method.settings):
+            given[name] = given.get(name) or keys is None or name in keys
+    return [
+        f"No function reads config[{name!r}], which therefore changes nothing."
+        for name, is_read in given.items()
+        if not is_read
+    ]
+
+
+def idle_search_keys(study: Study, cells: Sequence[Cell]) -> list[str]:
+    search, tuned = study.search, [cell for cell in cells if cell.space.dimensions]
+    if not tuned:
+        idle = [f"search.{key}" for key in _OF_TUNING if getattr(search, key)]
+        return [f"Nothing is tuned, so {key} changes nothing." for key in idle]
+    configs = [setup.config for cell in tuned for setup in cell.probes] if search.early_stopping else []
+    stopped = {
+        config.settings.method
+        for config in configs
+        if config.settings.epochs or "report" in config.method.asks
+    }
+    causes = {
+        config.settings.method: "it does not declare `report`"
+        if config.source and config.method.whole
+        else "it has no epochs"
+        for config in configs
+        if config.settings.method not in stopped
+    }
+    return [f"search.early_stopping cannot stop {name}, since {cause}." for name, cause in causes.items()]
 
 
 def settings_drawn_at_random(sampler: str, cells: Iterable[Cell]) -> list[str]:

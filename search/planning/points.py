@@ -10,9 +10,8 @@ import models
 from search.errors import StudyError
 from search.planning.hardware import Hardware
 from search.planning.lengths import Lengths
-from search.planning.trials import Setup, make_setup, model_settings
+from search.planning.trials import Setup, make_setup
 from search.study import Dimension
-from search.study.settings import ROW_SETTINGS
 
 Point = dict[str, Any]
 
@@ -78,13 +77,13 @@ class Space:
     def _is_live(self, name: str, point: Point) -> bool:
         settings = {**self.fixed, **point}
         when = self.dimensions[name].when
-        if when.keys() - settings.keys():
-            settings = self.setup(point).values | settings
-        if not self.dimensions[name].applies(settings):
+        defaults = self.setup(point).values if when.keys() - settings.keys() else {}
+        if not self.dimensions[name].applies(defaults | settings):
             return False
-        if name == "shots":
-            return self.setup(point).shots is not None
-        return name in ROW_SETTINGS or name in models.reads(model_settings(settings), base=self.base)
+        if name == "shots" and self.setup(point).shots is not None:
+            return True
+        stated = {name: self.dimensions[name].landmarks[0], **settings}  # For a method that takes any.
+        return name == "validation" or name in models.reads(stated, base=self.base)
 
 
 def in_order(dimensions: Mapping[str, Dimension], names: Sequence[str]) -> dict[str, Dimension]:

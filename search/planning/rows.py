@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 import data_prep
@@ -23,6 +24,10 @@ HELD_OUT, WHOLE_VALIDATION = "test:held-out", "test:validation"
 They are scored and stored as further test sets are, hence the names."""
 RANKING_ROWS = 1000
 """About the most rows of such a part, since every final trial has to answer them."""
+
+_EMPTY = Split(pa.array([], pa.large_string()), np.empty(0, np.int64))
+NO_DATA = Dataset((), (), (), (), (), _EMPTY, _EMPTY, _EMPTY, fingerprint="")
+"""What a function's trials get."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,8 +116,8 @@ class RowSource:
     @cached_property
     def tokens(self) -> NDArray[np.float64]:
         """About how many tokens each of some training texts has."""
-        texts = self.dataset.train.texts
-        return np.array([count_tokens(text) for text in texts.take(self._pool_order[:200]).to_pylist()])
+        texts = self.dataset.train.texts.take(self._pool_order[:200]).to_pylist()
+        return np.array([count_tokens(text) for text in texts or [""]])
 
     @cached_property
     def most_tokens(self) -> float:

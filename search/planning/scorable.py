@@ -62,13 +62,13 @@ def check_unknown_rows(study: Study, name: str, folds: Sequence[RowSource], cell
     selected = [setup.config.settings.select_metric for cell in cells for setup in cell.probes]
     chooses = _METRIC in (*study.validation_scores, *selected)
     # A table may report it for those of its data sets that have it.
-    is_elsewhere = not study.datasets[name].spec.unknown and any(
-        entry.spec.unknown for entry in study.datasets.values()
+    is_elsewhere = not study.data_specs[name].unknown and any(
+        spec.unknown for spec in study.data_specs.values()
     )
     if not chooses and (_METRIC not in study.report or is_elsewhere):
         return
     where = _place(study, name)
-    if not study.datasets[name].spec.unknown:
+    if not study.data_specs[name].unknown:
         raise StudyError(
             f"{_METRIC} tells unknown classes from known ones: list some labels under {where}.unknown"
         )

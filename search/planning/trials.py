@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import models
+from models.settings.declaration import READS_VALIDATION
 from models.settings.whole import AnyConfig
 from search.errors import StudyError
 from search.hashing import digest, stream
@@ -23,18 +24,19 @@ class Setup:
     config: AnyConfig
     shots: int | str | None
     """None for a method that reads no labels."""
-    validation: int | str
+    validation: int | str | None
+    """None for a function."""
     key: str
     """Equal for two setups exactly when they train the same thing."""
 
     @classmethod
-    def of(cls, config: AnyConfig, shots: int | str | None, validation: int | str) -> "Setup":
+    def of(cls, config: AnyConfig, shots: int | str | None, validation: int | str | None) -> "Setup":
         return cls(config, shots, validation, digest(config.identity, shots, validation))
 
     @property
     def values(self) -> dict[str, Any]:
-        shots = {} if self.shots is None else {"shots": self.shots}
-        return {**self.config.values, **shots, "validation": self.validation}
+        rows = {"shots": self.shots, "validation": self.validation}
+        return {**self.config.values, **{name: value for name, value in rows.items() if value is not None}}
 
 
 def model_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,16 +45,18 @@ def model_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def chooses_epoch(settings: Mapping[str, Any]) -> bool:
     """That is tuning too: the best of many epochs' scores holds luck."""
-    return bool(settings.get("select_epoch") == "best")
+    return bool(settings.get("select_epoch") == "best" or settings.get(READS_VALIDATION))
 
 
 def make_setup(settings: Mapping[str, Any], base: Path, hardware: Hardware, lengths: Lengths) -> Setup:
-    typed = model_settings(settings)
+    typed = dict(settings)
     if hardware.fp32_features and typed.get("feature_precision") == "auto":
         typed["feature_precision"] = "fp32"
     config = models.resolve(
         typed, base=base, gpu=hardware.gpu, half=hardware.half, tokens=lengths.of_nearly_all
     )
+    if config.method.is_function:
+        return Setup.of(config, None, None)
     shots = settings.get("shots", "all") if config.uses_labels else None
     if shots == "all" and config.settings.acquire != "none":
         raise StudyError("`acquire` adds labels to a few shots, but with `shots: all` none are left to add")
@@ -95,6 +99,10 @@ def make_trial(
     setup: Setup, source: RowSource, stage: Stage, repeat: int, seed: int, *, ranked: bool = True
 ) -> Trial:
     """A trial that is not `ranked` against other cells' holds no validation rows out."""
+    if setup.validation is None:
+        parts = ("train", "validation", "test") if stage == "final" else ("train", "validation")
+        row_sets = dict.fromkeys(parts, source.test)  # They are all empty.
+        return Trial(digest(setup.key, stage, repeat, seed), stage, repeat, seed, setup, source, row_sets)
     rows_seed = stream("rows", stage, repeat, seed)
     for_tuning, held_out = source.divided(repeat)
     chooses = stage == "tune" or chooses_epoch(setup.config.values)

@@ -33,6 +33,6 @@ def needing_token(design: Design) -> list[str]:
 
 def _on_the_hub(design: Design) -> Iterator[tuple[str, str]]:
     yield from ((encoder.name, "model") for encoder in design.encoders if encoder.folder is None)
-    for entry in design.study.datasets.values():
-        if (name := entry.spec.hub) and not (design.study.base / Path(name).expanduser()).is_dir():
+    for spec in design.study.data_specs.values():
+        if (name := spec.hub) and not (design.study.base / Path(name).expanduser()).is_dir():
             yield name, "dataset"

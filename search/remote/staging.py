@@ -30,14 +30,14 @@ def stage(study: Study, paths: Iterable[NamedPath] = ()) -> tuple[Bundle, str]:
 
     content = {key: value if key in _NO_SETTINGS else send(value, key) for key, value in study.raw.items()}
     content["name"] = study.name
-    for name, entry in study.datasets.items():
+    for name, spec in study.data_specs.items():
         places: dict[str, Any] = {
-            field: bundle.add_matches(typed) for field, typed in entry.spec.local_paths().items()
+            field: bundle.add_matches(typed) for field, typed in spec.local_paths().items()
         }
-        if (hub := entry.spec.hub) and (study.base / Path(hub).expanduser()).is_dir():
+        if (hub := spec.hub) and (study.base / Path(hub).expanduser()).is_dir():
             places["hub"] = bundle.add_path(hub)
-        tests = {test: dict(options) for test, options in entry.spec.tests.items()}
-        for (test, field), typed in entry.spec.test_paths().items():
+        tests = {test: dict(options) for test, options in spec.tests.items()}
+        for (test, field), typed in spec.test_paths().items():
             tests[test][field] = bundle.add_path(typed)
         places |= {"tests": tests} if tests else {}
         if content.get("data") is not None:

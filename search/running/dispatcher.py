@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from models.metrics.declared import stored_as
+from models.settings.declaration import Method
 from models.types import OUT_OF_MEMORY, Rows
 from search.features.requests import FeatureRequests
 from search.placement.groups import Bounds, Group, Placement
@@ -147,7 +149,10 @@ class Dispatcher:
                 self.note(f"{ended.error}. Such trials count as failed, but are kept for another metric")
             elif record.status != "failed" and record.error:
                 self.note(record.error)
-            if self._on_stored and (pending := self.schedule.pending.get(record.trial_id)):
+            pending = self.schedule.pending.get(record.trial_id)
+            if pending and record.stopping and ended.status == "ok" and not ended.curve:
+                self._note_if_unstoppable(pending.trial.setup.config.method)
+            if pending and self._on_stored:
                 self._on_stored(record, pending.slots[0], ended)
             self.schedule.finish(record.trial_id, ended)
         self._queue_new_trials()
@@ -201,6 +206,16 @@ class Dispatcher:
         if note not in self._said:
             self._said.add(note)
             self._say(f"note: {note}")
+
+    def _note_if_unstoppable(self, method: Method) -> None:
+        """The plan has told of those that cannot report at all."""
+        if "report" in method.asks:
+            needed = f"a finite `{stored_as(self.rules.metric)}`"
+            needed += "" if method.is_function else ", or with `classes_` set and no built-in metric"
+            self.note(
+                f"search.early_stopping cannot judge some trials of {method.name}: it must call `report` "
+                f"after each epoch, and each time with {needed}"
+            )
 
     @property
     def _encodings_left(self) -> int:

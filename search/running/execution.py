@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 from cluster.storage import Folder
 from models.encoders.files import encoder_files
@@ -89,6 +90,7 @@ def _worker_setup(design: Design, allocation: Allocation, folder: Folder) -> Wor
         checkpoint_every=study.search.checkpoint_every,
         threads=allocation.threads,
         gpus=allocation.gpus,
+        working_folder=str(Path.cwd()),
     )
     encoders = {}
     for encoder in design.encoders:

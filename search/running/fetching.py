@@ -21,4 +21,4 @@ def fetch(study: str | Path | Mapping[str, Any] | Study, *, overrides: Sequence[
     """The files go into the hub's cache, which `HF_HOME` places."""
     design = Design.of(load_study(study, overrides))
     encoders = {each.name: each.locate() for each in sorted(design.encoders, key=lambda each: each.name)}
-    return Fetched(encoders, list(design.sources))
+    return Fetched(encoders, list(design.study.data_specs))

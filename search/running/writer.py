@@ -39,7 +39,7 @@ class Stored:
 def trials_with_files(folder: Folder) -> TrialsWithFiles:
     def ids_in(part: str) -> set[str]:
         """Files with other names are the user's own."""
-        stems = (PurePosixPath(name).stem for name in folder.list(part))
+        stems = (PurePosixPath(name.split("/")[1]).stem for name in folder.list(part))
         return {stem for stem in stems if re.fullmatch("[0-9a-f]{24}", stem)}
 
     return TrialsWithFiles(ids_in(schema.CHECKPOINTS), ids_in(schema.WEIGHTS) | ids_in(schema.SAMPLES))
@@ -94,6 +94,8 @@ class Writer:
         ]
         for name in [*names, *map(schema.checkpoint_file, outlived.checkpoint)]:
             self._submit(self._deletions, partial(_if_possible, self._folder.delete, name))
+        for name in map(schema.working_folder, outlived.checkpoint):
+            self._submit(self._deletions, partial(self._folder.delete_local_folder, name))
 
     def describe_now(self, manifest: Manifest, points: Mapping[str, Point]) -> None:
         """As `describe`, but after the records that were given before, and raising what goes wrong."""

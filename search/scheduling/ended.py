@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.storage import Folder
-from models.metrics.declared import metric_of
+from models.metrics.declared import metric_of, stored_as
 from search.deciding.finals import Final
 from search.hashing import digest
 from search.planning.cells import Cell
 from search.planning.design import Design
 from search.store.late_scores import LateScores
 from search.store.manifest import Manifest
-from search.store.records import Record, counted, read_records
+from search.store.records import Record, counted, ranking_scores, read_records
 from search.store.results import no_value
 from search.study import Study
 from search.vocabulary import EndedTrial
@@ -29,7 +29,8 @@ def merit(metric: str, score: float) -> float:
 
 def _curve(curves: str | None, metric: str) -> tuple[float, ...]:
     epochs: Sequence[Mapping[str, float]] = json.loads(curves or "[]")
-    scores = [epoch[f"val_{metric}"] for epoch in epochs if f"val_{metric}" in epoch]
+    key = f"val_{stored_as(metric)}"
+    scores = [epoch[key] for epoch in epochs if key in epoch]
     is_whole = len(scores) == len(epochs) and all(map(math.isfinite, scores))
     return tuple(merit(metric, score) for score in scores) if is_whole else ()
 
@@ -42,11 +43,12 @@ def stopping_key(study: Study, cell: Cell) -> str:
 
 def ended_from(record: Record, study: Study) -> EndedTrial:
     names = () if record.status == "failed" else study.validation_scores
-    scores = tuple(record.validation[name] for name in names)
+    ranked_by = record.validation or record.test  # A function's final trial has only the latter.
+    scores = tuple(ranked_by.get(stored_as(name), math.nan) for name in names)
     curve = _curve(record.curves, study.metrics[0]) if study.search.early_stopping else ()
     metric, final = study.metrics[0], None
-    if study.decide and metric in record.test:
-        final = Final(record.test[metric], record.sensitivities.get(metric))
+    if study.decide and stored_as(metric) in record.test:
+        final = Final(record.test[stored_as(metric)], record.sensitivities.get(metric))
     found = record.status, scores, curve, record.epochs_run, record.error, final, bool(record.collapsed)
     return _ranked(EndedTrial(*found), study)
 
@@ -74,7 +76,7 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
     study, late = design.study, late or LateScores(folder, design.study.own_metrics.values())
     stopping = study.search.early_stopping is not None
     columns = ["trial_id", "status", "ended", "validation", "epochs_run", "error", "stopping", "collapsed"]
-    columns += ["curves"] * stopping + ["test", "stage"] * bool(study.decide)
+    columns += ["curves"] * stopping + ["test", "stage"] * bool(study.decide or not study.has_data)
     every = read_records(folder, columns)
     current = pc.field("stopping").isin([stopping_key(study, cell) for cell in design.cells])
     records = counted(every).filter((pc.field("status") != "pruned") | current)
@@ -82,7 +84,10 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
     is_scored = pc.not_equal(records["status"], "failed")
 
     def column(split: str, metric: str, is_expected: pa.ChunkedArray) -> list[Any]:
-        found = pc.map_lookup(records[split], pa.scalar(metric), "first")
+        if split == "validation":
+            found = ranking_scores(records, metric, study.has_data)
+        else:
+            found = pc.map_lookup(records[split], pa.scalar(stored_as(metric)), "first")
         lacking = pc.indices_nonzero(pc.and_(found.is_null(), is_expected).combine_chunks()).to_pylist()
         scores = list(found.to_pylist())
         if lacking:
@@ -125,5 +130,7 @@ def outdated_note(ended: Ended, previous: Manifest | None) -> list[str]:
     note = (
         f"{count:,} earlier trials kept no answers on their validation rows for the new metric to score, "
         "so those that it needs are trained again."
+        if previous and previous.has_data
+        else f"{count:,} earlier trials returned no score of the new metric's name, so they run again."
     )
     return [note] * bool(count)

@@ -18,6 +18,7 @@ from data_prep.types import Dataset
 from models.converting.formats import OWN, check_convertible, check_format
 from models.errors import ModelError
 from models.saved.folder import write_description
+from models.settings.declaration import READS_VALIDATION
 from models.settings.paths import find_path, texts_in
 from models.settings.whole import AnyConfig, WholeConfig
 from search.comparison import winner
@@ -90,6 +91,11 @@ def export(
         raise StudyError(f"{target} exists and is not an empty folder; remove it, or name another")
     results = Results(out)
     manifest = results.manifest
+    if not manifest.has_data:
+        raise StudyError(
+            "the study's method is a function, so there is no model to export. What its final trials left in "
+            f"their `folder` is in {results.folder.path(schema.FOLDERS)}"
+        )
     position, trial_id = winner(results, dataset, where or {})
     at = pc.index(results.trials["trial_id"], trial_id).as_py()
     row = results.trials.slice(at, 1).to_pylist()[0]
@@ -99,6 +105,8 @@ def export(
     names = {name: cell.settings[name] for name in ("encoder", "method") if name in cell.settings}
     settings = json.loads(row["settings"]) | names
     config = _with_named_paths(recorded.config(settings, manifest, paths), manifest, paths)
+    if refit and READS_VALIDATION in settings:
+        raise StudyError("--refit trains on the validation rows too, but this model's `fit` asks for some")
     check_convertible(config, format, len(info.labels.names))
     if precision is not None and info.has_several_labels:
         raise StudyError("--precision abstains from a row's one class, and these rows have several labels")

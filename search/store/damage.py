@@ -34,7 +34,10 @@ def lacking(folder: Folder, sizes: Mapping[str, int]) -> dict[str, int]:
         is_shorter = held[name] < sizes[name] and name.endswith((".parquet", ".safetensors"))
         return is_shorter and not _is_whole(folder, name, held[name])
 
-    return {name: size for name, size in sizes.items() if name not in held or is_cut(name)}
+    def is_stale(name: str) -> bool:
+        return name.startswith(f"{schema.LOGS}/") and held[name] != sizes[name]
+
+    return {name: size for name, size in sizes.items() if name not in held or is_cut(name) or is_stale(name)}
 
 
 def _is_whole(folder: Folder, name: str, size: int) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.storage import Folder
-from models.metrics.declared import METRICS
+from models.metrics.declared import METRICS, returned_key
 from search.store import schema
 from search.store.index import write_index
 from search.store.late_scores import LateScores
@@ -48,9 +48,8 @@ def trials_table(results: Results) -> pa.Table:
 
 
 def _scores(results: Results) -> Iterator[tuple[str, pa.ChunkedArray]]:
-    """The built-in metrics that the records hold, and those that the study names."""
+    """The built-in metrics that the records hold, those that the study names, and all of a function's."""
     manifest = results.manifest
-    named = [*manifest.metrics, *manifest.report, *filter(None, [manifest.tuned_on])]
     further = {
         (f"test_{name}", test.part): None
         for info in manifest.datasets.values()
@@ -60,7 +59,12 @@ def _scores(results: Results) -> Iterator[tuple[str, pa.ChunkedArray]]:
     for prefix, split in [("val", "validation"), ("test", "test"), *further]:
         keys = pc.unique(results.trials[split.partition(":")[0]].combine_chunks().keys).to_pylist()
         held = [metric for key in keys if schema.score_key(metric := key.rpartition("/")[2], split) == key]
-        for metric in dict.fromkeys([*(metric for metric in held if metric in METRICS), *named]):
+        held = (
+            [each for each in held if each in METRICS]
+            if manifest.has_data
+            else [returned_key(key, True) for key in keys]
+        )
+        for metric in dict.fromkeys([*held, *manifest.named_metrics]):
             scores, name = results.scores(split, metric), f"{prefix}_{manifest.typed(metric)}"
             if scores.null_count < len(scores):
                 # Two data sets may each have a test set of this name.

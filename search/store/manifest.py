@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from data_prep.reading import Reading
+from models.metrics.declared import stored_as
 from models.types import Labels
 
 Stage = Literal["tune", "final"]
@@ -67,6 +68,11 @@ class DatasetInfo(_Frozen):
         fields: dict[str, Any] = serialize(self)
         labels = fields.pop("labels")
         return {key: labels[name] for key, name in _LABEL_KEYS.items()} | fields
+
+    @property
+    def has_rows(self) -> bool:
+        """A function finds its own, of which the results know nothing."""
+        return any(self.rows.values())
 
     @property
     def has_several_labels(self) -> bool:
@@ -176,9 +182,24 @@ class Manifest(_Frozen):
     def hashed_paths(self) -> dict[str, str]:
         return {name: revision for name, revision in self.named_paths.items() if revision}
 
+    @property
+    def has_data(self) -> bool:
+        """Otherwise its methods are functions."""
+        return any(data.has_rows for data in self.datasets.values())
+
+    @property
+    def named_metrics(self) -> list[str]:
+        return list(dict.fromkeys([*self.metrics, *self.report, *filter(None, [self.tuned_on])]))
+
+    @property
+    def metric_names(self) -> dict[str, str]:
+        """The name in the study of each metric that has another key."""
+        keys = [*self.own_metrics, *self.named_metrics]
+        return {key: self.typed(key) for key in keys if self.typed(key) != key}
+
     def typed(self, metric: str) -> str:
         """A metric's name in the study."""
-        return self.own_metrics[metric].name if metric in self.own_metrics else metric
+        return self.own_metrics[metric].name if metric in self.own_metrics else stored_as(metric)
 
     def repeats_of(self, cell: CellInfo) -> int:
         return self.repeats if cell.repeats is None else cell.repeats

@@ -75,6 +75,13 @@ def read_records(folder: Folder, columns: Sequence[str] = tuple(schema.RECORD.na
     return records.drop_columns("file_size")
 
 
+def ranking_scores(records: pa.Table, metric: str, has_data: bool) -> pa.ChunkedArray:
+    """On validation rows. A function's final trial has only its test scores, and so needs that column too."""
+    key = pa.scalar(schema.score_key(metric, "validation"))
+    splits = ["validation"] if has_data else ["validation", "test"]
+    return pc.coalesce(*(pc.map_lookup(records[split], key, "first") for split in splits))
+
+
 def read_trial_file(folder: Folder, name: str, columns: list[str] | None) -> pa.Table | None:
     """None if it is absent or damaged."""
     content = folder.read(name)

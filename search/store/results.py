@@ -16,7 +16,7 @@ from search.store import schema
 from search.store.errors import DamagedFileError
 from search.store.late_scores import LateScores
 from search.store.manifest import Manifest, Slot
-from search.store.records import counted, read_records, read_trial_file
+from search.store.records import counted, ranking_scores, read_records, read_trial_file
 from search.store.versions import earlier_versions, joined_versions
 
 _SLOT_TYPES = (pa.string(), pa.int64(), pa.int64(), pa.string(), pa.int64(), pa.int64())
@@ -77,7 +77,7 @@ class Results:
         needed = list(dict.fromkeys(["trial_id", "status", "ended", *extra]))
         ranking = [*self.manifest.metrics, *filter(None, [self.manifest.tuned_on])]
         if ranking := [metric for metric in ranking if metric_of(metric).on_request]:
-            needed = list(dict.fromkeys([*needed, "validation", "error"]))
+            needed = list(dict.fromkeys([*needed, "validation", "test", "error"]))
         records = counted(read_records(self.folder, needed))
         for metric in ranking:
             records = self._failed_without(metric, records)
@@ -94,7 +94,7 @@ class Results:
         """As the schedule counts them: a trial fails for the study that cannot rank it."""
         attempts = list(zip(records["trial_id"].to_pylist(), records["ended"].to_pylist(), strict=True))
         late = pa.array(self.late.scores("validation", metric, attempts, only_known=True), pa.float64())
-        scores = pc.coalesce(pc.map_lookup(records["validation"], pa.scalar(metric), "first"), late)
+        scores = pc.coalesce(ranking_scores(records, metric, self.manifest.has_data), late)
         is_ranked = pc.fill_null(pc.is_finite(scores), True)
         error = pc.if_else(is_ranked, records["error"], pc.fill_null(records["error"], no_value(metric)))
         status = pc.if_else(is_ranked, records["status"], "failed")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from models.metrics.declared import stored_as
 from search.errors import StudyError
 from search.store.errors import DamagedFileError
 
@@ -31,6 +32,10 @@ SCORES = "scores"
 SAMPLES = "samples"
 WEIGHTS = "weights"
 CHECKPOINTS = "checkpoints"
+"""A file for each trial that is under way, or for a function a folder."""
+FOLDERS = "folders"
+"""What a function's final trials left in their `folder`."""
+LOGS = "logs"
 SET_ASIDE = "set-aside"
 LOCK = "lock.json"
 TENSORBOARD = "tensorboard"
@@ -143,7 +148,7 @@ def predictions_file(trial_id: str, part: str = "test") -> str:
 
 def score_key(metric: str, part: str) -> str:
     """Where a record's `test` holds a score on this part."""
-    return f"{part}/{metric}" if ":" in part else metric
+    return f"{part}/{metric}" if ":" in part else stored_as(metric)
 
 
 def sample_file(trial_id: str) -> str:
@@ -156,6 +161,18 @@ def weights_file(trial_id: str) -> str:
 
 def checkpoint_file(trial_id: str) -> str:
     return f"{CHECKPOINTS}/{trial_id}.safetensors"
+
+
+def working_folder(trial_id: str) -> str:
+    return f"{CHECKPOINTS}/{trial_id}"
+
+
+def kept_folder(trial_id: str) -> str:
+    return f"{FOLDERS}/{trial_id}"
+
+
+def log_file(trial_id: str) -> str:
+    return f"{LOGS}/{trial_id}.log"
 
 
 def event_file(run: str, ended: float, key: str) -> str:

@@ -12,10 +12,10 @@ from models.metrics.declared import metric_of
 from models.metrics.own import OwnMetric
 from search.errors import StudyError
 from search.study.document import Document, Keys, nearest, read_document
-from search.study.metrics import with_metric_keys
+from search.study.metrics import with_metric_keys, with_returned_keys
 from search.study.objects import as_in_a_file
 from search.study.overrides import apply_override
-from search.study.settings import SettingChecker, validated
+from search.study.settings import SettingChecker, named_methods, validated
 from search.study.shipped import shipped_studies
 from search.study.space import Dimension
 from search.study.spec import DecideSpec, SearchSpec, StudySpec
@@ -25,7 +25,8 @@ DECIDING_FOLDS = 5
 
 @dataclass(frozen=True)
 class DataEntry:
-    spec: DataSpec
+    spec: DataSpec | None
+    """None for a function, which finds its own data."""
     fixed: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -65,6 +66,15 @@ class Study:
     """The user's, by their keys, which stand for them in `metrics`, `report` and `search`."""
 
     @property
+    def has_data(self) -> bool:
+        """Otherwise its methods are functions."""
+        return any(entry.spec for entry in self.datasets.values())
+
+    @property
+    def data_specs(self) -> dict[str, DataSpec]:
+        return {name: entry.spec for name, entry in self.datasets.items() if entry.spec}
+
+    @property
     def validation_scores(self) -> list[str]:
         """Those that the schedule reads."""
         return list(dict.fromkeys([*self.metrics, *self.search.objectives(self.metrics)]))
@@ -91,13 +101,17 @@ def load_study(
     for override in overrides:
         apply_override(document, override, base)
     spec = validated(StudySpec, document.content, document, ())
-    spec, own = with_metric_keys(spec, document, base)
-    checker = SettingChecker(document, base, {name: metric.key for name, metric in own.items()})
+    methods = named_methods(document, base)
+    of_functions = any(method.is_function for method in methods.values())
+    spec, own = (
+        (with_returned_keys(spec, document), {}) if of_functions else with_metric_keys(spec, document, base)
+    )
+    checker = SettingChecker(document, base, methods, {name: metric.key for name, metric in own.items()})
     _check_roles(spec, document)
     _check_tuning(spec, document)
     _check_decide(spec, document)
 
-    datasets = _datasets(spec, document, checker)
+    datasets = _own_data(spec, document) if of_functions else _datasets(spec, document, checker)
     variants = {
         key: _variant(value, ("variants", key), document, checker) for key, value in spec.variants.items()
     }
@@ -181,9 +195,27 @@ def _check_decide(spec: StudySpec, document: Document) -> None:
         )
 
 
+def _own_data(spec: StudySpec, document: Document) -> dict[str, DataEntry]:
+    """A function's compared `dataset` keeps its cells apart, as the study's own data sets would."""
+    for key in spec.model_fields_set & {"data", "datasets"}:
+        raise document.error(
+            (key,),
+            "a function finds its own data. Name its files under `fixed`, and `config` has their paths",
+        )
+    for axis in spec.compare.keys() & {"variant", "test", "study"}:
+        raise document.error(("compare", axis), "tables have an axis of that name; rename the setting")
+    names = spec.compare.get("dataset", [])
+    if not all(isinstance(name, str) for name in names):
+        raise document.error(("compare", "dataset"), "expected a list of names")
+    return {name: DataEntry(None, {"dataset": name}) for name in names} or {"data": DataEntry(None)}
+
+
 def _datasets(spec: StudySpec, document: Document, checker: SettingChecker) -> dict[str, DataEntry]:
     if (spec.data is None) == (not spec.datasets):
-        raise document.error((), "a study needs `data`, or `datasets` in its place, and not both")
+        raise document.error(
+            (),
+            "a study needs `data`, or `datasets` in its place, and not both, unless its method is a function",
+        )
     # A verdict needs all the test rows that there are. Each fold gets `search.repeats` of `decide.most`.
     folds = min(DECIDING_FOLDS, spec.decide.most // spec.search.repeats) if spec.decide else 1
     if spec.data is not None:

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ValidationError
 
 import models
 from models.errors import ModelError
+from models.settings.declaration import Method
+from models.settings.lookup import method_for_a_study
 from search.hashing import canonical
 from search.study.document import Document, Keys, nearest
 from search.study.space import Dimension
@@ -62,34 +64,49 @@ def _keys_at(model: Any, location: Keys) -> list[str]:
 
 def _methods_named(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, str]]:
     below_names = keys[2:] if keys[:1] in (("datasets",), ("variants",)) else keys
-    if (
-        isinstance(value, str)
-        and "method" in below_names[-3:]
-        and not {"baseline", "data", "when"} & {*below_names}
-    ):
+    below_role = below_names[1:] if below_names[:1] in (("fixed",), ("compare",), ("tune",)) else below_names
+    if isinstance(value, str) and below_role[:1] == ("method",) and "when" not in below_role:
         yield keys, value
     elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _methods_named(item, (*keys, key))
 
 
+def named_methods(document: Document, base: Path) -> dict[str, Method]:
+    """Either all are functions, or none is."""
+    places, methods = {name: keys for keys, name in _methods_named(document.content)}, {}
+    for name, keys in places.items():
+        try:
+            methods[name] = method_for_a_study(models.check_setting("method", name, base=base), base)
+        except ModelError as error:
+            raise document.error(keys, str(error)) from None
+    functions = [name for name, method in methods.items() if method.is_function]
+    for name in (name for name in methods if functions and name not in functions):
+        raise document.error(
+            places[name],
+            f"{name} cannot be compared with the function {functions[0]}, which finds its own rows. To train "
+            "your code on the study's data, make it a class with `fit` and `predict_proba`",
+        )
+    return methods
+
+
 class SettingChecker:
     """Knows the built-in settings, and those of the methods that a study names."""
 
-    def __init__(self, document: Document, base: Path, metric_keys: Mapping[str, str]) -> None:
+    def __init__(
+        self, document: Document, base: Path, methods: Mapping[str, Method], metric_keys: Mapping[str, str]
+    ) -> None:
         self._metric_keys = metric_keys
         self._document = document
         self._base = base
-        named = {method: keys for keys, method in _methods_named(document.content)}
-        for method, keys in named.items():
-            try:
-                models.check_setting("method", method, (method,), base=base)
-            except ModelError as error:
-                raise document.error(keys, str(error)) from None
-        self._methods = tuple(named)
-        self._built_in = {*models.setting_names(), *ROW_SETTINGS}
-        self.names = (*models.setting_names(self._methods, base=base), *ROW_SETTINGS)
+        self._methods = tuple(methods)
+        self._takes_any = any(method.takes_any for method in methods.values())
+        self.names = [*models.setting_names(self._methods, base=base), *ROW_SETTINGS]
         """Each comes after those that decide whether it is read."""
+        self._built_in = {*models.setting_names(), *ROW_SETTINGS}
+        if any(method.is_function for method in methods.values()):
+            # Tables group cells by their shots, so that name keeps its meaning.
+            self.names, self._built_in = ["method"], {"shots"}
 
     def value(self, name: str, value: Any, keys: Keys) -> Any:
         checked = self._canonical(name, value, keys)
@@ -100,7 +117,7 @@ class SettingChecker:
 
     def _canonical(self, name: str, value: Any, keys: Keys) -> Any:
         self._check_name(name, keys)
-        if name in ROW_SETTINGS:
+        if name in ROW_SETTINGS and name in self._built_in:
             least = int(name != "shots")
             if value in ROW_SETTINGS[name] or (type(value) is int and value >= least):
                 return value
@@ -108,7 +125,7 @@ class SettingChecker:
             raise self._document.error(
                 keys, f"expected a count of rows from {least}, or {words}, not {value!r}"
             )
-        if name == "select_metric" and ":" in str(value):
+        if name == "select_metric" and name in self._built_in and ":" in str(value):
             if value not in self._metric_keys:
                 raise self._document.error(keys, f"list {value} under `metric` or `report` too")
             return self._metric_keys[value]
@@ -178,5 +195,7 @@ class SettingChecker:
         return (settings or {}).items()
 
     def _check_name(self, name: str, keys: Keys) -> None:
-        if name not in self.names:
+        if name not in self.names and self._takes_any:
+            self.names.append(name)
+        elif name not in self.names:
             raise self._document.error(keys, f"unknown setting; {nearest(str(name), self.names)}")

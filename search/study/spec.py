@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt, field_validator
 
+from models.metrics.declared import returned_key
+
 MAX_TRIALS = 1_000_000
 MAX_GENERATION = 10_000
 MAX_SIZE = 1_000_000
@@ -32,6 +34,26 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _metrics(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def _metric(value: Any) -> Any:
+    """A name with a goal becomes the key of a function's score."""
+    if not isinstance(value, dict):
+        return value
+    name, goal = value.get("name"), value.get("goal")
+    if (
+        value.keys() - {"name", "goal"}
+        or not isinstance(name, str)
+        or goal not in (None, "minimize", "maximize")
+    ):
+        raise ValueError("expected {name: NAME, goal: minimize} or {name: NAME, goal: maximize}")
+    if goal and not re.fullmatch("[^:,@]+", name):
+        raise ValueError(f"a score's name must be text without : , or @, not {name!r}")
+    return returned_key(name, goal == "maximize") if goal else name
+
+
 def _text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
@@ -48,7 +70,8 @@ def _is_off(value: Any) -> bool:
 
 Count = Annotated[StrictInt, Field(ge=1)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+MetricName = Annotated[str, BeforeValidator(_metric)]
+Names = Annotated[tuple[MetricName, ...], BeforeValidator(_metrics)]
 Text = Annotated[str, BeforeValidator(_text)]
 
 
@@ -88,7 +111,7 @@ class SearchSpec(Strict):
     seeds: Count = 1
     repeats: Count = 1
     finalists: Finalists | None = None
-    tune_on: str | None = None
+    tune_on: MetricName | None = None
     """The score that picks each cell's settings, in place of the study's metric."""
     share: dict[str, Any] = {}
     """Axes along which cells share a tuning, each with the value that is tuned (None: the first)."""

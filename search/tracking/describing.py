@@ -37,7 +37,8 @@ def described(trial: StoredTrial, manifest: Manifest) -> TrialRecord:
     record, slot = trial.record, trial.slot
     cell = manifest.cells[slot.cell]
     data = manifest.datasets[cell.dataset]
-    names = {name: name for name in METRICS} | {key: own.name for key, own in manifest.own_metrics.items()}
+    plain = METRICS if data.has_rows else [*record.validation, *record.test]
+    names = {name: name for name in plain} | {key: own.name for key, own in manifest.own_metrics.items()}
     in_curves = {f"val_{key}": f"val_{name}" for key, name in names.items()}
 
     def on(part: str, scores: Mapping[str, float]) -> dict[str, float]:
@@ -96,7 +97,7 @@ def read_stored(
     maps = ("validation", "test")
     records = [Record(**row | {name: dict(row[name] or ()) for name in maps}) for row in rows]
     further = {test.part for data in manifest.datasets.values() for test in data.tests.values()}
-    for metric in {*manifest.metrics, *manifest.report, *filter(None, [manifest.tuned_on])}:
+    for metric in manifest.named_metrics:
         for part in (*maps, *further):
             records = _with_score(records, part, metric, late)
     return [StoredTrial(each, slots[each.trial_id], ended[each.trial_id]) for each in records]

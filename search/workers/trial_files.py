@@ -1,7 +1,9 @@
-"""The files that a worker writes for a trial: its checkpoint, predictions, weights and sample of `h`."""
+"""What a worker writes for a trial: its checkpoint, predictions, weights, sample of `h` and folder."""
 
 import math
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -18,6 +20,9 @@ SAMPLE_ROWS = 1000
 
 
 class Files(Protocol):
+    def local_path(self, name: str) -> Path | None:
+        """None unless the output is a folder of this machine."""
+
     def read(self, name: str) -> bytes | None: ...
 
     def write(self, name: str, content: bytes) -> None: ...
@@ -47,6 +52,20 @@ class TrialFiles:
         except OSError as error:
             raise Trouble(f"cannot read {name}: {error}") from error
 
+    def working_folder(self, trial_id: str) -> Path | None:
+        return self._files.local_path(schema.working_folder(trial_id))
+
+    def keep_folder(self, trial_id: str, folder: Path) -> None:
+        name = schema.kept_folder(trial_id)
+        files = [path for path in folder.rglob("*") if path.is_file()] if self._rules.keep_models else []
+        if files and (target := self._files.local_path(name)):
+            shutil.rmtree(target, ignore_errors=True)  # An attempt that was killed before its record left it.
+            target.parent.mkdir(exist_ok=True)
+            folder.rename(target)
+            return
+        for path in files:
+            self._write(f"{name}/{path.relative_to(folder).as_posix()}", path.read_bytes())
+
     def store(
         self,
         group: Sequence[TrialInputs],
@@ -63,7 +82,7 @@ class TrialFiles:
         finals = [
             (_merit(metric, result), position, result, task.test)
             for position, (task, result) in enumerate(zip(tasks, results, strict=True))
-            if isinstance(result, Outcome) and task.test is not None
+            if isinstance(result, Outcome) and task.test is not None and task.tests
         ]
         errors = {}
         # The best come first, so that no model is written only to be beaten by the next.

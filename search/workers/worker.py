@@ -9,15 +9,17 @@ import time
 import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, chdir
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
 import models
 from models.metrics.collapse import is_collapsed
-from models.metrics.declared import metric_of
+from models.metrics.declared import SCORES, stored_as
 from models.metrics.own import formula_of, key_of
 from models.metrics.scored import Scored
 from models.runtime import is_out_of_memory
@@ -32,6 +34,7 @@ from search.store.validated import MOST, MOST_OF_A_HEAD
 from search.store.versions import installed_versions
 from search.vocabulary import Encode, GroupReport, Job, Report, Rules, Train, TrialInputs
 from search.workers.limits import TimedOut, time_limit
+from search.workers.printed import keeping_output
 from search.workers.trial_files import Files, TrialFiles, Trouble
 
 REPORT_EVERY = 1.0
@@ -65,6 +68,7 @@ class Worker:
     ) -> None:
         """`fetch_encoder` gives the folder of this machine's copy of an encoder, if it needs one."""
         self._rules = rules
+        self._output = files
         self._files = TrialFiles(files, rules)
         self._fetch_rows = fetch_rows
         self._blocks: OrderedDict[str, Rows] = OrderedDict()
@@ -165,7 +169,7 @@ class Worker:
         start, is_alone = time.perf_counter(), len(group) == 1
         results: Sequence[Result]
         try:
-            with time_limit(self._rules.timeout, may_exit=self._is_own_process):
+            with self._for_own_code(group), time_limit(self._rules.timeout, may_exit=self._is_own_process):
                 results = models.run_trials(trials, device=self._device)
         except (TimedOut, Exception, SystemExit) as error:
             if not is_alone:
@@ -173,7 +177,7 @@ class Worker:
                 self._check_gpu(report)
                 return
             results = [error]
-        checked = [_checked(result) for result in results]
+        checked = list(results if trials[0].config.method.is_function else map(_checked, results))
         tasks = [trial.task for trial in trials]
         for position, failure in self._files.store(group, tasks, checked, job.keeper, report.wrote).items():
             checked[position] = failure
@@ -182,6 +186,18 @@ class Worker:
             self._check_gpu(report)
         is_spoilt = report.is_last and not is_alone
         report.groups.append(GroupReport() if is_spoilt else ended)
+
+    def _for_own_code(self, group: Sequence[TrialInputs]) -> ExitStack:
+        config, folder = group[0].config, self._rules.working_folder
+        with ExitStack() as stack:
+            if config.source:
+                names = [schema.log_file(inputs.record.trial_id) for inputs in group]
+                echoes = not self._is_own_process
+                stack.enter_context(keeping_output(self._output, names, group[0].may_resume, echoes))
+            # Ray's own working folder is a temporary one, where a script's relative paths lead nowhere.
+            if config.source and config.method.is_function and self._is_own_process and Path(folder).is_dir():
+                stack.enter_context(chdir(folder))
+            return stack.pop_all()
 
     def _conclude(
         self,
@@ -210,7 +226,7 @@ class Worker:
                 inputs.record, **where, seconds=seconds * share, fused=1 if len(group) == 1 else None
             )
             record = self._record(record, trial, result)
-            if isinstance(result, Outcome):
+            if isinstance(result, Outcome) and trial.task.tests:
                 record = replace(
                     record, sensitivities=_sensitivities(self._rules.metric, inputs, trial, result)
                 )
@@ -256,10 +272,11 @@ class Worker:
         merits: dict[int, float] = {}
 
         def should_stop(epochs: int, scores: Mapping[str, float]) -> bool:
-            if pruner is None or not math.isfinite(scores.get(metric, math.nan)):
+            score = scores.get(stored_as(metric), math.nan)
+            if pruner is None or not math.isfinite(score):
                 return False
             # By epoch, because a group that runs out of memory starts again.
-            merits[epochs] = merit(metric, scores[metric])
+            merits[epochs] = merit(metric, score)
             best = max(value for epoch, value in merits.items() if epoch <= epochs)
             return pruner.should_stop(trial_id, epochs, best)
 
@@ -272,12 +289,18 @@ class Worker:
             may_have_one = inputs.may_resume or trial_id in report.wrote.checkpoint
             return self._files.load_checkpoint(trial_id) if may_have_one else None
 
+        folder = self._files.working_folder(trial_id) if "folder" in inputs.config.method.asks else None
+        report.wrote.checkpoint |= {trial_id} if folder else set()
         return Hooks(
             should_stop=None if pruner is None else should_stop,
             load_checkpoint=load,
             save_checkpoint=save,
             checkpoint_seconds=self._rules.checkpoint_every,
             recall=should_stop,
+            folder=folder,
+            keep_folder=partial(self._files.keep_folder, trial_id)
+            if inputs.record.stage == "final"
+            else None,
         )
 
 
@@ -310,7 +333,7 @@ def _sensitivities(
 
 def _checked(result: Result) -> Result:
     for name, score in result.validation.items() if isinstance(result, Outcome) else ():
-        if not math.isfinite(score) and not metric_of(name).on_request:
+        if not math.isfinite(score) and name in (*SCORES, "ood_auroc"):
             return FloatingPointError(f"it diverged: its validation {name} is {score}")
     return result
 
