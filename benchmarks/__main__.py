@@ -34,6 +34,7 @@ PARTS = (
     "tricks",
     "ray_tricks",
     "overhead",
+    "function",
     "scaling",
     "dispatch",
     "killed",

@@ -94,8 +94,10 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return all(each == "*" or hasattr(own, each) for each in fromlist)
 
     def _take_out(self) -> dict[str, ModuleType]:
-        tops = tuple(self._tops)
-        near = [name for name in list(sys.modules) if name.startswith(tops)]
+        """It looks through all the process's modules only for a package's, since each trial pays for that."""
+        packages = tuple(f"{top}." for top in self._tops if self._is_package(top))
+        inner = [name for name in list(sys.modules) if name.startswith(packages)] if packages else []
+        near = [*(top for top in self._tops if top in sys.modules), *inner]
         return {name: sys.modules.pop(name) for name in near if self._serves(name)}
 
     @contextmanager

@@ -3,6 +3,7 @@
 Ray has no switches for most of them, so this reaches into its private modules, for the pinned release.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,9 +17,17 @@ SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "preload_python_modules": ["episweep._worker", "search.on_ray.preload"],
 }
+_USUAL_START_SECONDS = 5.0
 
 
 class _LeanNode(node.Node):
+    def start_ray_processes(self) -> None:
+        """Ray itself looks only once a second whether the node is up. If it never is, Ray says why."""
+        super().start_ray_processes()
+        deadline = time.monotonic() + _USUAL_START_SECONDS
+        while time.monotonic() < deadline and not self.get_gcs_client().get_all_node_info():
+            time.sleep(0.02)
+
     def start_monitor(self) -> None:
         """There is nothing to scale."""
 

@@ -27,7 +27,7 @@ def test_all_that_the_lean_node_overrides_is_still_there():
     from search.on_ray.lean_ray import _LeanNode
 
     overridden = [name for name, member in vars(_LeanNode).items() if inspect.isfunction(member)]
-    assert len(overridden) == 4 and all(hasattr(node.Node, name) for name in overridden)
+    assert len(overridden) == 5 and all(hasattr(node.Node, name) for name in overridden)
     assert "allow_graceful" in inspect.signature(node.Node.kill_all_processes).parameters
 
 
