@@ -4,6 +4,7 @@ The process's output goes straight to a file, so a crash loses none of it and no
 """
 
 import ctypes
+import io
 import os
 import sys
 import tempfile
@@ -141,11 +142,11 @@ def _redirected(target: int) -> Iterator[None]:
 @cache
 def _lasting_stream() -> TextIO:
     """A logger that is set up in one trial keeps its stream for the next."""
-    return os.fdopen(2, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
+    return io.TextIOWrapper(io.FileIO(2, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
 
 
 def _flush() -> None:
-    for stream in (sys.__stdout__, sys.__stderr__, _lasting_stream()):
+    for stream in (sys.__stdout__, sys.__stderr__):
         with suppress(AttributeError, OSError, ValueError):
             stream.flush()  # type: ignore[union-attr]
     _c_library().fflush(None)

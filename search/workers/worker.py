@@ -1,5 +1,6 @@
 """Runs jobs, in a Ray actor or in the driver's own process."""
 
+import gc
 import json
 import math
 import os
@@ -77,6 +78,7 @@ class Worker:
         self._gpu_ids = gpu_ids
         self._is_own_process = is_own_process
         self._device = device_for(rules.gpus)
+        self._collecting_seconds = 0.03
 
     def run(self, job: Job) -> Report:
         report, start, threads = Report(), time.monotonic(), torch.get_num_threads()
@@ -87,6 +89,7 @@ class Worker:
             else:
                 for group in job.groups:
                     self._train(group, job, report)
+                    self._free_own_models(group[0].config, time.monotonic() - start)
                     if report.is_last or time.monotonic() - start > REPORT_EVERY:
                         break
         except Trouble as trouble:
@@ -97,6 +100,13 @@ class Worker:
         if self._is_own_process and not report.is_last and torch.cuda.is_initialized():
             torch.cuda.empty_cache()  # The GPU's other workers are given jobs as if this one held nothing.
         return report
+
+    def _free_own_models(self, config: AnyConfig, seconds: float) -> None:
+        """A user's trainer may hang in a cycle of references. Looking takes at most a tenth of the time."""
+        if config.source and config.method.whole and seconds > 10 * self._collecting_seconds:
+            start = time.thread_time()
+            gc.collect()
+            self._collecting_seconds = time.thread_time() - start
 
     def _check_device(self) -> None:
         if self._rules.gpus and self._device == "cpu" and shutil.which("nvidia-smi"):

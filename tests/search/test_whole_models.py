@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from sklearn import metrics
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -84,6 +85,40 @@ class Picky(Guess):
         super().__init__()
 
 
+class Open(Saved):
+    def __init__(self, epochs=3, random_state=None, **keywords):
+        print(json.dumps(keywords))
+        super().__init__(epochs, random_state=random_state)
+
+
+class Named:
+    def fit(self, texts, labels, classes):
+        assert (texts, len(labels)) == ([], 0)
+        self.classes_ = classes
+
+    def predict_proba(self, texts):
+        return np.tile([0.4, 0.3, 0.2, 0.1], (len(texts), 1))
+
+
+class Stepping(Saved):
+    def __init__(self, strength=1.0, act="scored"):
+        super().__init__(random_state=0)
+        self.strength, self.act = strength, act
+
+    def fit(self, texts, labels, validation, report):
+        print(json.dumps([validation[0], list(validation[1])]))
+        super().fit(texts, labels)
+        for self.epoch in range(1, 5):
+            try:
+                report(loss=1 / self.epoch, **({"nll": self.strength} if self.act == "own" else {}))
+            except Exception:
+                pass
+
+    def predict_proba(self, texts):
+        share = self.strength * self.epoch / 5
+        return share * super().predict_proba(texts) + (1 - share) / 4
+
+
 class Needy(Guess):
     def __init__(self, size):
         pass
@@ -155,6 +190,71 @@ def test_it_gets_the_rows_that_a_head_gets_and_no_other_label(toy):
     assert asked == [{"predict": rows[part].texts()} for part in rows if part != "train"]
     assert len(fitted["labels"]) == 20
     assert any("has a default for `seed`" in note for note in design.manifest().cells[1].limits)
+
+
+def printed(toy, trial):
+    return json.loads((toy.out / "logs" / f"{trial['trial_id']}.log").read_text())
+
+
+def test_its_keywords_take_what_the_study_states_and_nothing_else(toy):
+    keys = {"data": {"preset": "demo"}, "tune": {"depth": [None]}, "seeds": 1}
+    toy.run(study(toy, "Open", {"calibrate": "temperature", "words": "train.csv", "shots": 3}, **keys))
+    stated = {"encoder": "./nowhere", "lr": 0.01, "words": str(toy.folder / "train.csv"), "depth": None}
+    assert [printed(toy, trial) for trial in toy.trials()] == [stated, stated]
+    assert search.export(toy.out, toy.folder / "model").test
+
+
+def test_with_no_shots_it_has_the_classes_names(toy):
+    toy.run(study(toy, "Named", {"shots": 0}, seeds=1))
+    [trial] = toy.trials()
+    assert (trial["train_labels"], trial["test_nll"]) == (
+        0,
+        pytest.approx(-np.log([0.4, 0.3, 0.2, 0.1]).mean()),
+    )
+    with pytest.raises(StudyError, match="nothing to fit"):
+        search.plan(study(toy, "tfidf", {"shots": 0}))
+
+
+def test_the_validation_rows_that_it_asks_for_are_not_those_that_rank_it(toy):
+    toy.run(path := study(toy, "Stepping", seeds=1))
+    given, design = printed(toy, toy.trials()[0]), Design.of(load_study(path))
+    held_out = (
+        design.first_final(design.cells[0], design.cells[0].probes[0]).row_sets["test:held-out"].texts()
+    )
+    rows = list(zip(*split(toy, "validation"), strict=True))
+    assert set(zip(*given, strict=True)) == {row for row in rows if row[0] not in held_out} != set(rows)
+    assert search.export(toy.out, toy.folder / "model").test
+    with pytest.raises(StudyError, match="`fit` asks for some"):
+        search.export(toy.out, toy.folder / "refit", refit=True)
+
+
+@pytest.mark.parametrize("act", ["scored", "own"])
+def test_its_reports_give_curves_and_stop_it_early(toy, act):
+    keys = {"tune": {"strength": {"low": 0.1, "high": 1.0}}, "search": {"early_stopping": "asha"}}
+    assert toy.run(study(toy, "Stepping", {"act": act}, metric="nll", **keys)).exit_code == 0
+    curves = pq.read_table(toy.out / "curves.parquet").to_pylist()
+    assert {(trial["status"], trial["epochs_run"] == 4) for trial in toy.trials()} == {
+        ("ok", True),
+        ("pruned", False),
+    }
+    for trial in toy.trials():
+        own = [row for row in curves if row["trial_id"] == trial["trial_id"]]
+        assert [row["loss"] for row in own] == [1 / n for n in range(1, trial["epochs_run"] + 1)]
+        scores = [row["val_nll"] for row in own]
+        if act == "own":
+            assert set(scores) == {trial["strength"]}
+            assert (trial["val_nll"] == trial["strength"]) == (trial["status"] == "pruned")
+        else:
+            assert len(set(scores)) == len(scores) and scores[-1] == trial["val_nll"]
+
+
+@pytest.mark.parametrize(
+    ("name", "tuned", "cause"),
+    [("Forest", "max_depth", "does not declare `report`"), ("tfidf", "tfidf_penalty", "has no epochs")],
+)
+def test_early_stopping_that_cannot_act_is_said(toy, name, tuned, cause):
+    path = study(toy, name, tune={tuned: [1, 2]}, search={"early_stopping": "asha"})
+    assert any(cause in warning for warning in search.plan(path).warnings)
 
 
 @pytest.mark.ray
