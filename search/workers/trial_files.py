@@ -57,7 +57,7 @@ class TrialFiles:
 
     def keep_folder(self, trial_id: str, folder: Path) -> None:
         name = schema.kept_folder(trial_id)
-        files = [path for path in folder.rglob("*") if path.is_file()] if self._rules.keep_models else []
+        files = [path for path in folder.rglob("*") if path.is_file()]
         if files and (target := self._files.local_path(name)):
             shutil.rmtree(target, ignore_errors=True)  # An attempt that was killed before its record left it.
             target.parent.mkdir(exist_ok=True)

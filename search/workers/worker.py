@@ -301,6 +301,8 @@ class Worker:
 
         folder = self._files.working_folder(trial_id) if "folder" in inputs.config.method.asks else None
         report.wrote.checkpoint |= {trial_id} if folder else set()
+        # Only the first repeat's, since `decide` may run hundreds of final trials.
+        keeps_folder = self._rules.keep_models and (inputs.record.stage, inputs.record.repeat) == ("final", 0)
         return Hooks(
             should_stop=None if pruner is None else should_stop,
             load_checkpoint=load,
@@ -308,9 +310,7 @@ class Worker:
             checkpoint_seconds=self._rules.checkpoint_every,
             recall=should_stop,
             folder=folder,
-            keep_folder=partial(self._files.keep_folder, trial_id)
-            if inputs.record.stage == "final"
-            else None,
+            keep_folder=partial(self._files.keep_folder, trial_id) if keeps_folder else None,
         )
 
 

@@ -29,7 +29,7 @@ def bowl(config, seed, final, report):
     for epoch in range(config.get("epochs", 0)):
         report(loss=(config["x"] - 3) ** 2 + 1 / (epoch + 1))
     loss = (config.get("x", 3) - 3) ** 2 + config.get("side", 0) + 0.1 * rng.random()
-    return {"loss": loss + 100 * final, "gain": torch.tensor(-loss), "eval/steps": np.int64(7), "note": "text"}
+    return {"loss": loss + 100 * final, "gain": torch.tensor(-loss), "eval/steps": np.int64(7), "note": "a"}
 
 
 def echo(config, seed, device, final, extra=5):
@@ -221,10 +221,14 @@ def test_a_resumed_trial_finds_its_folder_and_its_curve_goes_on(toy, monkeypatch
     assert set(Folder(toy.folder / "pulled").list("folders")) == {f"{kept}/model.json"}
 
 
-def test_without_keep_models_no_folder_stays(toy):
-    toy.run(study(toy, "resumable", {"marker_out": str(toy.folder)}, keep_models=False))
-    assert [trial["test_loss"] for trial in toy.trials()] == [0.2, 0.2]
-    assert not Folder(toy.out).list("folders") and not Folder(toy.out).list("checkpoints")
+@pytest.mark.parametrize("keep_models", [False, True])
+def test_folders_stay_only_for_the_first_repeat_and_with_keep_models(toy, keep_models):
+    keys = {"keep_models": keep_models, "search": {"repeats": 2}}
+    toy.run(study(toy, "resumable", {"marker_out": str(toy.folder)}, **keys))
+    assert [trial["test_loss"] for trial in toy.trials()] == [0.2] * 4
+    first = {trial["trial_id"] for trial in toy.trials() if trial["repeat"] == 0 and keep_models}
+    assert {path.name for path in toy.out.glob("folders/*")} == first
+    assert not Folder(toy.out).list("checkpoints")
 
 
 def test_what_a_trial_leaves_in_a_cycle_is_freed_before_the_next(toy):
