@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     )
     from models.prompts.verbalizer import Verbalizer
     from search import (
+        Best,
         Comparison,
         Evaluation,
         Exported,
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
         StudyError,
         Tracker,
         TrialRecord,
+        best,
         cache_entries,
         clear_cache,
         data,
@@ -56,14 +58,16 @@ if TYPE_CHECKING:
         status,
         submit,
         table,
+        watch,
     )
 
 __all__ = [
-    "ClusterError", "Comparison", "Context", "DataError", "DivergedError", "Evaluation", "Exported", "Head",
-    "ModelError", "Output", "Plan", "Predictor", "Report", "Results", "RunResult", "Sample", "Setting",
-    "Status", "StudyError", "Summary", "Tracker", "TrialRecord", "Verbalizer", "cache_entries", "clear_cache",
-    "data", "debug", "evaluate", "export", "fetch", "figures", "history", "init", "load_model", "plan",
-    "predict", "pull", "rank", "report", "run", "shipped_studies", "status", "submit", "table", "when",
+    "Best", "ClusterError", "Comparison", "Context", "DataError", "DivergedError", "Evaluation", "Exported",
+    "Head", "ModelError", "Output", "Plan", "Predictor", "Report", "Results", "RunResult", "Sample",
+    "Setting", "Status", "StudyError", "Summary", "Tracker", "TrialRecord", "Verbalizer", "best",
+    "cache_entries", "clear_cache", "data", "debug", "evaluate", "export", "fetch", "figures", "history",
+    "init", "load_model", "plan", "predict", "pull", "rank", "report", "run", "shipped_studies", "status",
+    "submit", "table", "watch", "when",
 ]  # fmt: skip
 
 _HOMES = {

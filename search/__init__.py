@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from search.comparison import Comparison, table
+    from search.comparison.best import Best, best
     from search.errors import StudyError
     from search.features.cache import cache_entries, clear_cache
-    from search.monitoring import Status, history, status
+    from search.monitoring import Status, history
     from search.onboarding import data, init
     from search.remote import pull, submit
+    from search.remote.watching import status, watch
     from search.reporting import Report, figures, report
     from search.running.alone import debug
     from search.running.driver import run
@@ -23,11 +25,13 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "comparison": ("Comparison", "table"),
+    "comparison.best": ("Best", "best"),
     "errors": ("StudyError",),
     "features.cache": ("cache_entries", "clear_cache"),
-    "monitoring": ("Status", "history", "status"),
+    "monitoring": ("Status", "history"),
     "onboarding": ("data", "init"),
     "remote": ("pull", "submit"),
+    "remote.watching": ("status", "watch"),
     "reporting": ("Report", "figures", "report"),
     "running.alone": ("debug",),
     "running.driver": ("run",),
@@ -40,10 +44,10 @@ _HOMES = {
     "tracking": ("Tracker", "TrialRecord"),
 }
 __all__ = [
-    "Comparison", "Evaluation", "Exported", "Plan", "Report", "Results", "RunResult", "Status", "StudyError",
-    "Tracker", "TrialRecord", "cache_entries", "clear_cache", "data", "debug", "evaluate", "export", "fetch",
-    "figures", "history", "init", "plan", "predict", "pull", "rank", "report", "run", "shipped_studies",
-    "status", "submit", "table",
+    "Best", "Comparison", "Evaluation", "Exported", "Plan", "Report", "Results", "RunResult", "Status",
+    "StudyError", "Tracker", "TrialRecord", "best", "cache_entries", "clear_cache", "data", "debug",
+    "evaluate", "export", "fetch", "figures", "history", "init", "plan", "predict", "pull", "rank", "report",
+    "run", "shipped_studies", "status", "submit", "table", "watch",
 ]  # fmt: skip
 
 

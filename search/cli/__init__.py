@@ -19,6 +19,7 @@ COMMANDS = (
     "plan",
     "fetch",
     "status",
+    "best",
     "table",
     "report",
     "history",

@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from enum import StrEnum
 from shutil import get_terminal_size
@@ -17,7 +17,7 @@ class Format(StrEnum):
 
 
 def print_json(result: Any) -> None:
-    show(printable_json(json.dumps(asdict(result), indent=2, ensure_ascii=False)))
+    show(printable_json(json.dumps(result, default=asdict, indent=2, ensure_ascii=False)))
 
 
 def print_wrapped(line: str, indent: int = 0) -> None:
@@ -30,9 +30,13 @@ def print_wrapped(line: str, indent: int = 0) -> None:
 
 
 def print_columns(rows: Sequence[Sequence[object]]) -> None:
+    show("\n".join(in_columns(rows)))
+
+
+def in_columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
     """The first column is set left, and the others right."""
     texts = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     for first, *others in texts:
         cells = (cell.rjust(width) for cell, width in zip(others, widths[1:], strict=True))
-        show("  ".join([first.ljust(widths[0]), *cells]).rstrip())
+        yield "  ".join([first.ljust(widths[0]), *cells]).rstrip()

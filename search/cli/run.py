@@ -7,7 +7,7 @@ import typer
 from search.cli.options import Fuse, GpusPerTrial, Overrides, StudyArgument, Threads, Track, Workers
 from search.errors import StudyError
 from search.garbage import keep_freed_memory
-from search.terminal import tell
+from search.terminal import show, tell
 
 
 def command(
@@ -30,7 +30,7 @@ def command(
         bool, typer.Option("--debug", help="Run one trial without Ray, and store nothing.")
     ] = False,
 ) -> None:
-    """Run, resume or extend a study, and print its table."""
+    """Run, resume or extend a study, and print its table and its best hyperparameters."""
     options: dict[str, Any] = {
         "overrides": overrides or (),
         "threads": threads,
@@ -63,6 +63,8 @@ def command(
     tell(f"{result.trained:,} trials ran, {result.reused:,} were done before.")
     if result.table is not None:
         result.table.print()
+    if winners := result.winners():
+        show("\n" + "\n".join(winners))
     if result.failed:
         tell(f"{result.failed:,} trials failed: `episweep status` says why, and --retry-failed reruns them.")
     if result.stopped:

@@ -12,7 +12,7 @@ from search.errors import StudyError
 from search.terminal import for_standard_output
 
 Format = StrEnum("Format", "terminal md csv latex html json parquet")
-View = StrEnum("View", "scores effects settings winners classes pareto")
+View = StrEnum("View", "scores effects settings trials importance winners classes pareto")
 Interval = StrEnum("Interval", "auto rows seeds")
 
 Metrics = Annotated[
@@ -31,7 +31,10 @@ def command(
     ] = None,
     to: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to the screen.")] = None,
     view: Annotated[
-        View, typer.Option(help="Which table. effects: of each axis; settings: the tuned ones.")
+        View,
+        typer.Option(
+            help="Which table. effects: of each axis; settings: the tuned ones; trials: of the tuning."
+        ),
     ] = View.scores,
     metric: Metrics = None,
     rows: Annotated[list[str] | None, typer.Option(metavar="AXES", help="Axes that lead the rows.")] = None,

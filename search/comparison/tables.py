@@ -18,7 +18,7 @@ from search.comparison.grid import Page
 from search.comparison.metrics import metric_keys
 from search.comparison.sweep import Source, Sweep
 from search.comparison.values import check_known, describe
-from search.comparison.views import classes, effects, pareto, scores, settings, winners
+from search.comparison.views import classes, effects, importance, pareto, scores, settings, trials, winners
 from search.deciding.baselines import LABEL_BUDGETS
 from search.errors import StudyError
 from search.store import schema
@@ -28,15 +28,18 @@ from search.store.results import Results
 if TYPE_CHECKING:
     import pandas
 
-View = Literal["scores", "effects", "settings", "winners", "classes", "pareto"]
+View = Literal["scores", "effects", "settings", "trials", "importance", "winners", "classes", "pareto"]
 VIEWS = {
     "scores": scores,
     "effects": effects,
     "settings": settings,
+    "trials": trials,
+    "importance": importance,
     "winners": winners,
     "classes": classes,
     "pareto": pareto,
 }
+_OF_TUNING = ("settings", "trials", "importance", "pareto")
 SUFFIXES = {
     "terminal": "txt",
     "md": "md",
@@ -54,7 +57,7 @@ class Comparison:
 
     def __init__(self, analysis: Analysis, view: View = "scores") -> None:
         check_known("view", view, VIEWS)
-        self.analysis = analysis.without_further_tests() if view in ("settings", "pareto") else analysis
+        self.analysis = analysis.without_further_tests() if view in _OF_TUNING else analysis
         self.view = view
 
     @cached_property
@@ -157,8 +160,8 @@ def table(
             `rows` a score has no interval unless that can be counted. A difference always counts it.
         published: put the papers' figures beside ours.
         digits: decimals shown. Formats for programs are never rounded.
-        view: `scores`, the `effects` of the axes, tuned `settings`, `winners` on validation rows, `classes`,
-            or the `pareto` front.
+        view: `scores`, the `effects` of the axes, tuned `settings`, their `importance`, the tuning `trials`,
+            `winners` on validation rows, `classes`, or the `pareto` front.
         scale: 100 shows scores that run from 0 to 1 in hundredths, which LaTeX does unless this is 1.
         caption: for LaTeX, the words that open the caption.
         label: for LaTeX, the first table's label.

@@ -1,9 +1,9 @@
 """What the tuning tried and chose: points of the search, each cell's winners, and the Pareto front."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import log
+from math import log, nan
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,18 @@ from numpy.typing import NDArray
 from search.comparison.estimates import with_companions
 from search.comparison.judge import sign
 from search.comparison.sweep import Sweep
+from search.comparison.values import show
 from search.deciding.finals import Floats
 
 EDGE = 0.05
 """The share of a range, at each end, that counts as its edge."""
+_STATUSES = ("ok", "pruned", "pending", "failed")
+"""A point has the last of these that any of its trials has."""
 
 
 @dataclass(frozen=True)
 class Points:
-    """Settings that were scored on validation rows. A tuning trial's seeds are averaged."""
+    """Settings that were tried on validation rows, ordered by cell, repeat and number."""
 
     cell: NDArray[np.int64]
     repeat: NDArray[np.int64]
@@ -28,32 +31,71 @@ class Points:
     """-1 for a cell with no tuning, whose final trials stand in."""
     row: NDArray[np.int64]
     """One of its rows in `Sweep.trials`."""
+    status: NDArray[np.str_]
+    seeds: NDArray[np.int64]
+    """How many of its trials have ended with a score."""
     scores: dict[str, Floats]
-    """The objectives, and with joint NLL the metrics that must stand beside it."""
+    """By metric, the mean of those trials."""
+
+
+def candidates(sweep: Sweep, metrics: Sequence[str]) -> Points:
+    """Every point that a tuning has proposed, however it ended. A finalist has all its seeds."""
+    return _gathered(sweep, sweep.having(stage="tune"), metrics)
 
 
 def scored_points(sweep: Sweep) -> Points:
-    """Those whose every seed is ok, ordered by cell, repeat and number. Finalists' reruns are left out."""
+    """Those whose every seed is ok, without finalists' reruns.
+
+    Their scores are the objectives, and with joint NLL the metrics that must stand beside it.
+    """
     untuned = np.array([not (cell.info.space or cell.further) for cell in sweep.cells], bool)[sweep.cell_of]
-    rows = np.flatnonzero(
-        np.where(
-            untuned, sweep.having(stage="final", status="ok"), sweep.having(stage="tune") & ~sweep.is_rerun
-        )
-    )
-    keys = np.stack([sweep.cell_of, np.where(untuned, 0, sweep.column("repeat")), sweep.column("number")], 1)
-    keys, first, point_of = np.unique(keys[rows], axis=0, return_index=True, return_inverse=True)
-    ok = sweep.having(status="ok")
+    finals, tuning = sweep.having(stage="final", status="ok"), sweep.having(stage="tune") & ~sweep.is_rerun
+    metrics = with_companions([*sweep.objectives, sweep.tuned_on])
+    found = _gathered(sweep, np.where(untuned, finals, tuning), metrics)
+    whole = (found.status == "ok") & ~np.isnan([found.scores[each] for each in sweep.objectives]).any(axis=0)
+    kept = {name: values[whole] for name, values in vars(found).items() if name != "scores"}
+    return Points(**kept, scores={metric: scores[whole] for metric, scores in found.scores.items()})
+
+
+def _gathered(sweep: Sweep, wanted: NDArray[np.bool_], metrics: Sequence[str]) -> Points:
+    rows = np.flatnonzero(wanted)
+    repeats = np.where(sweep.having(stage="tune"), sweep.column("repeat"), 0)
+    keys = np.stack([sweep.cell_of, repeats, sweep.column("number")], 1)[rows]
+    keys, first, point_of = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    having = {status: sweep.having(status=status)[rows] for status in _STATUSES}
+    last = np.zeros(len(keys), int)
+    for place, status in enumerate(_STATUSES):
+        last[point_of[having[status]]] = place
+    is_scored = having["ok"] | having["pruned"]
+    seeds = np.bincount(point_of[is_scored], minlength=len(keys))
     means = {}
-    for metric in with_companions([*sweep.objectives, sweep.tuned_on]):
-        values = np.where(ok, sweep.trial_scores("validation", metric), np.nan)[rows]
-        means[metric] = np.bincount(point_of, values) / np.bincount(point_of)
-    whole = ~np.isnan([means[metric] for metric in sweep.objectives]).any(axis=0)
-    cell, repeat, number = keys[whole].T
-    return Points(cell, repeat, number, rows[first][whole], {m: found[whole] for m, found in means.items()})
+    for metric in metrics:
+        sums = np.bincount(point_of, np.where(is_scored, sweep.trial_scores("validation", metric)[rows], 0))
+        means[metric] = sums / np.where(seeds, seeds, np.nan)
+    cell, repeat, number = keys.T
+    return Points(cell, repeat, number, rows[first], np.array(_STATUSES)[last], seeds, means)
+
+
+def winning_numbers(sweep: Sweep) -> dict[tuple[int, int], int]:
+    """The point that each finished tuning chose, by its cell and repeat. Its final trials say which."""
+    is_final = sweep.having(stage="final")
+    columns = (sweep.cell_of, sweep.column("repeat"), sweep.column("number"))
+    finals = zip(*(column[is_final].tolist() for column in columns), strict=True)
+    return {(sweep.cells[cell].tuner, repeat): number for cell, repeat, number in finals}
+
+
+def tuners(sweep: Sweep, cells: Iterable[int]) -> list[int]:
+    """The cells whose tuning trials these use."""
+    return list(dict.fromkeys(sweep.cells[cell].tuner for cell in cells if sweep.cells[cell].info.space))
+
+
+def settings_at(sweep: Sweep, row: int) -> dict[str, Any]:
+    """All that a trial read. Empty until it has ended."""
+    return dict(json.loads(sweep.trials["settings"][row].as_py() or "{}"))
 
 
 def tuned_values(sweep: Sweep, cell: int, row: int) -> dict[str, Any]:
-    settings = json.loads(sweep.trials["settings"][row].as_py())
+    settings = settings_at(sweep, row)
     return {name: settings[name] for name in sweep.cells[cell].info.space if name in settings}
 
 
@@ -63,25 +105,67 @@ def chosen_values(sweep: Sweep, cell: int) -> dict[int, dict[str, Any]]:
     return {repeat: tuned_values(sweep, cell, row) for repeat, row in enumerate(rows) if row >= 0}
 
 
+@dataclass(frozen=True)
+class Choice:
+    """What a cell's tunings come to."""
+
+    cell: int
+    by_repeat: dict[int, dict[str, Any]]
+    repeat: int
+    """The one whose winner lies nearest to the others'. For one setting, that is the median or the mode.
+
+    Each setting's own median could make a combination that never won, or that cannot be trained.
+    """
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.by_repeat[self.repeat]
+
+
+def choice(sweep: Sweep, cell: int) -> Choice | None:
+    """None for a cell that tunes nothing, or has no finished final trial."""
+    space = sweep.cells[cell].info.space
+    if not space or not (chosen := chosen_values(sweep, cell)):
+        return None
+    distances = np.zeros(len(chosen))
+    for name, dimension in space.items():
+        values = [each.get(name) for each in chosen.values()]
+        places = np.array([_place(dimension, value) for value in values])
+        words = np.array(list(map(show, values)))
+        gaps = np.abs(places[:, None] - places)
+        distances += np.where(np.isnan(gaps), words[:, None] != words, gaps).sum(axis=1)
+    return Choice(cell, chosen, list(chosen)[np.argmin(distances.round(9))])
+
+
 def at_edges(sweep: Sweep, cell: int, values: dict[str, Any]) -> dict[str, str]:
     """`low` or `high` for each tuned number at an end of its range, or of three or more choices."""
     found = {}
     for name, value in values.items():
         space = sweep.cells[cell].info.space[name]
-        ends = space.get("choices") or [space["low"], space["high"]]
-        if any(type(end) not in (int, float) for end in [value, *ends]) or min(ends) == max(ends):
+        if space.get("choices") and len(space["choices"]) < 3:
             continue
-        if space.get("choices") and len(ends) < 3:
-            continue
-        scale = log if space.get("log") else float
-        place = (scale(value) - scale(min(ends))) / (scale(max(ends)) - scale(min(ends)))
-        margin = 0 if space.get("choices") else EDGE
+        place, margin = _place(space, value), 0 if space.get("choices") else EDGE
         # A range that starts at zero usually cannot go lower.
-        if place <= margin and min(ends) != 0:
+        if place <= margin and min(_ends(space)) != 0:
             found[name] = "low"
         elif place >= 1 - margin:
             found[name] = "high"
     return found
+
+
+def _ends(space: Mapping[str, Any]) -> list[Any]:
+    return list(space.get("choices") or [space["low"], space["high"]])
+
+
+def _place(space: Mapping[str, Any], value: Any) -> float:
+    """From 0 at the low end of a tuned number to 1 at the high end. NaN for anything else."""
+    ends = _ends(space)
+    if any(type(end) not in (int, float) for end in [value, *ends]) or min(ends) == max(ends):
+        return nan
+    if space.get("log") and value <= 0:
+        return nan
+    scale = log if space.get("log") else float
+    return (scale(value) - scale(min(ends))) / (scale(max(ends)) - scale(min(ends)))
 
 
 def undominated(gains: Floats) -> NDArray[np.intp]:

@@ -1,17 +1,25 @@
 """`status`: how far a study has come, and what has failed."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from cluster.storage import Folder
+from models.metrics.declared import metric_of
 from search.monitoring import status_display
 from search.planning.cells import title
-from search.store.lock import holder
+from search.scheduling.outlook import Timed, best_of, best_scores, seconds_left
+from search.store.lock import Holder, holder
+from search.store.manifest import Manifest
 from search.store.results import Results
+from search.study.spec import SearchSpec
 
 if TYPE_CHECKING:
     import pandas
@@ -30,6 +38,8 @@ class CellStatus:
     """Under `decide`: `better`, `worse`, `equivalent`, `unclear`, `given up` or `open`."""
     repeats: int | None = None
     """How many repeats that verdict rests on."""
+    best: float | None = None
+    """Its best validation score so far. That need not be the winner's."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +67,22 @@ class Status:
     """Summed over the trials."""
     cells: Sequence[CellStatus]
     failures: Sequence[Failure]
+    metric: str
+    """The title of the one that tuning goes by."""
+    best: float | None
+    """The best of the cells'."""
+    seconds_left: float | None
+    """An estimate, once a trial of this run has ended. Under `decide`, for the rounds that have begun."""
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each cell, with the fields of `CellStatus`."""
         import pandas
 
-        return pandas.DataFrame(self.cells).rename(columns={"title": "cell"}).astype({"repeats": "Int64"})
+        return (
+            pandas.DataFrame(self.cells)
+            .rename(columns={"title": "cell"})
+            .astype({"repeats": "Int64", "best": float})
+        )
 
     def _repr_html_(self) -> str:
         from search.comparison.formats import html
@@ -75,10 +95,14 @@ class Status:
         terminal.pretty(status_display.page(self), printer)
 
 
-def status(out: str | Path) -> Status:
-    results = Results(out)
-    manifest, driver = results.manifest, holder(results.folder)
-    trials = results.select(["seconds", "error", "traceback"])
+def status(out: str | Path | Folder) -> Status:
+    folder = out if isinstance(out, Folder) else Folder(out)
+    driver = holder(folder)  # Before the manifest, or a run that ends in between would seem to have died.
+    results = Results(folder)
+    manifest = results.manifest
+    trials = results.select(["seconds", "ended", "fused", "validation", "error", "traceback"])
+    metric = manifest.tuned_on or manifest.metrics[0]
+    best = best_scores(manifest.slots, _validation_scores(results, trials, metric), metric)
     counts = Counter(zip(*(trials[name].to_pylist() for name in ("cell", "stage", "status")), strict=True))
     tuning_seeds = (manifest.study.get("search") or {}).get("seeds", 1)
     tunings: Counter[int] = Counter()
@@ -95,6 +119,7 @@ def status(out: str | Path) -> Status:
             final_trials=len(manifest.seeds) * manifest.repeats_of(cell),
             pruned=counts[position, "tune", "pruned"],
             failed=counts[position, "tune", "failed"] + counts[position, "final", "failed"],
+            best=best.get(position if cell.tuned_by is None else cell.tuned_by),
             **verdicts.get(position, {}),
         )
         for position, cell in enumerate(manifest.cells)
@@ -126,7 +151,40 @@ def status(out: str | Path) -> Status:
         seconds=sum(filter(None, seconds.values()), 0.0),
         cells=cells,
         failures=failures,
+        metric=metric_of(metric).title,
+        best=best_of(best.values(), metric),
+        seconds_left=_seconds_left(manifest, driver, trials, cells) if driver else None,
     )
+
+
+def _validation_scores(results: Results, trials: pa.Table, metric: str) -> dict[str, float]:
+    """Of the ok trials. A record from before the study named this metric has its score apart."""
+    ok = trials.filter(pc.field("status") == "ok")
+    attempts = list(zip(ok["trial_id"].to_pylist(), ok["ended"].to_pylist(), strict=True))
+    scores = pc.map_lookup(ok["validation"], pa.scalar(metric), "first")
+    if scores.null_count:
+        late = results.late.scores("validation", metric, attempts, only_known=True)
+        scores = pc.coalesce(scores, pa.array(late, pa.float64()))
+    found = zip(attempts, scores.to_pylist(), strict=True)
+    return {trial_id: score for (trial_id, _), score in found if score is not None and isfinite(score)}
+
+
+def _seconds_left(
+    manifest: Manifest, driver: Holder, trials: pa.Table, cells: Sequence[CellStatus]
+) -> float | None:
+    if manifest.state != "running":
+        return None
+    own = trials.filter((pc.field("ended") >= driver.started) & (pc.field("status") != "failed"))
+    rows = zip(*(own[name].to_pylist() for name in ("trial_id", *Timed._fields)), strict=True)
+    timed = {trial_id: Timed(*fields) for trial_id, *fields in rows}
+    remaining = {(at, "tune"): cell.tuning_trials - cell.tuned for at, cell in enumerate(cells)}
+    remaining |= {(at, "final"): cell.final_trials - cell.final for at, cell in enumerate(cells)}
+    left = seconds_left(list(timed.values()), remaining, time.time())
+    budget = SearchSpec(time=(manifest.study.get("search") or {}).get("time")).time
+    # A notebook's process may be far older than its run.
+    if left and budget and (allowed := driver.started + budget - time.time()) > 0:
+        return min(left, allowed)
+    return left
 
 
 def _verdicts(results: Results) -> dict[int, dict[str, Any]]:

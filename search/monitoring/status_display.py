@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from search.scheduling.outlook import score_text, time_left
 from search.terminal import duration
 
 if TYPE_CHECKING:
@@ -20,9 +21,17 @@ def heading(status: "Status") -> str:
 def totals(status: "Status") -> list[str]:
     lines = [
         f"{status.ok + status.pruned + status.failed:,} of {status.trials:,} trials ended: {status.ok:,} ok, "
-        f"{status.pruned:,} pruned, {status.failed:,} failed, in {duration(status.seconds)} of trial time"
+        f"{status.pruned:,} pruned, {status.failed:,} failed, in {duration(status.seconds)} of trial time."
     ]
-    if verdicts := Counter(cell.verdict for cell in status.cells if cell.verdict):
+    verdicts = Counter(cell.verdict for cell in status.cells if cell.verdict)
+    if status.seconds_left is not None:
+        lines[0] += f" {time_left(status.seconds_left, may_grow=bool(verdicts['open'])).capitalize()}."
+    if status.best is not None:
+        leader = next(cell.title for cell in status.cells if cell.best == status.best)
+        where = f", in {leader}" * (len(status.cells) > 1)
+        so_far = " so far" * (status.state != "done")
+        lines.append(f"Best validation score{so_far}: {status.metric} {_score(status.best)}{where}.")
+    if verdicts:
         counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
         lines.append(f"Comparisons: {counts}.{' Open ones may add further rounds.' * bool(verdicts['open'])}")
     return lines
@@ -37,7 +46,12 @@ def columns(status: "Status") -> dict[str, list[str]]:
         "final": [f"{cell.final}/{cell.final_trials}" for cell in cells],
         "pruned": [str(cell.pruned) for cell in cells],
         "failed": [str(cell.failed) for cell in cells],
+        "best": [_score(cell.best) for cell in cells],
     } | ({"comparison": verdicts} if any(verdicts) else {})
+
+
+def _score(value: float | None) -> str:
+    return "" if value is None else score_text(value)
 
 
 def described(failure: "Failure") -> tuple[str, str]:

@@ -1,10 +1,8 @@
 """Failures, cost, labels used, and what it takes to run the study again."""
 
-import io
 from collections import Counter
 
 import numpy as np
-from ruamel.yaml import YAML
 
 from search.comparison import naming, wording
 from search.comparison.analysis import Analysis
@@ -94,13 +92,6 @@ def provenance(sweep: Sweep) -> Page:
     notes = [f"{name}: {note}" for name, info in manifest.datasets.items() for note in info.notes]
     repeats = f"{'up to ' * bool(manifest.decide)}{manifest.repeats}"
     return Page(grids, [f"Final seeds: {seeds}. Repeats of the tuning: {repeats}.", *notes])
-
-
-def study_file(sweep: Sweep) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(sweep.manifests[0].study, text)
-    return text.getvalue()
 
 
 def _grid(title: str, titles: list[str], rows: list[list[str]], texts: int = 1) -> Grid:

@@ -21,6 +21,7 @@ from search.reporting import facts
 from search.reporting.charts.canvas import Chart
 from search.reporting.findings import find
 from search.reporting.sections import MOST_CHARTS, chart_style, free_name, sections
+from search.study.writing import as_yaml
 
 PAGE = "report.html"
 FIGURES = "figures"
@@ -78,7 +79,7 @@ def report(
     compared = scores.page(analysis)
     compared = replace(compared, grids=[tidied(grid, _TABLE_WIDTH) for grid in compared.grids])
     averaged = [effects_view.page(analysis)] if analysis.has_averages else []
-    tuned = [settings.page(own)] if settings.chosen(own) else []
+    tuned = [settings.page(own)] if settings.choices(own) else []
     spent = [facts.cost(sweep), facts.labels_used(own)]
     # A row with several labels has no place in a confusion matrix.
     has_several = any(sweep.cells[cell].data.has_several_labels for cell in analysis.shown)
@@ -104,7 +105,7 @@ def report(
         findings=findings,
         sections=[s for s in drawn if s.pictures or any(page.grids or page.notes for page in s.pages)],
         provenance=facts.provenance(sweep),
-        study_file=facts.study_file(sweep),
+        study_file=as_yaml(sweep.manifests[0].study),
     )
     gallery.remove_stale()
     folder.write(PAGE, page.encode())

@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 from search.running.dispatcher import Dispatcher
 from search.running.pool import Pool
 from search.running.writer import Stored, Writer
+from search.scheduling.outlook import Timed
 from search.store.manifest import Manifest
 from search.store.records import Record
 from search.workers.backend import Stop, WorkerEvent, Workers
@@ -37,7 +38,7 @@ class EventLoop:
         events: Events,
         manifest: Manifest,
         wait: float,
-        show: Callable[[Dispatcher, int], None],
+        show: Callable[[Dispatcher, int, Sequence[Timed]], None],
     ) -> None:
         self._dispatcher = dispatcher
         self._schedule = dispatcher.schedule
@@ -50,6 +51,7 @@ class EventLoop:
         # A record goes from the first to the writer, then to the second, then to the schedule.
         self._reported: list[Sequence[Record]] = []
         self._stored: deque[Sequence[Record]] = deque()
+        self._timed: list[Timed] = []
         self._is_writing = False
         self._batch_due = 0.0
         self._next_tick = 0.0
@@ -94,7 +96,7 @@ class EventLoop:
         self._next_tick = time.monotonic() + _TICK
         self._dispatcher.keep_to_budget(self._pool.joined, self._pool.asked_for)
         self._pool.resize()
-        self._show(self._dispatcher, 1 if self._in_driver else self._pool.joined)
+        self._show(self._dispatcher, 1 if self._in_driver else self._pool.joined, self._timed)
         ended, start = self._schedule.counts.total(), time.monotonic()
         if ended != self._ended_in_manifest and start >= self._next_manifest:
             self._writer.describe(self._schedule.described_in(self._manifest), self._schedule.points)
@@ -146,5 +148,10 @@ class EventLoop:
             return
         end = time.monotonic() + _SLICE
         while self._stored and time.monotonic() < end:
-            self._dispatcher.finish(self._stored.popleft())
+            records = self._stored.popleft()
+            for each in records:
+                if each.status != "failed" and (pending := self._schedule.pending.get(each.trial_id)):
+                    cell = pending.slots[0].cell
+                    self._timed.append(Timed(cell, each.stage, each.ended, each.seconds, each.fused))
+            self._dispatcher.finish(records)
         self._writer.delete(self._schedule.files.take_outlived(self._schedule.is_done))

@@ -2,13 +2,17 @@
 
 import html
 import time
+from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from search.comparison.wording import in_sentence
 from search.running.dispatcher import Dispatcher
+from search.scheduling.outlook import Timed, best_of, best_scores, score_text, seconds_left, time_left
+from search.scheduling.schedule import Schedule
 from search.terminal import duration, printable
 
 
@@ -103,20 +107,38 @@ class Display:
     def say(self, line: str) -> None:
         self._console.print(printable(line), soft_wrap=True)
 
-    def update(self, dispatcher: Dispatcher, workers: int) -> None:
+    def update(self, dispatcher: Dispatcher, workers: int, timed: Sequence[Timed]) -> None:
         start = time.monotonic()
-        if start < self._next_update:
+        if start < self._next_update or self._console.quiet:
             return
-        counts, features = dispatcher.schedule.counts, dispatcher.features
-        done = counts.total()
-        total = done + dispatcher.schedule.remaining().total()
-        parts = [f"{workers} working" if workers else "waiting for workers"]
+        schedule, features = dispatcher.schedule, dispatcher.features
+        counts, remaining = schedule.counts, schedule.remaining()
+        parts = [*_best(schedule), *_time_left(schedule, timed, remaining)]
+        parts.append(f"{workers} working" if workers else "waiting for workers")
         if dispatcher.trials_running > max(workers, 1):
-            parts[0] += f" on {dispatcher.trials_running:,} trials"
+            parts[-1] += f" on {dispatcher.trials_running:,} trials"
         parts += [f"{counts[status]} {status}" for status in ("pruned", "failed") if counts[status]]
-        if compared := len(dispatcher.schedule.design.comparisons):
-            parts.append(f"{len(dispatcher.schedule.rounds.open)} of {compared} comparisons open")
+        if compared := len(schedule.design.comparisons):
+            parts.append(f"{len(schedule.rounds.open)} of {compared} comparisons open")
         if features.encoded or features.outstanding:
             parts.append(f"{features.encoded:,} texts encoded")
-        self._meter.draw(done, total, ", ".join(parts))
+        self._meter.draw(counts.total(), counts.total() + remaining.total(), ", ".join(parts))
         self._next_update = start + max(self._meter.seconds, 100 * (time.monotonic() - start))
+
+
+def _best(schedule: Schedule) -> Iterator[str]:
+    study = schedule.design.study
+    metric = study.search.objectives(study.metrics)[0]
+    at = study.validation_scores.index(metric)
+    scores = {
+        key: each.scores[at] for key, each in schedule.ended.items() if each.status == "ok" and each.scores
+    }
+    if (best := best_of(best_scores(schedule.slots(), scores, metric).values(), metric)) is not None:
+        yield printable(f"best {in_sentence(metric)} {score_text(best)}")
+
+
+def _time_left(
+    schedule: Schedule, timed: Sequence[Timed], remaining: Mapping[tuple[int, str], int]
+) -> Iterator[str]:
+    if (left := seconds_left(timed, remaining, time.time())) is not None:
+        yield time_left(min(left, schedule.budget.seconds_left), may_grow=bool(schedule.rounds.open))

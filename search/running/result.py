@@ -7,6 +7,7 @@ from typing import Any
 from search.comparison import Comparison
 from search.comparison.formats import html, terminal
 from search.comparison.grid import Page
+from search.comparison.views import settings
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class RunResult:
     def exit_code(self) -> int:
         return int(bool(self.failed or self.stopped))
 
+    def winners(self) -> list[str]:
+        """The best hyperparameters, in a few lines. `best` gives them as data."""
+        return list(settings.sentences(self.table.analysis.without_further_tests())) if self.table else []
+
     def _repr_html_(self) -> str:
         return html.render(self._page())
 
@@ -42,4 +47,4 @@ class RunResult:
         if self.stopped:
             lines.append(f"The run stopped: {self.stopped}. The same call carries on from here.")
         page = self.table.page if self.table else Page([])
-        return replace(page, answer=[*page.answer, *lines])
+        return replace(page, answer=[*page.answer, *self.winners(), *lines])

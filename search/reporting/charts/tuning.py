@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from models.metrics.declared import metric_of
 from search.comparison import naming
 from search.comparison.analysis import Analysis
+from search.comparison.importance import pools
 from search.comparison.judge import sign
-from search.comparison.tuning import chosen_values, tuned_values
+from search.comparison.tuning import chosen_values, tuned_values, tuners
 from search.comparison.wording import setting
 from search.reporting import focus
 from search.reporting.charts.canvas import (
@@ -24,7 +25,6 @@ from search.reporting.charts.canvas import (
     short,
     styled,
 )
-from search.reporting.importance import FEWEST_TRIALS, importance
 
 _MOST_SETTINGS = 4
 
@@ -32,9 +32,8 @@ _MOST_SETTINGS = 4
 def tuning(analysis: Analysis) -> Iterator[Chart]:
     sweep, points = analysis.sweep, analysis.points
     tuned = {int(cell) for cell in points.cell[points.number >= 0]}
-    cells = [cell for cell in analysis.shown if sweep.cells[cell].tuner in tuned]
-    tuners = list(dict.fromkeys(sweep.cells[cell].tuner for cell in cells))
-    for members in naming.by_dataset(sweep, tuners):
+    cells = [cell for cell in tuners(sweep, analysis.shown) if cell in tuned]
+    for members in naming.by_dataset(sweep, cells):
         largest = max(reversed(sweep.groups(members)), key=len)
         group = sorted(focus.by_interest(analysis, largest)[: focus.MOST_LINES])
         yield _history(analysis, group)
@@ -90,26 +89,17 @@ def _history(analysis: Analysis, group: Sequence[int]) -> Chart:
 
 
 def _importance(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
-    sweep, points = analysis.sweep, analysis.points
-    kinds: dict[str, list[int]] = {}
-    for cell in cells:
-        kinds.setdefault(naming.kind(sweep, cell), []).append(cell)
-    shares = {}
-    for kind, members in list(kinds.items())[: len(COLOURS)]:
-        own = np.flatnonzero(np.isin(points.cell, members))
-        if len(own) >= FEWEST_TRIALS:
-            tried = [tuned_values(sweep, points.cell[point], points.row[point]) for point in own]
-            searches = points.cell[own] * sweep.finals.shape[1] + points.repeat[own]
-            # A lone setting has nothing to be ranked against.
-            if len({name for values in tried for name in values}) > 1:
-                shares[kind] = importance(tried, points.scores[sweep.tuned_on][own], searches.tolist())
+    sweep = analysis.sweep
+    kinds = {naming.kind(sweep, pool.cells[0]): pool for pool in pools(analysis, cells)[: len(COLOURS)]}
+    # A lone setting has nothing to be ranked against.
+    shares = {kind: found for kind, pool in kinds.items() if len(pool.names) > 1 and (found := pool.shares())}
     names = list(dict.fromkeys(name for found in shares.values() for name in found))
     if not names:
         return
     figure, axes = canvas("share of the variance explained")
     series = []
     details = [axis for axis in sweep.axes if axis not in ("variant", "method")]
-    looks = styled(sweep, [kinds[kind][0] for kind in shares], details)
+    looks = styled(sweep, [kinds[kind].cells[0] for kind in shares], details)
     for place, (kind, (_, _, style)) in enumerate(zip(shares, looks, strict=True)):
         rows = np.array([names.index(name) for name in shares[kind]]) + 0.7 * (
             (place + 0.5) / len(shares) - 0.5

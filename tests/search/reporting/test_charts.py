@@ -5,6 +5,7 @@ from scipy.spatial.distance import cdist
 from sklearn.calibration import calibration_curve
 
 from search.comparison import table
+from search.comparison.importance import importance
 from search.reporting.charts.differences import differences
 from search.reporting.charts.effects import effects
 from search.reporting.charts.geometry import LabelledVectors, label_similarity
@@ -12,7 +13,6 @@ from search.reporting.charts.predictions import predictions, reliability
 from search.reporting.charts.spending import spending
 from search.reporting.charts.trends import trends
 from search.reporting.charts.tuning import tuning
-from search.reporting.importance import importance
 from search.store.predictions import Answers
 from search.store.results import read_manifest, write_manifest
 from tests.synthetic import LR, Scored, build, interval_of, prediction_table

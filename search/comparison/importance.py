@@ -1,19 +1,56 @@
 """How much each tuned setting mattered."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.ensemble import RandomForestRegressor
-from sklearn.inspection import permutation_importance
-from sklearn.model_selection import KFold
+from numpy.typing import NDArray
 
+from search.comparison import naming
+from search.comparison.analysis import Analysis
+from search.comparison.tuning import tuned_values
 from search.comparison.values import show
 from search.deciding.finals import Floats
 
 FEWEST_TRIALS = 12
 _MOST_TRIALS = 1000
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The tunings of one method or variant on one data set."""
+
+    analysis: Analysis
+    cells: list[int]
+
+    @property
+    def points(self) -> NDArray[np.intp]:
+        """Positions in `analysis.points`."""
+        return np.flatnonzero(np.isin(self.analysis.points.cell, self.cells))
+
+    @property
+    def names(self) -> list[str]:
+        spaces = (self.analysis.sweep.cells[cell].info.space for cell in self.cells)
+        return list(dict.fromkeys(name for space in spaces for name in space))
+
+    def shares(self) -> dict[str, float]:
+        """As `importance`. Empty with too few trials."""
+        sweep, points, own = self.analysis.sweep, self.analysis.points, self.points
+        tried = [tuned_values(sweep, points.cell[point], points.row[point]) for point in own]
+        if len(own) < FEWEST_TRIALS or not any(tried):
+            return {}
+        searches = points.cell[own] * sweep.finals.shape[1] + points.repeat[own]
+        return importance(tried, points.scores[sweep.tuned_on][own], searches.tolist())
+
+
+def pools(analysis: Analysis, cells: Sequence[int]) -> list[Pool]:
+    """Of these tuned cells."""
+    sweep = analysis.sweep
+    found: dict[tuple[str, str], list[int]] = {}
+    for cell in cells:
+        found.setdefault((sweep.cells[cell].dataset, naming.kind(sweep, cell)), []).append(cell)
+    return [Pool(analysis, members) for members in found.values()]
 
 
 def importance(
@@ -24,6 +61,12 @@ def importance(
     Trials are pooled over `searches` by their rank within their own, so that neither a strong cell nor a
     diverged trial drowns the rest.
     """
+    # These take longer to import than any other table takes to make.
+    from scipy.stats import rankdata
+    from sklearn.ensemble import RandomForestRegressor
+    from sklearn.inspection import permutation_importance
+    from sklearn.model_selection import KFold
+
     names = list(dict.fromkeys(name for values in tried for name in values))
     features = np.stack([_encoded([values.get(name) for values in tried]) for name in names], axis=1)
     ranks = np.empty(len(scores))

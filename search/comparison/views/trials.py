@@ -1,0 +1,121 @@
+"""Every candidate that the tunings tried, the best of each tuning first."""
+
+from dataclasses import dataclass
+from math import isnan
+from typing import Any
+
+from models.metrics.declared import metric_of
+from search.comparison import wording
+from search.comparison.analysis import Analysis
+from search.comparison.caveats import caveats
+from search.comparison.formats.data import Columns
+from search.comparison.grid import BEST, Column, Entry, Grid, Page, text_column
+from search.comparison.judge import sign
+from search.comparison.tuning import candidates, tuned_values, tuners, winning_numbers
+from search.comparison.views import axes
+
+_SCORES = "The best of many validation scores is partly luck. The final trials say what a winner is worth."
+_PRUNED = "A pruned trial has its score from when it was stopped."
+
+
+@dataclass(frozen=True)
+class Row:
+    """One candidate. Its fields are those of `Points`."""
+
+    cell: int
+    repeat: int
+    number: int
+    status: str
+    seeds: int
+    scores: dict[str, float]
+    """The one that the tuning goes by comes first."""
+    values: dict[str, Any]
+    is_winner: bool
+    trial_id: str
+
+    @property
+    def rank(self) -> tuple[bool, bool, float]:
+        """Within its tuning, the least comes first."""
+        metric, score = next(iter(self.scores.items()))
+        has_none = isnan(score) or self.status == "failed"
+        return has_none, self.status == "pruned", 0 if has_none else -sign(metric) * score
+
+
+def rows(analysis: Analysis) -> list[Row]:
+    """A cell that shares another's tuning is shown by that one."""
+    sweep = analysis.sweep
+    cells = tuners(sweep, analysis.shown)
+    places = {
+        cell: place for place, cell in enumerate(axes.in_order(sweep, cells, axes.varying(sweep, cells)))
+    }
+    points, won = candidates(sweep, [sweep.tuned_on, *analysis.metrics]), winning_numbers(sweep)
+    keys = zip(points.cell.tolist(), points.repeat.tolist(), points.number.tolist(), strict=True)
+    found = [
+        Row(
+            cell,
+            repeat,
+            number,
+            status=str(points.status[point]),
+            seeds=int(points.seeds[point]),
+            scores={metric: float(scores[point]) for metric, scores in points.scores.items()},
+            values=tuned_values(sweep, cell, points.row[point]),
+            is_winner=won.get((cell, repeat)) == number,
+            trial_id=sweep.trial_id(points.row[point]),
+        )
+        for point, (cell, repeat, number) in enumerate(keys)
+        if cell in places
+    ]
+    return sorted(found, key=lambda row: (places[row.cell], row.repeat, row.rank))
+
+
+def page(analysis: Analysis) -> Page:
+    sweep, found = analysis.sweep, [row for row in rows(analysis) if row.seeds or row.status != "pending"]
+    if not found:
+        is_tuned = tuners(sweep, analysis.shown)
+        return Page([], ["No tuning trial has ended yet." if is_tuned else "No cell tunes anything."])
+    cells = [row.cell for row in found]
+    keys = axes.key_columns(analysis, cells, axes.varying(sweep, list(set(cells))))
+    if sweep.by_repeat[cells].any():
+        keys.append(text_column("repeat", [str(row.repeat) for row in found], numeric=True))
+    numbers = [Entry(str(row.number), "", *((BEST, "best") if row.is_winner else ())) for row in found]
+    keys.append(Column("trial", numbers))
+
+    values = [_score_column(analysis, found, metric) for metric in found[0].scores]
+    if any(row.seeds > 1 for row in found):
+        values.append(text_column("seeds", [str(row.seeds) for row in found], numeric=True))
+    if any(row.status != "ok" for row in found):
+        values.append(text_column("status", [row.status for row in found]))
+    for name in dict.fromkeys(name for row in found for name in row.values):
+        values.append(
+            text_column(name, [wording.setting(row.values.get(name)) for row in found], numeric=True)
+        )
+
+    tunings = [(row.cell, row.repeat) for row in found]
+    breaks = frozenset(at for at in range(1, len(found)) if tunings[at] != tunings[at - 1])
+    title = axes.title(analysis, list(set(cells)), "tuning trials on validation rows, best first")
+    legend = (
+        {BEST: "the winner, which the final trials ran with"} if any(row.is_winner for row in found) else {}
+    )
+    told = [_SCORES, *[_PRUNED] * any(row.status == "pruned" for row in found), *caveats(analysis)]
+    return Page([Grid(title, keys, values, breaks)], told, legend, told)
+
+
+def _score_column(analysis: Analysis, found: list[Row], metric: str) -> Column:
+    """A few diverged trials must not cost the leaders their decimals."""
+    numbers = analysis.numbers(
+        metric, [row.scores[metric] for row in found if row.is_winner] or [found[0].scores[metric]]
+    )
+    texts = [numbers.plain(row.scores[metric]) for row in found]
+    return text_column(metric_of(metric).title + analysis.times(metric), texts, numeric=True)
+
+
+def columns(analysis: Analysis) -> Columns:
+    found = rows(analysis)
+    fields = [
+        {"repeat": row.repeat, "number": row.number, "winner": row.is_winner, "status": row.status}
+        | {"seeds": row.seeds, "trial_id": row.trial_id}
+        | {f"val_{metric}": score for metric, score in row.scores.items()}
+        | {f"tuned_{name}": value for name, value in row.values.items()}
+        for row in found
+    ]
+    return axes.data_columns(analysis, [row.cell for row in found], fields)
