@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from search.comparison import naming
-from search.comparison.analysis import Analysis
-from search.comparison.tuning import tuned_values
+from search.comparison.judge import sign
+from search.comparison.sweep import Sweep
+from search.comparison.tuning import Points, candidates, tuned_values
 from search.comparison.values import show
 from search.deciding.finals import Floats
 
@@ -21,36 +21,38 @@ _MOST_TRIALS = 1000
 class Pool:
     """The tunings of one method or variant on one data set."""
 
-    analysis: Analysis
+    sweep: Sweep
     cells: list[int]
+    points: Points
+    """Their candidates that ran to their end, or were pruned."""
 
     @property
-    def points(self) -> NDArray[np.intp]:
-        """Positions in `analysis.points`."""
-        return np.flatnonzero(np.isin(self.analysis.points.cell, self.cells))
+    def trials(self) -> int:
+        return len(self.points.row)
 
     @property
     def names(self) -> list[str]:
-        spaces = (self.analysis.sweep.cells[cell].info.space for cell in self.cells)
-        return list(dict.fromkeys(name for space in spaces for name in space))
+        return list(dict.fromkeys(name for cell in self.cells for name in self.sweep.cells[cell].info.space))
 
     def shares(self) -> dict[str, float]:
-        """As `importance`. Empty with too few trials."""
-        sweep, points, own = self.analysis.sweep, self.analysis.points, self.points
-        tried = [tuned_values(sweep, points.cell[point], points.row[point]) for point in own]
-        if len(own) < FEWEST_TRIALS or not any(tried):
+        """As `importance`, with the pruned candidates ranked last. Empty with too few trials."""
+        sweep, points = self.sweep, self.points
+        tried = [tuned_values(sweep, *place) for place in zip(points.cell, points.row, strict=True)]
+        if self.trials < FEWEST_TRIALS or not any(tried):
             return {}
-        searches = points.cell[own] * sweep.finals.shape[1] + points.repeat[own]
-        return importance(tried, points.scores[sweep.tuned_on][own], searches.tolist())
+        ranks = np.unique(sign(sweep.tuned_on) * points.scores[sweep.tuned_on], return_inverse=True)[1]
+        searches = points.cell * sweep.finals.shape[1] + points.repeat
+        return importance(tried, ranks - self.trials * (points.status == "pruned"), searches.tolist())
 
 
-def pools(analysis: Analysis, cells: Sequence[int]) -> list[Pool]:
+def pools(sweep: Sweep, cells: Sequence[int]) -> list[Pool]:
     """Of these tuned cells."""
-    sweep = analysis.sweep
     found: dict[tuple[str, str], list[int]] = {}
     for cell in cells:
         found.setdefault((sweep.cells[cell].dataset, naming.kind(sweep, cell)), []).append(cell)
-    return [Pool(analysis, members) for members in found.values()]
+    points = candidates(sweep, [sweep.tuned_on])
+    counts = np.isin(points.status, ["ok", "pruned"]) & ~np.isnan(points.scores[sweep.tuned_on])
+    return [Pool(sweep, own, points.only(counts & np.isin(points.cell, own))) for own in found.values()]
 
 
 def importance(

@@ -37,6 +37,10 @@ class Points:
     scores: dict[str, Floats]
     """By metric, the mean of those trials."""
 
+    def only(self, wanted: NDArray[np.bool_]) -> "Points":
+        kept = {name: values[wanted] for name, values in vars(self).items() if name != "scores"}
+        return Points(**kept, scores={metric: scores[wanted] for metric, scores in self.scores.items()})
+
 
 def candidates(sweep: Sweep, metrics: Sequence[str]) -> Points:
     """Every point that a tuning has proposed, however it ended. A finalist has all its seeds."""
@@ -53,8 +57,7 @@ def scored_points(sweep: Sweep) -> Points:
     metrics = with_companions([*sweep.objectives, sweep.tuned_on])
     found = _gathered(sweep, np.where(untuned, finals, tuning), metrics)
     whole = (found.status == "ok") & ~np.isnan([found.scores[each] for each in sweep.objectives]).any(axis=0)
-    kept = {name: values[whole] for name, values in vars(found).items() if name != "scores"}
-    return Points(**kept, scores={metric: scores[whole] for metric, scores in found.scores.items()})
+    return found.only(whole)
 
 
 def _gathered(sweep: Sweep, wanted: NDArray[np.bool_], metrics: Sequence[str]) -> Points:

@@ -25,7 +25,7 @@ def totals(status: "Status") -> list[str]:
     ]
     verdicts = Counter(cell.verdict for cell in status.cells if cell.verdict)
     if status.seconds_left is not None:
-        lines[0] += f" {time_left(status.seconds_left, may_grow=bool(verdicts['open'])).capitalize()}."
+        lines.append(f"{time_left(status.seconds_left, may_grow=bool(verdicts['open'])).capitalize()}.")
     if status.best is not None:
         leader = next(cell.title for cell in status.cells if cell.best == status.best)
         where = f", in {leader}" * (len(status.cells) > 1)

@@ -15,6 +15,7 @@ from search.monitoring import Status
 from search.remote.pulling import _copy, _opened
 from search.store import schema
 from search.store.results import parse_manifest
+from search.store.sensitivity import read_sensitivities
 from search.terminal import tell
 
 _PATIENCE = 60.0
@@ -78,10 +79,15 @@ def _refreshed(source: Source, copy: Folder) -> Folder:
     if schema.MANIFEST not in state:
         raise StudyError(f"{source} holds no study, or none yet: it has no {schema.MANIFEST}")
     manifest = parse_manifest(state[schema.MANIFEST], f"{schema.MANIFEST} of {source}")
-    parts = [schema.RECORDS, *[schema.SCORES] * bool(manifest.decide or manifest.own_metrics)]
-    parts += [schema.PREDICTIONS] * bool(manifest.decide)
-    listed = {name: size for part in parts for name, size in source.list(part).items()}
-    _copy(source, copy, dict(listed.items() - copy.list().items()), progress=False)
+    held = copy.list()
+    listed = source.list(schema.RECORDS) | source.list(schema.SCORES)
+    _copy(source, copy, dict(listed.items() - held.items()), progress=False)
+    if manifest.decide:
+        # Verdicts need the predictions of only the latest trials, which are not yet summed up in `scores`.
+        known = {key[0] for key, _ in read_sensitivities(copy, manifest.metrics[0], set())}
+        finals = {slot.trial_id for slot in manifest.slots if slot.stage == "final"}
+        lacking = set(map(schema.predictions_file, finals - known)) - held.keys()
+        _copy(source, copy, dict.fromkeys(lacking, 0), progress=False)
     for name in (schema.LOCK, schema.MANIFEST):
         copy.write(name, state.get(name, b""))
     return copy

@@ -8,6 +8,7 @@ from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column
 
 from search.comparison.wording import in_sentence
 from search.running.dispatcher import Dispatcher
@@ -38,10 +39,12 @@ class _TerminalBar:
 
     def __init__(self, console: Console) -> None:
         self._bar = Progress(
-            BarColumn(bar_width=20),
+            BarColumn(bar_width=12),
             MofNCompleteColumn(),
             TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
+            # In a narrow window only the words are cut, so the most wanted come first.
+            TextColumn("{task.description}", markup=False, table_column=Column(ratio=1, no_wrap=True)),
+            expand=True,
             console=console,
             auto_refresh=False,
             transient=True,
@@ -108,7 +111,7 @@ class Display:
         self._console.print(printable(line), soft_wrap=True)
 
     def update(self, dispatcher: Dispatcher, workers: int, timed: Sequence[Timed]) -> None:
-        start = time.monotonic()
+        start, spent = time.monotonic(), time.thread_time()
         if start < self._next_update or self._console.quiet:
             return
         schedule, features = dispatcher.schedule, dispatcher.features
@@ -123,7 +126,8 @@ class Display:
         if features.encoded or features.outstanding:
             parts.append(f"{features.encoded:,} texts encoded")
         self._meter.draw(counts.total(), counts.total() + remaining.total(), ", ".join(parts))
-        self._next_update = start + max(self._meter.seconds, 100 * (time.monotonic() - start))
+        # By the processor's time, or one wait for a busy machine would stop the bar for a minute.
+        self._next_update = start + max(self._meter.seconds, 100 * (time.thread_time() - spent))
 
 
 def _best(schedule: Schedule) -> Iterator[str]:

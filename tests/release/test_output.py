@@ -31,6 +31,16 @@ def test_its_status_and_report_name_the_failed_trials(project):
     assert "diverging" in Path(search.report(project / "output").path).read_text(encoding="utf-8")
 
 
+def test_its_winners_are_shown_and_make_a_study_that_runs(project, tmp_path):
+    out, where = project / "output", {"variant": "own,mlp,probe"}
+    trials = search.table(out, view="trials", where=where).to_arrow().to_pylist()
+    won = [{"lr": row["tuned_lr"]} for row in trials if row["winner"]]
+    assert "lr" in search.table(out, view="importance").render() and search.status(out).best > 0
+    found = search.best(out, where=where, to=tmp_path / "best.yaml", base=project)
+    assert [cell.settings for cell in found.cells] == won and len(won) == 2
+    assert search.run(found.study, tmp_path / "again", workers=0, progress=False).exit_code == 0
+
+
 def test_a_run_on_it_says_first_that_it_trains_again_and_keeps_the_old_records(project, capfd):
     before = {file: file.read_bytes() for file in (project / "output" / "trials").iterdir()}
     result = search.run(project / "study.yaml", project / "output", workers=0, overrides=["search.trials=1"])

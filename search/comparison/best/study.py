@@ -107,7 +107,7 @@ def _content(analysis: Analysis, cells: Mapping[int, Settings], move: Move) -> d
         content["datasets"] = {name: data(name) | {"fixed": own} for name, own in by_dataset.items()}
     elif _data_of(study, name := next(iter(by_dataset))):
         content["data"] = data(name)
-    content |= {"fixed": fixed} | compared
+    content |= ({"fixed": fixed} if fixed else {}) | compared
     if search := {key: value for key, value in (study.get("search") or {}).items() if key in _KEPT_OF_SEARCH}:
         content["search"] = search
     if manifest.decide and "baseline" in compared:
@@ -151,8 +151,13 @@ def _as_variants(analysis: Analysis, cells: Mapping[int, Settings]) -> dict[str,
             names[cell] = name if variants.get(name, settings) == settings else sweep.label(cell)
             variants[names[cell]] = settings
     found: dict[str, Any] = {"variants": variants} | ({"compare": budgets} if budgets else {})
-    baseline = next((other for other in analysis.baselines.of[list(cells)].tolist() if other in cells), None)
-    return found if baseline is None else found | {"baseline": {"variant": names[baseline]}}
+    baselines = [names[other] for other in analysis.baselines.of[list(cells)].tolist() if other in cells]
+    if len(set(baselines)) > 1:
+        tell(
+            f"note: only the variant {baselines[0]!r} stays a baseline, since a study has just one. "
+            "To compare other cells with their own, write a study for each, with --where."
+        )
+    return found | ({"baseline": {"variant": baselines[0]}} if baselines else {})
 
 
 def _without(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ _MEANING = (
     "Importance: the share of the variance of a trial's rank in its tuning that the setting predicts, on "
     "held-out trials. A rough guide, which holds only for the ranges that were searched."
 )
-_TOO_FEW = f"It takes {FEWEST_TRIALS} trials that ran to their end."
+_TOO_FEW = f"It takes {FEWEST_TRIALS} tuning trials that did not fail."
 
 
 class _Row(NamedTuple):
@@ -28,7 +28,7 @@ class _Row(NamedTuple):
 
 def page(analysis: Analysis) -> Page:
     sweep, rows = analysis.sweep, _rows(analysis)
-    if not any(len(row.pool.points) for row in rows):
+    if not any(row.pool.trials for row in rows):
         return Page([], ["No tuning trial has finished yet." if rows else "No cell tunes anything."])
     cells = [row.pool.cells[0] for row in rows]
     keys = axes.key_columns(
@@ -38,12 +38,12 @@ def page(analysis: Analysis) -> Page:
     digits = 2 if analysis.options.digits is None else analysis.options.digits
     values = [
         text_column("importance", [wording.number(row.share, digits) for row in rows], numeric=True),
-        text_column("trials", [f"{len(row.pool.points):,}" for row in rows], numeric=True),
+        text_column("trials", [f"{row.pool.trials:,}" for row in rows], numeric=True),
     ]
     breaks = frozenset(at for at in range(1, len(rows)) if cells[at] != cells[at - 1])
     subject = f"importance of the tuned settings for {wording.in_sentence(sweep.tuned_on)}"
     title = axes.title(analysis, tuners(sweep, analysis.shown), subject)
-    has_too_few = any(len(row.pool.points) < FEWEST_TRIALS for row in rows)
+    has_too_few = any(row.pool.trials < FEWEST_TRIALS for row in rows)
     told = [_MEANING, *[_TOO_FEW] * has_too_few, *caveats(analysis)]
     return Page([Grid(title, keys, values, breaks)], told, caption=told)
 
@@ -54,14 +54,14 @@ def columns(analysis: Analysis) -> Columns:
     return {name: [sweep.cells[row.pool.cells[0]].axes[name] for row in rows] for name in names} | {
         "setting": [row.setting for row in rows],
         "importance": [row.share for row in rows],
-        "trials": [len(row.pool.points) for row in rows],
+        "trials": [row.pool.trials for row in rows],
         "limits": [in_one_field(analysis, row.pool.cells) for row in rows],
     }
 
 
 def _rows(analysis: Analysis) -> list[_Row]:
     rows = []
-    for pool in pools(analysis, tuners(analysis.sweep, analysis.shown)):
+    for pool in pools(analysis.sweep, tuners(analysis.sweep, analysis.shown)):
         shares = pool.shares()
         own = [_Row(pool, name, shares.get(name, nan)) for name in pool.names]
         rows += sorted(own, key=lambda row: 1 if isnan(row.share) else -row.share)

@@ -59,7 +59,7 @@ def sentences(analysis: Analysis) -> Iterator[str]:
 
 def _entry(found: Choice, name: str, edge: str) -> Entry:
     value, spread = found.values.get(name), ""
-    others = [values.get(name) for values in found.by_repeat.values()]
+    others: list[Any] = [values.get(name) for values in found.by_repeat.values()]
     numbers = [other for other in others if type(other) in (int, float)]
     if value in numbers and min(numbers) < max(numbers):
         spread = f"[{wording.setting(min(numbers))}, {wording.setting(max(numbers))}]"

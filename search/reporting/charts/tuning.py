@@ -90,7 +90,7 @@ def _history(analysis: Analysis, group: Sequence[int]) -> Chart:
 
 def _importance(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
     sweep = analysis.sweep
-    kinds = {naming.kind(sweep, pool.cells[0]): pool for pool in pools(analysis, cells)[: len(COLOURS)]}
+    kinds = {naming.kind(sweep, pool.cells[0]): pool for pool in pools(sweep, cells)[: len(COLOURS)]}
     # A lone setting has nothing to be ranked against.
     shares = {kind: found for kind, pool in kinds.items() if len(pool.names) > 1 and (found := pool.shares())}
     names = list(dict.fromkeys(name for found in shares.values() for name in found))

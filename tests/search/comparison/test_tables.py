@@ -168,7 +168,7 @@ def test_without_predictions_the_widest_gap_gets_no_verdict_and_the_table_says_w
     assert rows_of(folder)[1]["ci_low"] and rows_of(folder, interval="rows")[1]["ci_low"] is None
 
 
-@pytest.mark.parametrize("view", ["scores", "settings", "winners", "classes", "pareto"])
+@pytest.mark.parametrize("view", ["scores", "settings", "importance", "winners", "classes", "pareto"])
 @pytest.mark.parametrize("answer", ["pending", "failed"])
 @pytest.mark.filterwarnings("error")
 def test_a_study_with_no_results_still_gives_every_table(tmp_path, view, answer):

@@ -1,4 +1,7 @@
 import json
+import re
+import time
+from types import SimpleNamespace
 
 import optuna
 import pytest
@@ -6,6 +9,7 @@ import pytest
 import models
 import search
 from search.errors import StudyError
+from search.running import event_loop, progress
 from search.store.results import read_manifest, write_manifest
 from tests.synthetic import LR, build
 
@@ -67,3 +71,24 @@ def test_the_time_of_a_trial_that_fills_two_places_counts_once(tmp_path):
     manifest.slots[1] = manifest.slots[0]._replace(cell=1)
     write_manifest(folder, manifest)
     assert search.status(tmp_path).seconds == 2
+
+
+def test_the_progress_line_and_the_status_give_the_best_score_and_the_time_left(toy, monkeypatch, capfd):
+    seen, real = [], models.run_trials
+
+    def run_trials(*arguments, **options):
+        seen.append(search.status(toy.out))
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(models, "run_trials", run_trials)
+    monkeypatch.setattr(event_loop, "_TICK", 0.0)
+    monkeypatch.setattr(progress._Log, "seconds", 0.0)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=float, thread_time=float, time=time.time))
+    keys = {"tune": {"lr": [0.001, 0.01, 0.1]}, "search": {"tune_on": "nll"}}
+    toy.run(toy.study(**keys), fuse=1, progress=True)
+    lowest = min(row["val_nll"] for row in toy.trials(stage="tune"))
+    assert re.search(rf"3/5 trials; best NLL {lowest:#.3g}, about \d+ s left", capfd.readouterr().err)
+    assert (seen[0].best, seen[0].seconds_left) == (None, None)
+    assert seen[3].best == seen[3].cells[0].best == lowest and seen[3].seconds_left > 0
+    assert f"so far: NLL {lowest:#.3g}" in seen[3]._repr_html_() and " s left" in seen[3]._repr_html_()
+    assert search.status(toy.out).seconds_left is None
