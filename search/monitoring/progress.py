@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -99,10 +98,9 @@ def status(out: str | Path | Folder) -> Status:
     folder = out if isinstance(out, Folder) else Folder(out)
     driver = holder(folder)  # Before the manifest, or a run that ends in between would seem to have died.
     results = Results(folder)
-    manifest = results.manifest
-    trials = results.select(["seconds", "ended", "fused", "validation", "error", "traceback"])
+    manifest, trials = results.manifest, results.trials
     metric = manifest.tuned_on or manifest.metrics[0]
-    best = best_scores(manifest.slots, _validation_scores(results, trials, metric), metric)
+    best = best_scores(manifest.slots, _validation_scores(results, metric), metric)
     counts = Counter(zip(*(trials[name].to_pylist() for name in ("cell", "stage", "status")), strict=True))
     tuning_seeds = (manifest.study.get("search") or {}).get("seeds", 1)
     tunings: Counter[int] = Counter()
@@ -125,8 +123,9 @@ def status(out: str | Path | Folder) -> Status:
         for position, cell in enumerate(manifest.cells)
     ]
     alike: dict[str, list[dict]] = {}
-    for row in trials.filter(pc.equal(trials["status"], "failed")).to_pylist():
-        alike.setdefault(row["error"], []).append(row)
+    if any(cell.failed for cell in cells):
+        for row in results.select(["error", "traceback"]).filter(pc.field("status") == "failed").to_pylist():
+            alike.setdefault(row["error"], []).append(row)
     failures = [
         Failure(
             error,
@@ -157,16 +156,12 @@ def status(out: str | Path | Folder) -> Status:
     )
 
 
-def _validation_scores(results: Results, trials: pa.Table, metric: str) -> dict[str, float]:
-    """Of the ok trials. A record from before the study named this metric has its score apart."""
-    ok = trials.filter(pc.field("status") == "ok")
-    attempts = list(zip(ok["trial_id"].to_pylist(), ok["ended"].to_pylist(), strict=True))
-    scores = pc.map_lookup(ok["validation"], pa.scalar(metric), "first")
-    if scores.null_count:
-        late = results.late.scores("validation", metric, attempts, only_known=True)
-        scores = pc.coalesce(scores, pa.array(late, pa.float64()))
-    found = zip(attempts, scores.to_pylist(), strict=True)
-    return {trial_id: score for (trial_id, _), score in found if score is not None and isfinite(score)}
+def _validation_scores(results: Results, metric: str) -> dict[str, float]:
+    """Of the ok trials, by id."""
+    scores = results.scores("validation", metric)
+    kept = pc.and_(pc.equal(results.trials["status"], "ok"), pc.is_finite(scores))
+    ids = results.trials["trial_id"].filter(kept)
+    return dict(zip(ids.to_pylist(), scores.filter(kept).to_pylist(), strict=True))
 
 
 def _seconds_left(

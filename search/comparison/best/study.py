@@ -89,7 +89,7 @@ def _content(analysis: Analysis, cells: Mapping[int, Settings], move: Move) -> d
     fixed = {name: value for name, value in first.items() if all(_has(own, name, value) for own in others)}
     cells = {cell: _without(own, fixed) for cell, own in cells.items()}
     by_dataset = {sweep.cells[cell].info.dataset: own for cell, own in cells.items()}
-    if 1 < len(by_dataset) < len(cells):
+    if len(by_dataset) > 1 and (len(by_dataset) < len(cells) or not study.get("datasets")):
         raise StudyError(
             "one study cannot fix other values for each cell of each data set. Write one for each, as with "
             f"--where dataset={next(iter(by_dataset))}"
