@@ -76,7 +76,7 @@ def test_the_second_run_trains_only_the_new_seeds(here):
     example, cache = blocks("docs/running.md", "sh")
     printed = words(printed_by(example))
     for line in first("running", "text").splitlines():
-        untimed = re.sub(r"About .*|, in \d+ s.*", "", line)
+        untimed = re.sub(r"About .*|, in \d+ s.*|0\.\d+.*", "", line)  # A stand-in encoder has other scores.
         assert words(untimed) in printed
     assert (here / "rates.db").exists()
     assert "all-MiniLM-L6-v2" in printed_by(cache)

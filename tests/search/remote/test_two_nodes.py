@@ -125,6 +125,8 @@ def test_trials_finish_on_both_nodes_and_can_be_pulled_while_the_study_runs(lab)
     lab.wait_at_gate(lab.head, lab.worker)
     until(lambda: len(read_records(Folder(lab.head.home / OUT))) == 2, "two records")
     assert [(each["id"], each["state"]) for each in lab.jobs()] == [(job, "running")]
+    seen = json.loads(lab.episweep("status", "cluster.yaml", "--format=json").stdout)
+    assert (seen["state"], seen["ok"]) == ("running", 2) and seen["seconds_left"] > 0
     assert "The study is running" in lab.episweep("pull", "cluster.yaml", "--to=pulled").stderr
     records = read_records(Folder(lab.laptop.home / "pulled")).to_pylist()
     assert {(record["host"], record["status"]) for record in records} == {("head", "ok"), ("worker", "ok")}

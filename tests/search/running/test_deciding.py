@@ -55,6 +55,6 @@ def test_workers_take_the_path_of_one_process_and_the_commands_say_what_is_open(
     assert "The least is if the next round" in toy.command("plan", path).stdout
     alone = toy.run(path, toy.folder / "alone")
     ran = toy.command("run", path, "--out", toy.out, "--workers", 2)
-    assert ran.returncode == 0 and ran.stdout == alone.table.render()
+    assert ran.returncode == 0 and ran.stdout == "\n".join([alone.table.render(), *alone.winners(), ""])
     assert toy.scores() == toy.scores(toy.folder / "alone")
     assert "equivalent after" in toy.command("status", toy.out).stdout
