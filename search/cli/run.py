@@ -1,5 +1,6 @@
 """`episweep run`."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -66,10 +67,20 @@ def command(
     if winners := result.winners():
         show("\n" + "\n".join(winners))
     if result.failed:
+        _show_commonest_failure(result.out)
         tell(f"{result.failed:,} trials failed: `episweep status` says why, and --retry-failed reruns them.")
     if result.stopped:
         tell(f"The run stopped: {result.stopped}. The same command carries on from here.")
     raise typer.Exit(result.exit_code)
+
+
+def _show_commonest_failure(out: str) -> None:
+    from search.monitoring import status
+    from search.monitoring import status_display as words
+
+    with suppress(OSError, StudyError):  # The run may have stopped because its output is gone.
+        for failure in status(out).failures[:1]:
+            tell("\n".join([", ".join(words.described(failure)), *words.last_printed(failure)]))
 
 
 def _debug(study: str, options: dict[str, Any]) -> None:

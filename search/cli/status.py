@@ -78,6 +78,7 @@ def _lines(found: "Status", tracebacks: bool) -> Iterator[str]:
     shown = found.failures if tracebacks else found.failures[: words.FAILURES_SHOWN]
     for failure in shown:
         yield "\n{}\n  {}".format(*words.described(failure))
+        yield from words.last_printed(failure)
         if tracebacks and failure.traceback:
             yield failure.traceback
     if len(shown) < len(found.failures):

@@ -59,7 +59,10 @@ def _answer(analysis: Analysis, effects: Sequence[Effect]) -> str:
             told.append(f"{name} is equivalent on average, but not {listed(list(map(where, beyond)), 3)}")
     untested = [analysis.name_of(axis, each.value) for each in effects if not each.average.is_tested]
     effects = [each for each in effects if each.average.is_tested]
-    cause = f"too few {analysis.unit}s, or no predictions to tell the test rows' luck"
+    cause = (
+        f"too few {analysis.unit}s"
+        + ", or no predictions to tell the test rows' luck" * analysis.sweep.has_data
+    )
     if not effects:
         return f"Untested: {cause}."
     rest = f" Untested: {listed(untested, 4)} ({cause})." if untested else ""

@@ -57,6 +57,11 @@ class Comparison:
 
     def __init__(self, analysis: Analysis, view: View = "scores") -> None:
         check_known("view", view, VIEWS)
+        if view in ("winners", "classes") and not analysis.sweep.has_data:
+            raise StudyError(
+                f"the view {view} needs the final trials' answers on the study's rows, and a function gives "
+                "only its scores. `episweep best` has the winners of its tuning"
+            )
         self.analysis = analysis.without_further_tests() if view in _OF_TUNING else analysis
         self.view = view
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow.compute as pc
 
 from cluster.storage import Folder
+from models.metrics.declared import stored_as
 from search.errors import StudyError
 from search.planning.cells import title
 from search.store.results import Results
@@ -81,7 +82,7 @@ def _trial(rows: Sequence[Row], space: Mapping[str, Dimension], metrics: Sequenc
         if "pruned" in statuses
         else TrialState.COMPLETE
     )
-    key = f"val_{metrics[0]}"
+    key = f"val_{stored_as(metrics[0])}"
     curve = {int(epoch["epoch"]): epoch[key] for epoch in json.loads(first["curves"]) if key in epoch}
     is_complete = state is TrialState.COMPLETE
     trial = create_trial(

@@ -16,6 +16,7 @@ from search.monitoring import status_display
 from search.planning.cells import title
 from search.scheduling.outlook import Timed, best_of, best_scores, seconds_left
 from search.store.lock import Holder, holder
+from search.store.logs import last_lines
 from search.store.manifest import Manifest
 from search.store.results import Results
 from search.study.spec import SearchSpec
@@ -49,6 +50,8 @@ class Failure:
     trial_ids: Sequence[str]
     cells: Sequence[str]
     traceback: str | None
+    printed: Sequence[str] = ()
+    """The last lines that the first of them printed."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,7 @@ def status(out: str | Path | Folder) -> Status:
             [row["trial_id"] for row in rows],
             list(dict.fromkeys(cells[row["cell"]].title for row in rows)),
             rows[0]["traceback"],
+            last_lines(folder, rows[0]["trial_id"]),
         )
         for error, rows in sorted(alike.items(), key=lambda item: -len(item[1]))
     ]

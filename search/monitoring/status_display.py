@@ -4,6 +4,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from search.scheduling.outlook import score_text, time_left
+from search.store.schema import log_file
 from search.terminal import duration
 
 if TYPE_CHECKING:
@@ -60,6 +61,11 @@ def described(failure: "Failure") -> tuple[str, str]:
     return f"{len(failure.trial_ids)} failed: {failure.error}", cells
 
 
+def last_printed(failure: "Failure") -> list[str]:
+    heading = f"  The last lines of {log_file(failure.trial_ids[0])}:"
+    return [heading, *(f"    {line}" for line in failure.printed)] if failure.printed else []
+
+
 def page(status: "Status") -> "Page":
     from search.comparison.grid import Grid, Page, text_column  # The command does without that import.
 
@@ -70,4 +76,7 @@ def page(status: "Status") -> "Page":
     failures = [", ".join(described(failure)) for failure in status.failures[:FAILURES_SHOWN]]
     if more := len(status.failures) - len(failures):
         failures.append(f"{more} more causes: see `failures`")
-    return Page([Grid(heading(status), [cell], values)], answer=totals(status) + failures)
+    grids = [Grid(heading(status), [cell], values)]
+    for failure in (failure for failure in status.failures[:FAILURES_SHOWN] if failure.printed):
+        grids.append(Grid(failure.error, [text_column("last printed", list(failure.printed))], []))
+    return Page(grids, answer=totals(status) + failures)

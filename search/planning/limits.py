@@ -17,6 +17,10 @@ from search.planning.lengths import Lengths
 from search.study import Study
 
 _MOST_CLASSES = 10
+_NO_ROWS = (
+    "A function's intervals and verdicts count seeds and tunings alone: episweep does not see its test rows, "
+    "so it cannot count their luck."
+)
 
 
 class Limits:
@@ -35,7 +39,9 @@ class Limits:
 
     def of(self, cell: Cell) -> list[str]:
         if not self._study.has_data:
-            return list(dict.fromkeys([*_untested(cell), *self._tuning(cell), *_huge_folders(cell)]))
+            return list(
+                dict.fromkeys([_NO_ROWS, *_untested(cell), *self._tuning(cell), *_huge_folders(cell)])
+            )
         found = [
             *(sentence for fold in self._folds for sentence in fold.limits),
             *self._few_draws(cell),

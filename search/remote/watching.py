@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import pyarrow.compute as pc
+
 from cluster.fetching import Source
 from cluster.storage import Folder
 from search import monitoring
@@ -14,6 +16,7 @@ from search.errors import StudyError
 from search.monitoring import Status
 from search.remote.pulling import _copy, _opened
 from search.store import schema
+from search.store.records import read_records
 from search.store.results import parse_manifest
 from search.store.sensitivity import read_sensitivities
 from search.terminal import tell
@@ -82,7 +85,10 @@ def _refreshed(source: Source, copy: Folder) -> Folder:
     held = copy.list()
     listed = source.list(schema.RECORDS) | source.list(schema.SCORES)
     _copy(source, copy, dict(listed.items() - held.items()), progress=False)
-    if manifest.decide:
+    failed = read_records(copy, ["trial_id", "status"]).filter(pc.field("status") == "failed")
+    logs = set(map(schema.log_file, failed["trial_id"].to_pylist())) - held.keys()
+    _copy(source, copy, dict.fromkeys(logs, 0), progress=False)
+    if manifest.decide and manifest.has_data:
         # Verdicts need the predictions of only the latest trials, which are not yet summed up in `scores`.
         known = {key[0] for key, _ in read_sensitivities(copy, manifest.metrics[0], set())}
         finals = {slot.trial_id for slot in manifest.slots if slot.stage == "final"}

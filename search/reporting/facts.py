@@ -47,7 +47,8 @@ def cost(sweep: Sweep) -> Page:
         )
     devices = Counter(filter(None, sweep.column("device")[first]))
     hosts = set(filter(None, sweep.column("host")))
-    note = "Times are summed over trials, and leave out the shared encoding of frozen features."
+    encoding = ", and leave out the shared encoding of frozen features" * sweep.has_data
+    note = f"Times are summed over trials{encoding}."
     if devices:
         used = wording.listed([f"{device} ({wording.counted(n, 'trial')})" for device, n in devices.items()])
         note += f" Ran on {used}, on {wording.counted(len(hosts), 'machine')}."
@@ -58,7 +59,7 @@ def labels_used(analysis: Analysis) -> Page:
     sweep = analysis.sweep
     train, validation = (sweep.cell_means(sweep.column(f"{s}_labels")) for s in ("train", "validation"))
     table = []
-    for group in sweep.groups([cell for cell in analysis.shown if sweep.runs[cell]]):
+    for group in sweep.groups([cell for cell in analysis.shown if sweep.runs[cell] and sweep.has_data]):
         data = sweep.cells[group[0]].data
         counts = [_span(values[group]) for values in (train, validation, train + validation)]
         name = naming.place(sweep, group) or sweep.cells[group[0]].dataset
@@ -85,7 +86,7 @@ def provenance(sweep: Sweep) -> Page:
         for name, info in manifest.datasets.items()
     ]
     titles = ["data set", "fingerprint", "classes", "train", "validation", "test", "folds"]
-    grids = [_grid("Data", titles, data, texts=2)]
+    grids = [_grid("Data", titles, data, texts=2)] if manifest.has_data else []
     if versions := [list(item) for item in sweep.sources[0].versions.items()]:
         grids.append(_grid("Versions", ["part", "version"], versions, texts=2))
     seeds = wording.listed([str(seed) for seed in manifest.seeds], 100)

@@ -17,15 +17,21 @@ MOST_LINES = 6
 
 def validation_gains(sweep: Sweep) -> np.ndarray:
     """Each cell's mean on validation rows, signed so that more is better."""
+    return np.asarray(np.nan_to_num(sweep.cell_means(_gains(sweep)), nan=-np.inf))
+
+
+def _gains(sweep: Sweep) -> np.ndarray:
+    """A function's final trials have only test scores, which serve to choose what is drawn."""
     metric = sweep.objectives[0]
-    gains = sign(metric) * sweep.cell_means(validation_scores(sweep, metric))
-    return np.asarray(np.nan_to_num(gains, nan=-np.inf))
+    return sign(metric) * (
+        validation_scores(sweep, metric) if sweep.has_data else sweep.trial_scores("test", metric)
+    )
 
 
 def by_interest(analysis: Analysis, group: Sequence[int]) -> list[int]:
     """The winner on validation rows, the baseline, each method's best cell, and then the rest."""
     sweep, seen, rank = analysis.sweep, Counter[str](), {}
-    by_trial = sign(sweep.objectives[0]) * sweep.at_finals(validation_scores(sweep, sweep.objectives[0]))
+    by_trial = sweep.at_finals(_gains(sweep))
     gains = sweep.on_equal_repeats(by_trial, group, validation_gains(sweep)[list(group)])
     for cell in (group[at] for at in np.argsort(-gains, kind="stable")):
         seen[kind(sweep, cell)] += 1

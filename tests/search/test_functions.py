@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 
+import optuna
 import pyarrow.parquet as pq
 import pytest
 import scipy
@@ -120,6 +121,10 @@ def study(toy, name, fixed=None, **keys):
     return path
 
 
+def finals(toy, out):
+    return {trial["trial_id"]: trial["test_loss"] for trial in toy.trials(toy.folder / out, "final")}
+
+
 def log(toy, trial):
     return (toy.out / "logs" / f"{trial['trial_id']}.log").read_text()
 
@@ -188,6 +193,29 @@ def test_an_interval_counts_the_seeds_alone_and_a_verdict_follows(toy):
     scores = [trial["test_loss"] for trial in toy.trials() if trial["side"] == 0]
     ends = scipy.stats.t.interval(0.95, 5, first["mean"], scipy.stats.sem(scores))
     assert ((first["ci_low"], first["ci_high"]), second["verdict"]) == (pytest.approx(ends), "worse")
+    said = "count seeds and tunings alone"
+    assert said in second["limits"] and said in " ".join(result.table.render().split())
+    assert "and the test rows" not in result.table.render() and "collapses" not in result.table.render()
+
+
+def test_its_answer_is_given_by_best_the_views_status_history_and_the_report(toy):
+    keys = {"compare": {"side": [0, 1]}, "tune": X, "search": {"early_stopping": "asha"}}
+    toy.run(study(toy, "bowl", {"epochs": 3, "rows": "train.csv"}, **keys))
+    lowest = min(toy.trials(stage="tune"), key=lambda trial: trial["val_loss"] + (trial["status"] != "ok"))
+    assert search.status(toy.out).best == lowest["val_loss"]
+    assert search.table(toy.out, view="trials").to_arrow()["val_loss"][0].as_py() == lowest["val_loss"]
+    assert "x" in search.table(toy.out, view="importance").to_arrow()["setting"].to_pylist()
+    assert {"loss-on-validation-by-epoch"} <= search.figures(toy.out).keys()
+    report = search.report(toy.out)
+    assert any("seeds and tunings alone" in caution for caution in report.cautions)
+    assert "Labels used" not in (toy.out / "report.html").read_text()
+    storage = f"sqlite:///{search.history(toy.out, toy.folder / 'history.db')}"
+    assert len(optuna.load_study(study_name="side=0", storage=storage).best_trial.intermediate_values) == 3
+
+    best = search.best(toy.out, to=toy.folder / "other" / "best.yaml")
+    assert best.cells[0].settings["x"] == pytest.approx(3, abs=1)
+    toy.run(best.study, toy.folder / "again")
+    assert finals(toy, "again") == finals(toy, "out")
 
 
 def test_decide_adds_repeats_until_it_has_verdicts(toy):
@@ -305,6 +333,9 @@ def test_commands_that_need_a_model_or_rows_say_why_not(toy):
     toy.run(path := study(toy, "bowl"))
     with pytest.raises(StudyError, match="a function, so there is no model to export"):
         search.export(toy.out, toy.folder / "model")
+    for view in ("winners", "classes"):
+        with pytest.raises(StudyError, match="a function gives only its scores"):
+            search.table(toy.out, view=view)
     with pytest.raises(DataError, match="its method is a function"):
         search.data(path)
 

@@ -95,6 +95,21 @@ def test_a_flood_is_cut_while_it_runs_and_keeps_its_start_and_end(toy, anywhere)
     assert text.startswith("first\nxxx") and text.endswith("yyy \nlast\n") and "left out the middle" in text
 
 
+@pytest.mark.parametrize("dies", [False, pytest.param(True, marks=pytest.mark.ray)])
+def test_a_failure_shows_its_last_lines(toy, dies):
+    path = study(toy, "broken", dies=dies)
+    ran = toy.command("run", path, "--out", toy.out, "--set=seeds=1", f"--workers={int(dies)}")
+    lines = [*(f"step {step}" for step in range(21, 30)), "90%"]
+    shown = "".join(f"\n    {line}" for line in lines)
+    assert (ran.returncode, shown in ran.stderr, shown in toy.command("status", toy.out).stdout) == (
+        1,
+        True,
+        True,
+    )
+    assert search.status(toy.out).failures[0].printed == lines
+    assert "step 29" in search.status(toy.out)._repr_html_()
+
+
 def test_fused_heads_each_get_their_groups_log(toy):
     (toy.folder / "odd.py").write_text(
         (toy.folder / "odd.py").read_text().replace('self.note("start")', 'print("up")')

@@ -82,7 +82,8 @@ def best(
     analysis, found = shown.analysis, choices(shown.analysis)
     if not any(analysis.sweep.cells[cell].info.space for cell in analysis.shown):
         which = "these cells tune" if where else f"the study in {out} tunes"
-        raise StudyError(f"{which} nothing. `episweep table --view winners` names the best cell")
+        command = "episweep table" + " --view winners" * analysis.sweep.has_data
+        raise StudyError(f"{which} nothing. `{command}` names the best cell")
     if not found:
         raise StudyError("no tuned cell has a finished final trial yet: see `episweep table --view trials`")
     written = None if to is None else write_study(analysis, found, Path(to).expanduser(), force, base)

@@ -100,8 +100,8 @@ def _method(analysis: Analysis) -> Iterator[str]:
     if analysis.unit == "seed" and analysis.sweep.by_repeat[analysis.shown].any():
         over += " or repeats"
         yield "A cell with repeats and one without are compared only on the seeds of the first repeat."
-    if analysis.options.interval == "seeds":
-        over += ", on these test rows"
+    if analysis.options.interval == "seeds" or not analysis.sweep.has_data:
+        over += ", on these test rows" * analysis.sweep.has_data
     elif counts == [1]:
         over = f"the test rows, from {over}"
     else:
@@ -111,9 +111,10 @@ def _method(analysis: Analysis) -> Iterator[str]:
     yield f"Mean ± 95% interval over {over}.{fresh}"
     if any(estimate.diff.is_tested for estimate in estimates):
         rounds = " and rounds" if analysis.sweep.is_sequential else ""
+        rows = ", the test rows and collapses" * analysis.sweep.has_data
         yield (
-            f"Differences are paired. Their intervals give the verdicts: they count the {analysis.unit}s, "
-            f"the test rows and collapses, and hold for all comparisons{rounds} at once."
+            f"Differences are paired. Their intervals give the verdicts: they count the {analysis.unit}s"
+            f"{rows}, and hold for all comparisons{rounds} at once."
         )
 
 

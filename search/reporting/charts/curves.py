@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from models.metrics.declared import metric_of
+from models.metrics.declared import metric_of, stored_as
 from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.statistics import summarise
@@ -33,7 +33,7 @@ def curves(analysis: Analysis) -> Iterator[Chart]:
         place = naming.place(sweep, group)
         looks = {arm: style for _, arm, style in styled(sweep, sorted(group))}
         for key, name in (
-            (f"val_{objective}", f"{metric_of(objective).title} on validation"),
+            (f"val_{stored_as(objective)}", f"{metric_of(objective).title} on validation"),
             ("loss", "Loss"),
         ):
             lines = {arm: (found, key, looks[arm]) for arm, found in runs.items()}

@@ -53,7 +53,9 @@ def in_charts(sweep: Sweep, lines: Lines) -> Iterator[tuple[Lines, str]]:
             max(rivals, key=lambda name: (len(lines[name]), gains[lines[name]].mean()))
             for rivals in kinds.values()
         ]
-        remark = " Each method is shown with the settings that did best on validation rows."
+        remark = (
+            f" Each method is shown with the settings that did best{' on validation rows' * sweep.has_data}."
+        )
     for start in range(0, len(names), len(COLOURS)):
         yield {name: lines[name] for name in names[start : start + len(COLOURS)]}, remark
 

@@ -41,6 +41,12 @@ def test_an_output_on_the_head_has_the_status_that_it_has_there(toy, commands, m
     )
 
 
+def test_a_failure_on_the_head_shows_its_last_lines(toy, commands):
+    (toy.folder / "code.py").write_text("def train(config):\n    print('so far')\n    raise ValueError")
+    toy.run({"fixed": {"method": f"{toy.folder}/code.py:train"}, "metric": "accuracy"})
+    assert search.status(f"cluster.yaml:{toy.out}").failures[0].printed == ["so far"]
+
+
 @pytest.mark.parametrize("place", ["", "cluster.yaml:"])
 def test_a_watch_waits_for_the_study_and_ends_with_its_run(tmp_path, commands, monkeypatch, place):
     def run():
