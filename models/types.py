@@ -90,8 +90,8 @@ class Hooks:
     """A checkpoint is saved at the end of an epoch once this long has passed since the last."""
     recall: Callable[[int, Mapping[str, float]], object] | None = None
     """When a trial resumes, this is given each epoch of its checkpoint, as `should_stop` was given it."""
-    folder: Path | None = None
-    """For a function's files, in a place that outlasts the worker. Without it they go into checkpoints."""
+    lasting_folder: Callable[[], Path | None] | None = None
+    """A place for a function's files that outlasts the worker. Without one they go into checkpoints."""
     keep_folder: Callable[[Path], None] | None = None
     """Given a function's folder once it has returned."""
 

@@ -57,7 +57,7 @@ def _scores(returned: Any, outcome: Outcome, needed: Sequence[str], name: str) -
     for metric in needed:
         if not math.isfinite(scores.get(metric, 0)):
             raise DivergedError(f"{name} diverged: its {metric} is {scores[metric]}")
-        if metric not in scores:
+        if metric not in scores and not outcome.pruned:
             how = "reported" if returned is None else "returned"
             outcome.metric_errors.append(f"{name} {how} no number named {metric}, only {', '.join(scores)}")
     return dict.fromkeys(needed, math.nan) | scores
@@ -66,16 +66,17 @@ def _scores(returned: Any, outcome: Outcome, needed: Sequence[str], name: str) -
 class _Home:
     """The function's folder, and beside it what it has reported: all that a resumed trial gets back."""
 
-    def __init__(self, root: Path, hooks: Hooks) -> None:
+    def __init__(self, root: Path, is_lasting: bool, hooks: Hooks) -> None:
         self.folder, self._reports = root / "folder", root / "reports.jsonl"
-        self._root, self._hooks = root, hooks
+        self._root, self._is_lasting, self._hooks = root, is_lasting, hooks
         self._saved = time.monotonic()
 
     @classmethod
     @contextmanager
     def opened(cls, hooks: Hooks) -> Iterator["_Home"]:
-        with nullcontext(hooks.folder) if hooks.folder else tempfile.TemporaryDirectory() as root:
-            home = cls(Path(root), hooks)
+        lasting = hooks.lasting_folder() if hooks.lasting_folder else None
+        with nullcontext(lasting) if lasting else tempfile.TemporaryDirectory() as root:
+            home = cls(Path(root), bool(lasting), hooks)
             if not home.folder.exists() and hooks.load_checkpoint and (content := hooks.load_checkpoint()):
                 home._unpack(content)
             home.folder.mkdir(parents=True, exist_ok=True)
@@ -94,7 +95,7 @@ class _Home:
     def save_if_due(self) -> None:
         hooks = self._hooks
         is_due = time.monotonic() - self._saved >= hooks.checkpoint_seconds
-        if is_due and hooks.save_checkpoint and not hooks.folder:
+        if is_due and hooks.save_checkpoint and not self._is_lasting:
             hooks.save_checkpoint(safetensors.numpy.save(files_in(self._root)))
             self._saved = time.monotonic()
 

@@ -39,6 +39,8 @@ class Judge:
         if not pair.paired.any():
             return nan
         found = weigh([pair])
+        if isnan(found.error) and not found.test_rows:
+            return nan
         draws = 0.0 if isnan(found.error) else critical(found.freedom, ALPHA) * found.error
         # The scores of a few folds may agree by chance.
         return hypot(

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from math import isnan
+from math import floor, isnan, log10
 from typing import Any
 
 from models.metrics.declared import is_own, metric_of
@@ -65,6 +65,8 @@ class Numbers:
 def decimals(values: Iterable[float]) -> int:
     """Enough for three or four significant figures in the largest value."""
     largest = max((abs(value) for value in values if not isnan(value)), default=1.0)
+    if 0 < largest < 0.01:  # A function's scores can be of any size.
+        return min(2 - floor(log10(largest)), 12)
     return next((digits for least, digits in ((100, 1), (10, 2), (0.1, 3)) if largest >= least), 4)
 
 

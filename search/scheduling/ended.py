@@ -53,10 +53,15 @@ def ended_from(record: Record, study: Study) -> EndedTrial:
     return _ranked(EndedTrial(*found), study)
 
 
+def _needs(status: str, metric: str, study: Study) -> bool:
+    """A pruned trial of a user's has only what it reported, and only the sampler reads that."""
+    return status == "ok" or (status == "pruned" and metric in study.search.objectives(study.metrics))
+
+
 def _ranked(ended: EndedTrial, study: Study) -> EndedTrial:
     """A trial on which a metric has no value fails for this study. Its record stays good for another."""
     for name, score in zip(study.validation_scores, ended.scores, strict=False):
-        if not math.isfinite(score):
+        if not math.isfinite(score) and _needs(ended.status, name, study):
             cause = ended.error or no_value(name)
             return EndedTrial("failed", (), (), ended.epochs, cause)
     return ended
@@ -112,11 +117,14 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
     for (trial_id, status, epochs, error, fell), score, curve in zip(
         rows, zip(*scores, strict=True), curves, strict=True
     ):
-        if status != "failed" and None in score:
+        named = dict(zip(study.validation_scores, score, strict=True))
+        if any(own is None and _needs(status, name, study) for name, own in named.items()):
             lacking.append(trial_id)
             continue
-        score, curve = () if status == "failed" else score, _curve(curve, study.metrics[0])
-        trial = EndedTrial(status, score, curve, epochs, error, finals.get(trial_id), bool(fell))
+        score = () if status == "failed" else tuple(math.nan if own is None else own for own in score)
+        trial = EndedTrial(
+            status, score, _curve(curve, study.metrics[0]), epochs, error, finals.get(trial_id), bool(fell)
+        )
         ended[trial_id] = _ranked(trial, study)
     if lacking:
         old = every.filter(pc.field("trial_id").isin(lacking) & (pc.field("status") == "ok"))

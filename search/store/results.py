@@ -96,6 +96,8 @@ class Results:
         late = pa.array(self.late.scores("validation", metric, attempts, only_known=True), pa.float64())
         scores = pc.coalesce(ranking_scores(records, metric, self.manifest.has_data), late)
         is_ranked = pc.fill_null(pc.is_finite(scores), True)
+        if metric != (self.manifest.tuned_on or self.manifest.metrics[0]):
+            is_ranked = pc.or_(is_ranked, pc.equal(records["status"], "pruned"))
         error = pc.if_else(is_ranked, records["error"], pc.fill_null(records["error"], no_value(metric)))
         status = pc.if_else(is_ranked, records["status"], "failed")
         return (

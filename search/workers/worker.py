@@ -24,7 +24,7 @@ from models.metrics.declared import SCORES, stored_as
 from models.metrics.own import formula_of, key_of
 from models.metrics.scored import Scored
 from models.runtime import is_out_of_memory
-from models.settings.whole import AnyConfig
+from models.settings.whole import AnyConfig, WholeConfig
 from models.types import Hooks, Outcome, Rows, Task, TrialSpec
 from search.scheduling.ended import merit
 from search.store import schema
@@ -103,7 +103,7 @@ class Worker:
 
     def _free_own_models(self, config: AnyConfig, seconds: float) -> None:
         """A user's trainer may hang in a cycle of references. Looking takes at most a tenth of the time."""
-        if config.source and config.method.whole and seconds > 10 * self._collecting_seconds:
+        if config.source and isinstance(config, WholeConfig) and seconds > 10 * self._collecting_seconds:
             start = time.thread_time()
             gc.collect()
             self._collecting_seconds = time.thread_time() - start
@@ -175,11 +175,12 @@ class Worker:
             )
             for inputs in group
         ]
-        torch.set_num_threads(threads_for(trials[0].config, self._rules.threads))
         start, is_alone = time.perf_counter(), len(group) == 1
         results: Sequence[Result]
         try:
             with self._for_own_code(group), time_limit(self._rules.timeout, may_exit=self._is_own_process):
+                # This may be what first imports the user's code, and a library of it may be missing here.
+                torch.set_num_threads(threads_for(trials[0].config, self._rules.threads))
                 results = models.run_trials(trials, device=self._device)
         except (TimedOut, Exception, SystemExit) as error:
             if not is_alone:
@@ -187,7 +188,7 @@ class Worker:
                 self._check_gpu(report)
                 return
             results = [error]
-        checked = list(results if trials[0].config.method.is_function else map(_checked, results))
+        checked = [_checked(result) for result in results]
         tasks = [trial.task for trial in trials]
         for position, failure in self._files.store(group, tasks, checked, job.keeper, report.wrote).items():
             checked[position] = failure
@@ -299,8 +300,11 @@ class Worker:
             may_have_one = inputs.may_resume or trial_id in report.wrote.checkpoint
             return self._files.load_checkpoint(trial_id) if may_have_one else None
 
-        folder = self._files.working_folder(trial_id) if "folder" in inputs.config.method.asks else None
-        report.wrote.checkpoint |= {trial_id} if folder else set()
+        def lasting_folder() -> Path | None:
+            if folder := self._files.working_folder(trial_id):
+                report.wrote.checkpoint.add(trial_id)
+            return folder
+
         # Only the first repeat's, since `decide` may run hundreds of final trials.
         keeps_folder = self._rules.keep_models and (inputs.record.stage, inputs.record.repeat) == ("final", 0)
         return Hooks(
@@ -309,7 +313,7 @@ class Worker:
             save_checkpoint=save,
             checkpoint_seconds=self._rules.checkpoint_every,
             recall=should_stop,
-            folder=folder,
+            lasting_folder=lasting_folder,
             keep_folder=partial(self._files.keep_folder, trial_id) if keeps_folder else None,
         )
 
@@ -342,7 +346,8 @@ def _sensitivities(
 
 
 def _checked(result: Result) -> Result:
-    for name, score in result.validation.items() if isinstance(result, Outcome) else ():
+    """Scores that the user's code worked out itself are judged only where the study reads them."""
+    for name, score in result.validation.items() if isinstance(result, Outcome) and result.predicted else ():
         if not math.isfinite(score) and name in (*SCORES, "ood_auroc"):
             return FloatingPointError(f"it diverged: its validation {name} is {score}")
     return result

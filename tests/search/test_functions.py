@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import random
 import subprocess
 import sys
@@ -177,7 +178,11 @@ def test_conditions_variants_and_data_sets_work_as_for_any_method(toy):
 
 
 def test_early_stopping_ends_the_function_and_its_reports_are_curves(toy):
-    toy.run(study(toy, "bowl", {"epochs": 4}, tune=X, search={"early_stopping": "asha"}))
+    unreported = {"name": "gain", "goal": "maximize"}
+    path = study(
+        toy, "bowl", {"epochs": 4}, tune=X, search={"early_stopping": "asha"}, metric=[LOSS, unreported]
+    )
+    assert [(run.trained, run.failed) for run in (toy.run(path), toy.run(path))] == [(14, 0), (0, 0)]
     pruned = [trial for trial in toy.trials() if trial["status"] == "pruned"]
     curves = pq.read_table(toy.out / "curves.parquet").to_pylist()
     assert pruned
@@ -223,6 +228,11 @@ def test_decide_adds_repeats_until_it_has_verdicts(toy):
     _, near, far = toy.run(path).table.to_arrow().to_pylist()
     assert (near["verdict"], far["verdict"], near["n"] > far["n"]) == ("equivalent", "worse", True)
     assert toy.run(path).trained == 0
+
+
+def test_a_tiny_score_keeps_its_figures_and_one_seed_gives_no_interval(toy):
+    shown = toy.run(study(toy, "light", {"x": 1.234e-6}, seeds=1)).table.render()
+    assert "0.00000123 " in shown and "±0" not in shown
 
 
 def test_scores_that_no_seed_moves_are_pointed_out(toy):
@@ -377,6 +387,13 @@ def test_ray_gives_the_same_scores_in_the_same_working_folder(toy, monkeypatch):
     assert toy.run(path, workers=2).exit_code == 0
     assert toy.scores() == toy.scores(toy.folder / "alone")
     assert json.loads(log(toy, toy.trials()[-1]))[-1] == str(toy.folder)
+
+
+@pytest.mark.ray
+def test_a_library_that_a_worker_lacks_is_named(toy):
+    (toy.folder / "code.py").write_text(f"{CODE}\nif os.getpid() != {os.getpid()}:\n    import nowhere")
+    toy.run(study(toy, "light", seeds=1), workers=1)
+    assert "No module named 'nowhere'" in toy.trials()[0]["error"]
 
 
 def test_a_script_can_pass_the_function_itself_and_planning_imports_no_torch(toy):

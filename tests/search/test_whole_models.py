@@ -231,7 +231,8 @@ def test_the_validation_rows_that_it_asks_for_are_not_those_that_rank_it(toy):
 @pytest.mark.parametrize("act", ["scored", "own"])
 def test_its_reports_give_curves_and_stop_it_early(toy, act):
     keys = {"tune": {"strength": {"low": 0.1, "high": 1.0}}, "search": {"early_stopping": "asha"}}
-    assert toy.run(study(toy, "Stepping", {"act": act}, metric="nll", **keys)).exit_code == 0
+    path = study(toy, "Stepping", {"act": act}, metric=["nll", "accuracy"], **keys)
+    assert [(run.trained, run.failed) for run in (toy.run(path), toy.run(path))] == [(14, 0), (0, 0)]
     curves = pq.read_table(toy.out / "curves.parquet").to_pylist()
     assert {(trial["status"], trial["epochs_run"] == 4) for trial in toy.trials()} == {
         ("ok", True),
