@@ -1,5 +1,6 @@
 """`episweep run`."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -7,7 +8,7 @@ import typer
 from search.cli.options import Fuse, GpusPerTrial, Overrides, StudyArgument, Threads, Track, Workers
 from search.errors import StudyError
 from search.garbage import keep_freed_memory
-from search.terminal import tell
+from search.terminal import show, tell
 
 
 def command(
@@ -30,7 +31,7 @@ def command(
         bool, typer.Option("--debug", help="Run one trial without Ray, and store nothing.")
     ] = False,
 ) -> None:
-    """Run, resume or extend a study, and print its table."""
+    """Run, resume or extend a study, and print its table and its best hyperparameters."""
     options: dict[str, Any] = {
         "overrides": overrides or (),
         "threads": threads,
@@ -63,11 +64,23 @@ def command(
     tell(f"{result.trained:,} trials ran, {result.reused:,} were done before.")
     if result.table is not None:
         result.table.print()
+    if winners := result.winners():
+        show("\n" + "\n".join(winners))
     if result.failed:
+        _show_commonest_failure(result.out)
         tell(f"{result.failed:,} trials failed: `episweep status` says why, and --retry-failed reruns them.")
     if result.stopped:
         tell(f"The run stopped: {result.stopped}. The same command carries on from here.")
     raise typer.Exit(result.exit_code)
+
+
+def _show_commonest_failure(out: str) -> None:
+    from search.monitoring import status
+    from search.monitoring import status_display as words
+
+    with suppress(OSError, StudyError):  # The run may have stopped because its output is gone.
+        for failure in status(out).failures[:1]:
+            tell("\n".join([", ".join(words.described(failure)), *words.last_printed(failure)]))
 
 
 def _debug(study: str, options: dict[str, Any]) -> None:

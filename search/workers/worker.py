@@ -1,5 +1,6 @@
 """Runs jobs, in a Ray actor or in the driver's own process."""
 
+import gc
 import json
 import math
 import os
@@ -9,19 +10,21 @@ import time
 import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, chdir
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
 import models
 from models.metrics.collapse import is_collapsed
-from models.metrics.declared import metric_of
+from models.metrics.declared import SCORES, stored_as
 from models.metrics.own import formula_of, key_of
 from models.metrics.scored import Scored
 from models.runtime import is_out_of_memory
-from models.settings.whole import AnyConfig
+from models.settings.whole import AnyConfig, WholeConfig
 from models.types import Hooks, Outcome, Rows, Task, TrialSpec
 from search.scheduling.ended import merit
 from search.store import schema
@@ -32,6 +35,7 @@ from search.store.validated import MOST, MOST_OF_A_HEAD
 from search.store.versions import installed_versions
 from search.vocabulary import Encode, GroupReport, Job, Report, Rules, Train, TrialInputs
 from search.workers.limits import TimedOut, time_limit
+from search.workers.printed import keeping_output
 from search.workers.trial_files import Files, TrialFiles, Trouble
 
 REPORT_EVERY = 1.0
@@ -65,6 +69,7 @@ class Worker:
     ) -> None:
         """`fetch_encoder` gives the folder of this machine's copy of an encoder, if it needs one."""
         self._rules = rules
+        self._output = files
         self._files = TrialFiles(files, rules)
         self._fetch_rows = fetch_rows
         self._blocks: OrderedDict[str, Rows] = OrderedDict()
@@ -73,6 +78,7 @@ class Worker:
         self._gpu_ids = gpu_ids
         self._is_own_process = is_own_process
         self._device = device_for(rules.gpus)
+        self._collecting_seconds = 0.03
 
     def run(self, job: Job) -> Report:
         report, start, threads = Report(), time.monotonic(), torch.get_num_threads()
@@ -83,6 +89,7 @@ class Worker:
             else:
                 for group in job.groups:
                     self._train(group, job, report)
+                    self._free_own_models(group[0].config, time.monotonic() - start)
                     if report.is_last or time.monotonic() - start > REPORT_EVERY:
                         break
         except Trouble as trouble:
@@ -93,6 +100,13 @@ class Worker:
         if self._is_own_process and not report.is_last and torch.cuda.is_initialized():
             torch.cuda.empty_cache()  # The GPU's other workers are given jobs as if this one held nothing.
         return report
+
+    def _free_own_models(self, config: AnyConfig, seconds: float) -> None:
+        """A user's trainer may hang in a cycle of references. Looking takes at most a tenth of the time."""
+        if config.source and isinstance(config, WholeConfig) and seconds > 10 * self._collecting_seconds:
+            start = time.thread_time()
+            gc.collect()
+            self._collecting_seconds = time.thread_time() - start
 
     def _check_device(self) -> None:
         if self._rules.gpus and self._device == "cpu" and shutil.which("nvidia-smi"):
@@ -161,11 +175,12 @@ class Worker:
             )
             for inputs in group
         ]
-        torch.set_num_threads(threads_for(trials[0].config, self._rules.threads))
         start, is_alone = time.perf_counter(), len(group) == 1
         results: Sequence[Result]
         try:
-            with time_limit(self._rules.timeout, may_exit=self._is_own_process):
+            with self._for_own_code(group), time_limit(self._rules.timeout, may_exit=self._is_own_process):
+                # This may be what first imports the user's code, and a library of it may be missing here.
+                torch.set_num_threads(threads_for(trials[0].config, self._rules.threads))
                 results = models.run_trials(trials, device=self._device)
         except (TimedOut, Exception, SystemExit) as error:
             if not is_alone:
@@ -182,6 +197,18 @@ class Worker:
             self._check_gpu(report)
         is_spoilt = report.is_last and not is_alone
         report.groups.append(GroupReport() if is_spoilt else ended)
+
+    def _for_own_code(self, group: Sequence[TrialInputs]) -> ExitStack:
+        config, folder = group[0].config, self._rules.working_folder
+        with ExitStack() as stack:
+            if config.source:
+                names = [schema.log_file(inputs.record.trial_id) for inputs in group]
+                echoes = not self._is_own_process
+                stack.enter_context(keeping_output(self._output, names, group[0].may_resume, echoes))
+            # Ray's own working folder is a temporary one, where a script's relative paths lead nowhere.
+            if config.source and config.method.is_function and self._is_own_process and Path(folder).is_dir():
+                stack.enter_context(chdir(folder))
+            return stack.pop_all()
 
     def _conclude(
         self,
@@ -210,7 +237,7 @@ class Worker:
                 inputs.record, **where, seconds=seconds * share, fused=1 if len(group) == 1 else None
             )
             record = self._record(record, trial, result)
-            if isinstance(result, Outcome):
+            if isinstance(result, Outcome) and trial.task.tests:
                 record = replace(
                     record, sensitivities=_sensitivities(self._rules.metric, inputs, trial, result)
                 )
@@ -256,10 +283,11 @@ class Worker:
         merits: dict[int, float] = {}
 
         def should_stop(epochs: int, scores: Mapping[str, float]) -> bool:
-            if pruner is None or not math.isfinite(scores.get(metric, math.nan)):
+            score = scores.get(stored_as(metric), math.nan)
+            if pruner is None or not math.isfinite(score):
                 return False
             # By epoch, because a group that runs out of memory starts again.
-            merits[epochs] = merit(metric, scores[metric])
+            merits[epochs] = merit(metric, score)
             best = max(value for epoch, value in merits.items() if epoch <= epochs)
             return pruner.should_stop(trial_id, epochs, best)
 
@@ -272,12 +300,21 @@ class Worker:
             may_have_one = inputs.may_resume or trial_id in report.wrote.checkpoint
             return self._files.load_checkpoint(trial_id) if may_have_one else None
 
+        def lasting_folder() -> Path | None:
+            if folder := self._files.working_folder(trial_id):
+                report.wrote.checkpoint.add(trial_id)
+            return folder
+
+        # Only the first repeat's, since `decide` may run hundreds of final trials.
+        keeps_folder = self._rules.keep_models and (inputs.record.stage, inputs.record.repeat) == ("final", 0)
         return Hooks(
             should_stop=None if pruner is None else should_stop,
             load_checkpoint=load,
             save_checkpoint=save,
             checkpoint_seconds=self._rules.checkpoint_every,
             recall=should_stop,
+            lasting_folder=lasting_folder,
+            keep_folder=partial(self._files.keep_folder, trial_id) if keeps_folder else None,
         )
 
 
@@ -309,8 +346,9 @@ def _sensitivities(
 
 
 def _checked(result: Result) -> Result:
-    for name, score in result.validation.items() if isinstance(result, Outcome) else ():
-        if not math.isfinite(score) and not metric_of(name).on_request:
+    """Scores that the user's code worked out itself are judged only where the study reads them."""
+    for name, score in result.validation.items() if isinstance(result, Outcome) and result.predicted else ():
+        if not math.isfinite(score) and name in (*SCORES, "ood_auroc"):
             return FloatingPointError(f"it diverged: its validation {name} is {score}")
     return result
 
