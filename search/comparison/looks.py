@@ -40,6 +40,8 @@ def _ended_repeats(sweep: Sweep) -> list[int]:
         sweep.having(status="pending"),
     )
     tuners = [cell.tuner for cell in sweep.cells]
-    has_no_winner = ((count(tuning) > 0) & (count(tuning & waiting) == 0))[tuners] & (count(finals) == 0)
+    # A running study's manifest lags behind its records, so a tuning that only seems over may yet go on.
+    going_on = waiting | (~sweep.having(status="failed") & (sweep.manifests[0].state != "done"))
+    has_no_winner = ((count(tuning) > 0) & (count(tuning & going_on) == 0))[tuners] & (count(finals) == 0)
     ended = has_no_winner | (count(finals & ~waiting) == len(sweep.manifests[0].seeds))
     return list(np.cumprod(ended, axis=1).sum(axis=1).tolist())

@@ -7,7 +7,8 @@ from search.comparison import table, winner
 from search.deciding.boundaries import nominal_level
 from search.monitoring import status
 from search.reporting.findings import find
-from search.store.results import Results
+from search.store.manifest import Decide
+from search.store.results import Results, read_manifest, write_manifest
 from tests.synthetic import LR, Scored, build, classifier, decided, interval_of
 
 NOISE = np.random.default_rng(0).normal(size=(8, 40))
@@ -149,3 +150,12 @@ def test_a_gap_that_the_test_rows_cannot_bear_out_gets_no_advice_of_more_seeds(t
 
     notes = table(build(tmp_path, {"method": list("ab")}, score, rows=rows)).page.notes
     assert [note.startswith(advice) for note in notes if " 1 c" in note] == [True]
+
+
+def test_a_comparison_is_not_given_up_between_two_generations_of_its_tuning(tmp_path):
+    options = {"space": LR, "trials": 2, "repeats": 4, "decide": Decide(margin=0.01, most=8)}
+    folder = build(tmp_path, {"method": ["a", "b"]}, lambda trial: 0.5, state="running", **options)
+    manifest = read_manifest(folder)
+    tuning = [slot for slot in manifest.slots if slot.stage == "tune"]
+    write_manifest(folder, manifest.model_copy(update={"slots": tuning}))
+    assert status(tmp_path).cells[1].verdict == "open"
