@@ -68,6 +68,8 @@ class EndedTrial(NamedTuple):
     """A final trial's first metric on the test rows. Only `decide` reads it."""
     collapsed: bool = False
     """On its validation rows."""
+    scaled_nll: float | None = None
+    """The same, for a tuning trial that gives probabilities."""
 
 
 class Place(NamedTuple):

@@ -42,6 +42,8 @@ METRICS: Mapping[str, Metric] = {
     "singular_skewness": Metric("Skewness of singular values", maximize=False, geometry=True),
 }
 
+SCALED_NLL = "scaled_nll"
+"""Every tuning trial records it once, since it helps to choose the winner."""
 TUNABLE: tuple[str, ...] = tuple(name for name, metric in METRICS.items() if not metric.geometry)
 """The metrics that validation rows can have."""
 SCORES: tuple[str, ...] = tuple(

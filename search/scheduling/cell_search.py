@@ -1,10 +1,13 @@
 """The tuning of one cell in one repeat: a generation of candidates at a time, any finalists, and a winner."""
 
+import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from search.hashing import digest, stream
 from search.planning.cells import reruns
@@ -12,6 +15,7 @@ from search.planning.design import Design
 from search.planning.points import Point
 from search.planning.trials import Trial
 from search.scheduling.ended import merit
+from search.scheduling.rating import MOST_RATED, Validated, counts_answers, ratings
 from search.store.points import Points
 from search.vocabulary import EndedTrial
 
@@ -31,7 +35,7 @@ class Candidate:
 
 
 class _Standing(NamedTuple):
-    """The least wins. So a pruned candidate does only if all that ran to their end collapsed."""
+    """The least leads. So a pruned candidate does only if all that ran to their end collapsed."""
 
     collapsed: float
     """The share of its trials."""
@@ -48,6 +52,8 @@ class CellSearch:
         self.generation: list[Candidate] = []
         """The candidates that are being tried."""
         self.winner: Candidate | None = None
+        self.ratings: dict[int, float] = {}
+        """By number, once the first stage is over: those of the candidates that were in the running."""
         self.trial_ids: list[list[str]] = []
         """Of every candidate so far, by seed."""
         self.is_rerunning = False
@@ -57,7 +63,7 @@ class CellSearch:
         self._seed = stream("sampler", self.cell.key, repeat, self._search.seed)
         self._objectives = self._search.objectives(design.study.metrics)
         self._leaders: list[tuple[_Standing, Candidate]] = []
-        """The best candidates so far. A tie goes to the earlier."""
+        """The best candidates so far, and then the finalists. A tie goes to the earlier."""
         self._proposed = proposed
         self._points: list[Point] = []
         self._results: list[EndedTrial] = []
@@ -93,6 +99,7 @@ class CellSearch:
             self.trial_ids.append([])
             self._try(number, point, self._search.seeds)
         if not self.generation:
+            self._rate()
             self._sampler, self._points, self._results, self.is_rerunning = None, [], [], True
             if self._search.finalists and len(self._leaders) > 1:
                 for _, leader in self._leaders:
@@ -123,11 +130,32 @@ class CellSearch:
                 told = result.status, result.scores, result.epochs if result.status == "pruned" else 0
                 self._history = digest(self._history, self._stored(candidate.point), told)
         if leaders:
-            kept = self._search.finalists.count if self._search.finalists else 1
             leaders.sort(key=lambda leader: leader[0])
-            self._leaders = [each for each in leaders if each[0].is_pruned == leaders[0][0].is_pruned][:kept]
-            self.winner = self._leaders[0][1]
+            alike = [each for each in leaders if each[0].is_pruned == leaders[0][0].is_pruned]
+            self._leaders, self.winner = alike[:MOST_RATED], alike[0][1]
         self.generation = []
+
+    def _rate(self) -> None:
+        """Keeps the winner, or the finalists, by their ratings. Scores break ties."""
+        if not self._leaders:
+            return
+        standings, candidates = zip(*self._leaders, strict=True)
+        nlls, validated = [self._results[each.number].scaled_nll for each in candidates], None
+        if self._design.study.has_data and counts_answers(self._objectives[0]) and None not in nlls:
+            rows = sum(trial.row_sets["validation"].size for trial in candidates[0].trials)
+            validated = Validated(rows, np.array(nlls))
+        found = ratings(
+            self.cell.space.dimensions,
+            [each.point for each in candidates],
+            merits=np.array([-each.loss for each in standings]),
+            may_win=np.array([each.collapsed == standings[0].collapsed for each in standings]),
+            validated=validated,
+        )
+        rated = zip(candidates, found.tolist(), strict=True)
+        self.ratings = {each.number: rating for each, rating in rated if not math.isnan(rating)}
+        self._leaders.sort(key=lambda leader: -self.ratings.get(leader[1].number, -math.inf))
+        del self._leaders[self._search.finalists.count if self._search.finalists else 1 :]
+        self.winner = self._leaders[0][1]
 
     def cut(self, budget: int) -> None:
         """Try no candidate beyond this many, though those already concluded still count."""
@@ -169,4 +197,6 @@ def _over_seeds(results: Sequence[EndedTrial], columns: Sequence[int]) -> EndedT
     statuses = {result.status for result in results}
     status = next(each for each in ("failed", "pruned", "ok") if each in statuses)
     scores = () if status == "failed" else (fmean(each.scores[at] for each in results) for at in columns)
-    return EndedTrial(status, tuple(scores), epochs=min(each.epochs for each in results))
+    nlls = [each.scaled_nll for each in results if each.scaled_nll is not None]
+    nll = fmean(nlls) if len(nlls) == len(results) else None
+    return EndedTrial(status, tuple(scores), epochs=min(each.epochs for each in results), scaled_nll=nll)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cluster.storage import Folder
-from models.metrics.declared import metric_of, stored_as
+from models.metrics.declared import SCALED_NLL, metric_of, stored_as
 from search.deciding.finals import Final
 from search.hashing import digest
 from search.planning.cells import Cell
@@ -50,7 +50,7 @@ def ended_from(record: Record, study: Study) -> EndedTrial:
     if study.decide and stored_as(metric) in record.test:
         final = Final(record.test[stored_as(metric)], record.sensitivities.get(metric))
     found = record.status, scores, curve, record.epochs_run, record.error, final, bool(record.collapsed)
-    return _ranked(EndedTrial(*found), study)
+    return _ranked(EndedTrial(*found, record.validation.get(SCALED_NLL)), study)
 
 
 def _needs(status: str, metric: str, study: Study) -> bool:
@@ -112,9 +112,10 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
             finals[attempts[row][0]] = Final(tests[row], own)
     curves = records["curves"].to_pylist() if stopping else [None] * len(records)
     fields = ("trial_id", "status", "epochs_run", "error", "collapsed")
-    rows = zip(*(records[name].to_pylist() for name in fields), strict=True)
+    nlls = pc.map_lookup(records["validation"], pa.scalar(SCALED_NLL), "first")
+    rows = zip(*(each.to_pylist() for each in (*records.select(fields).columns, nlls)), strict=True)
     ended, lacking = Ended(), []
-    for (trial_id, status, epochs, error, fell), score, curve in zip(
+    for (trial_id, status, epochs, error, fell, nll), score, curve in zip(
         rows, zip(*scores, strict=True), curves, strict=True
     ):
         named = dict(zip(study.validation_scores, score, strict=True))
@@ -122,9 +123,8 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
             lacking.append(trial_id)
             continue
         score = () if status == "failed" else tuple(math.nan if own is None else own for own in score)
-        trial = EndedTrial(
-            status, score, _curve(curve, study.metrics[0]), epochs, error, finals.get(trial_id), bool(fell)
-        )
+        curve = _curve(curve, study.metrics[0])
+        trial = EndedTrial(status, score, curve, epochs, error, finals.get(trial_id), bool(fell), nll)
         ended[trial_id] = _ranked(trial, study)
     if lacking:
         old = every.filter(pc.field("trial_id").isin(lacking) & (pc.field("status") == "ok"))

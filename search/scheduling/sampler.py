@@ -26,6 +26,8 @@ _MOST_REMEMBERED = 300
 """An ask costs TPE time in step with its history, and GP far more. Past this many trials, all are forgotten
 but the best and the latest."""
 _BEST, _LATEST = 25, 175
+_ALONG_ONE_DIMENSION = 8
+"""Up to so many evenly spaced points find a better value than TPE's do."""
 _OWN_TRIES, _ALL_TRIES = 4, 200
 """How often the sampler may propose a point that was tried, and then how often chance may."""
 
@@ -76,9 +78,13 @@ def directions(metrics: Sequence[str]) -> list[Literal["minimize", "maximize"]]:
     return ["maximize" if metric_of(metric).maximize else "minimize" for metric in metrics]
 
 
+def _startup(search: SearchSpec) -> int:
+    return max(search.generation, 4)
+
+
 def _sampler(search: SearchSpec, seed: int, lasting_seed: int) -> samplers.BaseSampler:
     """Nothing here depends on the budget, so that a larger one carries on along the same path."""
-    startup = max(search.generation, 4)
+    startup = _startup(search)
     fallback = samplers.RandomSampler(seed)
     makers = {
         "random": lambda: fallback,
@@ -157,15 +163,19 @@ class Sampler:
             return None  # Planning checked the corners of the space; some point between them makes no sense.
 
     def _open_with(self, seed: int) -> None:
-        """Make the first generation a Latin hypercube, if the sampler would begin by guessing at random."""
-        if self._search.sampler in ("tpe", "gp"):
-            count, columns = self._search.generation, {}
-            for name, dimension in self._space.dimensions.items():
-                generator = np.random.default_rng(stream(seed, name))
-                shares = (generator.permutation(count) + generator.random(count)) / count
-                columns[name] = [_at_share(dimension, float(share)) for share in shares]
-            for values in zip(*columns.values(), strict=True):
-                self._study.enqueue_trial(dict(zip(columns, values, strict=True)))
+        """Evenly spaced points, if the sampler would begin by guessing at random: a Latin hypercube with
+        one shift for each dimension. A lone dimension then gets the points between those too."""
+        if self._search.sampler not in ("tpe", "gp"):
+            return
+        count, columns = _startup(self._search), {}
+        halves = (0, 0.5) if len(self._space.dimensions) == 1 and count < _ALONG_ONE_DIMENSION else (0,)
+        for name, dimension in self._space.dimensions.items():
+            generator = np.random.default_rng(stream(seed, name))
+            shift = generator.random()
+            steps = np.concatenate([generator.permutation(count) + (shift + half) % 1 for half in halves])
+            columns[name] = [_at_share(dimension, step / count) for step in steps.tolist()]
+        for values in zip(*columns.values(), strict=True):
+            self._study.enqueue_trial(dict(zip(columns, values, strict=True)))
 
     def _start_generation(self, generation: int) -> None:
         if self._search.sampler in ("tpe", "gp", "random"):

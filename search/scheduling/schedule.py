@@ -175,8 +175,9 @@ class Schedule:
             for repeat in range(self.design.repeats):
                 if search := self._searches.get((position, repeat)):
                     for number, trial_ids in enumerate(search.trial_ids):
+                        rating = search.ratings.get(number)
                         for seed, trial_id in enumerate(trial_ids):
-                            yield Slot(trial_id, position, repeat, "tune", number, seed)
+                            yield Slot(trial_id, position, repeat, "tune", number, seed, rating)
                 yield from self._finals.get((position, repeat), ())
 
     def remaining(self, at_most: bool = False) -> Counter[tuple[int, str]]:

@@ -125,6 +125,8 @@ class Slot(NamedTuple):
     number: int
     """The tuning trial's number, from 0. For a final trial the winner's, or -1 with no tuning."""
     seed: int
+    rating: float | None = None
+    """What its tuning chose by, for a candidate that was in the running when that ended."""
 
 
 class Manifest(_Frozen):

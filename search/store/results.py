@@ -19,7 +19,7 @@ from search.store.manifest import Manifest, Slot
 from search.store.records import counted, ranking_scores, read_records, read_trial_file
 from search.store.versions import earlier_versions, joined_versions
 
-_SLOT_TYPES = (pa.string(), pa.int64(), pa.int64(), pa.string(), pa.int64(), pa.int64())
+_SLOT_TYPES = (pa.string(), pa.int64(), pa.int64(), pa.string(), pa.int64(), pa.int64(), pa.float64())
 _BULKY = ("curves", "traceback")
 
 

@@ -20,7 +20,7 @@ import torch
 
 import models
 from models.metrics.collapse import is_collapsed
-from models.metrics.declared import SCORES, stored_as
+from models.metrics.declared import SCALED_NLL, SCORES, stored_as
 from models.metrics.own import formula_of, key_of
 from models.metrics.scored import Scored
 from models.runtime import is_out_of_memory
@@ -256,18 +256,22 @@ class Worker:
             return replace(
                 record, error=_describe(result), traceback="".join(traceback.format_exception(result))
             )
+        answers, validation = _on_validation_rows(trial, result), dict(result.validation)
+        if answers and record.stage == "tune":
+            validation[SCALED_NLL] = float(formula_of(SCALED_NLL).of(answers))
+        most_kept = MOST_OF_A_HEAD if trial.config.recipes else MOST
         return replace(
             record,
             status="pruned" if result.pruned else "ok",
-            validation=dict(result.validation),
+            validation=validation,
             test={
                 schema.score_key(metric, part): score
                 for part, scores in result.scores.items()
                 if part != "validation"
                 for metric, score in scores.items()
             },
-            collapsed=_has_collapsed(trial, result),
-            validated=_validated(trial, result),
+            collapsed=answers is not None and is_collapsed(answers.labels, answers.predicted),
+            validated=answers if answers and answers.probabilities.size <= most_kept else None,
             error=next(iter(result.metric_errors), None),
             curves=json.dumps([dict(epoch) for epoch in result.curves]),
             epochs_run=result.epochs_run,
@@ -318,16 +322,11 @@ class Worker:
         )
 
 
-def _validated(trial: TrialSpec, outcome: Outcome) -> Scored | None:
+def _on_validation_rows(trial: TrialSpec, outcome: Outcome) -> Scored | None:
     found, rows = outcome.predicted.get("validation"), trial.task.validation
-    if found is None or found.probabilities.size > (MOST_OF_A_HEAD if trial.config.recipes else MOST):
+    if found is None:
         return None
     return trial.config.target.scored(rows.labels, found.probabilities, rows.weights, found.prediction)
-
-
-def _has_collapsed(trial: TrialSpec, outcome: Outcome) -> bool:
-    found = outcome.predicted.get("validation")
-    return found is not None and is_collapsed(trial.task.validation.labels, found.prediction)
 
 
 def _sensitivities(

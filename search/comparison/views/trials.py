@@ -1,10 +1,12 @@
 """Every candidate that the tunings tried, the best of each tuning first."""
 
 from dataclasses import dataclass
-from math import isnan
+from math import inf, isnan
 from typing import Any
 
-from models.metrics.declared import metric_of
+import numpy as np
+
+from models.metrics.declared import SCALED_NLL, metric_of
 from search.comparison import wording
 from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats
@@ -13,8 +15,13 @@ from search.comparison.grid import BEST, Column, Entry, Grid, Page, text_column
 from search.comparison.judge import sign
 from search.comparison.tuning import candidates, tuned_values, tuners, winning_numbers
 from search.comparison.views import axes
+from search.scheduling.rating import counts_answers
 
 _SCORES = "The best of many validation scores is partly luck. The final trials say what a winner is worth."
+_RATING = (
+    "The rating chose{}. It smooths {} over similar candidates, as far as there is noise. "
+    "One that collapsed, was pruned or lies far behind has none."
+)
 _PRUNED = "A pruned trial has its score from when it was stopped."
 
 
@@ -29,16 +36,18 @@ class Row:
     seeds: int
     scores: dict[str, float]
     """The one that the tuning goes by comes first."""
+    rating: float | None
     values: dict[str, Any]
     is_winner: bool
     trial_id: str
 
     @property
-    def rank(self) -> tuple[bool, bool, float]:
+    def rank(self) -> tuple[bool, float, bool, bool, float]:
         """Within its tuning, the least comes first."""
         metric, score = next(iter(self.scores.items()))
         has_none = isnan(score) or self.status == "failed"
-        return has_none, self.status == "pruned", 0 if has_none else -sign(metric) * score
+        rated = not self.is_winner, inf if self.rating is None else -self.rating
+        return *rated, has_none, self.status == "pruned", 0 if has_none else -sign(metric) * score
 
 
 def rows(analysis: Analysis) -> list[Row]:
@@ -48,7 +57,11 @@ def rows(analysis: Analysis) -> list[Row]:
     places = {
         cell: place for place, cell in enumerate(axes.in_order(sweep, cells, axes.varying(sweep, cells)))
     }
-    points, won = candidates(sweep, [sweep.tuned_on, *analysis.metrics]), winning_numbers(sweep)
+    ratings, won = sweep.trials["rating"].to_pylist(), winning_numbers(sweep)
+    has_nlls = (
+        counts_answers(sweep.tuned_on) and np.isfinite(sweep.trial_scores("validation", SCALED_NLL)).any()
+    )
+    points = candidates(sweep, [sweep.tuned_on, *[SCALED_NLL] * bool(has_nlls), *analysis.metrics])
     keys = zip(points.cell.tolist(), points.repeat.tolist(), points.number.tolist(), strict=True)
     found = [
         Row(
@@ -58,6 +71,7 @@ def rows(analysis: Analysis) -> list[Row]:
             status=str(points.status[point]),
             seeds=int(points.seeds[point]),
             scores={metric: float(scores[point]) for metric, scores in points.scores.items()},
+            rating=ratings[points.row[point]],
             values=tuned_values(sweep, cell, points.row[point]),
             is_winner=won.get((cell, repeat)) == number,
             trial_id=sweep.trial_id(points.row[point]),
@@ -81,6 +95,13 @@ def page(analysis: Analysis) -> Page:
     keys.append(Column("trial", numbers))
 
     values = [_score_column(analysis, found, metric) for metric in found[0].scores]
+    told = [_SCORES, *[_PRUNED] * any(row.status == "pruned" for row in found), *caveats(analysis)]
+    if any(row.rating is not None for row in found):
+        texts = ["" if row.rating is None else f"{row.rating:+.2f}" for row in found]
+        values.insert(0, text_column("rating", texts, numeric=True))
+        read = "the first two scores" if [*found[0].scores][1:2] == [SCALED_NLL] else "the score"
+        finalists = " the finalists, and their mean scores the winner"
+        told.insert(0, _RATING.format(finalists if sweep.is_rerun.any() else " the winner", read))
     if any(row.seeds > 1 for row in found):
         values.append(text_column("seeds", [str(row.seeds) for row in found], numeric=True))
     if any(row.status != "ok" for row in found):
@@ -96,7 +117,6 @@ def page(analysis: Analysis) -> Page:
     legend = (
         {BEST: "the winner, which the final trials ran with"} if any(row.is_winner for row in found) else {}
     )
-    told = [_SCORES, *[_PRUNED] * any(row.status == "pruned" for row in found), *caveats(analysis)]
     return Page([Grid(title, keys, values, breaks)], told, legend, told)
 
 
@@ -113,7 +133,7 @@ def columns(analysis: Analysis) -> Columns:
     found = rows(analysis)
     fields = [
         {"repeat": row.repeat, "number": row.number, "winner": row.is_winner, "status": row.status}
-        | {"seeds": row.seeds, "trial_id": row.trial_id}
+        | {"rating": row.rating, "seeds": row.seeds, "trial_id": row.trial_id}
         | {f"val_{metric}": score for metric, score in row.scores.items()}
         | {f"tuned_{name}": value for name, value in row.values.items()}
         for row in found
