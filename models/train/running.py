@@ -59,7 +59,10 @@ def run_trials(trials: Sequence[TrialSpec], *, device: str = "cpu") -> list[Resu
         some = [trials[place] for place in places]
         try:
             with _surroundings(some[0], where):
-                results |= zip(places, _trained(some, where), strict=True)
+                if some[0].config.method.is_function:
+                    results[places[0]] = run_function(some[0], where)
+                else:
+                    results |= zip(places, _tested(fit(acquire(some, where), where)), strict=True)
             continue
         # A user's code may raise anything. If the fault is not the company's, it comes again alone.
         except Exception as error:
@@ -93,10 +96,7 @@ def _surroundings(trial: TrialSpec, device: torch.device) -> Iterator[None]:
                 yield
 
 
-def _trained(trials: Sequence[TrialSpec], device: torch.device) -> list[Result]:
-    if trials[0].config.method.is_function:
-        return [run_function(trials[0], device)]
-    members = fit(acquire(trials, device), device)
+def _tested(members: Sequence[Member]) -> list[Result]:
     for part in members[0].trial.task.tests:
         score(members, part)
     return [member.error or member.outcome for member in members]
