@@ -15,6 +15,7 @@ from models.settings.whole import AnyConfig
 from models.train.active import acquire
 from models.train.fitting import fit
 from models.train.function import run_function
+from models.train.member import Member
 from models.train.scoring import score
 from models.train.whole import as_in_a_script
 from models.types import OUT_OF_MEMORY, Hooks, Outcome, Task, TrialSpec
