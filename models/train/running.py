@@ -15,6 +15,7 @@ from models.settings.whole import AnyConfig
 from models.train.active import acquire
 from models.train.fitting import fit
 from models.train.function import run_function
+from models.train.member import Member
 from models.train.scoring import score
 from models.train.whole import as_in_a_script
 from models.types import OUT_OF_MEMORY, Hooks, Outcome, Task, TrialSpec
@@ -59,7 +60,10 @@ def run_trials(trials: Sequence[TrialSpec], *, device: str = "cpu") -> list[Resu
         some = [trials[place] for place in places]
         try:
             with _surroundings(some[0], where):
-                results |= zip(places, _trained(some, where), strict=True)
+                if some[0].config.method.is_function:
+                    results[places[0]] = run_function(some[0], where)
+                else:
+                    results |= zip(places, _tested(fit(acquire(some, where), where)), strict=True)
             continue
         # A user's code may raise anything. If the fault is not the company's, it comes again alone.
         except Exception as error:
@@ -93,10 +97,7 @@ def _surroundings(trial: TrialSpec, device: torch.device) -> Iterator[None]:
                 yield
 
 
-def _trained(trials: Sequence[TrialSpec], device: torch.device) -> list[Result]:
-    if trials[0].config.method.is_function:
-        return [run_function(trials[0], device)]
-    members = fit(acquire(trials, device), device)
+def _tested(members: Sequence[Member]) -> list[Result]:
     for part in members[0].trial.task.tests:
         score(members, part)
     return [member.error or member.outcome for member in members]

@@ -25,7 +25,7 @@ They are scored and stored as further test sets are, hence the names."""
 RANKING_ROWS = 1000
 """About the most rows of such a part, since every final trial has to answer them."""
 
-_EMPTY = Split(pa.array([], pa.large_string()), np.empty(0, np.int64))
+_EMPTY = Split(pa.nulls(0, pa.large_string()), np.empty(0, np.int64))
 NO_DATA = Dataset((), (), (), (), (), _EMPTY, _EMPTY, _EMPTY, fingerprint="")
 """What a function's trials get."""
 
