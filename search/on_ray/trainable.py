@@ -101,6 +101,13 @@ class WorkerTrainable(tune.Trainable):
         # With the actor's handle, the driver can end this worker in the middle of a job. It travels inside
         # the bytes, since a process that opens it imports this module, and Tune with it.
         message = pickle.dumps((Joined(self._number, place, host), context.current_actor))
-        while packed := ray.get(self._mailbox.exchange.remote(self._number, message)):
+        while packed := self._exchange(message):
             message = pickle.dumps((Reported(self._number, self._run(_unpack(*packed))), None))
         return {"done": True}
+
+    def _exchange(self, message: bytes) -> Any:
+        """The driver ends the mailbox with the run, perhaps before a worker has heard that it is over."""
+        try:
+            return ray.get(self._mailbox.exchange.remote(self._number, message))
+        except ray.exceptions.RayActorError:
+            return None

@@ -27,11 +27,11 @@ TYPICAL_CORE = 40e9
 """Its arithmetic in a second."""
 
 # These are fitted to an H100's times in bf16, which docs/performance.md gives.
-GPU_FLOPS = 215e12
-_GPU_UPDATE_SECONDS = 1.8e-11
-_GPU_STEP_SECONDS = 0.25e-3
+GPU_FLOPS = 147e12
+_GPU_UPDATE_SECONDS = 1.1e-11
+_GPU_STEP_SECONDS = 0.3e-3
 """The least that a step's kernels take, however small they are."""
-_LAUNCH_SECONDS = 2.3e-3
+_LAUNCH_SECONDS = 2.8e-3
 """What a worker takes to launch them."""
 _GPU_TRIAL_SECONDS = 0.1
 """What a worker takes to build, score and store a trial."""

@@ -29,10 +29,10 @@ def memory(study):
 
 
 @pytest.mark.parametrize(
-    ("train", "fuse", "seconds"), [("all", None, 0.68), ("all", 1, 1.73), ("lora", None, 0.29)]
+    ("train", "fuse", "seconds"), [("all", None, 0.605), ("all", 1, 8.15 / 4), ("lora", None, 0.25)]
 )
 def test_the_plan_gives_the_measured_seconds_for_a_trial(study, train, fuse, seconds):
-    planned = search.plan(study(train=train), fuse=fuse)
+    planned = search.plan(study(train=train, score_epochs=False), fuse=fuse)
     assert 3600 * planned.gpu_hours / planned.trials == pytest.approx(seconds, rel=0.05)
 
 
