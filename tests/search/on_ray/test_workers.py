@@ -103,6 +103,19 @@ class TestOnTwoLogicalGpus:
         workers = {(row["pid"], row["gpu_ids"]) for row in toy.trials()}
         assert Counter(gpu for _, gpu in workers) == {"0": 2, "1": 2}
 
+    def test_a_worker_that_outlives_the_mailbox_ends_without_an_error(self):
+        import ray
+
+        from search.on_ray.mailbox import start_mailbox
+        from search.on_ray.trainable import WorkerTrainable
+
+        worker = WorkerTrainable.__new__(WorkerTrainable)
+        worker._mailbox, worker._number = start_mailbox(), 0
+        ray.get(worker._mailbox.send.remote({0: "a job"}))
+        assert worker._exchange(b"") == "a job"
+        ray.kill(worker._mailbox)
+        assert worker._exchange(b"") is None
+
     def test_a_lost_worker_is_retried_and_a_deadly_trial_fails_alone(self, toy, monkeypatch):
         monkeypatch.setattr("search.running.dispatcher.MAX_LOSSES", 2)
         variants = {"once": {"act": "die_once"}, "always": {"act": "die", "diary": "none"}}

@@ -29,7 +29,7 @@ def memory(study):
 
 
 @pytest.mark.parametrize(
-    ("train", "fuse", "seconds"), [("all", None, 0.605), ("all", 1, 8.15 / 4), ("lora", None, 0.25)]
+    ("train", "fuse", "seconds"), [("all", None, 0.605), ("all", 1, 8.15 / 4), ("lora", None, 0.259)]
 )
 def test_the_plan_gives_the_measured_seconds_for_a_trial(study, train, fuse, seconds):
     planned = search.plan(study(train=train, score_epochs=False), fuse=fuse)

@@ -1,12 +1,19 @@
 """Which candidate is rated highest."""
 
+import io
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import search
+from search.planning.design import Design
 from search.scheduling.rating import Validated, ratings
-from search.study import Dimension
+from search.scheduling.schedule import Schedule
+from search.study import Dimension, load_study
+from search.vocabulary import EndedTrial
 
 LINE = {"x": Dimension(low=0.0, high=1.0)}
 
@@ -106,3 +113,53 @@ def test_some_candidate_that_may_win_is_always_rated(candidates, is_validated):
     with np.errstate(over="raise", invalid="raise", divide="raise"):
         found = rated(x, merits, Validated(30, x) if is_validated else None, may_win)
     assert np.isfinite(found).any() and np.isnan(found[~may_win]).all()
+
+
+RATES = [0.001, 0.002, 0.003, 0.004, 0.005, 0.006, 0.007, 0.008]
+
+
+def tuning(toy, f1, nll, **keys):
+    """The rate that wins, and each rate's rating. Every trial of a rate has the same scores."""
+    study = toy.study({"shots": 3}, tune={"lr": RATES}, search=keys)
+    schedule = Schedule(Design.of(load_study(study)), {})
+    rates = {}
+    while schedule.pending:
+        for pending in schedule.take_new():
+            rate = rates[pending.trial.id] = pending.trial.setup.values["lr"]
+            at = RATES.index(rate)
+            schedule.finish(pending.trial.id, EndedTrial("ok", (f1[at],), scaled_nll=nll and nll[at]))
+    slots = list(schedule.slots())
+    return rates[slots[-1].trial_id], {rates[s.trial_id]: s.rating for s in slots if s.stage == "tune"}
+
+
+ONE_LUCKY = [0.3, 0.62, 0.3, 0.4, 0.58, 0.6, 0.58, 0.4]
+NLLS = [1.3, 1.1, 1.3, 1.2, 1.0, 0.9, 1.0, 1.2]
+
+
+def test_the_final_trials_run_the_best_rated_and_the_slots_keep_the_ratings(toy):
+    winner, found = tuning(toy, ONE_LUCKY, NLLS)
+    assert winner == 0.006 == max(found, key=lambda rate: found[rate] or -9)
+    assert found[0.002] is not None and found[0.001] is None
+
+
+def test_finalists_are_the_best_rated(toy):
+    assert tuning(toy, ONE_LUCKY, NLLS, finalists=2)[0] == 0.006
+    assert tuning(toy, ONE_LUCKY, NLLS, finalists=8)[0] == 0.002
+
+
+def test_a_run_rates_by_the_scaled_nll_and_a_longer_one_reads_it_from_the_records(toy, tmp_path):
+    def ratings_after(out, *budgets):
+        for trials in budgets:
+            space = {"lr": {"low": 1e-4, "high": 1e-1, "log": True}}
+            search.run(toy.study(tune=space, search={"trials": trials}), out, workers=0, progress=False)
+        return pd.read_csv(io.StringIO(search.table(out, view="trials").render("csv")))
+
+    whole, extended = ratings_after(tmp_path / "whole", 8), ratings_after(tmp_path / "extended", 4, 8)
+    pd.testing.assert_frame_equal(whole, extended)
+    assert whole.winner[0] and whole.rating[0] == whole.rating.max()
+    dimensions = {"lr": Dimension(low=1e-4, high=1e-1, log=True)}
+    trials = pd.read_parquet(tmp_path / "whole/trials.parquet").query("stage == 'tune'")
+    validated = Validated(trials.validation_labels.iloc[0], whole.val_scaled_nll.to_numpy())
+    expected = rated(whole.tuned_lr, whole.val_weighted_f1, validated, whole.rating.notna(), dimensions)
+    np.testing.assert_allclose(whole.rating, expected, atol=1e-6)
+    assert (trials.val_scaled_nll <= trials.val_nll + 1e-3).all()

@@ -3,6 +3,7 @@
 import math
 import random
 import statistics
+from itertools import pairwise
 
 import pytest
 
@@ -82,6 +83,14 @@ def test_all_cells_open_on_the_same_spread_of_points(toy):
     rates = [[values["lr"] for values in tuned(ran) if values["shots"] == shots] for shots in (2, 3)]
     assert rates[0] == rates[1]
     assert sorted(math.floor(math.log10(rate)) for rate in rates[0]) == [-5, -4, -3, -2]
+
+
+@pytest.mark.parametrize(("generation", "trials"), [(4, 4), (4, 8), (1, 8), (16, 16)])
+def test_a_lone_dimension_opens_on_evenly_spaced_points(toy, generation, trials):
+    study = toy.study(tune={"lr": RATES["lr"]}, search={"trials": trials, "generation": generation})
+    _, ran = play(study, lambda values: (values["lr"],))
+    places = sorted(math.log10(values["lr"]) for values in tuned(ran))
+    assert [b - a for a, b in pairwise(places)] == pytest.approx([4 / trials] * (trials - 1), abs=1e-4)
 
 
 @pytest.mark.parametrize("sampler", [*SAMPLERS, "grid"])
