@@ -92,6 +92,10 @@ def importance(
 
 
 def _encoded(values: Sequence[Any]) -> Floats:
-    if all(value is None or type(value) in (int, float) for value in values):
+    """A trial that did not read it gets another's value, or the gap would stand in for its `when`."""
+    read = [value for value in values if value is not None]
+    drawn = np.random.default_rng(0).integers(len(read), size=len(values))
+    values = [read[other] if value is None else value for value, other in zip(values, drawn, strict=True)]
+    if all(type(value) in (int, float) for value in values):
         return np.array(values, float)
     return np.unique([show(value) for value in values], return_inverse=True)[1].astype(float)

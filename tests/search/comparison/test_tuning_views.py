@@ -3,9 +3,11 @@
 import json
 from math import log
 
+import numpy as np
 import pytest
 
 import search
+from search.comparison.importance import importance
 from search.comparison.tables import SUFFIXES
 from search.store.results import read_manifest, write_manifest
 from tests.synthetic import LR, build
@@ -74,6 +76,14 @@ def test_importance_is_told_for_each_method_apart(tmp_path):
         ("b", "lr", 40),
     ]
     assert [row["importance"] > 0.5 for row in rows] == [True, False, True, False]
+
+
+def test_a_conditional_setting_does_not_take_the_importance_of_its_condition():
+    generator = np.random.default_rng(0)
+    tried = [{"opt": "sgd", "a": generator.random(), "b": generator.random()} for _ in range(40)]
+    tried += [{"opt": "adam"}] * 40
+    shares = importance(tried, np.repeat([0, 1], 40) + generator.normal(0, 0.1, 80), [0] * 80)
+    assert shares["opt"] > 0.6 and shares["a"] + shares["b"] < 0.1
 
 
 def test_importance_learns_from_pruned_trials_and_says_when_there_are_too_few(tmp_path):
