@@ -14,6 +14,7 @@ from search.comparison.judge import sign
 from search.comparison.sweep import Sweep
 from search.comparison.values import show
 from search.deciding.finals import Floats
+from search.scheduling.ended import undominated
 
 EDGE = 0.05
 """The share of a range, at each end, that counts as its edge."""
@@ -169,17 +170,6 @@ def _place(space: Mapping[str, Any], value: Any) -> float:
         return nan
     scale = log if space.get("log") else float
     return (scale(value) - scale(min(ends))) / (scale(max(ends)) - scale(min(ends)))
-
-
-def undominated(gains: Floats) -> NDArray[np.intp]:
-    """The rows of [points, objectives] that no other beats on all at once, best on the first one first."""
-    left = np.lexsort(-gains.T[::-1])
-    front = []
-    while len(left):
-        head, left = left[0], left[1:]
-        front.append(head)
-        left = left[(gains[left] > gains[head]).any(axis=1) | (gains[left] == gains[head]).all(axis=1)]
-    return np.array(front, np.intp)
 
 
 def pareto_front(sweep: Sweep, points: Points, cells: Sequence[int]) -> list[int]:

@@ -14,7 +14,7 @@ from search.planning.cells import reruns
 from search.planning.design import Design
 from search.planning.points import Point
 from search.planning.trials import Trial
-from search.scheduling.ended import merit
+from search.scheduling.ended import merit, undominated
 from search.scheduling.rating import MOST_RATED, Validated, counts_answers, ratings
 from search.store.points import Points
 from search.vocabulary import EndedTrial
@@ -136,7 +136,10 @@ class CellSearch:
         self.generation = []
 
     def _rate(self) -> None:
-        """Keeps the winner, or the finalists, by their ratings. Scores break ties."""
+        """Keeps the winner, or the finalists, by their ratings. Scores break ties.
+
+        With several objectives, only those on the Pareto front are rated.
+        """
         if not self._leaders:
             return
         standings, candidates = zip(*self._leaders, strict=True)
@@ -144,11 +147,17 @@ class CellSearch:
         if self._design.study.has_data and counts_answers(self._objectives[0]) and None not in nlls:
             rows = sum(trial.row_sets["validation"].size for trial in candidates[0].trials)
             validated = Validated(rows, np.array(nlls))
+        may_win = np.array([each.collapsed == standings[0].collapsed for each in standings])
+        if len(self._objectives) > 1:
+            gains = np.array(
+                [list(map(merit, self._objectives, self._results[each.number].scores)) for each in candidates]
+            )
+            may_win[may_win] = np.isin(range(may_win.sum()), undominated(gains[may_win]))
         found = ratings(
             self.cell.space.dimensions,
             [each.point for each in candidates],
             merits=np.array([-each.loss for each in standings]),
-            may_win=np.array([each.collapsed == standings[0].collapsed for each in standings]),
+            may_win=may_win,
             validated=validated,
         )
         rated = zip(candidates, found.tolist(), strict=True)

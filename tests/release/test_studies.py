@@ -38,6 +38,11 @@ def test_its_status_and_report_have_every_cell(studies, kind):
     assert all(variant in page for variant in variants)
 
 
+def test_its_tuning_trials_get_no_column_for_a_score_that_they_lack(studies):
+    shown = search.table(studies / "folds" / "output", view="trials").render()
+    assert "Weighted F1" in shown and "Scaled NLL" not in shown
+
+
 @pytest.mark.parametrize(("kind", "variant"), MODELS)
 def test_a_stored_export_predicts_as_it_did(studies, kind, variant):
     folder, stored = studies / kind / "exports" / variant, RECORDED[kind]["exports"][variant]

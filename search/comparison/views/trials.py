@@ -16,12 +16,14 @@ from search.comparison.judge import sign
 from search.comparison.tuning import candidates, tuned_values, tuners, winning_numbers
 from search.comparison.views import axes
 from search.scheduling.rating import counts_answers
+from search.study.spec import SearchSpec
 
 _SCORES = "The best of many validation scores is partly luck. The final trials say what a winner is worth."
 _RATING = (
     "The rating chose{}. It smooths {} over similar candidates, as far as there is noise. "
     "One that collapsed, was pruned or lies far behind has none."
 )
+_FRONT = "Only those on the Pareto front have a rating."
 _PRUNED = "A pruned trial has its score from when it was stopped."
 
 
@@ -59,7 +61,8 @@ def rows(analysis: Analysis) -> list[Row]:
     }
     ratings, won = sweep.trials["rating"].to_pylist(), winning_numbers(sweep)
     has_nlls = (
-        counts_answers(sweep.tuned_on) and np.isfinite(sweep.trial_scores("validation", SCALED_NLL)).any()
+        counts_answers(sweep.tuned_on)
+        and np.isfinite(sweep.trial_scores("validation", SCALED_NLL)[sweep.having(stage="tune")]).any()
     )
     points = candidates(sweep, [sweep.tuned_on, *[SCALED_NLL] * bool(has_nlls), *analysis.metrics])
     keys = zip(points.cell.tolist(), points.repeat.tolist(), points.number.tolist(), strict=True)
@@ -102,6 +105,8 @@ def page(analysis: Analysis) -> Page:
         read = "the first two scores" if [*found[0].scores][1:2] == [SCALED_NLL] else "the score"
         finalists = " the finalists, and their mean scores the winner"
         told.insert(0, _RATING.format(finalists if sweep.is_rerun.any() else " the winner", read))
+        search = SearchSpec.model_construct(**sweep.manifests[0].study.get("search") or {})
+        told[1:1] = [_FRONT] * (len(search.objectives(sweep.objectives)) > 1)
     if any(row.seeds > 1 for row in found):
         values.append(text_column("seeds", [str(row.seeds) for row in found], numeric=True))
     if any(row.status != "ok" for row in found):
