@@ -86,8 +86,11 @@ def declared_writes(model: Any, name: str) -> tuple[str, ...]:
 
 def own_values(method: Method, values: Mapping[str, Any]) -> dict[str, Any]:
     """Its own settings as Python's values. They are copies, since other trials have the same objects."""
-    own = {setting.name: values[setting.name] for setting in method.settings}
-    return {name: None if value == NONE else deepcopy(value) for name, value in own.items()}
+    return deepcopy(with_nones({setting.name: values[setting.name] for setting in method.settings}))
+
+
+def with_nones(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: None if value == NONE else value for name, value in values.items()}
 
 
 def arguments(

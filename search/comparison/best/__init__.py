@@ -6,6 +6,7 @@ from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from models.settings.keywords import with_nones
 from search.comparison.analysis import Analysis
 from search.comparison.best.study import write_study
 from search.comparison.caveats import caveats
@@ -95,10 +96,10 @@ def _of_cell(analysis: Analysis, found: Choice) -> CellBest:
     score = float(sweep.cell_means(sweep.trial_scores("test", metric))[found.cell])
     return CellBest(
         axes=sweep.cells[found.cell].axes,
-        settings=found.values,
+        settings=with_nones(found.values),
         at_edge=at_edges(sweep, found.cell, found.values),
         metric=sweep.manifests[0].typed(metric),
         score=None if isnan(score) else score,
-        repeats=list(found.by_repeat.values()),
+        repeats=list(map(with_nones, found.by_repeat.values())),
         limits=list(caveats(analysis, [found.cell])),
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cluster.storage import Folder
+from models.settings.keywords import with_nones
 from models.settings.paths import with_texts
 from search.comparison import naming
 from search.comparison.analysis import Analysis
@@ -78,7 +79,7 @@ def _settings(analysis: Analysis, position: int, winner: Choice | None) -> Setti
         winner and winner.values,
     ]
     given = {name: value for layer in layers for name, value in (layer or {}).items() if name in read}
-    return dict(with_texts(given, {key: own.name for key, own in manifest.own_metrics.items()}))
+    return with_nones(with_texts(given, {key: own.name for key, own in manifest.own_metrics.items()}))
 
 
 def _content(analysis: Analysis, cells: Mapping[int, Settings], move: Move) -> dict[str, Any]:
