@@ -18,7 +18,7 @@ from models.train.loop import run_epochs
 from models.train.member import Member, SharedInputs, Stage
 from models.train.model import Classifier
 from models.train.parts import alike
-from models.train.reports import Pruned, end_epoch, numbers_in
+from models.train.reports import Pruned, end_epoch, reported
 from models.train.scoring import evaluations, score
 from models.train.stack import Stack
 from models.train.whole import WholeModel
@@ -70,8 +70,8 @@ def fit(trials: Sequence[TrialSpec], device: torch.device) -> list[Member]:
 def _fit_whole(member: Member, model: WholeModel) -> None:
     """Its reports are scored on the validation rows, unless they bring built-in metrics themselves."""
 
-    def report(figures: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-        found = numbers_in({**(figures or {}), **named})
+    def report(*given: Mapping[str, Any], **named: Any) -> None:
+        found = reported(given, named)
         scores = {name: found.pop(name) for name in TUNABLE if name in found}
         member.forget_answers()
         if not scores and model.can_answer:

@@ -17,7 +17,7 @@ from models.metrics.declared import stored_as
 from models.metrics.own import key_of
 from models.settings.keywords import own_values
 from models.settings.whole import WholeConfig
-from models.train.reports import Pruned, add_epoch, end_epoch, numbers_in
+from models.train.reports import Pruned, add_epoch, end_epoch, numbers_in, reported
 from models.train.whole import device_for, files_in, local_encoder
 from models.types import Hooks, Outcome, TrialSpec
 from models.user_code.importing import importable
@@ -118,10 +118,8 @@ class _Reports:
         self._is_first = True
         self._restore(self._earlier)
 
-    def __call__(self, figures: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-        if not isinstance(figures, Mapping | None):
-            raise ModelError("report takes scores by name, as in report(loss=0.4)")
-        found = numbers_in({**(figures or {}), **named})
+    def __call__(self, /, *given: Mapping[str, Any], **named: Any) -> None:
+        found = reported(given, named)
         if self._is_first:
             self._resume(found.get("epoch", math.inf))
         if self._home:

@@ -1,15 +1,23 @@
 """What a function or a whole model reports after an epoch: a point of its curves, and a chance to stop it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+from models.errors import ModelError
 from models.types import Hooks, Outcome
 
 
 class Pruned(BaseException):
     """Raised by `report`. Not an Exception, so that the user's own `except` cannot swallow it."""
+
+
+def reported(given: Sequence[Any], named: Mapping[str, Any]) -> dict[str, float]:
+    """The numbers among the arguments of a call of `report`."""
+    if not all(isinstance(each, Mapping) for each in given):
+        raise ModelError("report takes scores by name, as in report(loss=0.4)")
+    return numbers_in({name: value for each in (*given, named) for name, value in each.items()})
 
 
 def numbers_in(figures: Mapping[str, Any]) -> dict[str, float]:

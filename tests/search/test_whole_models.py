@@ -119,6 +119,11 @@ class Stepping(Saved):
         return share * super().predict_proba(texts) + (1 - share) / 4
 
 
+class Terse(Guess):
+    def fit(self, texts, labels, report):
+        report(0.4)
+
+
 class Needy(Guess):
     def __init__(self, size):
         pass
@@ -247,6 +252,11 @@ def test_its_reports_give_curves_and_stop_it_early(toy, act):
             assert (trial["val_nll"] == trial["strength"]) == (trial["status"] == "pruned")
         else:
             assert len(set(scores)) == len(scores) and scores[-1] == trial["val_nll"]
+
+
+def test_a_report_without_a_name_is_told_what_to_write(toy):
+    toy.run(study(toy, "Terse", seeds=1))
+    assert "as in report(loss=0.4)" in toy.trials()[0]["error"]
 
 
 @pytest.mark.parametrize(
