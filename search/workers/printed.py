@@ -135,6 +135,8 @@ def _redirected(target: int) -> Iterator[None]:
             stack.callback(os.dup2, before, descriptor)
             os.dup2(target, descriptor)
         stack.callback(_flush)
+        if _lasting_stream().closed:  # As happens when a script wraps `sys.stdout.buffer` anew.
+            _lasting_stream.cache_clear()
         with redirect_stdout(_lasting_stream()), redirect_stderr(_lasting_stream()):
             yield
 

@@ -206,7 +206,8 @@ class Worker:
                 echoes = not self._is_own_process
                 stack.enter_context(keeping_output(self._output, names, group[0].may_resume, echoes))
             # Ray's own working folder is a temporary one, where a script's relative paths lead nowhere.
-            if config.source and config.method.is_function and self._is_own_process and Path(folder).is_dir():
+            # In the driver's process, this undoes a function's own `chdir`.
+            if config.source and config.method.is_function and Path(folder).is_dir():
                 stack.enter_context(chdir(folder))
             return stack.pop_all()
 

@@ -21,7 +21,7 @@ from search.planning.design import Design
 from search.study import load_study
 
 CODE = """
-import json, os, pickle, random, threading, time, weakref
+import io, json, os, pickle, random, sys, threading, time, weakref
 import numpy as np
 import torch
 
@@ -48,6 +48,21 @@ light.gpu = False
 
 def wrong(config):
     return {"none": None, "text": "good", "nan": float("nan"), "other": {"los": 1.0}}[config["answer"]]
+
+
+def jagged(config):
+    return {"loss": (config["x"] - 3) ** 2 / 25 + random.Random(config["x"]).random(), "size": config["x"]}
+
+
+def wandering(config, folder):
+    os.chdir(folder)
+    sys.stdout = io.TextIOWrapper(sys.stdout.buffer, "utf-8")
+    print("moved", flush=True)
+    return 1.0
+
+
+def positional(config, report):
+    report(0.4, 1)
 
 
 def mute(config, report):
@@ -141,6 +156,37 @@ def test_it_is_tuned_towards_its_goal_and_only_final_trials_are_tested(toy, metr
     for trial in toy.trials(stage="final"):
         assert (trial["test_loss"] > 100, trial["val_loss"]) == (True, None)
         assert trial["x"] == pytest.approx(best, abs=0.7)
+
+
+def test_under_nsga2_the_winner_lies_on_the_pareto_front(toy):
+    metrics = [LOSS, {"name": "size", "goal": "minimize"}]
+    toy.run(study(toy, "jagged", tune=X, metric=metrics, search={"sampler": "nsga2", "repeats": 12}, seeds=1))
+    rows = json.loads(search.table(toy.out, view="trials").render("json"))
+    winners = [row for row in rows if row["winner"]]
+    assert len(winners) == 12
+    for won in winners:
+        rivals = [row for row in rows if row["repeat"] == won["repeat"]]
+        assert not any(all(row[key] < won[key] for key in ("val_loss", "val_size")) for row in rivals)
+
+
+def test_a_winning_null_is_given_as_none(toy):
+    toy.run(study(toy, "echo", tune={"depth": [None]}))
+    found = search.best(toy.out, to=toy.folder / "best.yaml")
+    assert (found.settings, found.cells[0].repeats) == ({"depth": None}, [{"depth": None}])
+    assert "depth: null" in found.study.read_text()
+    assert toy.run(found.study).trained == 0
+
+
+def test_a_trial_that_moves_and_rewraps_its_output_leaves_the_next_unharmed(toy, monkeypatch):
+    monkeypatch.chdir(toy.folder)
+    assert toy.run(study(toy, "wandering")).failed == 0
+    assert toy.folder.samefile(os.curdir)
+    assert [log(toy, trial) for trial in toy.trials()] == ["moved\n"] * 2
+
+
+def test_a_report_in_optunas_manner_is_told_what_to_write(toy):
+    toy.run(study(toy, "positional"))
+    assert "as in report(loss=0.4)" in toy.trials()[0]["error"]
 
 
 def test_another_of_its_scores_needs_no_training(toy):
