@@ -69,7 +69,7 @@ class EndedTrial(NamedTuple):
     collapsed: bool = False
     """On its validation rows."""
     scaled_nll: float | None = None
-    """The same, for a tuning trial that gives probabilities."""
+    """The same, for a trial that gives probabilities."""
 
 
 class Place(NamedTuple):

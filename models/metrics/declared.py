@@ -43,7 +43,7 @@ METRICS: Mapping[str, Metric] = {
 }
 
 SCALED_NLL = "scaled_nll"
-"""Every tuning trial records it once, since it helps to choose the winner."""
+"""Every trial records it once, on its validation rows, since it helps to choose a tuning's winner."""
 TUNABLE: tuple[str, ...] = tuple(name for name, metric in METRICS.items() if not metric.geometry)
 """The metrics that validation rows can have."""
 SCORES: tuple[str, ...] = tuple(

@@ -64,7 +64,7 @@ def pull(
     `source` is a URI, a folder, `LAUNCH.yaml:FOLDER` on that cluster's head, or `LAUNCH.yaml` for the study
     submitted last. With `cluster` or `address` it is a folder on the head, or None for that study.
     """
-    with _opened(source, cluster, address) as origin:
+    with opened(source, cluster, address) as origin:
         target = Folder(to)
         if str(origin) == str(target):
             raise StudyError(f"{to} is the source itself; pull into another folder")
@@ -86,7 +86,7 @@ def pull(
             # A trial's files are written before its record, and are copied in that order too.
             listed = origin.list()
             wanted = lacking(target, _beside_records(listed, weights) | records)
-            files, size = _copy(origin, target, wanted, progress)
+            files, size = copy_files(origin, target, wanted, progress)
             write_points(target, parse_points(origin.read(schema.POINTS), f"{schema.POINTS} of {origin}"))
             _finish(target, merge(own, theirs, _done(target)) if own else theirs)
         if weights and isinstance(origin, HeadSource):
@@ -97,7 +97,7 @@ def pull(
 
 
 @contextmanager
-def _opened(source: str | Path | None, cluster: str | Path | None, address: str | None) -> Iterator[Source]:
+def opened(source: str | Path | None, cluster: str | Path | None, address: str | None) -> Iterator[Source]:
     path = None if source is None else str(source)
     named = _LAUNCH_FILE.fullmatch(path) if path and not is_uri(path) and not Path(path).is_dir() else None
     if named and not (cluster or address):
@@ -136,17 +136,17 @@ def _pull_tables(
     from search.comparison import write_tables
 
     if theirs.state != "running" and (listed := origin.list(schema.TABLES)):
-        return Pulled(str(target), *_copy(origin, target, listed, progress), theirs.state)
+        return Pulled(str(target), *copy_files(origin, target, listed, progress), theirs.state)
     with tempfile.TemporaryDirectory() as folder:
         copy = StoredSource(folder)
         scores = {**origin.list(schema.PREDICTIONS), **origin.list(schema.SCORES)}
-        _copy(origin, copy, {**scores, **records}, progress)
+        copy_files(origin, copy, {**scores, **records}, progress)
         write_manifest(copy, theirs)
         write_tables(copy)
-        return Pulled(str(target), *_copy(copy, target, copy.list(schema.TABLES), False), theirs.state)
+        return Pulled(str(target), *copy_files(copy, target, copy.list(schema.TABLES), False), theirs.state)
 
 
-def _copy(origin: Source, target: Folder, wanted: Mapping[str, int], progress: bool) -> tuple[int, int]:
+def copy_files(origin: Source, target: Folder, wanted: Mapping[str, int], progress: bool) -> tuple[int, int]:
     for name in wanted:
         check_name(name, origin)
         if isinstance(origin, Folder):

@@ -1,12 +1,9 @@
 """A study and the files that it names, gathered into a bundle."""
 
-import io
 import posixpath
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
-
-from ruamel.yaml import YAML
 
 from cluster.bundle import Bundle
 from models.encoders.files import encoder_files
@@ -14,6 +11,7 @@ from models.settings.paths import NamedPath, with_texts
 from models.user_code.interactive import MAIN
 from models.user_code.source import read_source
 from search.study import Study
+from search.study.writing import as_yaml
 
 _STUDY_FILE = "submitted-study.yaml"
 _NO_SETTINGS = ("name", "description", "paper", "data", "datasets", "seeds")
@@ -47,7 +45,7 @@ def stage(study: Study, paths: Iterable[NamedPath] = ()) -> tuple[Bundle, str]:
         if "fixed" in described:
             described["fixed"] = send(described["fixed"], None)
         content["datasets"] = {**content["datasets"], name: described}
-    bundle.add(_STUDY_FILE, _as_yaml(content))
+    bundle.add(_STUDY_FILE, as_yaml(content).encode())
     return bundle, f"{bundle.base}/{_STUDY_FILE}"
 
 
@@ -91,12 +89,3 @@ def _send_method(name: str, bundle: Bundle, base: Path) -> str:
     for file, text in files.items():
         bundle.add(f"{folder}/{file}", text.encode())
     return f"{target}:{source.attribute}"
-
-
-def _as_yaml(content: Mapping[str, Any]) -> bytes:
-    writer = YAML(typ="safe", pure=True)
-    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    writer.width = 1 << 20
-    text = io.BytesIO()
-    writer.dump(content, text)
-    return text.getvalue()

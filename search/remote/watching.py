@@ -14,7 +14,7 @@ from cluster.storage import Folder
 from search import monitoring
 from search.errors import StudyError
 from search.monitoring import Status
-from search.remote.pulling import _copy, _opened
+from search.remote.pulling import copy_files, opened
 from search.store import schema
 from search.store.records import read_records
 from search.store.results import parse_manifest
@@ -68,7 +68,7 @@ def _reached(
     out: str | Path | None, cluster: str | Path | None, address: str | None
 ) -> Iterator[tuple[Source, Callable[[], Folder]]]:
     """The output, and a function that gives a folder which holds it as it is now."""
-    with _opened(out, cluster, address) as source:
+    with opened(out, cluster, address) as source:
         if isinstance(source, Folder):
             yield source, lambda: source
             return
@@ -84,16 +84,16 @@ def _refreshed(source: Source, copy: Folder) -> Folder:
     manifest = parse_manifest(state[schema.MANIFEST], f"{schema.MANIFEST} of {source}")
     held = copy.list()
     listed = source.list(schema.RECORDS) | source.list(schema.SCORES)
-    _copy(source, copy, dict(listed.items() - held.items()), progress=False)
+    copy_files(source, copy, dict(listed.items() - held.items()), progress=False)
     failed = read_records(copy, ["trial_id", "status"]).filter(pc.field("status") == "failed")
     logs = set(map(schema.log_file, failed["trial_id"].to_pylist())) - held.keys()
-    _copy(source, copy, dict.fromkeys(logs, 0), progress=False)
+    copy_files(source, copy, dict.fromkeys(logs, 0), progress=False)
     if manifest.decide and manifest.has_data:
         # Verdicts need the predictions of only the latest trials, which are not yet summed up in `scores`.
         known = {key[0] for key, _ in read_sensitivities(copy, manifest.metrics[0], set())}
         finals = {slot.trial_id for slot in manifest.slots if slot.stage == "final"}
         lacking = set(map(schema.predictions_file, finals - known)) - held.keys()
-        _copy(source, copy, dict.fromkeys(lacking, 0), progress=False)
+        copy_files(source, copy, dict.fromkeys(lacking, 0), progress=False)
     for name in (schema.LOCK, schema.MANIFEST):
         copy.write(name, state.get(name, b""))
     return copy

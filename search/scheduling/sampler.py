@@ -206,16 +206,11 @@ class Sampler:
         return trial, point
 
     def _tell(self, trial: optuna.Trial, instead: Point | None, result: EndedTrial) -> None:
-        state = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}[
-            result.status
-        ]
-        if state == TrialState.PRUNED and self._search.sampler in ("cmaes", "gp", "nsga2"):
-            # These ignore pruned trials, and would keep proposing the poor points that they never hear of.
-            state = TrialState.COMPLETE
-        values = list(result.scores) if state == TrialState.COMPLETE else None
+        state, values = self._as_told(result)
+        partway = {result.epochs: result.scores[0]} if state == TrialState.PRUNED and result.scores else {}
         if instead is None:
-            if state == TrialState.PRUNED:
-                trial.report(result.scores[0], result.epochs)
+            for epochs, score in partway.items():
+                trial.report(score, epochs)
             self._study.tell(trial, values, state)
             return
         # This version of Optuna proposes another point than the one that was tried.
@@ -226,10 +221,26 @@ class Sampler:
                 values=values,
                 params={name: as_choice(value) for name, value in instead.items()},
                 distributions={name: distribution(self._space.dimensions[name]) for name in instead},
-                intermediate_values={result.epochs: result.scores[0]} if state == TrialState.PRUNED else None,
+                intermediate_values=partway,
                 system_attrs=own.system_attrs,  # They say which generation of CMA-ES or NSGA-II it is of.
             )
         )
+
+    def _as_told(self, result: EndedTrial) -> tuple[TrialState, list[float] | None]:
+        """Samplers ignore failed trials, and some pruned ones, and would keep proposing such points."""
+        if result.status != "ok" and self._search.sampler not in ("cmaes", "gp", "nsga2"):
+            return TrialState.PRUNED, None  # TPE ranks one that has no score last.
+        if result.status != "failed":
+            return TrialState.COMPLETE, list(result.scores)
+        scores = [each.values for each in self._study.get_trials(False, [TrialState.COMPLETE])]
+        if not scores:
+            return TrialState.FAIL, None
+        worst = (
+            min if way == optuna.study.StudyDirection.MAXIMIZE else max for way in self._study.directions
+        )
+        return TrialState.COMPLETE, [
+            of(own) for of, own in zip(worst, zip(*scores, strict=True), strict=True)
+        ]
 
 
 def _suggest(trial: optuna.Trial, name: str, dimension: Dimension) -> Any:

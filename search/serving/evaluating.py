@@ -13,7 +13,7 @@ import models
 from data_prep.in_memory import Frame, on_disk
 from data_prep.labelled import UNKNOWN, read_labelled
 from data_prep.notes import Notes
-from models.metrics.declared import TUNABLE
+from models.metrics.declared import SCORES, TUNABLE
 from models.metrics.jackknife import influence
 from models.metrics.own import Metrics, OwnMetric, formula_of, metric_names
 from models.metrics.scored import Scored
@@ -73,7 +73,8 @@ def evaluate(
     """
     saved, notes = read_saved(Path(model), trust_code), Notes()
     names = saved.labels.names
-    own = [OwnMetric.named(name, Path.cwd()) for name in metric_names(metrics) if name not in TUNABLE]
+    asked = metric_names(metrics)
+    own = [OwnMetric.named(name, Path.cwd()) for name in asked if name not in TUNABLE]
     options = {"text": text, "label": label, "clean": bool(saved.about.get("clean")), **reading}
     with on_disk(file) as path:
         rows = read_labelled(Path(path), trained_reading(model), names, notes, split, **options)
@@ -89,7 +90,8 @@ def evaluate(
     known = target.scored(
         rows.labels[is_known], found.probabilities[is_known], None, found.prediction[is_known]
     )
-    measured = {name: (FORMULAS[name], known) for name in TUNABLE if name not in ("joint_nll", "ood_auroc")}
+    wanted = {*SCORES, "auroc", *asked} - {"joint_nll", "ood_auroc"}
+    measured = {name: (FORMULAS[name], known) for name in TUNABLE if name in wanted}
     measured |= {metric.name: (formula_of(metric), known) for metric in own}
     if count < len(rows):
         apart = known_and_unknown(found.novelty[is_known], found.novelty[~is_known])

@@ -258,7 +258,7 @@ class Worker:
                 record, error=_describe(result), traceback="".join(traceback.format_exception(result))
             )
         answers, validation = _on_validation_rows(trial, result), dict(result.validation)
-        if answers and record.stage == "tune":
+        if answers:
             validation[SCALED_NLL] = float(formula_of(SCALED_NLL).of(answers))
         most_kept = MOST_OF_A_HEAD if trial.config.recipes else MOST
         return replace(

@@ -24,12 +24,13 @@ def rows_of(folder, view, **options):
 
 
 @pytest.mark.parametrize(("metric", "is_descending"), [("accuracy", True), ("nll", False)])
-def test_trials_come_best_first_within_each_tuning(tmp_path, metric, is_descending):
+def test_each_tuning_shows_its_winner_and_then_the_others_best_first(tmp_path, metric, is_descending):
     folder = build(tmp_path, {"shots": [5, 20]}, peak, space=LR, trials=6, repeats=2, metrics=[metric])
     rows = rows_of(folder, "trials")
     assert [(row["shots"], row["repeat"]) for row in rows[::6]] == [(5, 0), (5, 1), (20, 0), (20, 1)]
     for start in range(0, 24, 6):
-        scores = [row[f"val_{metric}"] for row in rows[start : start + 6]]
+        assert rows[start]["winner"]
+        scores = [row[f"val_{metric}"] for row in rows[start + 1 : start + 6]]
         assert scores == sorted(scores, reverse=is_descending)
     assert {row["shots"] for row in rows_of(folder, "trials", where={"shots": 20})} == {20}
 
@@ -38,12 +39,13 @@ def test_the_winner_is_the_one_that_the_output_names_and_not_the_best_score(tmp_
     # The builder takes the highest score, which for a loss is the worst.
     folder = build(tmp_path, {}, peak, space=LR, trials=5, metrics=["nll"])
     rows = rows_of(folder, "trials")
-    assert [row["winner"] for row in rows] == [False] * 4 + [True]
-    assert search.best(folder).settings == {"lr": rows[-1]["tuned_lr"]}
+    assert [row["winner"] for row in rows] == [True] + [False] * 4
+    assert rows[0]["val_nll"] == max(row["val_nll"] for row in rows)
+    assert search.best(folder).settings == {"lr": rows[0]["tuned_lr"]}
     marked = [
         line.split()[0] for line in search.table(folder, view="trials").render().splitlines() if " * " in line
     ]
-    assert marked == [str(rows[-1]["number"])]
+    assert marked == [str(rows[0]["number"])]
 
 
 def test_pruned_failed_and_waiting_candidates_come_last(tmp_path):

@@ -148,6 +148,14 @@ def test_a_failed_trial_is_never_the_winner(toy):
     assert [trial.stage for trial in play(study, lambda values: ())[1]] == ["tune"] * 3
 
 
+@pytest.mark.parametrize("sampler", ["tpe", "gp"])
+def test_a_sampler_keeps_away_from_where_trials_fail(toy, sampler):
+    study = toy.study(tune={"lr": RATES["lr"]}, search={"sampler": sampler, "trials": 24})
+    _, ran = play(study, lambda v: () if v["lr"] > 2.5e-3 else (-((math.log10(v["lr"]) + 4) ** 2),))
+    # Chance would put 40% of the 16 there.
+    assert sum(values["lr"] > 2.5e-3 for values in tuned(ran)[8:]) <= 4
+
+
 def test_a_candidate_is_judged_by_the_mean_of_its_seeds(toy):
     scores = {0.1: [0.9, 0.1], 0.2: [0.6, 0.6]}
     _, ran = play(
