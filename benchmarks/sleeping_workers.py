@@ -4,7 +4,7 @@ import json
 import pickle
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -41,8 +41,11 @@ class Sleeper:
     claimed: float | None = None
     """The seconds that it reports, where they differ. Trials that seem quick would go several to a job."""
 
-    def __call__(self, *_: object) -> Callable[[Job], Report]:
-        return self.run
+    def __call__(self, *_: object) -> "Sleeper":
+        return self
+
+    def look(self) -> None:
+        """It has no GPU."""
 
     def run(self, job: Job) -> Report:
         assert isinstance(job, Train)
@@ -107,7 +110,7 @@ class Simulated(_Backend):
     def add(self, worker: int, is_beside_gpus: bool) -> None:
         self._post(Joined(worker, Place()))
 
-    def avoid(self, host: Host) -> None:
+    def avoid(self, hosts: Collection[Host]) -> None:
         """All are on one node."""
 
     def send(self, jobs: Mapping[int, Job | None]) -> None:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from models.prompts.verbalizer import Verbalizer
     from search import (
         Best,
+        Checkup,
         Comparison,
         Evaluation,
         Exported,
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
         clear_cache,
         data,
         debug,
+        doctor,
         evaluate,
         export,
         fetch,
@@ -62,12 +64,12 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
-    "Best", "ClusterError", "Comparison", "Context", "DataError", "DivergedError", "Evaluation", "Exported",
-    "Head", "ModelError", "Output", "Plan", "Predictor", "Report", "Results", "RunResult", "Sample",
-    "Setting", "Status", "StudyError", "Summary", "Tracker", "TrialRecord", "Verbalizer", "best",
-    "cache_entries", "clear_cache", "data", "debug", "evaluate", "export", "fetch", "figures", "history",
-    "init", "load_model", "plan", "predict", "pull", "rank", "report", "run", "shipped_studies", "status",
-    "submit", "table", "watch", "when",
+    "Best", "Checkup", "ClusterError", "Comparison", "Context", "DataError", "DivergedError", "Evaluation",
+    "Exported", "Head", "ModelError", "Output", "Plan", "Predictor", "Report", "Results", "RunResult",
+    "Sample", "Setting", "Status", "StudyError", "Summary", "Tracker", "TrialRecord", "Verbalizer", "best",
+    "cache_entries", "clear_cache", "data", "debug", "doctor", "evaluate", "export", "fetch", "figures",
+    "history", "init", "load_model", "plan", "predict", "pull", "rank", "report", "run", "shipped_studies",
+    "status", "submit", "table", "watch", "when",
 ]  # fmt: skip
 
 _HOMES = {

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from search.remote.watching import status, watch
     from search.reporting import Report, figures, report
     from search.running.alone import debug
+    from search.running.doctor import Checkup, doctor
     from search.running.driver import run
     from search.running.fetching import fetch
     from search.running.plan import Plan, plan
@@ -34,6 +35,7 @@ _HOMES = {
     "remote.watching": ("status", "watch"),
     "reporting": ("Report", "figures", "report"),
     "running.alone": ("debug",),
+    "running.doctor": ("Checkup", "doctor"),
     "running.driver": ("run",),
     "running.fetching": ("fetch",),
     "running.plan": ("Plan", "plan"),
@@ -44,10 +46,10 @@ _HOMES = {
     "tracking": ("Tracker", "TrialRecord"),
 }
 __all__ = [
-    "Best", "Comparison", "Evaluation", "Exported", "Plan", "Report", "Results", "RunResult", "Status",
-    "StudyError", "Tracker", "TrialRecord", "best", "cache_entries", "clear_cache", "data", "debug",
-    "evaluate", "export", "fetch", "figures", "history", "init", "plan", "predict", "pull", "rank", "report",
-    "run", "shipped_studies", "status", "submit", "table", "watch",
+    "Best", "Checkup", "Comparison", "Evaluation", "Exported", "Plan", "Report", "Results", "RunResult",
+    "Status", "StudyError", "Tracker", "TrialRecord", "best", "cache_entries", "clear_cache", "data", "debug",
+    "doctor", "evaluate", "export", "fetch", "figures", "history", "init", "plan", "predict", "pull", "rank",
+    "report", "run", "shipped_studies", "status", "submit", "table", "watch",
 ]  # fmt: skip
 
 

@@ -26,6 +26,7 @@ from models.settings.whole import AnyConfig
 from models.types import Labels
 from search.deciding.finals import Final
 from search.planning.demand import Demand
+from search.planning.hardware import HALF_PRECISIONS
 from search.planning.trials import Trial
 from search.store.manifest import Slot
 from search.store.records import Record
@@ -46,12 +47,15 @@ class PendingTrial:
     most: int | None = field(default=None, compare=False)
     """The largest group that it may join, once one has failed as a whole."""
     needs_whole_gpu: bool = field(default=False, compare=False)
-    """It has run out of memory on a GPU that it shared."""
+    """It has run out of memory on a GPU."""
+    too_little: float = field(default=0.0, compare=False)
+    """The bytes of a GPU that it had to itself, and that were not enough."""
 
     @property
     def kind(self) -> Hashable:
         """Equal for trials that may go in one group."""
-        return self.demand.shape, self.demand.is_head, self.demand.is_exact, self.most, self.needs_whole_gpu
+        demand = self.demand
+        return demand.shape, demand.is_head, demand.is_exact, self.most, self.needs_whole_gpu, self.too_little
 
 
 class EndedTrial(NamedTuple):
@@ -72,13 +76,59 @@ class EndedTrial(NamedTuple):
     """The same, for a trial that gives probabilities."""
 
 
-class Place(NamedTuple):
+@dataclass(frozen=True)
+class Card:
+    """A GPU, or a MIG slice of one, as it was last seen. The defaults stand for one that nothing tells of."""
+
+    memory: float = 8e9
+    """In bytes, like `used` and `own`."""
+    used: float = 0.0
+    capability: tuple[int, int] = (8, 0)
+    number: str = ""
+    """As `nvidia-smi` counts. A slice has its GPU's and its own, as in `0:1`."""
+    model: str = ""
+    uuid: str = ""
+    node: str = ""
+    """The name of its machine, where there are several."""
+    is_exclusive: bool = False
+    """Only one process may use it at a time."""
+    has_processes: bool = False
+    own: float | None = None
+    """What the process that looked holds of it. In a container, NVML may not tell which that is."""
+    fault: str | None = None
+    """Why it cannot be used, and how to mend that."""
+
+    @property
+    def name(self) -> str:
+        words = [f"GPU {self.number}" if self.number else "the GPU", self.model and f"({self.model})"]
+        return " ".join(filter(None, [*words, self.node and f"of {self.node}"]))
+
+    @property
+    def free(self) -> float:
+        return self.memory - self.used
+
+    @property
+    def half(self) -> str | None:
+        """Tensor cores came with capability 7, and bf16 with 8."""
+        return "bf16" if self.capability >= (8, 0) else "fp16" if self.capability >= (7, 0) else None
+
+    def does(self, half: str | None) -> bool:
+        return HALF_PRECISIONS.index(self.half) <= HALF_PRECISIONS.index(half)
+
+
+@dataclass(frozen=True)
+class Place:
     """Where a worker runs."""
 
     gpu: str | None = None
     """Equal for the workers that share a GPU. None for one that has none."""
-    gpu_memory: float | None = None
-    """In bytes, where it is known."""
+    card: Card = field(default=Card(), compare=False)
+    """As it was when the worker joined."""
+
+
+def may_be_a_gpus(error: str | None) -> bool:
+    """Whether a GPU could have caused this error. Any other is the trial's, or its node's."""
+    return any(word in (error or "") for word in ("CUDA", "CUBLAS", "CUDNN", "cuDNN", "OutOfMemoryError"))
 
 
 @dataclass(frozen=True)
@@ -179,6 +229,12 @@ class Report:
     wrote: TrialsWithFiles = field(default_factory=TrialsWithFiles)
     features: NDArray[np.float32] | None = None
     trouble: str | None = None
-    """A fault that is no trial's own, such as a full disk. The worker's node gets no more jobs."""
+    """A fault that is no trial's own, such as a full disk. The worker's node is set aside."""
+    gpu_trouble: str | None = None
+    """The same, where only its GPU is."""
+    card: Card | None = None
+    """Its GPU, after the job."""
+    ran_short: bool = False
+    """Of memory, even if smaller groups then did."""
     is_last: bool = False
     """The worker can do no more, and must be replaced."""

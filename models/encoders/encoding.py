@@ -19,7 +19,7 @@ from models.encoders.precision import DTYPES
 from models.encoders.recipe import FeatureRecipe
 from models.encoders.sentence_modules import sentence_tensors, sentence_vectors
 from models.encoders.template import Tokens, load_template
-from models.runtime import fast_arithmetic
+from models.runtime import fast_arithmetic, is_out_of_memory
 
 _TEXTS_AT_ONCE = 8192
 """Bounds the memory that token ids take."""
@@ -105,8 +105,8 @@ def halving(
         group = waiting.pop()
         try:
             result = run(group)
-        except torch.OutOfMemoryError:
-            if len(group) == 1:
+        except Exception as error:
+            if len(group) == 1 or not is_out_of_memory(error):
                 raise
             waiting += [group[: len(group) // 2], group[len(group) // 2 :]]
         else:

@@ -17,6 +17,7 @@ from search.terminal import tell
 COMMANDS = (
     "run",
     "plan",
+    "doctor",
     "fetch",
     "status",
     "best",

@@ -24,7 +24,11 @@ def command(
     fuse: Fuse = None,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run failed trials again.")] = False,
     wait: Annotated[
-        float | None, typer.Option(min=1, help="Seconds to wait for a worker. [default: 600]")
+        float | None,
+        typer.Option(
+            min=1,
+            help="Seconds to wait for a worker [default: 600], or for room on a GPU [default: no limit].",
+        ),
     ] = None,
     track: Track = None,
     debug: Annotated[

@@ -18,9 +18,18 @@ from cluster.errors import ClusterError
 from cluster.launch.file import LaunchFile
 from models.user_code.namesakes import namesakes_in
 from search.errors import StudyError
-from search.on_ray.local_ray import joined_ray, local_ray
+from search.on_ray.local_ray import IMPORTS_AHEAD, joined_ray, local_ray
 from search.placement import machines
-from search.placement.allocation import Allocation, Needs, Request, allocate, workers_in_memory, workers_on
+from search.placement.allocation import (
+    Allocation,
+    Needs,
+    Request,
+    allocate,
+    roomiest_first,
+    workers_in_memory,
+    workers_on,
+    workers_sharing,
+)
 from search.placement.machines import Node
 from search.workers.backend import Backend, Capacity, Host, Post, Workers, WorkerSetup
 
@@ -88,9 +97,22 @@ class OwnRay:
 
     @contextmanager
     def start(self, setup: WorkerSetup, post: Post) -> Iterator[Workers]:
-        with local_ray(int(self._machine.cpus), self._machine.gpus):
-            capacity = Capacity(setup.allocation.workers, beside_gpus=setup.allocation.cpu_workers)
-            with _tune_workers(setup, post, lambda _: capacity) as workers:
+        allocation = setup.allocation
+        # Ray would set this only once a process has its task, which is after NumPy has started its threads.
+        variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(allocation.threads))}
+        cards, places = roomiest_first(allocation), allocation.workers
+        if cards:
+            # Ray fills them in this order. A worker whose GPU fills up is followed by one on another.
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(card.uuid for card in cards)
+            places = len(cards) * workers_sharing(allocation.gpus)
+        cpus = max(int(self._machine.cpus), math.ceil(places * allocation.cpus))
+        with local_ray(cpus, len(cards), ahead=min(allocation.workers, setup.trials), variables=variables):
+            from search.on_ray.lean_ray import in_started_processes
+            from search.on_ray.mailbox import start_mailbox
+
+            capacity = Capacity(places, beside_gpus=allocation.cpu_workers, most_working=allocation.workers)
+            mailbox = start_mailbox({IMPORTS_AHEAD: ""})
+            with in_started_processes(), _tune_workers(mailbox, setup, post, lambda _: capacity) as workers:
                 yield workers
 
 
@@ -102,6 +124,7 @@ class GivenRay:
 
         self._request = request
         self._nodes = described_nodes()
+        self._present: dict[str, Node] = {}
         self._rented: LaunchFile | None = None
         self._autoscaler = Autoscaler(logs_folder())
         gpus_will_come = os.environ.get("EPISWEEP_GPUS") == "1"
@@ -114,7 +137,9 @@ class GivenRay:
         return allocate(self._request, self._nodes, needs, self._may_grow)
 
     def start(self, setup: WorkerSetup, post: Post) -> AbstractContextManager[Workers]:
-        return _tune_workers(setup, post, partial(self._capacity, setup.allocation))
+        from search.on_ray.mailbox import start_mailbox
+
+        return _tune_workers(start_mailbox(), setup, post, partial(self._capacity, setup.allocation))
 
     def _capacity(self, allocation: Allocation, avoided: frozenset[str]) -> Capacity:
         when, without, _ = self._counted
@@ -128,7 +153,8 @@ class GivenRay:
         with suppress(ClusterError):  # `ray up` may have brought another limit.
             launch = LaunchFile.on_head()
             self._rented = launch if launch and launch.is_rented else None
-        nodes = [node for name, node in ray_nodes().items() if name not in avoided]
+        self._present = ray_nodes()
+        nodes = [node for name, node in self._present.items() if name not in avoided]
         places = [workers_on(node, allocation) for node in nodes]
         fit = sum(places)
         most = self._request.workers or self._most_workers(allocation, fit)
@@ -137,13 +163,14 @@ class GivenRay:
         joined -= (fit - allocation.workers) * allocation.cpus
         beside = max(allocation.cpu_workers + int(joined // 2), 0) if allocation.uses_idle_cores else 0
         return Capacity(
-            min(fit, most),
+            fit if allocation.gpus else min(fit, most),
             max(most - fit, 0),
             beside,
             sum(map(bool, places)),
             self._autoscaler.outlook(),
             partial(self._most_on, allocation),
             replaces_nodes=self._rented is not None,
+            most_working=self._request.workers or math.inf,
         )
 
     def _most_workers(self, allocation: Allocation, fit: int) -> int:
@@ -156,8 +183,9 @@ class GivenRay:
     def _most_on(self, allocation: Allocation, host: Host, is_beside_gpus: bool) -> float:
         from search.on_ray.nodes import ray_nodes
 
-        node = ray_nodes().get(host.id)
-        if node is None:
+        if host.id not in self._present:
+            self._present = ray_nodes()
+        if (node := self._present.get(host.id)) is None:
             return math.inf
         node = replace(node, memory=host.memory)
         # In a cloud, --workers is a limit on cost, and says nothing of what one node holds.
@@ -166,11 +194,9 @@ class GivenRay:
 
 
 def _tune_workers(
-    setup: WorkerSetup, post: Post, capacity: Callable[[frozenset[str]], Capacity]
+    mailbox: object, setup: WorkerSetup, post: Post, capacity: Callable[[frozenset[str]], Capacity]
 ) -> AbstractContextManager[Workers]:
-    from search.on_ray.mailbox import start_mailbox
-
-    mailbox = start_mailbox()  # Its process starts while this one imports Tune.
+    """The mailbox's process starts while this one imports Tune."""
     from search.on_ray.tune_workers import TuneWorkers
 
     return TuneWorkers(mailbox, setup, post, capacity).running()

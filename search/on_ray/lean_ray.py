@@ -5,17 +5,26 @@ Ray has no switches for most of them, so this reaches into its private modules, 
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
+from unittest.mock import patch
 
-from ray._private import node, utils
+import ray
+from ray._private import node, ray_constants, services, utils
 
 SYSTEM_CONFIG = {
-    # Tune's actors have an environment of their own, so they can never take a worker that was started ahead.
-    "enable_worker_prestart": False,
+    "enable_worker_prestart": True,
     "prestart_worker_first_driver": False,
     "enable_metrics_collection": False,
     "preload_python_modules": ["episweep._worker", "search.on_ray.preload"],
+}
+_NO_AGENT = {
+    # The agent serves the dashboard, and Ray waits for it. `cat` ends with Ray, as an agent must.
+    "--dashboard_agent_command": "cat",
+    "--dashboard_agent_listen_port": -1,
+    "--metrics-agent-port": -1,
+    "--metrics_export_port": -1,
 }
 _USUAL_START_SECONDS = 5.0
 
@@ -43,11 +52,25 @@ class _LeanNode(node.Node):
 
 
 @contextmanager
-def lean_start() -> Iterator[None]:
-    """For the call of `ray.init`. The node's agent then runs as it does where Ray has no dashboard."""
-    originals = node.Node, utils.get_dashboard_dependency_error
-    node.Node, utils.get_dashboard_dependency_error = _LeanNode, ImportError
-    try:
+def lean_start(ahead: int) -> Iterator[None]:
+    """For the call of `ray.init`. So many workers' processes start `ahead`, together with the node."""
+    start, flags = services.start_ray_process, _NO_AGENT | {"--num_prestart_python_workers": ahead}
+
+    def start_process(command: list[str], kind: str, **options: Any) -> Any:
+        if kind == ray_constants.PROCESS_TYPE_RAYLET:  # Of a flag that stands twice, the last counts.
+            command = [*command, *(f"{flag}={value}" for flag, value in flags.items())]
+        return start(command, kind, **options)
+
+    with (
+        patch.object(node, "Node", _LeanNode),
+        patch.object(services, "start_ray_process", start_process),
+        patch.object(utils, "get_dashboard_dependency_error", ImportError),  # Looking takes 0.2 s.
+    ):
         yield
-    finally:
-        node.Node, utils.get_dashboard_dependency_error = originals
+
+
+def in_started_processes() -> AbstractContextManager[object]:
+    """Tune's actors take the processes that started ahead, which an environment of their own would forbid."""
+    from ray.tune.execution.class_cache import _ActorClassCache
+
+    return patch.object(_ActorClassCache, "get", staticmethod(cache(ray.remote)))

@@ -19,7 +19,7 @@ def ray_nodes() -> dict[str, Node]:
 
 
 def described_nodes() -> list[Node]:
-    """Also with their memory and half precision. Ray knows neither, so each node is asked."""
+    """Also with their memory and their GPUs. Ray knows neither, so each node is asked."""
     here, nodes = ray.get_runtime_context().get_node_id(), _alive()
     ask = ray.remote(machines.this_machine)
     asked = {
@@ -27,9 +27,9 @@ def described_nodes() -> list[Node]:
             num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         ).remote()
         for node in nodes
-        if node["NodeID"] != here
+        if node["NodeID"] != here or node["Resources"].get("GPU")  # This process may see other GPUs.
     }
-    found = {here: machines.this_machine()}
+    found = {} if here in asked else {here: machines.this_machine()}
     ray.wait(list(asked.values()), num_returns=len(asked), timeout=_ANSWER_SECONDS)
     for name, answer in asked.items():
         with suppress(ray.exceptions.RayError):  # One that has just left is no reason to stop.
@@ -42,4 +42,10 @@ def _alive() -> list[dict[str, Any]]:
 
 
 def _as_counted(node: dict[str, Any], machine: Node) -> Node:
-    return replace(machine, cpus=node["Resources"].get("CPU", 0), gpus=int(node["Resources"].get("GPU", 0)))
+    gpus, name = int(node["Resources"].get("GPU", 0)), node["NodeManagerHostname"]
+    fault = f"Ray was started with {gpus} of the node's GPUs"
+    cards = (
+        replace(card, node=name, fault=card.fault or (fault if place >= gpus else None))
+        for place, card in enumerate(machine.cards)
+    )
+    return replace(machine, cpus=node["Resources"].get("CPU", 0), ray_gpus=gpus, cards=tuple(cards))

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import ray
 from ray import tune
@@ -16,15 +16,22 @@ from models.encoders.description import Encoder
 from models.settings.paths import NamedPath
 from search.garbage import keep_freed_memory
 from search.on_ray.local_ray import REAL_HOME
+from search.on_ray.nodes import ray_nodes
 from search.on_ray.relay import Relay
 from search.placement import allowance, machines
-from search.vocabulary import Job, Place, Report, Rules, Train
-from search.workers.backend import Host, Joined, Reported, WorkerSetup
+from search.vocabulary import Card, Job, Place, Report, Rules, Train
+from search.workers.backend import LOOK_SECONDS, Host, Joined, Reported, Seen, WorkerSetup
 from search.workers.encoder_copies import bring_encoder
 
-RunJob = Callable[[Job], Report]
-MakeWorker = Callable[[Rules, WorkerSetup, str], RunJob]
-"""Called once in each worker's process, with its own rules and the id of the driver's node."""
+
+class RunsJobs(Protocol):
+    def run(self, job: Job) -> Report: ...
+
+    def look(self) -> Card | None: ...
+
+
+MakeWorker = Callable[[Rules, WorkerSetup, str, Card | None], RunsJobs]
+"""Called once in each worker's process, with its own rules, the id of the driver's node, and its GPU."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ def _unpack(content: bytes, blocks: Mapping[str, Any]) -> Job:
     return replace(job, blocks=blocks) if isinstance(job, Train) else job
 
 
-def training_worker(rules: Rules, setup: WorkerSetup, driver_node: str) -> RunJob:
+def training_worker(rules: Rules, setup: WorkerSetup, driver_node: str, card: Card | None) -> RunsJobs:
     from search.workers.worker import Worker  # Here, so that the driver need not import torch.
 
     @lru_cache
@@ -62,13 +69,19 @@ def training_worker(rules: Rules, setup: WorkerSetup, driver_node: str) -> RunJo
         Relay(setup.folder, driver_node),
         fetch_rows=ray.get,
         fetch_encoder=local_copy,
-        gpu_ids=_gpu_ids(),
+        card=card,
         is_own_process=True,
-    ).run
+    )
 
 
-def _gpu_ids() -> str | None:
-    return ",".join(map(str, ray.get_gpu_ids())) or None
+def _own_place(host: Host) -> Place:
+    """Ray has named the worker's GPU in CUDA_VISIBLE_DEVICES."""
+    ids = ",".join(map(str, ray.get_gpu_ids()))
+    if not ids:
+        return Place()
+    card = next(iter(machines.nvidia_cards()[0]), Card())
+    card = replace(card, number=card.number or ids, node=host.name * (len(ray.nodes()) > 1))
+    return Place(card.uuid or f"{host.id} {ids}", card)
 
 
 class WorkerTrainable(tune.Trainable):
@@ -90,24 +103,29 @@ class WorkerTrainable(tune.Trainable):
         shared: TrainableSetup = config["shared"]
         rules = shared.setup.rules
         own_rules = replace(rules, gpus=0.0, threads=1) if config["is_beside_gpus"] else rules
-        self._run = shared.make_worker(own_rules, shared.setup, shared.driver_node)
+        node = ray.get_runtime_context().get_node_id()
+        host = Host(node, socket.gethostname(), allowance.memory(), ray_nodes()[node].gpus)
+        self._joined = Joined(config["worker"], _own_place(host), host)
+        card = self._joined.place.card if self._joined.place.gpu else None
+        self._worker = shared.make_worker(own_rules, shared.setup, shared.driver_node, card)
         self._mailbox, self._number = shared.mailbox, config["worker"]
 
     def step(self) -> dict[str, Any]:
-        context, place = ray.get_runtime_context(), Place()
-        host = Host(context.get_node_id(), socket.gethostname(), allowance.memory())
-        if gpu_ids := _gpu_ids():
-            place = Place(f"{host.id} {gpu_ids}", machines.this_machine().gpu_memory)
         # With the actor's handle, the driver can end this worker in the middle of a job. It travels inside
         # the bytes, since a process that opens it imports this module, and Tune with it.
-        message = pickle.dumps((Joined(self._number, place, host), context.current_actor))
+        message = pickle.dumps((self._joined, ray.get_runtime_context().current_actor))
         while packed := self._exchange(message):
-            message = pickle.dumps((Reported(self._number, self._run(_unpack(*packed))), None))
+            message = pickle.dumps((Reported(self._number, self._worker.run(_unpack(*packed))), None))
         return {"done": True}
 
     def _exchange(self, message: bytes) -> Any:
         """The driver ends the mailbox with the run, perhaps before a worker has heard that it is over."""
-        try:
-            return ray.get(self._mailbox.exchange.remote(self._number, message))
-        except ray.exceptions.RayActorError:
-            return None
+        answer = self._mailbox.exchange.remote(self._number, message)
+        while True:
+            try:
+                return ray.get(answer, timeout=LOOK_SECONDS)
+            except ray.exceptions.RayActorError:
+                return None
+            except ray.exceptions.GetTimeoutError:
+                if card := self._worker.look():
+                    self._mailbox.leave.remote(pickle.dumps((Seen(self._number, card), None)))

@@ -11,8 +11,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from ray import tune
+from ray.air._internal import usage
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
@@ -71,7 +73,12 @@ class TuneRun:
         logger = logging.getLogger("ray.tune")
         level = logger.level
         logger.setLevel(logging.CRITICAL)
-        with environment(_ENVIRONMENT), tempfile.TemporaryDirectory(prefix="episweep-") as scratch:
+        with (
+            environment(_ENVIRONMENT),
+            # For its usage statistics Tune would import MLflow and W&B, even with the statistics off.
+            patch.object(usage, "tag_callbacks"),
+            tempfile.TemporaryDirectory(prefix="episweep-") as scratch,
+        ):
             thread = threading.Thread(target=self._run, args=(scratch,), name="tune", daemon=True)
             thread.start()
             try:

@@ -2,7 +2,7 @@
 
 import pickle
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -61,8 +61,8 @@ class TuneWorkers:
     def add(self, worker: int, is_beside_gpus: bool) -> None:
         self._tune.add(worker, is_beside_gpus, sorted(self._avoided))
 
-    def avoid(self, host: Host) -> None:
-        self._avoided |= {host.id}
+    def avoid(self, hosts: Collection[Host]) -> None:
+        self._avoided = frozenset(host.id for host in hosts)
 
     def send(self, jobs: Mapping[int, Job | None]) -> None:
         self._mailbox.send.remote({worker: job and pack(job) for worker, job in jobs.items()})
@@ -79,5 +79,9 @@ class TuneWorkers:
                     if actor is not None:
                         self._actors[event.worker] = actor
                     self._post(event)
+        except ray.exceptions.RayActorError:
+            self._post(
+                Stop("the process that carries the workers' messages was killed, perhaps for its memory")
+            )
         except Exception as error:
             self._post(Stop(f"the workers can no longer be reached: {one_line(error)}"))

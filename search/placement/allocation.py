@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from search.errors import StudyError
 from search.placement.machines import Node
 from search.planning.demand import demand_of
 from search.planning.design import Design
-from search.planning.hardware import Hardware, least_half
+from search.planning.hardware import HALF_PRECISIONS, Hardware, least_half
 from search.planning.memory import Memory, weight_bytes
+from search.planning.notes import precisions
+from search.vocabulary import Card
 
-UNKNOWN_GPU_MEMORY = 8e9
-"""What a GPU is taken to have when nothing tells."""
+CONTEXT_BYTES = 0.6e9
+"""What CUDA itself takes of a GPU for each process."""
+LEAST_ROOM = 0.5e9
+"""Of a GPU, for each worker's jobs."""
 
 _WORKERS_A_GPU = 4
 _GROUP_THAT_FILLS_A_GPU = 8
@@ -22,8 +26,6 @@ _WORKER_BYTES = {False: 1.5e9, True: 3.5e9}
 _IDLE_WORKER_BYTES = 0.4e9
 _LEAST_HOST_ROOM = 0.25e9
 """So much of a worker's own bytes is spare."""
-_CONTEXT_BYTES = 0.6e9
-"""What CUDA itself takes of a GPU for each process."""
 _USABLE = 0.92
 """Of a GPU's memory."""
 
@@ -50,10 +52,17 @@ class Request:
             raise StudyError("--fuse must be a whole number of trials, at least 1; 1 turns fusing off")
 
     def hardware(self, nodes: Sequence[Node], gpus_will_come: bool = False) -> Hardware:
-        """What the encoder will run on. GPUs that have yet to join are taken to be recent ones."""
-        has_gpus = gpus_will_come or any(node.gpus for node in nodes)
-        if has_gpus if self.gpus_per_trial is None else self.gpus_per_trial > 0:
-            return Hardware(True, least_half(["bf16", *(node.gpu_half for node in nodes if node.gpus)]))
+        """What the encoder will run on. GPUs that have yet to join are taken to be recent ones.
+
+        A study has one precision: the best that the greater part of the GPUs' memory does natively.
+        """
+        cards = [card for node in nodes for card in node.usable]
+        if (gpus_will_come or cards) if self.gpus_per_trial is None else self.gpus_per_trial > 0:
+            cards = cards or [Card()]
+            lead = {
+                half: sum(c.memory * (1 if c.does(half) else -1) for c in cards) for half in HALF_PRECISIONS
+            }
+            return Hardware(True, next(half for half in HALF_PRECISIONS if lead[half] > 0))
         return Hardware(False, least_half([node.cpu_half for node in nodes if node.cpus] or [None]))
 
 
@@ -70,6 +79,8 @@ class Needs:
     """Of the largest encoder."""
     stacked: Sequence[Memory] = ()
     """Of the trials that train the encoder's own weights, and can be fused."""
+    half: str | None = None
+    """The best half precision that some trial uses, and that the GPUs are expected to do natively."""
 
     @classmethod
     def of(cls, design: Design) -> "Needs":
@@ -79,19 +90,22 @@ class Needs:
             for setup in cell.probes
             if not setup.config.is_light
         ]
+        emulates = (design.present or design.hardware).emulates
+        used = {value for _, value in precisions(design.setups) if not emulates(value)}
         return cls(
             design.hardware.gpu,
             len(demands) < len(design.setups),
             [demand.memory.of(1) for _, demand in demands],
             max(map(weight_bytes, design.encoders), default=0.0),
             [demand.memory for train, demand in demands if train in ("top", "all") and demand.shape],
+            next((half for half in HALF_PRECISIONS if half in used), None),
         )
 
 
 @dataclass(frozen=True)
 class Allocation:
     workers: int
-    """How many fit on the nodes that are there now. These take any job, on a GPU if the run has GPUs."""
+    """How many fit on the nodes that are there now, if they are empty. These take any job."""
     threads: int
     cpus: float
     """What each worker reserves. It is under one where more workers were asked for than there are cores."""
@@ -102,18 +116,30 @@ class Allocation:
     """Whether nodes that join later get such workers too."""
     host_room: float = field(default=math.inf, compare=False)
     """The bytes of its node's memory that each worker has for a group: on a GPU, for its best epochs."""
+    cards: tuple[Card, ...] = field(default=(), compare=False)
+    """Of the nodes that are there now. Those that this study leaves out have a fault too."""
 
     def devices(self, workers: int) -> int:
         """How many GPUs these many workers have. Without GPUs, each is a device."""
         return math.ceil(workers / workers_sharing(self.gpus or 1))
 
 
-def room_on_gpu(memory: float | None, workers: int, weights: float) -> float:
+def nearly_all(memory: float) -> float:
+    """A GPU with so much of this free counts as empty. The driver and a display take the rest."""
+    return memory - min(max(0.1 * memory, 1e9), 0.3 * memory)
+
+
+def room_on_gpu(memory: float, workers: int, weights: float) -> float:
     """The bytes left for jobs, once each of the GPU's workers has started and has loaded the encoder."""
-    return _USABLE * (memory or UNKNOWN_GPU_MEMORY) - workers * (_CONTEXT_BYTES + weights)
+    return _USABLE * memory - workers * (CONTEXT_BYTES + weights)
 
 
-def workers_on_gpu(needs: Needs, memory: float | None, fuse: int | None) -> int:
+def worker_bytes(needs: Needs) -> float:
+    """The least of a GPU that one worker can do with."""
+    return (CONTEXT_BYTES + needs.weights + LEAST_ROOM) / _USABLE
+
+
+def workers_on_gpu(needs: Needs, memory: float, fuse: int | None) -> int:
     """As many as can be busy at once, but not so many that the largest trial has no room."""
     most = _WORKERS_A_GPU
     if needs.stacked and fuse != 1:
@@ -124,32 +150,37 @@ def workers_on_gpu(needs: Needs, memory: float | None, fuse: int | None) -> int:
         ]
         most = sum(size >= min(sizes[0], fuse or math.inf, _GROUP_THAT_FILLS_A_GPU) for size in sizes)
     largest = max(needs.encoder_trials, default=0.0)
-    smallest = 0.0 if needs.has_heads else min(needs.encoder_trials)
+    smallest = LEAST_ROOM if needs.has_heads else min(needs.encoder_trials)
     fitting = (
         count
         for count in range(most, 1, -1)
         if room_on_gpu(memory, count, needs.weights) >= max(largest, count * smallest)
     )
-    return next(fitting, 1 + needs.has_heads)
+    return next(fitting, 1)
 
 
 def allocate(request: Request, nodes: Sequence[Node], needs: Needs, may_grow: bool = False) -> Allocation:
     """Divide the nodes among workers. With `may_grow`, nodes that are absent may yet come."""
-    usable = [node for node in nodes if node.cpus and (node.gpus or not needs.gpu)]
+    nodes = _for_study(nodes, needs)
+    cards = tuple(card for node in nodes for card in node.cards)
+    usable = [node for node in nodes if node.cpus and (node.usable or not needs.gpu)]
     gpus = request.gpus_per_trial or 0.0
     chooses_gpus = needs.gpu and not gpus
     leaves_cores = chooses_gpus and needs.has_heads and not request.workers
     if not usable:
         if needs.gpu and not may_grow:
-            raise StudyError(f"each trial asks for {gpus or 1:g} of a GPU, but no GPU is visible")
+            causes = "; ".join(dict.fromkeys(card.fault for card in cards if card.fault))
+            lack = f"none can be used: {causes}" if causes else "no GPU is visible"
+            raise StudyError(f"each trial asks for {gpus or 1:g} of a GPU, but {lack}")
         if chooses_gpus:
             gpus = 0.5 if needs.encoder_trials else 1 / _WORKERS_A_GPU
-        return Allocation(0, request.threads or 1, request.threads or 1, gpus, 0, leaves_cores)
+        return Allocation(0, request.threads or 1, request.threads or 1, gpus, 0, leaves_cores, cards=cards)
 
     if request.workers:
         counts = _as_asked(request, request.workers, usable, needs, may_grow)
     else:
-        counts = [_by_default(request, node, needs) for node in usable]
+        sound = [card for node in usable for card in node.usable]
+        counts = [_by_default(request, node, needs, sound) for node in usable]
     pairs = list(zip(usable, counts, strict=True))
     if chooses_gpus:
         # Ray fills one GPU before the next, so fewer workers than fit must each ask for more.
@@ -168,7 +199,30 @@ def allocate(request: Request, nodes: Sequence[Node], needs: Needs, may_grow: bo
     )
     beside = sum(spare[node] for node in nodes)
     workers = min(total, request.workers or total)
-    return Allocation(workers, threads, cpus, gpus, beside, leaves_cores, max(host_room, _LEAST_HOST_ROOM))
+    host_room = max(host_room, _LEAST_HOST_ROOM)
+    return Allocation(workers, threads, cpus, gpus, beside, leaves_cores, host_room, cards)
+
+
+def _for_study(nodes: Sequence[Node], needs: Needs) -> list[Node]:
+    """A GPU that would hold the study back, or has no room for a worker, is left out if others are better."""
+
+    def lack(card: Card) -> str | None:
+        if not card.does(needs.half):
+            return f"the study's other GPUs compute in {needs.half}, which this kind lacks"
+        if card.memory < worker_bytes(needs):
+            return f"a worker of this study needs {worker_bytes(needs) / 1e9:.1f} GB, and this kind has less"
+        return None
+
+    if not needs.gpu or all(lack(card) for node in nodes for card in node.usable):
+        return list(nodes)
+    marked = ([replace(card, fault=card.fault or lack(card)) for card in node.cards] for node in nodes)
+    return [replace(node, cards=tuple(cards)) for node, cards in zip(nodes, marked, strict=True)]
+
+
+def roomiest_first(allocation: Allocation) -> list[Card]:
+    """The GPUs that the run uses."""
+    cards = [card for card in allocation.cards if allocation.gpus and not card.fault]
+    return sorted(cards, key=lambda card: (card.is_exclusive and card.has_processes, -card.free))
 
 
 def workers_sharing(gpus: float) -> int:
@@ -215,23 +269,27 @@ def _as_asked(
     return [math.ceil(pending * count / sum(most)) for count in most]
 
 
-def _by_default(request: Request, node: Node, needs: Needs) -> int:
+def _by_default(request: Request, node: Node, needs: Needs, cards: Sequence[Card]) -> int:
+    """Ray shares all GPUs alike, so the largest of `cards` decides. On the others, some workers wait."""
     most = _most_workers(request, node, needs)
     if request.gpus_per_trial:
         return most
     room = int(min(node.memory / _WORKER_BYTES[bool(needs.encoder_trials)], node.cpus))
     if not needs.gpu:
         return max(min(most, room), 1)
+    sizes = [card.memory for card in cards if not card.is_exclusive]
+    if not sizes:
+        return node.gpus
     # With heads there are two at least, or a head would hold a whole GPU.
     return node.gpus * max(
-        min(workers_on_gpu(needs, node.gpu_memory, request.fuse), room // node.gpus), 1 + needs.has_heads
+        min(workers_on_gpu(needs, max(sizes), request.fuse), room // node.gpus), 1 + needs.has_heads
     )
 
 
 def _spare_workers(node: Node, cpus: float, gpus: float, needs: Needs) -> int:
     """How many workers of one core fit beside those that have the node's GPUs."""
     taken = node.gpus * workers_sharing(gpus)
-    share = (node.gpu_memory or UNKNOWN_GPU_MEMORY) * gpus
+    share = max((card.memory for card in node.usable), default=0.0) * gpus
     best_epochs = max((each.host * each.trials_in(share) for each in needs.stacked), default=0.0)
     memory = node.memory - taken * (_WORKER_BYTES[bool(needs.encoder_trials)] + best_epochs)
     return max(int(min(node.cpus - taken * cpus, memory / _WORKER_BYTES[False])), 0)

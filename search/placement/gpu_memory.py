@@ -1,54 +1,152 @@
-"""The memory that running jobs are expected to hold on each GPU."""
+"""Each GPU's memory: what other programs leave of it, and what running jobs are expected to hold."""
 
-from collections import defaultdict
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from search.placement.allocation import room_on_gpu, workers_sharing
-from search.vocabulary import Place
+from search.placement.allocation import (
+    LEAST_ROOM,
+    Allocation,
+    Needs,
+    Request,
+    nearly_all,
+    room_on_gpu,
+    roomiest_first,
+    worker_bytes,
+    workers_on_gpu,
+    workers_sharing,
+)
+from search.vocabulary import Card, Place
 
-_LEAST_CAPACITY = 1e9
-"""A GPU that seems too small for its workers is still tried."""
+_NOTABLY_MORE = 1.25
+
+
+@dataclass
+class _Gpu:
+    card: Card
+    ours: float
+    """The bytes that other programs leave."""
+    workers: int = 0
+    """How many may work on it now."""
+    own: dict[int, float] = field(default_factory=dict)
+    """What each of its workers holds between jobs."""
+    held: list[float] = field(default_factory=list)
 
 
 class GpuMemory:
-    def __init__(self, gpus: float, weights: float, is_fixed: bool) -> None:
-        """`gpus` is what each worker reserves. With `is_fixed` the user chose it, and no job holds more."""
-        self._gpus = gpus
-        self._workers = workers_sharing(gpus or 1)
-        self._weights = weights
-        self._is_fixed = is_fixed
-        self._held: dict[str | None, list[float]] = defaultdict(list)
+    def __init__(self, request: Request, allocation: Allocation, needs: Needs) -> None:
+        self.working: set[Place] = set()
+        """The GPUs that take jobs at the moment."""
+        self.broken: set[Place] = set()
+        self._request, self._needs = request, needs
+        self._allocation = allocation
+        self._most = workers_sharing(allocation.gpus or 1)
+        self._gpus: dict[Place, _Gpu] = {}
+        for card in roomiest_first(allocation):
+            self._of(Place(card.uuid, card))
 
-    @property
-    def is_shared(self) -> bool:
-        return self._workers > 1
+    def observe(self, place: Place, worker: int, card: Card, ran_short: bool = False) -> bool:
+        """A worker with no job has looked at its GPU. Gives whether others have taken memory that was ours.
+
+        While other jobs run there, what they hold is known only roughly. So then the figure falls only for
+        a worker that `ran_short`.
+        """
+        gpu = self._of(place)
+        before, gpu.card, gpu.own[worker] = gpu.ours, card, card.own or 0.0
+        least = card.free + sum(gpu.own.values())
+        most = least + sum(gpu.held) if ran_short or not gpu.held else before
+        gpu.ours = min(max(min(before, most), least), card.memory)
+        gpu.workers = self._workers_for(gpu)
+        return gpu.ours < nearly_all(before) or not gpu.workers
+
+    def leave(self, place: Place, worker: int) -> None:
+        self._of(place).own.pop(worker, None)
+
+    def workers(self, place: Place) -> int:
+        return self._of(place).workers
+
+    def workers_now(self) -> int:
+        """How many of the allocation's have room."""
+        with_room = sum(gpu.workers for gpu in self._gpus.values()) if self._gpus else math.inf
+        return int(min(self._allocation.workers, with_room))
 
     def capacity(self, place: Place) -> float:
-        return max(room_on_gpu(place.gpu_memory, self._workers, self._weights), _LEAST_CAPACITY)
+        gpu = self._of(place)
+        return max(room_on_gpu(gpu.ours, gpu.workers or 1, self._needs.weights), LEAST_ROOM)
 
     def share(self, place: Place) -> float:
         """What is each worker's when all are busy. Only a single trial may need more."""
-        return self.capacity(place) // self._workers
+        return self.capacity(place) // (self.workers(place) or 1)
 
     def held_for(self, place: Place, needed: float) -> float:
         """A job that needs more than there is gets the whole GPU, and tries in smaller batches."""
-        return min(needed, self.share(place) if self._is_fixed else self.capacity(place))
+        return min(needed, self.share(place) if self._request.gpus_per_trial else self.capacity(place))
 
     def room(self, place: Place, passed: float = 0.0) -> float:
         """What a new job may hold. `passed` is the need of a more urgent job that has to wait.
 
         That one must fit as soon as the jobs of its own size have ended, or small ones would starve it.
         """
-        held = self._held[place.gpu]
+        held = self._of(place).held
         small = sum(each for each in held if each <= self.share(place))
         return self.capacity(place) - max(sum(held), passed + small)
 
+    def suits(self, place: Place, estimated: float, too_little: float) -> bool:
+        """Whether a trial should run here and not wait for a GPU with more. `too_little` has failed it."""
+        ours = self.ours(place)
+        if ours < _NOTABLY_MORE * too_little and not self.is_the_most(place):
+            return False
+        return estimated <= self.capacity(place) or all(
+            self.ours(other) < _NOTABLY_MORE * ours for other in self.working
+        )
+
+    def ours(self, place: Place) -> float:
+        return self._of(place).ours
+
+    def is_the_most(self, place: Place) -> bool:
+        """No GPU could offer a trial notably more, even if all other programs left."""
+        sizes = (
+            gpu.card.memory for other, gpu in self._gpus.items() if other.gpu and other not in self.broken
+        )
+        return self.ours(place) >= nearly_all(max(sizes, default=0.0))
+
     def fraction(self, place: Place, held: float) -> float:
         """The share of its GPU that a job keeps from others."""
-        fitting = max(int(self.capacity(place) / held), 1) if held else self._workers
-        return self._gpus if fitting >= self._workers else 1 / fitting
+        fitting = min(self.capacity(place) // held if held else self._most, self.workers(place)) or 1
+        return self._allocation.gpus if fitting >= self._most else 1 / fitting
 
     def hold(self, place: Place, held: float) -> None:
-        self._held[place.gpu].append(held)
+        self._of(place).held.append(held)
 
     def release(self, place: Place, held: float) -> None:
-        self._held[place.gpu].remove(held)
+        self._of(place).held.remove(held)
+
+    def left(self, places: Iterable[Place]) -> str:
+        """In words, what other programs leave of these."""
+        return "; ".join(
+            f"another program has {gpu.card.name}, which allows only one"
+            if _is_taken(gpu)
+            else f"{gpu.card.name} has {gpu.ours / 1e9:.1f} of {gpu.card.memory / 1e9:.0f} GB free"
+            for gpu in sorted(map(self._of, places), key=lambda gpu: gpu.card.name)
+        )
+
+    def _of(self, place: Place) -> _Gpu:
+        if place not in self._gpus:
+            gpu = self._gpus[place] = _Gpu(place.card, place.card.free)
+            gpu.workers = self._workers_for(gpu)
+        return self._gpus[place]
+
+    def _workers_for(self, gpu: _Gpu) -> int:
+        card, needs = gpu.card, self._needs
+        # One that seems too small for a worker even when it is empty is still tried.
+        if _is_taken(gpu) or gpu.ours < min(worker_bytes(needs), nearly_all(card.memory)):
+            return 0
+        if card.is_exclusive:
+            return 1
+        if self._request.gpus_per_trial or self._request.workers:
+            return max(min(int(self._most * gpu.ours / nearly_all(card.memory)), self._most), 1)
+        return min(workers_on_gpu(needs, gpu.ours, self._request.fuse), self._most)
+
+
+def _is_taken(gpu: _Gpu) -> bool:
+    return gpu.card.is_exclusive and gpu.card.has_processes and not (gpu.held or any(gpu.own.values()))

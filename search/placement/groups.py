@@ -1,16 +1,16 @@
 """Which trials a free worker takes, and how many as one group. It does no input or output."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from search.placement.allocation import Allocation, Needs, Request
+from search.placement.allocation import Allocation, Needs, Request, worker_bytes
 from search.placement.gpu_memory import GpuMemory
 from search.placement.trial_queue import TrialQueue
 from search.planning.demand import Demand
 from search.planning.estimate import core_seconds, gpu_seconds
-from search.vocabulary import PendingTrial, Place
+from search.vocabulary import PendingTrial, Place, may_be_a_gpus
 
 _CPU_GROUP_BYTES = 1e9
 """Part of what the allocation leaves for each worker."""
@@ -54,14 +54,15 @@ class Placement:
     def __init__(self, request: Request, allocation: Allocation, needs: Needs) -> None:
         self.allocation = allocation
         self.queue = TrialQueue(request.fuse)
-        self.gpus = GpuMemory(allocation.gpus, needs.weights, is_fixed=bool(request.gpus_per_trial))
+        self.gpus = GpuMemory(request, allocation, needs)
+        self._worker_bytes = worker_bytes(needs)
         self._fuse = request.fuse
         self._has_gpus = bool(allocation.gpus)
         self._demands: dict[str, Demand] = {}
         """Of every trial that has not ended, whether it is queued or not."""
         self._work = 0.0
-        self._sizes: dict[tuple[Hashable, bool], int] = {}
-        """The largest group from now on, for a shape on CPUs or on GPUs."""
+        self._sizes: dict[tuple[Hashable, bool | str], int] = {}
+        """The largest group from now on, for a shape on CPUs, on GPUs, or on one GPU."""
         self._least_memory: dict[int, float] = {}
         """For the cells whose estimate has proved too low."""
         self._timed = {False: [1.0, 1.0], True: [1.0, 1.0]}
@@ -84,7 +85,8 @@ class Placement:
 
         The workers of one GPU count as one, since it is quicker with one group than with its halves.
         """
-        return (self._work / max(self.allocation.devices(workers), 1) - running) * (1 - 1e-6)
+        devices = max(self.allocation.devices(workers), len(self.gpus.working), 1)
+        return (self._work / devices - running) * (1 - 1e-6)
 
     def has_more_groups_than(self, count: int) -> bool:
         """If every group were as large as it may be."""
@@ -105,7 +107,7 @@ class Placement:
 
     def next_group(self, place: Place, bounds: Bounds, workers: int) -> Group | None:
         """None if nothing that waits may run there now. `workers` leaves out CPU workers beside GPUs."""
-        head, other = self.queue.first(is_head=True), self.queue.first(is_head=False)
+        head, other = self._first(place, is_head=True), self._first(place, is_head=False)
         if self.is_beside_gpus(place):
             allowed = self._work_for_a_cpu(workers, bounds.gpu_seconds_left)
             if head is None or _work(head.demand) > allowed:
@@ -124,6 +126,17 @@ class Placement:
             passed = self._memory(first, 1, place)
         return None
 
+    def lacks_room(self, place: Place) -> bool:
+        """Whether the GPU can take none of the trials that wait, even when it has no other job."""
+        firsts = (self._first(place, is_head) for is_head in (True, False))
+        return not self.gpus.workers(place) or bool(self.queue.trials and not any(firsts))
+
+    def lack_of_room(self, places: Collection[Place]) -> str:
+        too_little = min((first.too_little for first, _ in self.queue.kinds()), default=0.0)
+        if too_little > self._worker_bytes:
+            return f"a trial needs more than {too_little / 1e9:.1f} GB, and {self.gpus.left(places)}"
+        return f"a worker needs {self._worker_bytes / 1e9:.1f} GB, and {self.gpus.left(places)}"
+
     def expected_seconds(self, group: Group, gpu: bool) -> float:
         return group.seconds(gpu) * self._pace(gpu)
 
@@ -131,21 +144,39 @@ class Placement:
         self._timed[gpu][0] += seconds
         self._timed[gpu][1] += group.seconds(gpu)
 
-    def shrink(self, group: Group, gpu: bool, size: int) -> None:
-        """No later group of this shape, on this kind of device, is larger."""
+    def shrink(self, group: Group, gpu: bool | str, size: int) -> None:
+        """No later group of this shape is larger, on this kind of device or on the GPU of this id."""
         key = (group.first.demand.shape, gpu)
         self._sizes[key] = max(min(size, self._sizes.get(key, size)), 1)
 
-    def distrust_estimate(self, group: Group, place: Place) -> None:
-        """A trial ran out of memory by itself, so its cell's others share a GPU with half as many."""
-        if not group.first.demand.is_head:
-            cell, held = group.first.slots[0].cell, max(group.memory, self.gpus.share(place))
-            self._least_memory[cell] = max(2 * held, self._least_memory.get(cell, 0.0))
+    def could_have_more(self, pending: PendingTrial, group: Group, place: Place, error: str | None) -> bool:
+        """The trial ran out of memory by itself, on a GPU. If it can be given more, it will be."""
+        if not pending.needs_whole_gpu:
+            pending.needs_whole_gpu = True
+            if not pending.demand.is_head:  # Its cell's others share a GPU with half as many.
+                cell, held = pending.slots[0].cell, max(group.memory, self.gpus.share(place))
+                self._least_memory[cell] = max(2 * held, self._least_memory.get(cell, 0.0))
+            return True
+        pending.too_little = self.gpus.ours(place)
+        return may_be_a_gpus(error) and not self.gpus.is_the_most(place)
+
+    def _first(self, place: Place, is_head: bool) -> PendingTrial | None:
+        """The most urgent of its sort that suits the place."""
+
+        def suits(pending: PendingTrial) -> bool:
+            return self.gpus.suits(place, 0.0 if is_head else pending.demand.memory.of(1), pending.too_little)
+
+        first = self.queue.first(is_head)
+        if first is None or place.gpu is None or suits(first):
+            return first
+        others = (each for each, _ in self.queue.kinds() if each.demand.is_head == is_head)
+        return min(filter(suits, others), default=None)
 
     def _gather(
         self, first: PendingTrial, place: Place, room: float, bounds: Bounds, most_work: float = math.inf
     ) -> Group:
         size = self._size(first, place.gpu is not None)
+        size = min(size, self._sizes.get((first.demand.shape, place.gpu or False), size))
         stage, turn = first.rank[:2]
         count, work, largest = 1, _work(first.demand), first
         host, host_room = first.demand.memory.host, self.allocation.host_room

@@ -2,45 +2,127 @@
 
 import math
 import os
-import shutil
-import subprocess
+import platform
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from importlib import metadata
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from search.placement import allowance
-from search.planning.hardware import least_half
+import pynvml
+
+from search.placement import allowance, torch_build
+from search.placement.nvml import all_cards, driver
+from search.vocabulary import Card
 
 _CPU_INFO = Path("/proc/cpuinfo")
+_PCI = Path("/sys/bus/pci/devices")
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 _BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 """The last is ARM's."""
-_MEBIBYTE = 2**20
 
 
 @dataclass(frozen=True)
 class Node:
     cpus: float
-    gpus: int
+    ray_gpus: int | None = None
+    """How many a Ray that exists gives out. A run's own is given only the sound ones."""
     memory: float = math.inf
-    gpu_memory: float | None = None
-    """In bytes, of its smallest GPU. None where that is not known."""
-    gpu_half: str | None = "bf16"
-    """The half precision that all its GPUs do natively. Those that do not say are taken to be recent."""
+    cards: tuple[Card, ...] = ()
+    """All that it has, also those with a fault."""
     cpu_half: str | None = None
 
+    @property
+    def gpus(self) -> int:
+        return len(self.usable) if self.ray_gpus is None else self.ray_gpus
 
-def this_machine() -> Node:
-    cards = _visible_gpus()
-    sizes = [size for size, _ in cards if size is not None]
-    return Node(
-        allowance.cores(),
-        len(cards),
-        allowance.memory(),
-        min(sizes) if cards and len(sizes) == len(cards) else None,
-        least_half(["bf16", *(half for _, half in cards)]),
-        _cpu_half(),
+    @property
+    def usable(self) -> list[Card]:
+        """Where NVML knows of none, Ray's word counts: it may have been told of GPUs of another make."""
+        sound = [card for card in self.cards if not card.fault]
+        if sound or any(card.uuid for card in self.cards):
+            return sound
+        return [Card()] * (self.ray_gpus or 0)
+
+
+def this_machine(is_thorough: bool = False) -> Node:
+    """With `is_thorough`, torch is asked about every GPU, which takes seconds."""
+    visible, hidden = nvidia_cards(is_thorough)
+    cards = (*visible, *hidden) or _other_makes()
+    return Node(allowance.cores(), None, allowance.memory(), cards, _cpu_half())
+
+
+def nvidia_cards(is_thorough: bool = False) -> tuple[list[Card], list[Card]]:
+    """Those that this process may use, and the others."""
+    try:
+        cards = all_cards()
+    except pynvml.NVMLError as error:
+        return _without_driver(error), []
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if allowance.forbids_gpus():
+        visible, cause = [], "SLURM gave this job no GPU. Ask for one with --gres=gpu:1"
+    else:
+        visible = cards if named is None else _named(cards, named)
+        cause = f"CUDA_VISIBLE_DEVICES is {named!r}. To allow all GPUs: unset CUDA_VISIBLE_DEVICES"
+    hidden = [replace(card, fault=cause) for card in cards if card not in visible]
+    return torch_build.judged(visible, driver(), named, is_thorough), hidden
+
+
+def _named(cards: Sequence[Card], named: str) -> list[Card]:
+    """As CUDA reads the variable: up to the first name that it does not know."""
+    names = [name.strip() for name in named.split(",")]
+    has_other_order = len({card.model for card in cards}) > 1 and names[0].isdecimal()
+    # Unless told otherwise, CUDA counts from the GPU that it thinks fastest. Only it can say which.
+    if (
+        has_other_order
+        and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
+        and torch_build.installed().cuda
+    ):
+        uuids = torch_build.ask_torch(named).uuids
+        if all(any(card.uuid.endswith(uuid) for card in cards) for uuid in uuids):
+            names = [card.uuid for uuid in uuids for card in cards if card.uuid.endswith(uuid)] or names
+    found = []
+    for name in names:
+        is_uuid = name.startswith(("GPU-", "MIG-"))
+        matching = [
+            c for c in cards if (c.uuid.startswith(name) if is_uuid else c.number.split(":")[0] == name)
+        ]
+        if not matching:
+            break
+        found.append(matching[0])
+    return found
+
+
+def _without_driver(error: pynvml.NVMLError) -> list[Card]:
+    """Nothing, where the machine has no GPU either."""
+    if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
+        cause = "the NVIDIA driver was updated, and the old one still runs. Restart the machine"
+    elif not _has_nvidia_card():
+        return []
+    elif error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+        cause = "there is no NVIDIA driver. Install one, or start the container with --gpus all"
+    else:
+        cause = (
+            f"the NVIDIA driver does not answer ({error}). Restart the machine, or install the driver anew"
+        )
+    return [Card(fault=cause)]
+
+
+def _has_nvidia_card() -> bool:
+    return any(
+        vendor.read_text().strip() == _NVIDIA
+        and vendor.with_name("class").read_text().startswith(_DISPLAY_CLASS)
+        for vendor in _PCI.glob("*/vendor")
     )
+
+
+def _other_makes() -> tuple[Card, ...]:
+    if torch_build.installed().is_for_rocm:
+        cure = "To try them, which is untested, start Ray with `ray start --head` and add --address auto"
+        return (Card(model="AMD", fault=f"episweep itself finds only NVIDIA's GPUs. {cure}"),)
+    if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
+        cure = "`episweep cluster submit` runs a study on another machine's"
+        return (Card(model="Apple", fault=f"episweep trains only on GPUs with CUDA. {cure}"),)
+    return ()
 
 
 def _cpu_half() -> str | None:
@@ -48,57 +130,3 @@ def _cpu_half() -> str | None:
         flags = next((line for line in lines if line.startswith(("flags", "Features"))), "")
         return "bf16" if _BF16_FLAGS.intersection(flags.split()) else None
     return None
-
-
-def _visible_gpus() -> list[tuple[float | None, str | None]]:
-    """Each one's memory and half precision."""
-    if shutil.which("nvidia-smi") is None or _torch_is_for_cpus() or allowance.forbids_gpus():
-        return []
-    # Drivers from before 2022 refuse a query that names the compute capability.
-    rows = _query("uuid,memory.total,compute_cap") or [[*row, ""] for row in _query("uuid,memory.total")]
-    cards = {row[0]: (_bytes(row[1]), _half(row[2])) for row in rows}
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None or not cards:
-        return list(cards.values())
-    # CUDA may number the cards in another order than nvidia-smi does, so each counts as the least of them.
-    sizes = [size for size, _ in cards.values()]
-    half = least_half(half for _, half in cards.values())
-    least = (None if None in sizes else min(filter(None, sizes)), half)
-    found = []
-    for name in (name.strip() for name in visible.split(",")):
-        if name.startswith("GPU-"):
-            found.append(next((card for uuid, card in cards.items() if uuid.startswith(name)), least))
-        elif name.startswith("MIG-"):
-            found.append((None, half))
-        elif name.isdigit() and int(name) < len(cards):
-            found.append(least)
-    return found
-
-
-def _torch_is_for_cpus() -> bool:
-    try:
-        return metadata.version("torch").endswith("+cpu")
-    except metadata.PackageNotFoundError:
-        return False
-
-
-def _query(fields: str) -> list[list[str]]:
-    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
-    try:
-        listing = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return []
-    rows = [[part.strip() for part in line.split(",")] for line in listing.splitlines()]
-    return [row for row in rows if len(row) == len(fields.split(","))]
-
-
-def _bytes(mebibytes: str) -> float | None:
-    return (int(mebibytes) * _MEBIBYTE or None) if mebibytes.isdigit() else None
-
-
-def _half(capability: str) -> str | None:
-    """Tensor cores came with capability 7, and bf16 with 8. Any card can run fp16."""
-    major = capability.partition(".")[0]
-    if not major.isdigit():
-        return "fp16"
-    return "bf16" if int(major) >= 8 else "fp16" if int(major) == 7 else None

@@ -17,18 +17,22 @@ from search.study import Study
 _OF_TUNING = ("trials", "finalists", "tune_on", "early_stopping")
 
 
-def emulated_precisions(hardware: Hardware, setups: Sequence[Setup]) -> list[str]:
-    asked = {
-        (name, setup.values.get(name))
+def precisions(setups: Sequence[Setup]) -> set[tuple[str, str]]:
+    """The settings of precision that these use, with their values."""
+    return {
+        (name, setup.values[name])
         for setup in setups
         for name in ("precision", "feature_precision")
-        if isinstance(setup.config, Config)
+        if isinstance(setup.config, Config) and setup.values.get(name)
     }
+
+
+def emulated_precisions(hardware: Hardware, setups: Sequence[Setup]) -> list[str]:
     return sorted(
         f"{name} is {value}, which not every {'GPU' if hardware.gpu else 'CPU'} here supports natively. "
         f"Emulating it can be many times slower than `{name}: fp32`."
-        for name, value in asked
-        if value and hardware.emulates(value)
+        for name, value in precisions(setups)
+        if hardware.emulates(value)
     )
 
 

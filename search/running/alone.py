@@ -11,14 +11,15 @@ from models.metrics.own import OwnMetric
 from models.runtime import using_threads
 from models.types import Outcome, Task
 from search.features.requests import FeatureRequests
-from search.placement.allocation import Needs, Request
+from search.placement.allocation import Needs, Request, roomiest_first
 from search.planning.design import Design
 from search.planning.trials import Trial
 from search.running.blocks import Blocks
 from search.scheduling.schedule import Schedule
 from search.study import Study, load_study
+from search.workers.gpu import device_of
 from search.workers.in_process import InProcess
-from search.workers.worker import device_for, threads_for
+from search.workers.worker import threads_for
 
 _TEXTS_AT_ONCE = 1024
 
@@ -54,7 +55,8 @@ def debug(
     allocation = backend.allocate(Needs.of(design))
     first = Schedule(design, {}).take_new()[0]
     metrics = design.study.requested(first.trial.setup.config.values)
-    outcome = run_alone(first.trial, device_for(allocation.gpus), allocation.threads, metrics)
+    device = device_of(next(iter(roomiest_first(allocation)), None))
+    outcome = run_alone(first.trial, device, allocation.threads, metrics)
     for error in outcome.metric_errors:
         raise models.ModelError(error)
     return first.trial, outcome

@@ -65,6 +65,8 @@ class Dispatcher:
         self.rules = rules
         self.placement = placement
         self.features = features
+        self.awaits = ""
+        """In words, while no GPU has room."""
         self._jobs = TrainingJobs(schedule, Blocks(features, share))
         self._say = say
         self._on_stored = on_stored
@@ -115,12 +117,19 @@ class Dispatcher:
             or self._encoding(place, workers)
         )
 
-    def accept(self, job: Job, report: Report, believes: Callable[[Record, str], bool]) -> list[Record]:
+    def release(self, job: Job) -> None:
+        """It has ended, and holds no memory. `accept` follows."""
+        running = self._running[id(job)]
+        self.placement.gpus.release(running.place, running.memory)
+
+    def accept(
+        self, job: Job, report: Report, believes: Callable[[Record, str], bool], was_squeezed: bool = False
+    ) -> list[Record]:
         """Gives the records to store: those that are believed, given their trial's method.
 
-        The job's other trials are queued again.
+        The job's other trials are queued again. `was_squeezed` says that others took its GPU's memory.
         """
-        running = self._release(job)
+        running = self._running.pop(id(job))
         self.schedule.files.add(report.wrote)
         if isinstance(job, Encode):
             if report.features is None:
@@ -132,9 +141,10 @@ class Dispatcher:
         records: list[Record] = []
         for group, ended in zip(running.groups, report.groups, strict=False):
             method = str(group.first.trial.setup.config.settings.method)
-            records += (
-                each for each in self._conclude(group, ended, running.place) if believes(each, method)
-            )
+            for record in self._conclude(group, ended, running.place, was_squeezed):
+                # A trial that had the most memory there is would only fail again elsewhere.
+                if (running.place.gpu and record.trial_id in ended.out_of_memory) or believes(record, method):
+                    records.append(record)
         recorded = {record.trial_id for record in records}
         for group in running.groups:
             self._queue([each for each in group.members if each.trial.id not in recorded])
@@ -166,7 +176,8 @@ class Dispatcher:
 
     def lose(self, job: Job, seconds: float, cause: str) -> list[Record]:
         """The worker died, `seconds` after it was given the job. Gives the record of a trial at fault."""
-        running = self._release(job)
+        self.release(job)
+        running = self._running.pop(id(job))
         if isinstance(job, Encode):
             self.features.give_back(job.recipe, job.texts)
             self._encodings_lost[job.texts[0]] += 1
@@ -287,12 +298,7 @@ class Dispatcher:
         self.placement.gpus.hold(running.place, running.memory)
         return running.job
 
-    def _release(self, job: Job) -> _Running:
-        running = self._running.pop(id(job))
-        self.placement.gpus.release(running.place, running.memory)
-        return running
-
-    def _conclude(self, group: Group, ended: GroupReport, place: Place) -> list[Record]:
+    def _conclude(self, group: Group, ended: GroupReport, place: Place, was_squeezed: bool) -> list[Record]:
         """Learn from how the group went. Gives the records that count: its other trials run again."""
         placement, on_gpu, size = self.placement, place.gpu is not None, len(group.members)
         if ended.timed_out and group.first.most is None:
@@ -301,20 +307,21 @@ class Dispatcher:
             _split(group, 2)
             return []
         for reason, smaller in ended.split_because.items():
-            placement.shrink(group, on_gpu, smaller)
             if reason != OUT_OF_MEMORY:
+                placement.shrink(group, on_gpu, smaller)
                 method = group.first.trial.setup.config.settings.method
                 how = "one at a time" if smaller == 1 else "in smaller groups"
                 self.note(f"{method} cannot be fused, so its trials run {how}: {reason}")
-        if size > 1 and ended.out_of_memory:
-            placement.shrink(group, on_gpu, size // 2)
+        fitting = min(
+            ended.split_because.get(OUT_OF_MEMORY, size), size // 2 if ended.out_of_memory else size
+        )
+        if fitting < size > 1 and not was_squeezed:
+            placement.shrink(group, place.gpu or False, fitting)
         trials, records = {each.trial.id: each for each in group.members}, []
         for record in ended.records:
             pending = trials[record.trial_id]
-            could_have_more = on_gpu and placement.gpus.is_shared and not pending.needs_whole_gpu
-            if record.trial_id in ended.out_of_memory and could_have_more:
-                pending.needs_whole_gpu = True
-                placement.distrust_estimate(group, place)
+            is_short = on_gpu and record.trial_id in ended.out_of_memory
+            if is_short and (was_squeezed or placement.could_have_more(pending, group, place, record.error)):
                 continue
             records.append(record)
             if record.status != "failed" and pending.slots and not placement.is_beside_gpus(place):

@@ -22,7 +22,8 @@ from search.placement.workload import Workload
 from search.planning.changes import reasons_to_retrain
 from search.planning.design import Design
 from search.running.event_loop import INTERRUPTED
-from search.running.execution import DEFAULT_WAIT, execute
+from search.running.execution import execute
+from search.running.gpu_use import gpu_notes
 from search.running.progress import Display
 from search.running.result import RunResult
 from search.running.writer import trials_with_files
@@ -95,7 +96,8 @@ def run(
         late = LateScores(folder, design.study.own_metrics.values())
         earlier = read_ended(folder, design, late)
         changes = reasons_to_retrain(output.previous, manifest) + outdated_note(earlier, output.previous)
-        for warning in design.warnings + planned_caveats(manifest) + changes:
+        of_gpus = gpu_notes(request, allocation, needs)
+        for warning in design.warnings + planned_caveats(manifest) + changes + of_gpus:
             display.say(f"note: {warning}")
 
         callbacks: dict[str, Callable[[TrialRecord], object]] = {
@@ -128,7 +130,7 @@ def run(
                     output,
                     backend,
                     placement,
-                    wait or DEFAULT_WAIT,
+                    wait,
                     display,
                     earlier.outdated,
                     feed,

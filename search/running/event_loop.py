@@ -37,7 +37,7 @@ class EventLoop:
         writer: Writer,
         events: Events,
         manifest: Manifest,
-        wait: float,
+        wait: float | None,
         show: Callable[[Dispatcher, int, Sequence[Timed]], None],
     ) -> None:
         self._dispatcher = dispatcher

@@ -11,7 +11,6 @@ from search.features.cache import trim_cache
 from search.features.requests import FeatureRequests
 from search.placement.allocation import Allocation
 from search.placement.groups import Placement
-from search.planning.design import Design
 from search.running.dispatcher import Dispatcher
 from search.running.event_loop import INTERRUPTED, EventLoop, Events
 from search.running.progress import Display
@@ -24,8 +23,6 @@ from search.vocabulary import Rules
 from search.workers.backend import Backend, WorkerSetup
 from search.workers.limits import on_interrupt, raise_interrupt
 
-DEFAULT_WAIT = 600.0
-
 _INTERRUPTS = (KeyboardInterrupt, SystemExit)
 """The second is what Ray makes of SIGTERM."""
 
@@ -36,7 +33,7 @@ def execute(
     output: Output,
     backend: Backend,
     placement: Placement,
-    wait: float,
+    wait: float | None,
     display: Display,
     outdated: Mapping[str, Sequence[float]] | None = None,
     feed: Feed | None = None,
@@ -51,9 +48,9 @@ def execute(
         with suppress(*_INTERRUPTS), ExitStack() as running:
             try:
                 if not schedule.is_done:
-                    setup = _worker_setup(schedule.design, placement.allocation, output.folder)
+                    setup = _worker_setup(schedule, placement.allocation, output.folder)
                     writer.describe_now(schedule.described_in(manifest), schedule.points)
-                    display.say(_summary(schedule, placement.allocation))
+                    display.say(_summary(schedule, placement))
                     workers = running.enter_context(backend.start(setup, events.put))
                     features = running.enter_context(closing(FeatureRequests()))
                     if feed:
@@ -80,9 +77,9 @@ def execute(
         trim_cache()
 
 
-def _worker_setup(design: Design, allocation: Allocation, folder: Folder) -> WorkerSetup:
+def _worker_setup(schedule: Schedule, allocation: Allocation, folder: Folder) -> WorkerSetup:
     """It downloads the encoders that this machine lacks."""
-    study = design.study
+    design, study = schedule.design, schedule.design.study
     rules = Rules(
         metric=study.metrics[0],
         keep_models=study.keep_models,
@@ -100,10 +97,11 @@ def _worker_setup(design: Design, allocation: Allocation, folder: Folder) -> Wor
     for named in design.paths:
         sizes = {file.relative_to(named.folder).as_posix(): file.stat().st_size for file in named.members()}
         encoders[named.revision] = Folder(named.folder), sizes
-    return WorkerSetup(rules, allocation, folder, encoders)
+    return WorkerSetup(rules, allocation, folder, encoders, schedule.remaining().total())
 
 
-def _summary(schedule: Schedule, allocation: Allocation) -> str:
+def _summary(schedule: Schedule, placement: Placement) -> str:
+    allocation = placement.allocation
     gpus = f" and {allocation.gpus:g} GPU" if allocation.gpus else ""
     gpus += (
         f"; up to {allocation.cpu_workers} more take heads on idle cores" if allocation.cpu_workers else ""
@@ -112,5 +110,5 @@ def _summary(schedule: Schedule, allocation: Allocation) -> str:
     return (
         f"{schedule.design.study.name}: {' to '.join(counts)} trials to run in "
         f"{counted(len(schedule.design.cells), 'cell')}; "
-        f"workers: {allocation.workers}, threads each: {allocation.threads}{gpus}"
+        f"workers: {placement.gpus.workers_now()}, threads each: {allocation.threads}{gpus}"
     )

@@ -14,19 +14,20 @@ from search.comparison.caveats import planned_caveats
 from search.comparison.formats import data, html, terminal
 from search.errors import StudyError
 from search.placement import machines
-from search.placement.allocation import Allocation, Needs, Request, allocate
+from search.placement.allocation import Allocation, Needs, Request, allocate, roomiest_first
 from search.placement.gpu_memory import GpuMemory
 from search.placement.workload import Workload
 from search.planning.changes import reasons_to_retrain
 from search.planning.design import Design
 from search.planning.estimate import RAY_SECONDS, START_SECONDS, measure_core
 from search.running import plan_display
+from search.running.gpu_use import gpu_notes
 from search.scheduling.ended import Ended, outdated_note, read_ended
 from search.scheduling.schedule import Schedule
 from search.store.points import read_points
 from search.store.results import read_manifest
 from search.study import Study, load_study
-from search.vocabulary import Place
+from search.vocabulary import Card, Place
 from search.workers.in_process import InProcess
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 _LONG_TUNING = 10
 """In generations."""
 _GROUP_WORTH_A_GPU = 4
-_H100_NODE = machines.Node(cpus=16, gpus=1, gpu_memory=80e9)
+_H100_NODE = machines.Node(16, cards=(Card(80e9, capability=(9, 0)),))
 
 
 @dataclass(frozen=True)
@@ -128,12 +129,12 @@ def plan(
         allocation = InProcess(request).allocate(needs, may_grow)
 
     gpu_node = machine if needs.gpu and machine.gpus > 0 else _H100_NODE
-    core = cache(measure_core)
+    core, workers_now = cache(measure_core), GpuMemory(request, allocation, needs).workers_now()
 
     def cost_of(workload: Workload) -> Cost:
         gpu_seconds = _seconds_of_gpus(workload, request, gpu_node, needs)
         if needs.gpu:
-            seconds = gpu_seconds / workload.busy_workers(allocation.devices(allocation.workers))
+            seconds = gpu_seconds / workload.busy_workers(allocation.devices(workers_now))
         else:
             seconds = workload.seconds_on_cpus(allocation, core())
         seconds += START_SECONDS + (0 if is_alone else RAY_SECONDS)
@@ -150,7 +151,7 @@ def plan(
         name=design.study.name,
         cells=_cell_plans(schedule, done),
         done=done.total(),
-        workers=allocation.workers,
+        workers=workers_now,
         **vars(cost_of(least)),
         at_most=cost_of(most) if design.decide else None,
         warnings=design.warnings
@@ -158,6 +159,7 @@ def plan(
         + reasons_to_retrain(previous, manifest)
         + outdated_note(ended, previous)
         + _unknown_costs(design)
+        + gpu_notes(request, allocation, needs)
         + _advice(design, allocation),
     )
 
@@ -166,8 +168,10 @@ def _seconds_of_gpus(workload: Workload, request: Request, node: machines.Node, 
     if node is _H100_NODE:
         request = Request(gpus_per_trial=request.gpus_per_trial or None, fuse=request.fuse)
     allocation = allocate(request, [node], replace(needs, gpu=True))
-    memory = GpuMemory(allocation.gpus, needs.weights, is_fixed=bool(request.gpus_per_trial))
-    return workload.seconds_of_gpus(allocation, memory, Place("0", node.gpu_memory))
+    card = roomiest_first(allocation)[0]
+    return workload.seconds_of_gpus(
+        allocation, GpuMemory(request, allocation, needs), Place(card.uuid or "0", card)
+    )
 
 
 def _unknown_costs(design: Design) -> list[str]:

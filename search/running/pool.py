@@ -1,121 +1,82 @@
-"""The run's workers: how many to ask for, which are idle, and what each is doing."""
+"""The run's workers: how many to ask for, which may work, and which get the next jobs."""
 
+import math
 import time
-from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
 
 from search.running.dispatcher import Dispatcher
-from search.running.hosts import Hosts
+from search.running.health import Health
+from search.running.roster import Member, Roster
 from search.store.records import Record
-from search.vocabulary import Job, Place, Report
-from search.workers.backend import Capacity, Host, Joined, Lost, Reported, Workers
+from search.vocabulary import Card, Job, Place, Report
+from search.workers.backend import Capacity, Host, Joined, Lost, Reported, Seen, Workers
 
 IDLE_LIMIT = 60.0
 """Seconds after which a worker with nothing to do ends, so that its node can be given back."""
+DEFAULT_WAIT = 600.0
 
 _MAX_FAILED_STARTS = 5
-
-
-@dataclass
-class _Worker:
-    is_beside_gpus: bool
-    place: Place | None = None
-    """None until it has joined."""
-    host: Host = field(default_factory=Host)
-    is_parked: bool = False
-    """Its node has no memory for its jobs. It stays, or Ray would fill its place and start no new node."""
-    job: Job | None = None
-    since: float = field(default_factory=time.monotonic)
-    """When it last took a job, or ended one."""
-
-    @property
-    def is_active(self) -> bool:
-        return self.place is not None and not self.is_parked
 
 
 class Pool:
     """A worker gets a job only when it is free, so no job waits behind a slow worker or a booting node."""
 
-    def __init__(self, workers: Workers, dispatcher: Dispatcher, wait: float) -> None:
-        """The run stops once it has had no worker for `wait` seconds."""
+    def __init__(self, workers: Workers, dispatcher: Dispatcher, wait: float | None) -> None:
+        """The run stops once it has had no worker for `wait` seconds. None waits for ever for room."""
         self.joined = 0
         """Like the other counts, it leaves out CPU workers beside GPUs, and parked ones."""
         self.asked_for = 0
         """With those that wait for a node."""
         self._workers = workers
         self._dispatcher = dispatcher
-        self._wait = wait
-        self._hosts = Hosts(dispatcher.schedule.pending, self._present, self._more_will_come)
-        self._avoided: set[Host] = set()
-        self._all: dict[int, _Worker] = {}
-        self._idle: dict[int, Place] = {}
-        self._numbers = count()
+        self._gpus = dispatcher.placement.gpus
+        self._wait, self._wait_for_room = wait or DEFAULT_WAIT, wait or math.inf
+        self._roster = Roster()
+        self._health = Health(workers, dispatcher, self._roster, self._wait)
+        self._idle: dict[int, Member] = {}
         self._expected = 0
         """Those that have joined, and those that have room and soon will."""
-        self._last_joined = self._last_needed_all = time.monotonic()
+        self._last_able = self._last_needed_all = self._last_had_room = time.monotonic()
         self._failed_starts = 0
-        self._last_came = time.monotonic()
-        self._most_hosts = 0
-        """The most nodes that have had workers at once."""
-        self._avoided_in_vain = 0
-        """Nodes, since a trial last ended."""
 
     @property
     def has_idle(self) -> bool:
-        return any(not self._all[number].is_beside_gpus for number in self._idle)
+        return any(not member.is_beside_gpus for member in self._idle.values())
 
-    def handle(self, event: Joined | Reported | Lost) -> list[Record]:
+    def handle(self, event: Joined | Seen | Reported | Lost) -> list[Record]:
         """Gives the records to store."""
-        worker = self._all.get(event.worker)
-        if worker is None:  # It was ended, or word of its death came before its last report.
+        member = self._roster.by_number.get(event.worker)
+        if member is None:  # It was ended, or word of its death came before its last report.
             return []
-        job, seconds = worker.job, time.monotonic() - worker.since
-        worker.job, worker.since = None, time.monotonic()
-        if isinstance(event, Lost):
-            self._end(event.worker)
-            self._failed_starts += worker.place is None
-            if self._failed_starts >= _MAX_FAILED_STARTS:
-                self._dispatcher.schedule.stop(f"workers cannot start: {event.cause}")
-            return [] if job is None else self._dispatcher.lose(job, seconds, event.cause)
         if isinstance(event, Joined):
-            self._join(worker, event)
-            return []
-        assert job is not None and worker.place is not None
-        self._idle[event.worker] = worker.place
-        records = self._accept(job, event.report, worker.host)
-        if records:
-            self._avoided_in_vain = 0
-        if event.report.is_last or worker.host in self._avoided:
-            self._end(event.worker)
-        for host in self._hosts.set_aside.keys() - self._avoided:
-            self._avoid(host)
-        return records
+            self._join(member, event)
+        elif isinstance(event, Seen):
+            if member.job is None:
+                self._see(member, event.card)
+        elif isinstance(event, Lost):
+            return self._lose(member, event.cause)
+        else:
+            return self._accept(member, event.report)
+        return []
 
     def hand_out(self) -> None:
         """The worker that was busy last goes first: its caches are warm, and the others may then retire."""
-        jobs: dict[int, Job | None] = {}
-        without_work: set[Place] = set()
-        waiting = self._hosts.waiting()
-        for number, place in reversed(list(self._idle.items())):
-            if place in without_work or self._all[number].host in waiting:
-                continue
-            if job := self._dispatcher.next_job(place, max(self._expected, self.joined)):
-                del self._idle[number]
-                jobs[number] = self._all[number].job = job
-                self._all[number].since = time.monotonic()
-            else:
-                without_work.add(place)
+        nodes, gpus = self._health.nodes.waiting(), self._health.gpus.waiting()
+        jobs = self._jobs(nodes, gpus) if self._idle else {}
+        others = self._roster.gpus() - gpus if gpus and not jobs else ()
+        if others and all(map(self._dispatcher.placement.lacks_room, others)):
+            jobs = self._jobs(nodes, set())  # No other GPU will take the trials in doubt.
         if jobs and not self._dispatcher.schedule.stopped:  # A signal may have come while they were made.
             self._workers.send(jobs)
 
     def resize(self) -> None:
+        self._review()
         self._end_spare_workers()
         dispatcher, capacity = self._dispatcher, self._workers.capacity()
         if capacity.beyond and not capacity.fitting:
             dispatcher.request_test_features()  # So that the first wave of nodes counts the encoding too.
         main, spare, parked = self._count(is_beside_gpus=False)
-        while self._needs_more_than(main, spare, capacity):
+        while self._needs_more_than(main, spare, capacity) and main - parked < capacity.most_working:
             self._add(is_beside_gpus=False)
             main, spare = main + 1, spare + 1
         self.asked_for = main - parked - self._withdraw_surplus(main, spare, capacity)
@@ -131,58 +92,103 @@ class Pool:
                 self._add(is_beside_gpus=True)
         for refusal in capacity.outlook.refusals:
             dispatcher.note(refusal)
-        self._stop_if_none_will_join(capacity)
+        self._wait_or_stop(capacity)
 
-    def _join(self, worker: _Worker, event: Joined) -> None:
-        if event.host in self._avoided:
-            self._end(event.worker)
-            return
-        most = self._workers.capacity().most_on(event.host, worker.is_beside_gpus)
-        alike = (event.host, event.place, True)
-        worker.is_parked = sum((w.host, w.place, w.is_active) == alike for w in self._all.values()) >= most
-        worker.place, worker.host = event.place, event.host
+    def _jobs(self, nodes: set[Host], gpus: set[Place]) -> dict[int, Job | None]:
+        """For the idle workers that are on none of these."""
+        jobs: dict[int, Job | None] = {}
+        without_work = set(gpus)
+        if self._dispatcher.rules.gpus:
+            self._gpus.working = self._roster.gpus() - gpus
+        for member in reversed(list(self._idle.values())):
+            assert member.place
+            if member.place in without_work or member.host in nodes:
+                continue
+            if job := self._dispatcher.next_job(member.place, max(self._expected, self.joined)):
+                del self._idle[member.number]
+                jobs[member.number] = member.job = job
+                member.since, member.has_worked = time.monotonic(), True
+            else:
+                without_work.add(member.place)
+        return jobs
+
+    def _join(self, member: Member, event: Joined) -> None:
+        member.place, member.host, member.since = event.place, event.host, time.monotonic()
         self._failed_starts = 0
-        self._last_came, self._most_hosts = time.monotonic(), max(self._most_hosts, len(self._present()))
-        if not worker.is_parked:
-            self._idle[event.worker] = event.place
-            self.joined += not worker.is_beside_gpus
+        self._see(member, event.place.card)
+        self._review()
+        self._health.joined()
 
-    def _accept(self, job: Job, report: Report, host: Host) -> list[Record]:
-        if report.trouble:
-            self._hosts.set_aside.setdefault(host, report.trouble)
-        return self._dispatcher.accept(job, report, partial(self._hosts.believes, host=host))
+    def _see(self, member: Member, card: Card | None, ran_short: bool = False) -> bool:
+        """Gives whether other programs have taken more of its GPU."""
+        if not (card and member.place and member.place.gpu):
+            return False
+        self._health.seen(member.place, card)
+        return self._gpus.observe(member.place, member.number, card, ran_short)
 
-    def _present(self) -> set[Host]:
-        """The nodes that have a worker for any job."""
-        return {each.host for each in self._all.values() if each.is_active and not each.is_beside_gpus}
+    def _accept(self, member: Member, report: Report) -> list[Record]:
+        job, member.job, member.since = member.job, None, time.monotonic()
+        assert job is not None and member.place
+        self._idle[member.number] = member
+        before = self._standing(member.place)
+        self._dispatcher.release(job)
+        was_squeezed = self._see(member, report.card, report.ran_short)
+        self._health.reported(member, report, was_squeezed)
+        records = self._dispatcher.accept(job, report, partial(self._health.believes, member), was_squeezed)
+        if report.is_last:
+            self._end(member)
+        if before != self._standing(member.place) or not self._health.allows(member.host, member.place):
+            self._review()
+        return records
 
-    def _more_will_come(self) -> bool:
-        """Whether workers are on their way to a node that has none yet."""
+    def _standing(self, place: Place) -> tuple[int, ...]:
+        """A review need not wait for its turn when this changes."""
+        return len(self._health.nodes.aside), len(self._health.gpus.aside), self._gpus.workers(place)
+
+    def _lose(self, member: Member, cause: str) -> list[Record]:
+        self._health.lost(member, cause)
+        self._end(member)
+        self._failed_starts += member.place is None
+        if self._failed_starts >= _MAX_FAILED_STARTS:
+            self._dispatcher.schedule.stop(f"workers cannot start: {cause}")
+        return self._dispatcher.lose(member.job, time.monotonic() - member.since, cause) if member.job else []
+
+    def _review(self) -> None:
+        """Lets as many work on each GPU, or else on each node, as it has room for now."""
+        avoids_more = self._health.review()
         capacity = self._workers.capacity()
-        return (
-            (capacity.outlook.starting > 0 or capacity.nodes > len(self._present() - self._avoided))
-            and any(worker.place is None for worker in self._all.values())
-            and time.monotonic() - self._last_came < self._wait
-        )
+        alike: dict[tuple[Host, Place, bool], list[Member]] = {}
+        for member in self._roster:
+            # Those that wait for a place were asked for with no word of the node that is now avoided.
+            if member.job is None and (
+                member.host in self._health.nodes.aside if member.place else avoids_more
+            ):
+                self._end(member)
+            elif member.place:
+                alike.setdefault((member.host, member.place, member.is_beside_gpus), []).append(member)
+        for (host, place, is_beside_gpus), members in alike.items():
+            most = capacity.most_on(host, is_beside_gpus) if self._health.allows(host, place) else 0
+            most = min(most, self._gpus.workers(place)) if place.gpu else most
+            members.sort(key=lambda member: (not member.job, not member.has_worked, not member.is_active))
+            for position, member in enumerate(members):
+                if position >= most and member.job is None:
+                    self._rest(member)
+                elif member.is_parked and (is_beside_gpus or self.joined < capacity.most_working):
+                    self._set_active(member, True)
 
-    def _avoid(self, host: Host) -> None:
-        """Its idle workers end now, and the others with their jobs. Then the cluster can give it back."""
-        self._avoided.add(host)
-        self._workers.avoid(host)
-        reason = self._hosts.set_aside[host]
-        capacity = self._workers.capacity()
-        self._avoided_in_vain += 1
-        # More have failed than the cluster ever had, so the cause is in none of them.
-        is_hopeless = self._avoided_in_vain > self._most_hosts + 1
-        has_others = self._present() - self._avoided or capacity.nodes or capacity.outlook.starting
-        if is_hopeless or not (has_others or capacity.replaces_nodes):
-            self._dispatcher.schedule.stop(reason)
-            return
-        self._dispatcher.note(f"the node {host.name} is set aside, and its trials go to others: {reason}")
-        # Those that wait for a place were asked for with no word of this node.
-        for number, worker in list(self._all.items()):
-            if worker.place is None or (worker.host == host and worker.job is None):
-                self._end(number)
+    def _rest(self, member: Member) -> None:
+        """Only a process that ends gives all its memory back."""
+        if member.has_worked:
+            self._end(member)
+        else:
+            self._set_active(member, False)
+
+    def _set_active(self, member: Member, is_active: bool) -> None:
+        self.joined += (is_active - member.is_active) * (not member.is_beside_gpus)
+        member.is_active = is_active
+        self._idle.pop(member.number, None)
+        if is_active:
+            self._idle[member.number] = member
 
     def _needs_more_than(self, main: int, spare: int, capacity: Capacity) -> bool:
         return (
@@ -193,8 +199,7 @@ class Pool:
 
     def _withdraw_surplus(self, main: int, spare: int, capacity: Capacity) -> int:
         """A worker that waits makes the cluster start a node, even once no job is left for it."""
-        waiting = [number for number, w in self._all.items() if w.place is None and not w.is_beside_gpus]
-        surplus = 0
+        waiting, surplus = self._roster.starting(), 0
         while surplus < len(waiting) and not self._needs_more_than(
             main - surplus - 1, spare - surplus - 1, capacity
         ):
@@ -203,54 +208,82 @@ class Pool:
             self._last_needed_all = time.monotonic()
         if time.monotonic() - self._last_needed_all <= IDLE_LIMIT:
             return 0
-        for number in waiting[len(waiting) - surplus :]:
-            self._end(number)
+        for member in waiting[len(waiting) - surplus :]:
+            self._end(member)
         return surplus
 
-    def _stop_if_none_will_join(self, capacity: Capacity) -> None:
-        schedule, outlook = self._dispatcher.schedule, capacity.outlook
-        causes = [*outlook.refusals, *dict.fromkeys(self._hosts.set_aside.values())]
-        if self.joined:
-            self._last_joined = time.monotonic()
-        elif outlook.is_hopeless and not (self._most_hosts or capacity.fitting):
-            schedule.stop("; ".join(causes))
-        elif time.monotonic() - self._last_joined > self._wait:
+    def _wait_or_stop(self, capacity: Capacity) -> None:
+        dispatcher, outlook, now = self._dispatcher, capacity.outlook, time.monotonic()
+        self._wait_for_gpus()
+        causes = [*outlook.refusals, *self._health.causes()]
+        if dispatcher.awaits:
+            self._last_able = now
+            if now - self._last_had_room > self._wait_for_room:
+                dispatcher.schedule.stop(
+                    f"no GPU had room within {self._wait:g} s (--wait): {dispatcher.awaits}"
+                )
+        elif self.joined:
+            self._last_able = self._last_had_room = now
+        elif self._health.has_only_broken_gpus() or (
+            outlook.is_hopeless and not (self._health.most_hosts or capacity.fitting)
+        ):
+            dispatcher.schedule.stop("; ".join(causes))
+        elif now - self._last_able > self._wait:
             lacking = (
-                f"{self._workers.describe()}, and a trial needs {self._dispatcher.rules.gpus:g} GPU "
-                "and a free CPU"
+                f"{self._workers.describe()}, and a trial needs {dispatcher.rules.gpus:g} GPU and a free CPU"
             )
-            schedule.stop(
+            dispatcher.schedule.stop(
                 f"no worker joined within {self._wait:g} s (--wait): {'; '.join(causes) or lacking}"
             )
 
+    def _wait_for_gpus(self) -> None:
+        """While none has room for any trial, the run says so, and gives back what it holds of them."""
+        dispatcher, members = self._dispatcher, self._roster.of_kind(is_beside_gpus=False)
+        gpus = self._roster.gpus(only_active=False) - self._health.gpus.aside.keys()
+        if (
+            not gpus
+            or any(each.job for each in members)
+            or not all(map(dispatcher.placement.lacks_room, gpus))
+        ):
+            dispatcher.awaits = ""
+            return
+        was_waiting, dispatcher.awaits = dispatcher.awaits, dispatcher.placement.lack_of_room(gpus)
+        if not was_waiting:
+            dispatcher.note(f"waiting for room on a GPU: {dispatcher.awaits}")
+        for member in members:
+            if member.has_worked:
+                self._end(member)
+
     def _count(self, is_beside_gpus: bool) -> tuple[int, int, int]:
         """The workers of this kind, joined or not; those of them that could take a job; the parked ones."""
-        workers = [worker for worker in self._all.values() if worker.is_beside_gpus == is_beside_gpus]
-        parked = sum(worker.is_parked for worker in workers)
-        return len(workers), sum(worker.job is None for worker in workers) - parked, parked
+        members = self._roster.of_kind(is_beside_gpus)
+        gpus = {each.place for each in members if each.is_idle and each.place and each.place.gpu}
+        cramped = set(filter(self._dispatcher.placement.lacks_room, gpus))
+        spare = sum(each.place is None or (each.is_idle and each.place not in cramped) for each in members)
+        return len(members), spare, sum(each.is_parked for each in members)
 
     def _add(self, is_beside_gpus: bool) -> None:
-        number = next(self._numbers)
-        self._all[number] = _Worker(is_beside_gpus)
-        self._workers.add(number, is_beside_gpus)
+        self._workers.add(self._roster.add(is_beside_gpus), is_beside_gpus)
 
-    def _end(self, number: int) -> None:
-        worker = self._all.pop(number)
-        self._idle.pop(number, None)
-        self.joined -= worker.is_active and not worker.is_beside_gpus
-        self._workers.send({number: None})
+    def _end(self, member: Member) -> None:
+        self._set_active(member, False)
+        del self._roster.by_number[member.number]
+        if member.place and member.place.gpu:
+            self._gpus.leave(member.place, member.number)
+        self._workers.send({member.number: None})
 
     def _end_spare_workers(self) -> None:
-        for number in list(self._idle):
-            worker = self._all[number]
-            if time.monotonic() - worker.since <= IDLE_LIMIT:
+        for member in list(self._idle.values()):
+            if time.monotonic() - member.since <= IDLE_LIMIT:
                 continue
-            if worker.is_beside_gpus:
+            if member.is_beside_gpus:
                 is_spare = not self._dispatcher.has_work_for_a_cpu(self._expected)
             else:
                 is_spare = self.joined > 1 and not self._dispatcher.backlog
             if is_spare:
-                self._end(number)
-        present = self._present()
-        for number in [n for n, each in self._all.items() if each.is_parked and each.host not in present]:
-            self._end(number)
+                self._end(member)
+        if self.joined and not self._dispatcher.backlog:
+            working = self._roster.hosts()
+            for member in self._roster:
+                if member.is_parked and member.host not in working:
+                    self._end(member)

@@ -117,7 +117,8 @@ class Display:
         schedule, features = dispatcher.schedule, dispatcher.features
         counts, remaining = schedule.counts, schedule.remaining()
         parts = [*_best(schedule), *_time_left(schedule, timed, remaining)]
-        parts.append(f"{workers} working" if workers else "waiting for workers")
+        working = f"{workers} working" if workers else "waiting for workers"
+        parts.append(f"waiting for room: {printable(dispatcher.awaits)}" if dispatcher.awaits else working)
         if dispatcher.trials_running > max(workers, 1):
             parts[-1] += f" on {dispatcher.trials_running:,} trials"
         parts += [f"{counts[status]} {status}" for status in ("pruned", "failed") if counts[status]]

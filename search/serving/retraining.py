@@ -72,6 +72,7 @@ def refitted(setup: Setup, source: RowSource, row: Mapping[str, Any]) -> tuple[A
 
 def _run(trial: Trial, threads: int, metrics: Sequence[OwnMetric] = ()) -> "models.Outcome":
     from search.running.alone import run_alone
-    from search.workers.worker import device_for
+    from search.workers.gpu import device_of
 
-    return run_alone(trial, device_for(machines.this_machine().gpus), threads, metrics)
+    card = max(machines.this_machine().usable, key=lambda card: card.free, default=None)
+    return run_alone(trial, device_of(card), threads, metrics)

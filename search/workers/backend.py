@@ -1,7 +1,7 @@
 """What the driver asks of whatever starts workers, and what it hears from them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -11,7 +11,9 @@ from cluster.storage import Folder
 from models.types import Rows
 from search.placement.allocation import Allocation, Needs
 from search.planning.hardware import Hardware
-from search.vocabulary import Job, Place, Report, Rules
+from search.vocabulary import Card, Job, Place, Report, Rules
+
+LOOK_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Host:
     name: str = "this machine"
     memory: float = field(default=math.inf, compare=False)
     """In bytes."""
+    gpus: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,14 @@ class Joined:
     worker: int
     place: Place
     host: Host = Host()
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A worker with no job looks at its GPU every `LOOK_SECONDS`."""
+
+    worker: int
+    card: Card
 
 
 @dataclass(frozen=True)
@@ -52,7 +63,7 @@ class Stop:
     reason: str
 
 
-WorkerEvent = Joined | Reported | Lost | Stop
+WorkerEvent = Joined | Seen | Reported | Lost | Stop
 Post = Callable[[WorkerEvent], None]
 """Hands an event to the driver. Any thread may call it."""
 
@@ -66,6 +77,8 @@ class WorkerSetup:
     folder: Folder
     encoders: Mapping[str, tuple[Folder, Mapping[str, int]]]
     """By revision: the driver's folder of each encoder and named path, and the sizes of its files."""
+    trials: int
+    """How many are left to run, at least."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +96,8 @@ class Capacity:
     most_on: Callable[[Host, bool], float] = field(default=lambda host, is_beside_gpus: math.inf, repr=False)
     """How many a node's memory has room for, on each GPU or else in all."""
     replaces_nodes: bool = False
+    most_working: float = math.inf
+    """What the user allows. Workers whose GPU has no room do not count."""
 
 
 class Workers(Protocol):
@@ -102,8 +117,8 @@ class Workers(Protocol):
     def add(self, worker: int, is_beside_gpus: bool) -> None:
         """Start one more. `Joined` or `Lost` follows, once there is room for it."""
 
-    def avoid(self, host: Host) -> None:
-        """Start no more on this node."""
+    def avoid(self, hosts: Collection[Host]) -> None:
+        """Start no more on these nodes, until the next call."""
 
     def send(self, jobs: Mapping[int, Job | None]) -> None:
         """Give each idle worker its job. `Reported` or `Lost` follows. None ends it, joined or not."""

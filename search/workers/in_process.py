@@ -1,16 +1,27 @@
 """The backend of `--workers 0`: the driver's own process runs one job after another, with no Ray."""
 
 import os
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from models.types import Rows
 from search.placement import machines
-from search.placement.allocation import Allocation, Needs, Request, allocate
+from search.placement.allocation import Allocation, Needs, Request, allocate, roomiest_first
 from search.vocabulary import Job, Place
-from search.workers.backend import Capacity, Host, Joined, Post, Reported, Workers, WorkerSetup
+from search.workers.backend import (
+    LOOK_SECONDS,
+    Capacity,
+    Host,
+    Joined,
+    Post,
+    Reported,
+    Seen,
+    Workers,
+    WorkerSetup,
+)
 from search.workers.limits import on_interrupt, raise_interrupt
 
 
@@ -28,20 +39,24 @@ class InProcess:
 
     @contextmanager
     def start(self, setup: WorkerSetup, post: Post) -> Iterator[Workers]:
-        yield _OneWorker(setup, Place("0", self._machine.gpu_memory) if setup.rules.gpus else Place(), post)
+        yield _OneWorker(setup, post)
 
 
 class _OneWorker:
     in_driver = True
 
-    def __init__(self, setup: WorkerSetup, place: Place, post: Post) -> None:
+    def __init__(self, setup: WorkerSetup, post: Post) -> None:
         from search.workers.worker import Worker  # Here, because it imports torch.
 
-        self._worker = Worker(setup.rules, setup.folder, fetch_rows=self.share)
-        self._place = place
+        card = next(iter(roomiest_first(setup.allocation)), None)
+        self._worker = Worker(setup.rules, setup.folder, fetch_rows=self.share, card=card)
         self._post = post
+        self._number, self._next_look = 0, time.monotonic() + LOOK_SECONDS
 
     def capacity(self) -> Capacity:
+        if time.monotonic() > self._next_look and (card := self._worker.look()):
+            self._next_look = time.monotonic() + LOOK_SECONDS
+            self._post(Seen(self._number, card))
         return Capacity(1)
 
     def describe(self) -> str:
@@ -51,9 +66,10 @@ class _OneWorker:
         return rows
 
     def add(self, worker: int, is_beside_gpus: bool) -> None:
-        self._post(Joined(worker, self._place))
+        self._number, card = worker, self._worker.look()
+        self._post(Joined(worker, Place(card.uuid or "0", card) if card else Place()))
 
-    def avoid(self, host: Host) -> None:
+    def avoid(self, hosts: Collection[Host]) -> None:
         """There is no other node, so the run stops."""
 
     def send(self, jobs: Mapping[int, Job | None]) -> None:

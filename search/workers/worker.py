@@ -4,7 +4,6 @@ import gc
 import json
 import math
 import os
-import shutil
 import socket
 import time
 import traceback
@@ -25,7 +24,7 @@ from models.metrics.own import formula_of, key_of
 from models.metrics.scored import Scored
 from models.runtime import is_out_of_memory
 from models.settings.whole import AnyConfig, WholeConfig
-from models.types import Hooks, Outcome, Rows, Task, TrialSpec
+from models.types import OUT_OF_MEMORY, Hooks, Outcome, Rows, Task, TrialSpec
 from search.scheduling.ended import merit
 from search.store import schema
 from search.store.predictions import Answers, prediction_table
@@ -33,7 +32,8 @@ from search.store.records import Record
 from search.store.sensitivity import Sensitivity, sensitivity
 from search.store.validated import MOST, MOST_OF_A_HEAD
 from search.store.versions import installed_versions
-from search.vocabulary import Encode, GroupReport, Job, Report, Rules, Train, TrialInputs
+from search.vocabulary import Card, Encode, GroupReport, Job, Report, Rules, Train, TrialInputs, may_be_a_gpus
+from search.workers.gpu import Gpu, GpuTrouble, NoRoom
 from search.workers.limits import TimedOut, time_limit
 from search.workers.printed import keeping_output
 from search.workers.trial_files import Files, TrialFiles, Trouble
@@ -44,11 +44,6 @@ _KEPT_BLOCKS = 32
 
 Placed = TypeVar("Placed", AnyConfig, models.FeatureRecipe)
 Result = Outcome | BaseException
-
-
-def device_for(gpus: float) -> str:
-    """A trial that was given no GPU can still see them all, and one of Ray's GPUs may be merely logical."""
-    return "cuda" if gpus and torch.cuda.is_available() else "cpu"
 
 
 def threads_for(config: AnyConfig, threads: int) -> int:
@@ -64,7 +59,7 @@ class Worker:
         files: Files,
         fetch_rows: Callable[[Any], Rows],
         fetch_encoder: Callable[[Any], str | None] = lambda encoder: None,
-        gpu_ids: str | None = None,
+        card: Card | None = None,
         is_own_process: bool = False,
     ) -> None:
         """`fetch_encoder` gives the folder of this machine's copy of an encoder, if it needs one."""
@@ -75,23 +70,27 @@ class Worker:
         self._blocks: OrderedDict[str, Rows] = OrderedDict()
         self._versions = json.dumps(installed_versions())
         self._fetch_encoder = fetch_encoder
-        self._gpu_ids = gpu_ids
+        self._gpu, self._gpu_ids = Gpu(card), card and card.number
         self._is_own_process = is_own_process
-        self._device = device_for(rules.gpus)
+        self._device = "cpu"
         self._collecting_seconds = 0.03
 
     def run(self, job: Job) -> Report:
         report, start, threads = Report(), time.monotonic(), torch.get_num_threads()
         try:
-            self._check_device()
+            self._device = self._gpu.open()
             if isinstance(job, Encode):
-                report.features = self._encode(job)
+                report.features = self._encode(job, report)
             else:
                 for group in job.groups:
                     self._train(group, job, report)
                     self._free_own_models(group[0].config, time.monotonic() - start)
                     if report.is_last or time.monotonic() - start > REPORT_EVERY:
                         break
+        except NoRoom:
+            return Report(card=self._gpu.as_if_full(), ran_short=True, is_last=True)
+        except GpuTrouble as trouble:
+            report.gpu_trouble, report.is_last = str(trouble), True
         except Trouble as trouble:
             report.trouble = str(trouble)
         finally:
@@ -99,7 +98,11 @@ class Worker:
                 torch.set_num_threads(threads)
         if self._is_own_process and not report.is_last and torch.cuda.is_initialized():
             torch.cuda.empty_cache()  # The GPU's other workers are given jobs as if this one held nothing.
+        report.card = self.look()
         return report
+
+    def look(self) -> Card | None:
+        return self._gpu.look()
 
     def _free_own_models(self, config: AnyConfig, seconds: float) -> None:
         """A user's trainer may hang in a cycle of references. Looking takes at most a tenth of the time."""
@@ -108,29 +111,21 @@ class Worker:
             gc.collect()
             self._collecting_seconds = time.thread_time() - start
 
-    def _check_device(self) -> None:
-        if self._rules.gpus and self._device == "cpu" and shutil.which("nvidia-smi"):
-            raise Trouble(
-                f"torch {torch.__version__} cannot use the GPUs of {socket.gethostname()}: install a build "
-                "that suits their driver, or run on CPUs with --gpus-per-trial 0"
-            )
-
     def _check_gpu(self, report: Report) -> None:
-        """After some errors, such as a failed assertion in a kernel, CUDA refuses all else in the process."""
-        try:
-            if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
-        except RuntimeError as error:
+        if cause := self._gpu.spoilt_by():
             report.is_last = True
             if not self._is_own_process:
-                report.trouble = f"a trial left the GPU unusable: {_describe(error)}"
+                report.trouble = f"a trial left the GPU unusable: {cause}"
 
-    def _encode(self, job: Encode) -> Any:
+    def _encode(self, job: Encode, report: Report) -> Any:
         torch.set_num_threads(self._rules.threads)
         try:
             return models.encode(self._placed(job.recipe), job.texts, self._device)
         except Exception as error:
-            raise Trouble(f"cannot encode with {job.recipe.encoder.name}: {_describe(error)}") from error
+            report.ran_short = is_out_of_memory(error)
+            is_of_gpu = self._rules.gpus and may_be_a_gpus(_describe(error))
+            cause = f"cannot encode with {job.recipe.encoder.name}: {_describe(error)}"
+            raise GpuTrouble(cause.splitlines()[0]) if is_of_gpu else Trouble(cause) from error
 
     def _placed(self, placed: Placed) -> Placed:
         for encoder in [placed.encoder] if isinstance(placed, models.FeatureRecipe) else placed.encoders:
@@ -184,15 +179,18 @@ class Worker:
                 results = models.run_trials(trials, device=self._device)
         except (TimedOut, Exception, SystemExit) as error:
             if not is_alone:
+                self._gpu.check(error)
                 report.groups.append(GroupReport(timed_out=isinstance(error, TimedOut)))
                 self._check_gpu(report)
                 return
             results = [error]
+        self._gpu.check(*(result for result in results if isinstance(result, BaseException)))
         checked = [_checked(result) for result in results]
         tasks = [trial.task for trial in trials]
         for position, failure in self._files.store(group, tasks, checked, job.keeper, report.wrote).items():
             checked[position] = failure
         ended = self._conclude(group, trials, checked, job.gpus, start)
+        report.ran_short |= bool(ended.out_of_memory) or OUT_OF_MEMORY in ended.split_because
         if any(record.status == "failed" for record in ended.records):
             self._check_gpu(report)
         is_spoilt = report.is_last and not is_alone
@@ -226,7 +224,7 @@ class Worker:
             "ended": time.time(),
             "host": socket.gethostname(),
             "pid": os.getpid(),
-            "device": self._device,
+            "device": self._device.partition(":")[0],
             "gpus": gpus,
             "gpu_ids": self._gpu_ids,
             "threads": torch.get_num_threads(),

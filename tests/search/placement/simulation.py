@@ -46,7 +46,7 @@ def simulate(study, node, **options):
     rules = Rules(design.study.metrics[0], False, None, 60, allocation.threads, allocation.gpus)
     # Ray fills one GPU before the next.
     on_each = allocation.workers // node.gpus
-    idle = [Place(str(worker // on_each), node.gpu_memory) for worker in range(allocation.workers)]
+    idle = [Place(str(worker // on_each), node.cards[0]) for worker in range(allocation.workers)]
     idle += [Place()] * allocation.cpu_workers
     run, running, order = Run(allocation.workers), [], count()
     clock = SimpleNamespace(monotonic=lambda: run.seconds)
@@ -64,6 +64,7 @@ def simulate(study, node, **options):
                 run.groups.append((place, [each.trial.setup.values for each in group.members]))
                 seconds = group.seconds(gpu=place.gpu is not None)
                 report.groups += report_of(replace(job, groups=[inputs]), 0, seconds).groups
+            dispatcher.release(job)
             dispatcher.finish(dispatcher.accept(job, report, lambda *_: True))
     return run
 

@@ -11,9 +11,9 @@ from search.planning import demand
 from search.planning.design import Design
 from search.scheduling.schedule import Schedule
 from search.study import load_study
-from search.vocabulary import Place
+from search.vocabulary import Card, Place
 
-CPU, GPU, OTHER_GPU = Place(), Place("a", 20e9), Place("b", 20e9)
+CPU, GPU, OTHER_GPU = Place(), Place("a", Card(20e9)), Place("b", Card(20e9))
 ON_CPUS, ON_GPUS = Allocation(2, 1, 1, 0), Allocation(4, 1, 1, 0.25, cpu_workers=4)
 
 
@@ -190,8 +190,7 @@ def test_a_trial_that_ran_out_of_memory_gets_the_gpu_to_itself(toy, gigabytes):
     placement = queued(toy.study({"train": "all"}, seeds=9), ON_GPUS, fuse=1)
     failed, other = start(placement, GPU), start(placement, GPU)
     placement.gpus.release(GPU, failed.memory)
-    placement.distrust_estimate(failed, GPU)
-    failed.first.needs_whole_gpu = True
+    assert placement.could_have_more(failed.first, failed, GPU, "CUDA out of memory")
     placement.add(failed.first)
     assert start(placement, GPU) is None
     placement.gpus.release(GPU, other.memory)

@@ -1,11 +1,9 @@
 """The groups of whole runs on simulated GPUs."""
 
-from dataclasses import replace
-
-from search.placement.machines import Node
+from tests.search.placement.nodes import node
 from tests.search.placement.simulation import simulate
 
-H100 = Node(16, 1, memory=128e9, gpu_memory=80e9)
+H100 = node(16, 1, memory=128e9, gpu_memory=80e9)
 
 
 def test_a_rounds_repeats_and_candidates_train_as_one_group_for_each_shape(toy):
@@ -29,5 +27,5 @@ def test_groups_are_filled_across_cells(toy):
 
 
 def test_every_gpu_gets_one_group_before_any_gets_two(toy):
-    run = simulate(toy.study({"train": "all"}, seeds=16), replace(H100, gpus=4))
+    run = simulate(toy.study({"train": "all"}, seeds=16), node(16, 4, 128e9, 80e9))
     assert sorted((place.gpu, len(trials)) for place, trials in run.groups) == [(gpu, 4) for gpu in "0123"]

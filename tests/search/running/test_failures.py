@@ -63,11 +63,3 @@ def test_a_retry_reaches_every_failure_even_if_the_first_five_fail_again(toy):
     assert toy.run(study).failed == 7
     retried = toy.run(study, retry_failed=True)
     assert (retried.trained, retried.stopped) == (7, None)
-
-
-def test_gpus_that_torch_cannot_use_stop_the_run_and_fail_no_trial(toy, monkeypatch):
-    monkeypatch.setattr("search.placement.machines._visible_gpus", lambda: [(None, "bf16")])
-    monkeypatch.setattr("search.workers.worker.shutil.which", lambda name: name)
-    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    result = toy.run(toy.study())
-    assert "cannot use the GPUs" in result.stopped and result.failed == 0

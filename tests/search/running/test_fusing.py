@@ -11,8 +11,8 @@ import search
 from models.types import OUT_OF_MEMORY
 from search.placement import machines
 from search.placement.allocation import Allocation
-from search.placement.machines import Node
 from search.workers.limits import TimedOut
+from tests.search.placement.nodes import node
 
 
 @pytest.fixture
@@ -108,9 +108,10 @@ def test_a_head_that_cannot_be_fused_is_named_once(toy, groups, capsys):
 def test_a_trial_out_of_memory_is_tried_on_a_whole_gpu_before_it_fails(
     toy, groups, monkeypatch, failures, status
 ):
-    monkeypatch.setattr(machines, "this_machine", lambda: Node(1, 1, gpu_memory=20e9))
-    monkeypatch.setattr("search.workers.worker.Worker._check_device", lambda self: None)
-    monkeypatch.setattr("search.workers.in_process.allocate", lambda *_: Allocation(1, 1, 1, 0.25))
+    machine = node(1, 1, gpu_memory=20e9)
+    monkeypatch.setattr(machines, "this_machine", lambda: machine)
+    shared = Allocation(1, 1, 1, 0.25, cards=machine.cards)
+    monkeypatch.setattr("search.workers.in_process.allocate", lambda *_: shared)
     groups.then = lambda _, outcomes: outcomes if len(groups) > failures else [torch.OutOfMemoryError("full")]
     toy.run(toy.study({"train": "all", "epochs": 1, "precision": "fp32"}, seeds=1))
     (record,) = pq.read_table(toy.out / "trials").to_pylist()

@@ -42,9 +42,9 @@ class Cluster(Watched):
                 self._post(Joined(worker, Place(), Host(node, node)))
                 break
 
-    def avoid(self, host):
-        self.avoided.append(host.name)
-        self.places = [node for node in self.places if node != host.name]
+    def avoid(self, hosts):
+        self.avoided += sorted({host.name for host in hosts} - set(self.avoided))
+        self.places = [node for node in self.places if node not in self.avoided]
 
     def send(self, jobs):
         for worker, job in jobs.items():
@@ -69,7 +69,7 @@ def run_on(toy, cluster, **keys):
 @pytest.mark.parametrize(
     ("report", "reason"),
     [
-        (failure, "trials fail there that pass on other nodes: OSError: libfoo.so"),
+        (failure, "trials fail there that pass elsewhere: OSError: libfoo.so"),
         (lambda _: Report(trouble="cannot fetch the encoder"), "cannot fetch the encoder"),
     ],
 )
@@ -136,9 +136,9 @@ def test_a_broken_first_node_waits_for_one_that_is_booting(toy):
 @pytest.mark.parametrize(("broken", "stopped", "avoided"), [("a", None, "a"), ("abcdefg", "no disk", "abc")])
 def test_a_cloud_replaces_a_broken_node_but_not_for_ever(toy, broken, stopped, avoided):
     class Replacing(Cluster):
-        def avoid(self, host):
-            super().avoid(host)
-            self.places.append(chr(ord(host.name) + 1))
+        def avoid(self, hosts):
+            super().avoid(hosts)
+            self.places.append(chr(ord(self.avoided[-1]) + 1))
 
         def capacity(self):
             return Capacity(1, replaces_nodes=True)
