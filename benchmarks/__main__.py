@@ -35,6 +35,8 @@ PARTS = (
     "ray_tricks",
     "overhead",
     "function",
+    "start",
+    "troubled_box",
     "scaling",
     "dispatch",
     "killed",

@@ -236,5 +236,7 @@ class Report:
     """Its GPU, after the job."""
     ran_short: bool = False
     """Of memory, even if smaller groups then did."""
+    was_refused: bool = False
+    """Other programs left no room to start CUDA, whatever NVML says."""
     is_last: bool = False
     """The worker can do no more, and must be replaced."""

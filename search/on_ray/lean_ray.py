@@ -16,12 +16,13 @@ from ray._private import node, ray_constants, services, utils
 SYSTEM_CONFIG = {
     "enable_worker_prestart": True,
     "prestart_worker_first_driver": False,
+    "idle_worker_killing_time_threshold_ms": 60_000,  # Or those that started ahead end before Tune asks.
     "enable_metrics_collection": False,
     "preload_python_modules": ["episweep._worker", "search.on_ray.preload"],
 }
 _NO_AGENT = {
-    # The agent serves the dashboard, and Ray waits for it. `cat` ends with Ray, as an agent must.
-    "--dashboard_agent_command": "cat",
+    # The agent serves the dashboard, and Ray waits for it. Its stand-in must take any flags, and never end.
+    "--dashboard_agent_command": 'sh -c "exec sleep 2000000000" agent',
     "--dashboard_agent_listen_port": -1,
     "--metrics-agent-port": -1,
     "--metrics_export_port": -1,

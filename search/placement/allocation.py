@@ -150,7 +150,7 @@ def workers_on_gpu(needs: Needs, memory: float, fuse: int | None) -> int:
         ]
         most = sum(size >= min(sizes[0], fuse or math.inf, _GROUP_THAT_FILLS_A_GPU) for size in sizes)
     largest = max(needs.encoder_trials, default=0.0)
-    smallest = LEAST_ROOM if needs.has_heads else min(needs.encoder_trials)
+    smallest = max(0.0 if needs.has_heads else min(needs.encoder_trials), LEAST_ROOM)
     fitting = (
         count
         for count in range(most, 1, -1)

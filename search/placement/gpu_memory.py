@@ -1,6 +1,7 @@
 """Each GPU's memory: what other programs leave of it, and what running jobs are expected to hold."""
 
 import math
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -19,6 +20,7 @@ from search.placement.allocation import (
 from search.vocabulary import Card, Place
 
 _NOTABLY_MORE = 1.25
+_REFUSED_SECONDS = 30.0
 
 
 @dataclass
@@ -31,6 +33,8 @@ class _Gpu:
     own: dict[int, float] = field(default_factory=dict)
     """What each of its workers holds between jobs."""
     held: list[float] = field(default_factory=list)
+    refused_until: float = 0.0
+    """On the monotonic clock."""
 
 
 class GpuMemory:
@@ -58,6 +62,10 @@ class GpuMemory:
         gpu.ours = min(max(min(before, most), least), card.memory)
         gpu.workers = self._workers_for(gpu)
         return gpu.ours < nearly_all(before) or not gpu.workers
+
+    def refuse(self, place: Place) -> None:
+        """A worker could not start there. In a container, NVML may not show the program that has it."""
+        self._of(place).refused_until = time.monotonic() + _REFUSED_SECONDS
 
     def leave(self, place: Place, worker: int) -> None:
         self._of(place).own.pop(worker, None)
@@ -124,7 +132,7 @@ class GpuMemory:
     def left(self, places: Iterable[Place]) -> str:
         """In words, what other programs leave of these."""
         return "; ".join(
-            f"another program has {gpu.card.name}, which allows only one"
+            f"another program has {gpu.card.name}" + ", which allows only one" * gpu.card.is_exclusive
             if _is_taken(gpu)
             else f"{gpu.card.name} has {gpu.ours / 1e9:.1f} of {gpu.card.memory / 1e9:.0f} GB free"
             for gpu in sorted(map(self._of, places), key=lambda gpu: gpu.card.name)
@@ -143,10 +151,14 @@ class GpuMemory:
             return 0
         if card.is_exclusive:
             return 1
+        if time.monotonic() < gpu.refused_until:  # Those that have started go on.
+            return sum(map(bool, gpu.own.values()))
         if self._request.gpus_per_trial or self._request.workers:
             return max(min(int(self._most * gpu.ours / nearly_all(card.memory)), self._most), 1)
         return min(workers_on_gpu(needs, gpu.ours, self._request.fuse), self._most)
 
 
 def _is_taken(gpu: _Gpu) -> bool:
-    return gpu.card.is_exclusive and gpu.card.has_processes and not (gpu.held or any(gpu.own.values()))
+    if gpu.held or any(gpu.own.values()):
+        return False
+    return (gpu.card.is_exclusive and gpu.card.has_processes) or time.monotonic() < gpu.refused_until

@@ -63,7 +63,7 @@ def doctor() -> Checkup:
     machine, request = machines.this_machine(is_thorough=True), Request()
     gpu, half, _ = request.hardware([machine])
     studies = {
-        "heads": Needs(gpu, True, weights=_BASE_WEIGHTS, half=half),
+        "heads": Needs(gpu, True, weights=_BASE_WEIGHTS),
         "fine_tuning": Needs(gpu, False, [_BASE_TRIAL.of(1)], _BASE_WEIGHTS, [_BASE_TRIAL], half),
     }
     workers = {}

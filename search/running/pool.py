@@ -130,20 +130,19 @@ class Pool:
         job, member.job, member.since = member.job, None, time.monotonic()
         assert job is not None and member.place
         self._idle[member.number] = member
-        before = self._standing(member.place)
         self._dispatcher.release(job)
+        if report.was_refused:
+            self._gpus.refuse(member.place)
+        else:
+            self._last_had_room = member.since
         was_squeezed = self._see(member, report.card, report.ran_short)
         self._health.reported(member, report, was_squeezed)
         records = self._dispatcher.accept(job, report, partial(self._health.believes, member), was_squeezed)
-        if report.is_last:
+        if report.is_last or report.was_refused:
             self._end(member)
-        if before != self._standing(member.place) or not self._health.allows(member.host, member.place):
+        if member.place.gpu or self._health.nodes.aside:
             self._review()
         return records
-
-    def _standing(self, place: Place) -> tuple[int, ...]:
-        """A review need not wait for its turn when this changes."""
-        return len(self._health.nodes.aside), len(self._health.gpus.aside), self._gpus.workers(place)
 
     def _lose(self, member: Member, cause: str) -> list[Record]:
         self._health.lost(member, cause)
@@ -223,7 +222,7 @@ class Pool:
                     f"no GPU had room within {self._wait:g} s (--wait): {dispatcher.awaits}"
                 )
         elif self.joined:
-            self._last_able = self._last_had_room = now
+            self._last_able = now
         elif self._health.has_only_broken_gpus() or (
             outlook.is_hopeless and not (self._health.most_hosts or capacity.fitting)
         ):

@@ -58,10 +58,6 @@ class Gpu:
             return replace(card, own=CONTEXT_BYTES + torch.cuda.memory_reserved(self._device))
         return card
 
-    def as_if_full(self) -> Card | None:
-        card = self.look()
-        return card and replace(card, used=card.memory, own=None)
-
     def spoilt_by(self) -> str | None:
         """After some errors, such as a failed assertion in a kernel, CUDA refuses all else in the process."""
         try:

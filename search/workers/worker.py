@@ -88,7 +88,7 @@ class Worker:
                     if report.is_last or time.monotonic() - start > REPORT_EVERY:
                         break
         except NoRoom:
-            return Report(card=self._gpu.as_if_full(), ran_short=True, is_last=True)
+            return Report(card=self.look(), was_refused=True)
         except GpuTrouble as trouble:
             report.gpu_trouble, report.is_last = str(trouble), True
         except Trouble as trouble:

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import models
+from models.encoders.encoding import halving
 from models.encoders.loading import load_pretrained
 from models.methods.cloze import Cloze
 from models.settings.typed import Settings
@@ -326,3 +327,17 @@ def test_a_method_that_learns_refuses_to_start_without_rows(configure, task):
     with pytest.raises(models.ModelError, match="needs training rows"):
         models.run_trial(configure(), empty, seed=0)
     assert models.run_trial(configure(method="zero_shot"), empty, seed=0, device="cpu").labels_used == 0
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling")]
+)
+def test_encoding_halves_a_batch_for_any_kind_of_shortage(error):
+    def cramped(rows):
+        if len(rows) > 2:
+            raise error
+        return sum(rows)
+
+    assert sorted(halving(cramped, [[1, 2, 3, 4]])) == [([1, 2], 3), ([3, 4], 7)]
+    with pytest.raises(ZeroDivisionError):
+        list(halving(lambda rows: 1 / 0, [[1, 2]]))

@@ -6,6 +6,8 @@ Every process that calls `install` reads the same file, so a test can fill or br
 import ctypes
 import json
 import os
+import threading
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -20,7 +22,7 @@ T4 = {"model": "Tesla T4", "memory": 16e9, "capability": (7, 5)}
 V100 = {"model": "Tesla V100", "memory": 32e9, "capability": (7, 0)}
 DISPLAY = {"model": "Quadro P620", "memory": 2e9, "capability": (6, 1)}
 EXCLUSIVE = {"mode": pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS}
-KERNELS = {(13, 0): ["sm_75", "sm_80", "sm_90", "sm_120"], (12, 6): ["sm_50", "sm_70", "sm_80", "sm_90"]}
+KERNELS = {(13, 0): ["sm_75", "sm_80", "sm_90", "sm_120"], (12, 6): ["sm_60", "sm_70", "sm_80", "sm_90"]}
 
 # It trains nothing. It fails as CUDA would on the GPU that it was given, and notes where it ran.
 FUNCTION = """
@@ -212,3 +214,45 @@ class _Library:
 
 def _point(handle, address):
     ctypes.cast(handle, ctypes.POINTER(ctypes.c_void_p))[0] = address
+
+
+FULL, FILLS, STICKY, ALONE, TINY = range(5)
+GOOD = (ALONE, 5, 6, 7)
+ILLEGAL = "CUDA error: an illegal memory access was encountered"
+
+
+def troubled(folder):
+    """Of eight GPUs, one is full, one is yet to be filled, one fails, one is exclusive and one tiny."""
+    odd = [{"used": 39.7e9}, {}, {"error": ILLEGAL}, EXCLUSIVE, {"memory": 1e9, "model": "NVIDIA A400"}]
+    return Box(folder, [A100 | facts for facts in [*odd, {}, {}, {}]])
+
+
+def study(folder, seconds=0.0, seeds=8, values=11, **fixed):
+    content = {
+        "fixed": {"method": "./train.py:train", "seconds": seconds, **fixed},
+        "compare": {"x": list(range(values))},
+        "metric": {"name": "loss", "goal": "minimize"},
+        "seeds": seeds,
+    }
+    (Path(folder) / "box.yaml").write_text(json.dumps(content))
+    return Path(folder) / "box.yaml"
+
+
+@contextmanager
+def once(condition, action):
+    """Acts on another thread, as soon as the condition holds."""
+    is_over = threading.Event()
+
+    def watch():
+        while not is_over.wait(0.02):
+            if condition():
+                return action()
+        return None
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()

@@ -2,6 +2,9 @@
 
 import gc
 import inspect
+import json
+import os
+import re
 import tomllib
 from importlib import metadata
 from pathlib import Path
@@ -37,7 +40,30 @@ def test_a_runs_own_ray_starts_no_needless_process_and_its_workers_collect_rarel
         import ray
 
         children = psutil.Process().children(recursive=True)
-        commands = " ".join(" ".join(each.cmdline()) for each in children if janitor.MARK in each.environ())
+        programs = [each.cmdline() for each in children if janitor.MARK in each.environ()]
+        commands = " ".join(map(" ".join, programs))
         threshold = ray.get(ray.remote(lambda: gc.get_threshold()[0]).remote())
     assert "raylet" in commands and threshold > 10_000
     assert not any(name in commands for name in ("monitor.py", "dashboard.py"))
+    assert not any("dashboard/agent.py" in word for each in programs for word in each[:3])
+
+
+@pytest.mark.ray
+def test_workers_take_the_processes_that_started_ahead_and_tune_imports_no_tracker(toy):
+    (toy.folder / "born.py").write_text(
+        "import psutil, sys\n"
+        "def train(config):\n"
+        "    siblings = psutil.Process().parent().children()\n"
+        "    mailbox = [each for each in siblings if 'Mailbox' in ' '.join(each.cmdline())]\n"
+        "    return {'lead': mailbox[0].create_time() - psutil.Process().create_time()}\n"
+    )
+    study = {
+        "fixed": {"method": "./born.py:train"},
+        "metric": {"name": "lead", "goal": "maximize"},
+        "seeds": 1,
+    }
+    (toy.folder / "born.yaml").write_text(json.dumps(study))
+    timed = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = toy.command("run", "born.yaml", "--out", toy.out, "--workers", 1, env=timed)
+    assert done.returncode == 0 and toy.trials()[0]["test_lead"] > 0
+    assert not re.search(r"\| +(mlflow|wandb)$", done.stderr, re.MULTILINE)

@@ -116,6 +116,15 @@ class TestOnTwoLogicalGpus:
         ray.kill(worker._mailbox)
         assert worker._exchange(b"") is None
 
+    def test_a_killed_mailbox_stops_the_run_with_a_plain_sentence(self, toy, monkeypatch):
+        import ray
+
+        from search.on_ray.tune_workers import TuneWorkers
+
+        monkeypatch.setattr(TuneWorkers, "add", lambda self, *_: ray.kill(self._mailbox))
+        stopped = toy.run(toy.study(), workers=1).stopped
+        assert stopped == "the process that carries the workers' messages was killed, perhaps for its memory"
+
     def test_a_lost_worker_is_retried_and_a_deadly_trial_fails_alone(self, toy, monkeypatch):
         monkeypatch.setattr("search.running.dispatcher.MAX_LOSSES", 2)
         variants = {"once": {"act": "die_once"}, "always": {"act": "die", "diary": "none"}}

@@ -229,3 +229,21 @@ def test_gathering_looks_at_each_trial_only_a_few_times(toy, monkeypatch):
 def test_only_full_groups_count_as_a_reason_for_more_machines(toy):
     placement = queued(toy.study(seeds=130), ON_GPUS)
     assert placement.has_more_groups_than(2) and not placement.has_more_groups_than(3)
+
+
+def test_what_one_gpu_cannot_hold_makes_no_other_gpus_groups_smaller(toy):
+    placement = queued(toy.study(seeds=140), ON_GPUS)
+    group = start(placement, GPU)
+    placement.gpus.release(GPU, group.memory)
+    placement.shrink(group, GPU.gpu, 5)
+    assert [len(start(placement, place).members) for place in (GPU, OTHER_GPU)] == [5, 64]
+
+
+def test_a_small_gpu_leaves_large_trials_to_a_large_one_and_takes_those_behind_them(toy, gigabytes):
+    gigabytes(all=12, lora=1)
+    placement = queued(toy.study(compare={"train": ["all", "lora"]}, seeds=1), ON_GPUS)
+    small = Place("small", Card(6e9))
+    placement.gpus.working = {GPU, small}
+    assert settings(start(placement, small), "train") == ["lora"] and placement.lacks_room(small)
+    placement.gpus.working = {small}
+    assert not placement.lacks_room(small)

@@ -231,3 +231,24 @@ def test_a_late_node_of_16_cores_and_32_gb_fine_tunes_with_half_its_cores(capaci
     assert capacity.fitting == 16
     assert capacity.most_on(Host("late", "late", 32e9), False) == 8
     assert capacity.most_on(Host("late", "late", math.inf), False) == 16
+
+
+def test_a_node_that_was_set_aside_is_tried_again(toy, monkeypatch):
+    monkeypatch.setattr("search.running.health.NODE_PAUSE", 0.1)
+
+    class Mending(Cluster):
+        def avoid(self, hosts):
+            self.places = sorted({"a", "b"} - {host.name for host in hosts})
+
+        def send(self, jobs):
+            """The sound node ends no trial until the other has had a second job."""
+            self.held |= jobs
+            if self.ran_on.count("a") or any(self.node_of.get(worker) == "a" for worker in self.held):
+                for worker in [
+                    w for w in self.held if self.node_of.get(w) != "b" or self.ran_on.count("a") > 1
+                ]:
+                    super().send({worker: self.held.pop(worker)})
+
+    cluster = Mending("ab", lambda node, _: cluster.ran_on == ["a"] and Report(trouble="no disk"))
+    cluster.held = {}
+    assert run_on(toy, cluster, seeds=6) == (None, ["ok"] * 6) and cluster.ran_on.count("a") > 1
