@@ -10,7 +10,8 @@ from typing import Protocol
 from cluster.errors import ClusterError
 from cluster.head import Head, head_path
 from cluster.onhead.outputs import noting_pulled
-from cluster.storage import PARTIAL, Folder
+from cluster.storage import Folder
+from cluster.writing import PARTIAL
 
 _BATCH_FILES = 500
 _BATCH_BYTES = 64 << 20

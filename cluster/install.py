@@ -2,13 +2,17 @@
 
 import base64
 import hashlib
+import io
 import re
 import sys
 import zipfile
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
 from cluster.errors import ClusterError
+from cluster.publishing import publish
+from cluster.storage import Folder
 from cluster.systems import refuse_windows
 
 PROJECT = "episweep"
@@ -39,23 +43,24 @@ def packed_fingerprint(folder: Path) -> str | None:
     return file.read_text().strip() if file.is_file() else None
 
 
-def pack(folder: Path) -> Path:
+def pack(folder: Path, say: Callable[[str], None] = print) -> Path:
     """Write all that `setup_node.sh` needs into the folder, and return the wheel."""
     refuse_windows("packing for a cluster")
     if folder.is_file() or (folder.is_dir() and any(folder.iterdir()) and not packed_fingerprint(folder)):
         raise ClusterError(f"{folder} exists and is not a packed install; name a new folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "fingerprint.txt").write_text(f"{fingerprint()}\n")
-    for old in folder.glob(f"{PROJECT}-*.whl"):
-        old.unlink()
-    wheel = _build_wheel(folder)
-    (folder / "wheel.txt").write_text(f"{wheel.name}\n")
-    # A distribution's own patch release, such as Debian's 3.11.2, may be one that uv cannot get.
-    (folder / "python.txt").write_text(f"{python_version()}\n")
-    (folder / "torch-build.txt").write_text(f"{_torch_build()}\n")
-    (folder / "constraints.txt").write_text("".join(f"{pin}\n" for pin in _pins()))
-    (folder / "setup_node.sh").write_text(Path(__file__).with_name("setup_node.sh").read_text())
-    return wheel
+    wheel, content = _build_wheel()
+    texts = {
+        "fingerprint.txt": fingerprint(),
+        "wheel.txt": wheel,
+        # A distribution's own patch release, such as Debian's 3.11.2, may be one that uv cannot get.
+        "python.txt": python_version(),
+        "torch-build.txt": _torch_build(),
+        "constraints.txt": "\n".join(_pins()),
+    }
+    files = {name: f"{text}\n".encode() for name, text in texts.items()}
+    files |= {wheel: content, "setup_node.sh": Path(__file__).with_name("setup_node.sh").read_bytes()}
+    publish(Folder(folder), "install", files, say)
+    return folder / wheel
 
 
 def _files() -> dict[str, Path]:
@@ -69,7 +74,7 @@ def _files() -> dict[str, Path]:
     return found
 
 
-def _build_wheel(folder: Path) -> Path:
+def _build_wheel() -> tuple[str, bytes]:
     try:
         installed = metadata.distribution(PROJECT)
     except metadata.PackageNotFoundError as error:
@@ -83,14 +88,14 @@ def _build_wheel(folder: Path) -> Path:
     lines = [f"{name},sha256={_digest(content)},{len(content)}\n" for name, content in contents.items()]
     contents[record] = "".join([*lines, f"{record},,\n"]).encode()
 
-    wheel = folder / f"{stem}-py3-none-any.whl"
+    wheel = io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
         for name, content in contents.items():
             # With no dates in it, the same source gives the same wheel, and Ray sets no node up again.
             entry = zipfile.ZipInfo(name)
             entry.external_attr = 0o100644 << 16
             archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
-    return wheel
+    return f"{stem}-py3-none-any.whl", wheel.getvalue()
 
 
 def _digest(content: bytes) -> str:

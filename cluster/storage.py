@@ -1,6 +1,5 @@
 """A local folder or a bucket, behind one small interface. Files appear whole or not at all."""
 
-import os
 import shutil
 import time
 import uuid
@@ -13,8 +12,8 @@ from pyarrow import fs
 
 from cluster.buckets import NO_BUCKET, lasting_cause, open_bucket
 from cluster.errors import StorageError
+from cluster.writing import PARTIAL, PARTIAL_NAME, whole
 
-PARTIAL = ".partial"
 RETRY_PAUSES = (0.5, 2.0, 6.0)
 """Seconds between attempts at a bucket, on top of the quick retries of the cloud's own client."""
 
@@ -57,9 +56,12 @@ class Folder:
         """None in a bucket."""
         return Path(self.path(name)) if self.is_local else None
 
+    def leads_out(self, name: str) -> bool:
+        return self.is_local and not Path(self.path(name)).resolve().is_relative_to(self.root)
+
     def check_no_link_out(self, name: str) -> None:
         """For a folder that may have come from elsewhere, whose links could lead anywhere."""
-        if self.is_local and not Path(self.path(name)).resolve().is_relative_to(self.root):
+        if self.leads_out(name):
             raise StorageError(
                 f"{self.path(name)} leads out of the folder by a link; put a copy in its place"
             )
@@ -95,6 +97,15 @@ class Folder:
 
         self._attempt("delete from", delete)
 
+    def move(self, name: str, to: str) -> None:
+        """On a disk it may be a link or a folder too."""
+        if target := self.local_path(to):
+            self._attempt("write to", lambda: target.parent.mkdir(parents=True, exist_ok=True))
+            self._attempt("write to", lambda: shutil.move(self.path(name), target))
+        else:
+            self.write(to, self.read(name) or b"")
+            self.delete(name)
+
     def delete_local_folder(self, name: str) -> None:
         if path := self.local_path(name):
             shutil.rmtree(path, ignore_errors=True)
@@ -114,7 +125,8 @@ class Folder:
         """Remove what a killed writer left. Only safe while nothing else writes here."""
         if self.is_local:
             for partial in Path(self.root).rglob(f".*{PARTIAL}"):
-                partial.unlink(missing_ok=True)
+                if PARTIAL_NAME.fullmatch(partial.name) and partial.is_file():
+                    partial.unlink(missing_ok=True)
 
     def check_writable(self) -> None:
         """Raise StorageError unless a file can be written, read back, listed and deleted."""
@@ -171,14 +183,5 @@ class Folder:
             stream.write(content)
 
     def _write_file(self, name: str, content: bytes) -> None:
-        target = Path(self.path(name))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with whole(Path(self.path(name))) as partial:
+            partial.write_bytes(content)

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import sys
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -62,15 +61,15 @@ class Copy:
             digest.update(name.encode() + content)
         return digest.hexdigest()[:32]
 
-    def save(self, folder: Path, stem: str) -> Path:
-        """Gives the file or folder to read. Each file appears whole, also to a run beside this one."""
+    def save(
+        self, folder: Path, stem: str, write: Callable[[Path, bytes], object] = Path.write_bytes
+    ) -> Path:
+        """Gives the file or folder to read."""
         for name, content in self.parts.items():
             path = folder / f"{stem}{name}"
-            draft = path.with_name(f".{uuid.uuid4().hex}")
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(content)
-                draft.replace(path)
+                write(path, content)
             except OSError as error:
                 raise DataError(f"cannot write the {self.kind}'s rows to {path}: {error.strerror}") from None
         return folder / (stem + _SUFFIX * (_SUFFIX in self.parts))

@@ -105,5 +105,6 @@ def real_encoder(missing):
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Keeps tests out of the user's feature cache."""
+    """Keeps tests out of the user's feature cache, and out of the record of code that the user has run."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     os.environ["EPISWEEP_CACHE"] = str(tmp_path_factory.mktemp("cache"))

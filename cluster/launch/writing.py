@@ -2,29 +2,28 @@
 
 import json
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cluster import install
-from cluster.errors import ClusterError
 from cluster.launch.machine_types import disk_on_gcp
 from cluster.launch.options import CloudOptions, LaunchOptions, SshOptions
+from cluster.writing import Destination
 
 
-def write_launch_file(path: Path, options: LaunchOptions, *, force: bool = False) -> Path:
+def write_launch_file(
+    path: Path, options: LaunchOptions, *, force: bool = False, say: Callable[[str], None] = print
+) -> Path:
     """Write the file, and return the folder of the packed install."""
-    if path.exists() and not force:
-        raise ClusterError(f"{path} exists; give --force to replace it")
+    file = Destination(path, replace=force, remedy="give --force to replace it")
     if isinstance(options, SshOptions) and not options.ssh_key.startswith("~"):
         # Ray reads paths from wherever it is run.
         options = options.model_copy(update={"ssh_key": str(Path(options.ssh_key).absolute())})
-    packed = path.absolute().with_suffix(install.SUFFIX)
-    try:
-        install.pack(packed)
-        path.write_text(render(options, path.name, str(packed)), encoding="utf-8")
-    except OSError as error:
-        raise ClusterError(f"cannot write {path}: {error}") from error
+    packed = file.path.absolute().with_suffix(install.SUFFIX)
+    install.pack(packed, say)
+    file.write(render(options, path.name, str(packed)).encode())
     return packed
 
 

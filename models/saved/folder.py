@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -42,6 +41,7 @@ NAMED = "named"
 CARD = "README.md"
 CONVERSION = "export.json"
 """Stands in place of DESCRIPTION in a folder that is for another library."""
+PARTS = (DESCRIPTION, WEIGHTS, ENCODER, UNTUNED_ENCODER, METHOD, WHOLE_MODEL, NAMED, CARD)
 
 
 @dataclass(frozen=True)
@@ -54,22 +54,8 @@ class Saved:
 def save_model(
     folder: Path, config: AnyConfig, labels: Labels, weights: bytes, about: Mapping[str, Any]
 ) -> None:
-    """Writes a folder that needs nothing else. It appears whole or not at all, and replaces nothing."""
-    folder = Path(folder).absolute()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ModelError(f"{folder} already exists and is not an empty folder; remove it or name another")
-    unfinished = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}")
-    try:
-        unfinished.mkdir(parents=True)
-        _write(unfinished, config, labels, weights, about)
-        unfinished.replace(folder)
-    except OSError as error:
-        raise ModelError(f"cannot write the model to {folder}: {error}") from error
-    finally:
-        shutil.rmtree(unfinished, ignore_errors=True)
-
-
-def _write(folder: Path, config: AnyConfig, labels: Labels, weights: bytes, about: Mapping[str, Any]) -> None:
+    """Makes a new folder that needs nothing else. Its description comes last, so a part is no model."""
+    folder.mkdir(parents=True)
     if isinstance(config, Config):
         encoder = folder / (UNTUNED_ENCODER if is_fine_tuned(config) else ENCODER)
         copy_encoder(config.encoder, encoder)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from search.errors import StudyError
+from cluster.writing import Destination
 from search.spreadsheet import inert
 from search.terminal import printable
 
@@ -39,8 +39,13 @@ TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python co
 To = Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")]
 
 
-def write_csv(names: Sequence[str], batches: Iterable[Any], to: Path | None, source: Path) -> None:
-    """A file appears only once it is whole."""
+def destination(to: Path | None, model: Path, file: Path) -> Destination | None:
+    from models.saved.folder import PARTS
+
+    return to and Destination(to, replace=True, inputs=[file, *(model / part for part in PARTS)])
+
+
+def write_csv(names: Sequence[str], batches: Iterable[Any], to: Destination | None) -> None:
     if to is None:
         if isinstance(sys.stdout, TextIOWrapper) and not sys.stdout.isatty():
             sys.stdout.reconfigure(encoding="utf-8")
@@ -49,19 +54,8 @@ def write_csv(names: Sequence[str], batches: Iterable[Any], to: Path | None, sou
         except BrokenPipeError:  # The reader, such as `head`, has seen enough.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return
-    if to.is_dir():
-        raise StudyError(f"--to names the folder {to}; name a file, such as {to / 'answers.csv'}")
-    if to.exists() and to.samefile(source):
-        raise StudyError(f"--to names the input, {source}")
-    partial = to.with_name(f".{to.name}.partial")
-    try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
-            _write(file, names, batches)
-        partial.replace(to)
-    except OSError as error:
-        raise StudyError(f"cannot write {to}: {error.strerror}") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    with to.making() as path, path.open("w", encoding="utf-8", newline="") as file:
+        _write(file, names, batches)
 
 
 def _write(file: TextIO, names: Sequence[str], batches: Iterable[Any]) -> None:

@@ -83,7 +83,7 @@ def init(
         for option, value in context.params.items()
         if option not in ("provider", "to", "force") and value not in (None, (), [])
     }
-    packed = write_launch_file(to, launch_options(provider, **given), force=force)
+    packed = write_launch_file(to, launch_options(provider, **given), force=force, say=tell)
     tell(f"Wrote {to}, and packed episweep into {packed}.")
     checked = check(to)
     _tell_findings(checked)
@@ -104,7 +104,7 @@ def pack(
     folder = to or LaunchFile.read(cluster or DEFAULT_FILE).packed
     if folder is None:
         raise ClusterError("the launch file ships no install; name a folder with --to")
-    show(install.pack(folder))
+    show(install.pack(folder, tell))
 
 
 @app.command()

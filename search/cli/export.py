@@ -39,7 +39,7 @@ def command(
     ] = None,
     base: Annotated[Path | None, typer.Option(help="The study file's folder, if it has moved.")] = None,
     trust_code: Annotated[
-        bool, typer.Option("--trust-code", help="Run the Python code in the results, where that is needed.")
+        bool, typer.Option("--trust-code", help="Run Python code in the results that is not your own.")
     ] = False,
 ) -> None:
     """Save the winner on validation rows as a self-contained folder."""

@@ -29,8 +29,9 @@ def command(
     """Label texts: CSV with the prediction, probabilities, uncertainty and text of each row."""
     from search.serving import predict
 
+    target = answers.destination(to, model, file)
     reading: dict[str, Any] = {"encoding": encoding, "separator": separator, "header": header, "sheet": sheet}
     reading |= {"skip": skip, "quoting": quoting, "surplus": surplus, "records": records}
     kept = [name.strip() for names in keep or () for name in names.split(",") if name.strip()]
     batches = predict(model, file, text=text, keep=kept, device=device, trust_code=trust_code, **reading)
-    answers.write_csv(batches.schema.names, batches, to, file)
+    answers.write_csv(batches.schema.names, batches, target)

@@ -30,9 +30,10 @@ def command(
     """List the unlabelled texts that are most worth labelling next."""
     from search.serving import rank
 
+    target = answers.destination(to, model, file)
     reading: dict[str, Any] = {"encoding": encoding, "separator": separator, "header": header, "sheet": sheet}
     reading |= {"skip": skip, "quoting": quoting, "surplus": surplus, "records": records}
     ranked = rank(
         model, file, acquire=acquire, top=top, text=text, device=device, trust_code=trust_code, **reading
     )
-    answers.write_csv(ranked.schema.names, ranked.to_batches(), to, file)
+    answers.write_csv(ranked.schema.names, ranked.to_batches(), target)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from cluster.writing import Destination
 from search.errors import StudyError
 
 
@@ -28,9 +29,5 @@ def command(
     text = studies[name].read_text(encoding="utf-8")
     if to is None:
         print(text, end="")
-        return
-    try:
-        with to.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise StudyError(f"cannot write {to}: {error.strerror}") from error
+    else:
+        Destination(to).write(text.encode())

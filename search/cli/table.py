@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from cluster.writing import Destination
 from search.cli.no_pandas import keep_pandas_out
 from search.errors import StudyError
 from search.terminal import for_standard_output
@@ -56,6 +57,7 @@ def command(
     """Compare the cells of one or several studies, with intervals."""
     from search.comparison.tables import SUFFIXES, table
     from search.comparison.values import parse_pairs
+    from search.store.schema import STATE
 
     by_suffix = {f".{suffix}": name for name, suffix in SUFFIXES.items()}
     chosen = format or by_suffix.get(to.suffix.lower() if to else "", "terminal")
@@ -79,11 +81,9 @@ def command(
         view=view.value,  # type: ignore[arg-type]
     )
     if to is not None:
-        content = comparison.to_bytes(chosen)
-        try:
-            to.write_bytes(content)
-        except OSError as error:
-            raise StudyError(f"cannot write {to}: {error.strerror}") from error
+        folders = [source.folder for source in comparison.analysis.sweep.sources]
+        inputs = [path for folder in folders for name in STATE if (path := folder.local_path(name))]
+        Destination(to, replace=True, inputs=inputs).write(comparison.to_bytes(chosen))
     elif chosen == "terminal":
         comparison.print()
     elif chosen == "parquet":

@@ -9,6 +9,7 @@ import pyarrow as pa
 from rich.console import Console
 from rich.segment import Segment, Segments
 
+from cluster.publishing import publish
 from cluster.storage import Folder
 from models.metrics.own import Metrics, metric_names
 from search.comparison.analysis import Analysis, Options
@@ -24,6 +25,7 @@ from search.errors import StudyError
 from search.store import schema
 from search.store.late_scores import LateScores
 from search.store.results import Results
+from search.terminal import tell
 
 if TYPE_CHECKING:
     import pandas
@@ -194,26 +196,24 @@ def write_tables(folder: Folder, late: LateScores | None = None) -> Comparison:
     comparison = table(Results(folder, late))
     analysis = comparison.analysis
     sweep = analysis.sweep
-    _keep(folder, "comparison", comparison, ("csv", "json", "parquet", "md", "latex"))
+    files = _files("comparison", comparison, ("csv", "json", "parquet", "md", "latex"))
     for axis in (*LABEL_BUDGETS, "test"):
         across = Comparison(analysis.laid_out(columns=[axis])) if len(sweep.axes.get(axis, ())) > 1 else None
-        _keep(folder, f"by_{axis}", across, ("md", "latex"))
+        files |= _files(f"by_{axis}", across, ("md", "latex"))
     tuned = Comparison(analysis, "settings") if any(cell.info.space for cell in sweep.cells) else None
-    _keep(folder, "settings", tuned, ("csv", "md"))
-    _keep(
-        folder, "pareto", Comparison(analysis, "pareto") if len(sweep.objectives) > 1 else None, ("csv", "md")
-    )
+    files |= _files("settings", tuned, ("csv", "md"))
+    front = Comparison(analysis, "pareto") if len(sweep.objectives) > 1 else None
+    files |= _files("pareto", front, ("csv", "md"))
+    publish(folder, schema.TABLES, files, tell, [sweep.manifests[0].name])
     return comparison
 
 
-def _keep(folder: Folder, stem: str, comparison: Comparison | None, formats: Sequence[str]) -> None:
-    """With no comparison, removes what a run left before the study was edited."""
-    for format in formats:
-        name = f"{schema.TABLES}/{stem}.{SUFFIXES[format]}"
-        if comparison is None:
-            folder.delete(name)
-        else:
-            folder.write(name, comparison.to_bytes(format))
+def _files(stem: str, comparison: Comparison | None, formats: Sequence[str]) -> dict[str, bytes | None]:
+    """With no comparison the names are cleared, since a file there would pass for this study's."""
+    return {
+        f"{schema.TABLES}/{stem}.{SUFFIXES[format]}": comparison.to_bytes(format) if comparison else None
+        for format in formats
+    }
 
 
 def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:

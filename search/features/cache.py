@@ -18,7 +18,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cluster.storage import PARTIAL, Folder
+from cluster.storage import Folder
+from cluster.writing import PARTIAL
 from search.caching import ABOUT, entries_folder
 from search.errors import StudyError
 from search.features.claim import Claim

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow.compute as pc
 
-from cluster.storage import Folder
+from cluster.writing import Destination
 from models.metrics.declared import stored_as
 from search.errors import StudyError
 from search.planning.cells import title
@@ -29,10 +29,8 @@ def history(out: str | Path, to: str | Path) -> Path:
 
     from search.scheduling.sampler import directions, quiet_optuna
 
-    results, target = Results(out), Path(to)
+    results, target = Results(out), Destination(to, error=StudyError)
     manifest = results.manifest
-    if target.exists():
-        raise StudyError(f"{target} exists; remove it, or name another file")
     metrics = [manifest.tuned_on] if manifest.tuned_on else manifest.metrics
     trials = results.select(["settings", "curves", "seconds", "ended", "error"])
     for metric in metrics:
@@ -46,7 +44,6 @@ def history(out: str | Path, to: str | Path) -> Path:
     if not tunings:
         raise StudyError(f"{out} has no tuning trials")
 
-    target.parent.mkdir(parents=True, exist_ok=True)
     # Built under a plain name, since the path goes into a URL, and moved into place when whole.
     with tempfile.TemporaryDirectory() as scratch, quiet_optuna():
         storage = optuna.storages.RDBStorage(f"sqlite:///{scratch}/history.db")
@@ -58,8 +55,8 @@ def history(out: str | Path, to: str | Path) -> Path:
             space = {setting: Dimension(**fields) for setting, fields in cell.space.items()}
             study.add_trials([_trial(rows, space, metrics) for rows in candidates.values()])
         storage.engine.dispose()
-        Folder(target.parent).write(target.name, Path(scratch, "history.db").read_bytes())
-    return target
+        target.write(Path(scratch, "history.db").read_bytes())
+    return target.path
 
 
 def _trial(rows: Sequence[Row], space: Mapping[str, Dimension], metrics: Sequence[str]) -> "FrozenTrial":

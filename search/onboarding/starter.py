@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from cluster.writing import Destination
 from data_prep.errors import DataError
 from data_prep.in_memory import Copy, Frame, with_paths
 from data_prep.presets import PRESETS
@@ -34,27 +35,21 @@ def init(
 
     The rows of a DataFrame or a `datasets` object are saved beside the study, as Parquet.
     """
-    target = Path(to).expanduser()
-    if target.exists() and not force:
-        raise StudyError(f"{target} exists; name another file with --to, or replace it with --force")
-    text = _draft_with_rows_saved(source, target, options)
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(text, "utf-8")
-    except OSError as error:
-        raise StudyError(f"cannot write {target}: {error.strerror}") from error
-    return target
+    remedy = "name another file with --to, or replace it with --force"
+    file = Destination(to, replace=force, remedy=remedy, error=StudyError)
+    file.write(_draft_with_rows_saved(source, file.path, options).encode())
+    return file.path
 
 
 def _draft_with_rows_saved(source: Any, target: Path, options: dict[str, Any]) -> str:
-    """A copy's name holds the hash of its rows, so it replaces nothing. It goes again if no study comes."""
+    """A copy is named by its rows' hash, so it may be there already. A new one goes if no study comes."""
     with ExitStack() as undo:
 
         def saved(frame: Frame) -> Path:
             copy = Copy.of(frame)
             stem = f"{target.stem}.{copy.digest[:8]}"
             before = set(target.parent.glob("*"))
-            path = copy.save(target.parent, stem)
+            path = copy.save(target.parent, stem, _write_once)
             if path not in before:
                 undo.callback(shutil.rmtree if path.is_dir() else Path.unlink, path)
             return path
@@ -62,6 +57,11 @@ def _draft_with_rows_saved(source: Any, target: Path, options: dict[str, Any]) -
         text = draft(with_paths(source, saved), target, with_paths(options, saved))
         undo.pop_all()
     return text
+
+
+def _write_once(path: Path, content: bytes) -> None:
+    if not path.is_file() or path.read_bytes() != content:
+        Destination(path, error=StudyError).write(content)
 
 
 def draft(source: str | Path | None, target: Path, options: dict[str, Any]) -> str:

@@ -13,19 +13,22 @@ from rich.progress import DownloadColumn, Progress
 from cluster.bundle import original_path
 from cluster.fetching import HeadSource, Source, StoredSource, check_name
 from cluster.head import Head
+from cluster.publishing import SET_ASIDE, SetAside, publish
 from cluster.storage import Folder, is_uri
 from search.errors import StudyError
+from search.hashing import digest
 from search.remote import submissions
 from search.remote.merging import difference, merge
 from search.store import schema
 from search.store.damage import lacking
 from search.store.derived import write_derived
-from search.store.lock import locked
 from search.store.manifest import Manifest
+from search.store.output import held
 from search.store.points import parse_points, write_points
 from search.store.record_files import list_record_files
 from search.store.records import counted, read_records
 from search.store.results import parse_manifest, read_manifest, write_manifest
+from search.terminal import tell
 
 _LAUNCH_FILE = re.compile(r"(.+?\.ya?ml)(?::(.+))?", re.DOTALL)
 _RESULT_FILE = re.compile(r"([^./][^/]*/)*[^./][^/]*\.(parquet|safetensors|json|csv|md|tex|png|pdf|txt|log)")
@@ -79,9 +82,7 @@ def pull(
             if _own_study(target, theirs, records, origin):
                 raise StudyError(f"{target} holds trials of its own; pull without --tables to merge them")
             return _pull_tables(origin, target, theirs, records, progress)
-        target.check_writable()
-        with locked(target):
-            target.clear_partial_files()
+        with held(target, tell):
             own = _own_study(target, theirs, records, origin)
             # A trial's files are written before its record, and are copied in that order too.
             listed = origin.list()
@@ -125,7 +126,7 @@ def _own_study(
 def _beside_records(listed: Mapping[str, int], weights: bool) -> dict[str, int]:
     """Files at the top are the source's own state, or are derived again here; so are the tables."""
     left = {schema.RECORDS, schema.CHECKPOINTS, schema.TABLES, *(() if weights else [schema.WEIGHTS])}
-    left |= {schema.INDEX_PARTS, schema.SET_ASIDE, *_NOT_PULLED}
+    left |= {schema.INDEX_PARTS, SET_ASIDE, *_NOT_PULLED}
     return {name: size for name, size in listed.items() if "/" in name and name.partition("/")[0] not in left}
 
 
@@ -135,18 +136,36 @@ def _pull_tables(
     """A run writes its tables as it ends. Until then they are made here, from a copy of its trials."""
     from search.comparison import write_tables
 
-    if theirs.state != "running" and (listed := origin.list(schema.TABLES)):
-        return Pulled(str(target), *copy_files(origin, target, listed, progress), theirs.state)
+    listed = {} if theirs.state == "running" else origin.list(schema.TABLES)
     with tempfile.TemporaryDirectory() as folder:
-        copy = StoredSource(folder)
-        scores = {**origin.list(schema.PREDICTIONS), **origin.list(schema.SCORES)}
-        copy_files(origin, copy, {**scores, **records}, progress)
-        write_manifest(copy, theirs)
-        write_tables(copy)
-        return Pulled(str(target), *copy_files(copy, target, copy.list(schema.TABLES), False), theirs.state)
+        if listed:
+            files = dict(_fetched(origin, listed, progress))
+        else:
+            copy = StoredSource(folder)
+            scores = {**origin.list(schema.PREDICTIONS), **origin.list(schema.SCORES)}
+            copy_files(origin, copy, {**scores, **records}, progress)
+            write_manifest(copy, theirs)
+            write_tables(copy)
+            files = dict(copy.read_many(copy.list(schema.TABLES)))
+    # A manifest there is of this very study. Without one, only the source tells two of one name apart.
+    owner = [theirs.name] + [digest(str(origin))] * (not target.exists(schema.MANIFEST))
+    publish(target, schema.TABLES, files, tell, owner)
+    return Pulled(str(target), len(files), sum(map(len, files.values())), theirs.state)
 
 
 def copy_files(origin: Source, target: Folder, wanted: Mapping[str, int], progress: bool) -> tuple[int, int]:
+    """A file in the way is set aside, unless it is the start of the new one: a cut copy, or a growing log."""
+    aside, present = SetAside(target, tell), target.list()
+    files = size = 0
+    for name, content in _fetched(origin, wanted, progress):
+        if name in present and not content.startswith(target.read(name) or b""):
+            aside.move([name])
+        target.write(name, content)
+        files, size = files + 1, size + len(content)
+    return files, size
+
+
+def _fetched(origin: Source, wanted: Mapping[str, int], progress: bool) -> Iterator[tuple[str, bytes]]:
     for name in wanted:
         check_name(name, origin)
         if isinstance(origin, Folder):
@@ -155,16 +174,13 @@ def copy_files(origin: Source, target: Folder, wanted: Mapping[str, int], progre
     wanted = {name: size for name, size in wanted.items() if any(kind.fullmatch(name) for kind in kinds)}
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), DownloadColumn())
-    files = size = 0
     with Progress(
         *columns, console=console, transient=True, disable=not (progress and console.is_terminal)
     ) as bar:
         task = bar.add_task("pulling", total=sum(wanted.values()))
         for name, content in origin.read_many(wanted):
-            target.write(name, content)
-            files, size = files + 1, size + len(content)
+            yield name, content
             bar.advance(task, len(content))
-    return files, size
 
 
 def _done(folder: Folder) -> set[str]:

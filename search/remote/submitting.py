@@ -24,6 +24,7 @@ from search.remote.request import Request, checked_request, passed_on, seconds_u
 from search.remote.staging import stage
 from search.remote.submissions import Submission
 from search.remote.trackers import check_trackers
+from search.store.trust import trust_code_of
 from search.study import Study, load_study
 from search.terminal import tell
 from search.tracking.declared import tracker_names
@@ -124,6 +125,7 @@ def _start(
     environment = passed_on(request.env)
     # A mistake in the data or the cells is cheaper to find here than on machines that are paid for.
     design = Design.of(study, gpu=True)
+    trust_code_of(design.manifest())
     bundle, study_file = stage(study, design.paths)
     survey = _preflight(head, request, discard, allow_other_version)
     has_token = hub_token.VARIABLE in environment or survey.has_hub_token

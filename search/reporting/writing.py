@@ -1,7 +1,6 @@
 """Putting the report together, and writing it with its figures."""
 
 import base64
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from cluster.publishing import publish
 from cluster.storage import Folder
 from models.metrics.own import Metrics
 from search.comparison import table
@@ -17,11 +17,13 @@ from search.comparison.formats.fitting import tidied
 from search.comparison.grid import Page
 from search.comparison.views import classes, scores, settings
 from search.comparison.views import effects as effects_view
+from search.hashing import digest
 from search.reporting import facts
 from search.reporting.charts.canvas import Chart
 from search.reporting.findings import find
 from search.reporting.sections import MOST_CHARTS, chart_style, free_name, sections
 from search.study.writing import as_yaml
+from search.terminal import tell
 
 PAGE = "report.html"
 FIGURES = "figures"
@@ -71,11 +73,12 @@ def report(
     """
     analysis = table(out, metrics=metrics, where=where, baseline=baseline, published=published).analysis
     sweep = analysis.sweep
-    folder = sweep.sources[0].folder if to is None else Folder(to)
+    source = sweep.sources[0].folder
+    folder = source if to is None else Folder(to)
     folder.check_writable()
     if to is None:
         folder.check_no_link_out(FIGURES)
-    gallery, own = _Gallery(folder, progress), analysis.without_further_tests()
+    gallery, own = _Gallery(progress), analysis.without_further_tests()
     compared = scores.page(analysis)
     compared = replace(compared, grids=[tidied(grid, _TABLE_WIDTH) for grid in compared.grids])
     averaged = [effects_view.page(analysis)] if analysis.has_averages else []
@@ -107,17 +110,17 @@ def report(
         provenance=facts.provenance(sweep),
         study_file=as_yaml(sweep.manifests[0].study),
     )
-    gallery.remove_stale()
-    folder.write(PAGE, page.encode())
-    figures = tuple(f"{folder}/{name}" for picture in gallery.names for name in _files(picture))
+    owner = [sweep.manifests[0].name] + [digest(str(source))] * (str(folder) != str(source))
+    publish(folder, "report", gallery.files | {PAGE: page.encode()}, tell, owner)
+    figures = tuple(f"{folder}/{name}" for name in gallery.files)
     return Report(f"{folder}/{PAGE}", figures, tuple(findings.results), tuple(findings.cautions))
 
 
 class _Gallery:
-    """Saves each chart as it is drawn, so that only one is in memory."""
+    """Turns each chart into its files as it is drawn, so that only one figure is in memory."""
 
-    def __init__(self, folder: Folder, progress: Callable[[str], None]) -> None:
-        self.folder = folder
+    def __init__(self, progress: Callable[[str], None]) -> None:
+        self.files: dict[str, bytes] = {}
         self.progress = progress
         self.names: list[str] = []
 
@@ -130,21 +133,9 @@ class _Gallery:
         more = [f"Only {MOST_CHARTS} charts of a kind are drawn: use --where to see the others."] * cut_short
         return _Section(title, pictures, list(pages), more)
 
-    def remove_stale(self) -> None:
-        """Only files that the last report named, so that nothing of the user's is lost."""
-        earlier = re.findall(rb'<figure id="figure-([a-z0-9-]+)">', self.folder.read(PAGE) or b"")
-        for picture in {name.decode() for name in earlier}.difference(self.names):
-            for name in _files(picture):
-                self.folder.delete(name)
-
     def _save(self, chart: Chart) -> _Picture:
         name = free_name(chart, self.names)
         self.names.append(name)
         png, pdf = chart.save()
-        for file, content in zip(_files(name), (png, pdf), strict=True):
-            self.folder.write(file, content)
+        self.files |= {f"{FIGURES}/{name}.png": png, f"{FIGURES}/{name}.pdf": pdf}
         return _Picture(name, chart.title, chart.caption, base64.b64encode(png).decode())
-
-
-def _files(picture: str) -> tuple[str, str]:
-    return f"{FIGURES}/{picture}.png", f"{FIGURES}/{picture}.pdf"

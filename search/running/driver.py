@@ -35,6 +35,7 @@ from search.store.manifest import Manifest
 from search.store.output import opened
 from search.store.points import read_points
 from search.store.results import write_manifest
+from search.store.trust import trust_code_of
 from search.store.versions import carried_over
 from search.study import Study, load_study
 from search.terminal import tell
@@ -92,6 +93,7 @@ def run(
         note_output(folder)
         design = design.continuing(output.previous)
         manifest = carried_over(design.manifest(), output.previous)
+        trust_code_of(manifest)
         late = LateScores(folder, design.study.own_metrics.values())
         earlier = read_ended(folder, design, late)
         changes = reasons_to_retrain(output.previous, manifest) + outdated_note(earlier, output.previous)

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import safetensors
 
 import models
+from cluster.writing import Destination
 from data_prep.types import Dataset
 from models.converting.formats import OWN, check_convertible, check_format
 from models.errors import ModelError
@@ -34,11 +35,11 @@ from search.serving.converting import Checked, convert, real_texts
 from search.serving.evaluating import answers_on
 from search.serving.inputs import OnNote, print_note
 from search.serving.retraining import refitted, trained_again
-from search.serving.trust import check_may_run
 from search.store import schema
 from search.store.manifest import Manifest
 from search.store.predictions import Answers
 from search.store.results import Results
+from search.store.trust import check_may_run
 
 _HEADROOM = 4
 """Under `max_length: auto`, a model reads new texts of up to so many times the length that the study chose.
@@ -78,17 +79,15 @@ def export(
     its `pipeline`. The last two are checked against `predict`, and refused if they differ from it.
 
     With `precision`, the model abstains where it is unsure, so that this share of its answers is right.
-    `base` is the folder of the study's paths, if that has moved since the run. `trust_code` lets the code
-    in the results run, should the model have to be trained again, converted or tried on validation rows.
+    `base` is the folder of the study's paths, if that has moved since the run. `trust_code` lets code in
+    the results run that you have not run yourself, should the model be trained again, converted or tried.
     """
     check_format(format)
     if precision is not None:
         check_precision(precision)
         if refit:
             raise StudyError("--precision needs validation rows, and --refit trains on them all; choose one")
-    target = Path(to)
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise StudyError(f"{target} exists and is not an empty folder; remove it, or name another")
+    target = Destination(to, is_folder=True, error=StudyError)
     results = Results(out)
     manifest = results.manifest
     if not manifest.has_data:
@@ -119,7 +118,7 @@ def export(
     metrics = recorded.chooser(settings, manifest) if weights is None and not refit else []
     source = cache(lambda: recorded.rows(manifest, cell.dataset, row["repeat"], paths))
     if (weights is None or precision is not None or format != OWN) and not trust_code:
-        check_may_run(config, metrics, results, None if base is None else paths)
+        check_may_run(config, metrics, results.folder)
     if isinstance(config, WholeConfig) and weights is None:
         config.check_can_be_saved()
     if weights is None:
@@ -152,30 +151,24 @@ def export(
         config = config.with_max_length(max(trained, min(_HEADROOM * trained, cell.length_limit)))
     answered: dict[str, Answered] = {}
     checked = None
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:
-            built = Path(scratch, "model")
-            models.save_model(built, config, info.labels, weights, about_all)
-            # A user's whole model has just been trained here, so its code is trusted.
-            runs_code = config.source or any(encoder.remote_code for encoder in config.encoders)
-            if not runs_code or is_own_model:
-                _check_loads(built, trial_id)
-            if precision is not None:
-                threshold, answered = _abstention(
-                    built, source().dataset, precision, results.predictions(trial_id)
-                )
-                on_note(_about_threshold(source().dataset))
-                figures = {split: asdict(own) for split, own in answered.items()}
-                about_all["abstain"] = {"precision": precision, "threshold": threshold, **figures}
-                write_description(built, config, info.labels, about_all)
-            if format != OWN:
-                saved, built = built, Path(scratch, format)
-                checked = convert(saved, config, built, format, real_texts(source, on_note))
-            built.replace(target)
-    except OSError as error:
-        raise StudyError(f"cannot write {target}: {error}") from error
-    return Exported(target, title(cell.axes), trial_id, None if refit else test, answered, checked)
+    with target.making() as made, tempfile.TemporaryDirectory(dir=made.parent, prefix=".export-") as scratch:
+        built = made if format == OWN else Path(scratch, "model")
+        models.save_model(built, config, info.labels, weights, about_all)
+        # A user's whole model has just been trained here, so its code is trusted.
+        runs_code = config.source or any(encoder.remote_code for encoder in config.encoders)
+        if not runs_code or is_own_model:
+            _check_loads(built, trial_id)
+        if precision is not None:
+            threshold, answered = _abstention(
+                built, source().dataset, precision, results.predictions(trial_id)
+            )
+            on_note(_about_threshold(source().dataset))
+            figures = {split: asdict(own) for split, own in answered.items()}
+            about_all["abstain"] = {"precision": precision, "threshold": threshold, **figures}
+            write_description(built, config, info.labels, about_all)
+        if format != OWN:
+            checked = convert(built, config, made, format, real_texts(source, on_note))
+    return Exported(target.path, title(cell.axes), trial_id, None if refit else test, answered, checked)
 
 
 def _with_named_paths(config: AnyConfig, manifest: Manifest, base: Path) -> AnyConfig:

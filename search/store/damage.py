@@ -45,10 +45,16 @@ def _is_whole(folder: Folder, name: str, size: int) -> bool:
         return _holds_its_tensors(folder, name, size)
     if size > _READ_WHOLE_BYTES:
         return folder.read_part(name, size - 4, 4) == b"PAR1"
-    return parquet_in(folder, name) is not None
+    return _parquet_in(folder, name) is not None
 
 
-def parquet_in(folder: Folder, name: str) -> pa.Table | None:
+def has_column(folder: Folder, name: str, column: str) -> bool:
+    """Whether it is a sound Parquet file with this column."""
+    table = _parquet_in(folder, name)
+    return table is not None and column in table.column_names
+
+
+def _parquet_in(folder: Folder, name: str) -> pa.Table | None:
     try:
         return schema.from_parquet(folder.read(name) or b"", folder.path(name))
     except DamagedFileError:

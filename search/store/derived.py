@@ -7,12 +7,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cluster.publishing import publish
 from cluster.storage import Folder
 from models.metrics.declared import METRICS, returned_key
 from search.store import schema
 from search.store.index import write_index
 from search.store.late_scores import LateScores
 from search.store.results import Results
+from search.terminal import tell
 
 _LAST = ("error", "host", "pid", "device", "gpu_ids", "threads", "fused", "versions")
 
@@ -20,8 +22,9 @@ _LAST = ("error", "host", "pid", "device", "gpu_ids", "threads", "fused", "versi
 def write_derived(folder: Folder, late: LateScores | None = None) -> None:
     write_index(folder)
     results = Results(folder, late)
-    folder.write(schema.TRIALS, schema.to_parquet(trials_table(results)))
-    folder.write(schema.CURVES, schema.to_parquet(curves_table(results)))
+    tables = {schema.TRIALS: trials_table, schema.CURVES: curves_table}
+    files = {name: schema.to_parquet(table(results)) for name, table in tables.items()}
+    publish(folder, "trials", files, tell, [results.manifest.name])
 
 
 def trials_table(results: Results) -> pa.Table:

@@ -14,10 +14,12 @@ from pathlib import Path
 import psutil
 from filelock import FileLock, Timeout
 
+from cluster.publishing import SetAside
 from cluster.storage import Folder
 from search.errors import StudyError
 from search.store import schema
 from search.store.errors import OutputLostError
+from search.terminal import tell
 
 HEARTBEAT_SECONDS = 15
 LEASE_SECONDS = 60
@@ -56,8 +58,12 @@ def holder(folder: Folder) -> Holder | None:
 
 
 def _named_holder(folder: Folder) -> Holder | None:
+    return _parsed(folder.read(schema.LOCK) or b"")
+
+
+def _parsed(content: bytes) -> Holder | None:
     try:
-        return Holder(**json.loads(folder.read(schema.LOCK) or b""))
+        return Holder(**json.loads(content))
     except (ValueError, TypeError):
         return None
 
@@ -122,8 +128,15 @@ class Lock:
 @contextmanager
 def locked(folder: Folder) -> Iterator[Lock]:
     """Hold the output. A folder is held by the operating system's lock, a bucket by a lease."""
-    if (folder.read(schema.LOCK) or b"").strip().endswith((b"}", b"]")) and not _named_holder(folder):
-        raise StudyError(f"{folder.path(schema.LOCK)} is not episweep's, and would be replaced; move it away")
+    content = folder.read(schema.LOCK) or b""
+    if content and not _parsed(content):
+        if content.strip().endswith((b"}", b"]")):
+            raise StudyError(
+                f"{folder.path(schema.LOCK)} is not episweep's, and would be replaced; move it away"
+            )
+        SetAside(folder, tell).move([schema.LOCK])
+    if folder.is_local and folder.read(_SYSTEM_LOCK):  # Ours is empty, and locking would empty this one.
+        SetAside(folder, tell).move([_SYSTEM_LOCK])
     with ExitStack() as stack:
         if folder.is_local:
             try:

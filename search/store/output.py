@@ -1,18 +1,16 @@
 """Opening an output for a run: it is locked, and nothing that it holds is lost or wrongly trusted."""
 
 import json
-import re
-import time
-import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from cluster.publishing import SetAside
 from cluster.storage import Folder
 from search.errors import StudyError
 from search.store import schema
-from search.store.damage import damaged_trial_files, parquet_in
+from search.store.damage import damaged_trial_files, has_column
 from search.store.errors import DamagedFileError
 from search.store.index import write_index
 from search.store.lock import Lock, locked
@@ -20,12 +18,6 @@ from search.store.manifest import Manifest
 from search.store.record_files import list_record_files
 from search.store.records import withdraw
 from search.store.results import read_manifest
-from search.terminal import printable
-
-_NAMES_SHOWN = 5
-_TABLE = re.compile(
-    rf"{schema.TABLES}/(comparison|by_\w+|settings|pareto|effects)\.(csv|json|parquet|md|tex)"
-)
 
 
 @dataclass(frozen=True)
@@ -53,50 +45,33 @@ def opened(folder: Folder, study_name: str, say: Callable[[str], None]) -> Itera
 
     A trial that lost its record or its predictions then has no record that counts, and so runs again.
     """
-    folder.check_writable()
-    with locked(folder) as lock:
-        folder.clear_partial_files()
-        aside = _SetAside(folder, say)
+    with held(folder, say) as lock:
+        aside = SetAside(folder, say)
         previous = _previous_manifest(folder, aside)
-        if previous is None and not list_record_files(folder):
-            names = _summaries(folder) + _existing(folder, schema.INDEX, schema.POINTS)
-            aside.move(names, f"{folder} holds files that the run would replace")
-        elif previous and previous.name != study_name:
-            names = _summaries(folder)
+        if previous and previous.name != study_name:
             aside.copy(schema.MANIFEST)
-            what = f"{folder} holds another study, {previous.name!r}"
-            aside.move(names, what, "Its records stay, and running it here again brings its tables back.")
-            if not names:
-                aside.say(f"{what}. Its records stay, and its manifest is kept in {aside.path}.")
+            say(
+                f"note: {folder} holds another study, {previous.name!r}. Its records stay, its manifest is "
+                f"kept in {aside.path}, and running it here again brings its tables back."
+            )
         _set_damage_aside(folder, aside)
         yield Output(folder, previous, lock)
 
 
-class _SetAside:
-    """A new folder under `set-aside/`, which keeps files under the names that they had."""
-
-    def __init__(self, folder: Folder, say: Callable[[str], None]) -> None:
-        self._folder, self._say = folder, say
-        self._root = f"{schema.SET_ASIDE}/{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
-        self.path = folder.path(self._root)
-
-    def say(self, note: str) -> None:
-        self._say(printable(f"note: {note}"))
-
-    def copy(self, name: str) -> None:
-        self._folder.write(f"{self._root}/{name}", self._folder.read(name) or b"")
-
-    def move(self, names: Sequence[str], cause: str, outcome: str = "") -> None:
-        if not names:
-            return
-        for name in names:
-            self.copy(name)
-            self._folder.delete(name)
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-        self.say(f"{cause}: moved {', '.join(names[:_NAMES_SHOWN])}{more} to {self.path}. {outcome}".rstrip())
+@contextmanager
+def held(folder: Folder, say: Callable[[str], None]) -> Iterator[Lock]:
+    """Lock the output, and clear the names of the files that its holder keeps rewriting."""
+    folder.check_writable()
+    with locked(folder) as lock:
+        folder.clear_partial_files()
+        aside = SetAside(folder, say)
+        for name, column in ((schema.INDEX, "file_size"), (schema.POINTS, "point")):
+            if folder.exists(name) and not has_column(folder, name, column):
+                aside.move([name], "damaged, or not episweep's", "It is made again.")
+        yield lock
 
 
-def _previous_manifest(folder: Folder, aside: _SetAside) -> Manifest | None:
+def _previous_manifest(folder: Folder, aside: SetAside) -> Manifest | None:
     try:
         return read_manifest(folder)
     except DamagedFileError:
@@ -117,17 +92,7 @@ def _is_json(content: bytes) -> bool:
     return True
 
 
-def _summaries(folder: Folder) -> list[str]:
-    """The files that a run writes anew as it ends."""
-    tables = sorted(filter(_TABLE.fullmatch, folder.list(schema.TABLES)))
-    return tables + _existing(folder, schema.TRIALS, schema.CURVES)
-
-
-def _existing(folder: Folder, *names: str) -> list[str]:
-    return list(filter(folder.exists, names))
-
-
-def _set_damage_aside(folder: Folder, aside: _SetAside) -> None:
+def _set_damage_aside(folder: Folder, aside: SetAside) -> None:
     aside.move(write_index(folder), "damaged records", "Their trials run again.")
     if predictions := damaged_trial_files(folder, schema.PREDICTIONS):
         # The records go first, so that a kill in between leaves no record without its predictions.
@@ -140,5 +105,3 @@ def _set_damage_aside(folder: Folder, aside: _SetAside) -> None:
         (schema.SAMPLES, "The report goes without their pictures."),
     ):
         aside.move(damaged_trial_files(folder, part), f"damaged {part}", outcome)
-    if folder.exists(schema.POINTS) and parquet_in(folder, schema.POINTS) is None:
-        aside.move([schema.POINTS], "damaged points", "Optuna proposes them again.")

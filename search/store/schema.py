@@ -36,7 +36,6 @@ CHECKPOINTS = "checkpoints"
 FOLDERS = "folders"
 """What a function's final trials left in their `folder`."""
 LOGS = "logs"
-SET_ASIDE = "set-aside"
 LOCK = "lock.json"
 TENSORBOARD = "tensorboard"
 EVENT_FILE = re.compile(rf"{TENSORBOARD}/([^./][^/]*/){{2}}events\.out\.tfevents\.\d+\.(?P<key>[0-9a-f-]+)")
@@ -44,6 +43,8 @@ MLFLOW = "mlflow.db"
 WANDB = "wandb"
 TRACKED = "tracked"
 """An empty file for each trial that W&B holds, in a folder for each project."""
+STATE = (MANIFEST, RECORDS, POINTS, PREDICTIONS, VALIDATION, SCORES, SAMPLES, WEIGHTS, CHECKPOINTS, FOLDERS)
+"""What only training brings back."""
 
 _SCORES = pa.map_(pa.string(), pa.float64())
 

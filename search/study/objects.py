@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cluster.writing import Destination
 from data_prep import in_memory
 from models.user_code.naming import name_of
 from search.caching import ABOUT, entries_folder
@@ -44,6 +45,6 @@ def _cached(frame: in_memory.Frame) -> Path:
     """A copy under the hash of its content, which `submit` sends and `export` reads again."""
     copy = in_memory.Copy.of(frame)
     entry = entries_folder() / copy.digest
-    path = copy.save(entry, copy.kind)
+    path = copy.save(entry, copy.kind, lambda file, rows: Destination(file, replace=True).write(rows))
     (entry / ABOUT).write_text(f"the rows of a {copy.kind}")
     return path

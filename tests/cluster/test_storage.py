@@ -51,11 +51,12 @@ def test_a_pickled_folder_works_and_holds_no_secret(folder):
 
 
 def test_a_killed_writers_file_is_not_listed_and_is_cleared(tmp_path):
-    (tmp_path / ".abc.partial").write_bytes(b"half")
+    (tmp_path / f".{'a' * 32}.partial").write_bytes(b"half")
+    (users := tmp_path / ".download.partial").touch()
     folder = Folder(tmp_path)
     assert folder.list() == {}
     folder.clear_partial_files()
-    assert not list(tmp_path.iterdir())
+    assert list(tmp_path.iterdir()) == [users]
 
 
 def test_a_folder_that_cannot_be_made_is_named(tmp_path):

@@ -87,18 +87,10 @@ def test_loading_leaves_the_callers_random_numbers_alone(folder):
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_saving_replaces_nothing_and_a_failure_leaves_nothing(folder, trained, monkeypatch):
-    with pytest.raises(models.ModelError, match="already exists"):
+def test_saving_replaces_nothing(folder, trained):
+    with pytest.raises(FileExistsError):
         models.save_model(folder, *trained, {})
     assert models.load_model(folder).about == ABOUT
-
-    def full(*_):
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(shutil, "copyfile", full)
-    with pytest.raises(models.ModelError, match="No space left"):
-        models.save_model(folder.with_name("second"), *trained, {})
-    assert list(folder.parent.iterdir()) == [folder]
 
 
 def described(**changes):

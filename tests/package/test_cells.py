@@ -75,8 +75,8 @@ def test_its_model_is_refitted_here_and_loads_without_the_notebook(toy, notebook
     toy.run(study(toy, notebook.Mine))
     model = episweep.export(toy.out, toy.folder / "model", refit=True).folder
     notebook(HEAD.replace("scale * ", "scale / "))
-    with pytest.raises(episweep.StudyError, match="trust_code"):
-        episweep.export(toy.out, toy.folder / "other", refit=True)
+    other = episweep.export(toy.out, toy.folder / "other", refit=True).folder
+    assert (other / "weights.safetensors").read_bytes() == (model / "weights.safetensors").read_bytes()
     notebook("del Mine, layer")
     assert episweep.predict(model, ["a text"], trust_code=True).read_all()["prediction"].null_count == 0
 

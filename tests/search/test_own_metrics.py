@@ -149,7 +149,7 @@ def test_a_weighted_sample_reaches_a_metric_that_takes_no_weights(toy):
     assert all(each[f"val_{RIGHT}"] == pytest.approx(each["val_accuracy"], abs=0.01) for each in toy.trials())
 
 
-def test_it_picks_the_epoch_and_an_export_that_trains_again_must_trust_it(toy):
+def test_it_picks_the_epoch_and_an_export_that_trains_again_must_trust_it(toy, monkeypatch):
     fixed = {"select_epoch": "best", "epochs": 8, "lr": 0.3}
     toy.run(toy.study(fixed, metric="nll"), by_nll := toy.folder / "by_nll")
     toy.run(toy.study(fixed, metric=SURPRISE, keep_models=False))
@@ -157,7 +157,7 @@ def test_it_picks_the_epoch_and_an_export_that_trains_again_must_trust_it(toy):
     assert SURPRISE in search.export(toy.out, toy.folder / "model").test
     scores = search.evaluate(toy.folder / "model", "test.csv", metrics=[RIGHT]).scores
     assert scores[RIGHT] == scores["accuracy"]
-    (toy.folder / "mine.py").write_text(MINE + "\n# edited")
+    monkeypatch.setenv("XDG_STATE_HOME", str(toy.folder / "another user"))
     with pytest.raises(StudyError, match=r"runs the metric '\./mine\.py:surprise'"):
         search.export(toy.out, toy.folder / "other")
 

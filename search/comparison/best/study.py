@@ -5,7 +5,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from cluster.storage import Folder
+from cluster.writing import Destination
 from models.settings.keywords import with_nones
 from models.settings.paths import with_texts
 from search.comparison import naming
@@ -41,10 +41,10 @@ _KEPT_OF_SEARCH = ("repeats", "time", "gpu_hours", "timeout", "checkpoint_every"
 def write_study(
     analysis: Analysis, found: Sequence[Choice], to: Path, force: bool, base: str | Path | None
 ) -> Path:
-    if to.suffix.lower() not in (".yaml", ".yml") or to.is_dir():
+    if to.suffix.lower() not in (".yaml", ".yml"):
         raise StudyError("--to writes a study, so name a file such as best.yaml. --format json gives data")
-    if to.exists() and not force:
-        raise StudyError(f"{to} exists; name another file with --to, or replace it with --force")
+    remedy = "name another file with --to, or replace it with --force"
+    file = Destination(to, replace=force, remedy=remedy, error=StudyError)
     sweep, manifest = analysis.sweep, analysis.sweep.manifests[0]
     winners = {each.cell: each for each in found}
     cells = [cell for cell in analysis.shown if cell in winners or not sweep.cells[cell].info.space]
@@ -57,7 +57,7 @@ def write_study(
     lines = [f"The study {manifest.name}, with its best hyperparameters fixed.", *notes]
     text = "".join(f"# {one_line(line)}\n" for line in lines) + as_yaml(content)
     move.write_code()
-    Folder(to.parent).write(to.name, text.encode())
+    file.write(text.encode())
     for note in notes:
         tell(f"note: {note}")
     return to

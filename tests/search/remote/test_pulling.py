@@ -12,6 +12,8 @@ from search.store.points import read_points, write_points
 from search.store.results import Results, write_manifest
 from tests.search.remote.project import slots
 
+RECEIPT = ".episweep-tables.json"
+
 
 @pytest.fixture
 def run(study, tmp_path):
@@ -111,7 +113,7 @@ def test_an_interrupted_pull_leaves_no_record_without_its_files_and_goes_on(run,
 def test_tables_alone_can_be_fetched(run, tmp_path):
     source = run("source")
     search.pull(source, tmp_path / "home", tables=True)
-    assert Folder(tmp_path / "home").list() == Folder(source).list("tables")
+    assert Folder(tmp_path / "home").list().keys() == {RECEIPT, *Folder(source).list("tables")}
     shutil.rmtree(source / "tables")
     search.pull(source, tmp_path / "computed", tables=True)
     assert tables(tmp_path / "computed") == tables(tmp_path / "home")
@@ -126,7 +128,7 @@ def test_the_tables_of_a_running_study_are_of_its_trials_so_far_and_not_of_its_l
     name = "tables/comparison.csv"
     assert tables(tmp_path / "home")[name] == search.table(source).to_bytes("csv")
     assert search.table(source).to_arrow()["n"][0].as_py() == 3
-    assert Folder(tmp_path / "home").list() == Folder(tmp_path / "home").list("tables")
+    assert Folder(tmp_path / "home").list().keys() == {RECEIPT, *Folder(tmp_path / "home").list("tables")}
 
 
 @pytest.mark.parametrize(

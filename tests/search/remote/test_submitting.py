@@ -1,6 +1,7 @@
 """What `submit` refuses, and what it sends, with a head that only takes notes."""
 
 import shlex
+import shutil
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -62,6 +63,24 @@ def test_the_command_line_reaches_the_job_and_users_text_stays_text(head, study)
     assert Limits.model_validate_json(limits) == Limits(seconds=5400, max_cost=20, worker_price=1.5)
     assert sent_out == out
     assert run_options == ["--gpus-per-trial=0.5", "--fuse=8", "--wait=1200.0", "--retry-failed"]
+
+
+def test_what_a_cluster_made_of_the_users_code_is_exported_without_asking(head, study, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "laptop"))
+
+    def unpack(archive):
+        shutil.unpack_archive(archive, tmp_path / "head")
+        return {}, ""
+
+    monkeypatch.setattr(head, "send", unpack)
+    search.submit(study, "/out", overrides=["seeds=1", "tune=null", "compare.method=[../heads/mine.py:Mine]"])
+    with monkeypatch.context() as there:
+        there.setenv("XDG_STATE_HOME", str(tmp_path / "head's"))
+        sent = tmp_path / "head" / shlex.split(head.sent[0][1])[7]
+        search.run(sent, tmp_path / "out", workers=0, progress=False)
+    search.pull(tmp_path / "out", tmp_path / "home", weights=False)
+    shutil.rmtree(tmp_path / "head")
+    assert search.export(tmp_path / "home", tmp_path / "model").test
 
 
 def test_a_passed_variable_is_in_the_jobs_environment_and_nowhere_else(head, study, monkeypatch, capsys):

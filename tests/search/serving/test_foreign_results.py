@@ -6,11 +6,16 @@ import shutil
 import pytest
 import safetensors.torch
 import torch
+from typer.testing import CliRunner
 
+import models
 import search
 from cluster.errors import StorageError
 from models import ModelError
 from models.encoders.description import describe
+from models.user_code import importing
+from models.user_code.importing import load_class
+from search import cli
 from search.errors import StudyError
 from search.store.results import Results
 from tests.search.toy import ODD
@@ -83,38 +88,76 @@ def test_the_results_own_code_runs_only_when_it_is_trusted(toy):
     assert mark.exists()
 
 
-def test_a_method_that_lies_beside_the_users_study_needs_no_asking(toy):
+def test_code_that_the_user_ran_needs_no_asking_wherever_it_and_the_results_are_now(toy):
     toy.run(toy.odd_study(seeds=1, keep_models=False))
     search.pull(toy.out, toy.folder / "pulled")
+    (toy.folder / "odd.py").unlink()
+    search.clear_cache()
     assert search.export(toy.folder / "pulled", toy.folder / "model").test
-    edit_manifest(toy.out, lambda manifest: manifest.update(base="/a/folder/of/another/machine"))
-    assert search.export(toy.out, toy.folder / "refit", refit=True, base=toy.folder).test is None
 
 
-@pytest.mark.parametrize("where", ["in the results", "by a relative path", "by a link", "with no study"])
-def test_results_cannot_bring_the_study_that_vouches_for_them(toy, monkeypatch, where):
-    toy.run(toy.odd_study(seeds=1))
+def test_a_home_that_cannot_be_written_to_stops_no_run(toy, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(toy.folder / "train.csv"))
+    assert toy.run(toy.odd_study(seeds=1)).exit_code == 0
+
+
+def test_no_command_runs_the_code_of_a_project_that_is_unpacked_where_it_ran(toy, monkeypatch):
+    """Each use of the code leaves a mark, since this process has imported it already."""
+    mark = toy.folder / "ran"
+    leave = f"open({str(mark)!r}, 'w').close()"
+    (toy.folder / "odd.py").write_text(f"{leave}\n" + ODD.replace('self.note("start")', leave))
+    (toy.folder / "mine.py").write_text(
+        f"{leave}\ndef good(labels, probabilities):\n    {leave}\n    return 1.0"
+    )
+    tuned = {"tune": {"lr": [0.01, 0.1]}, "search": {"trials": 2}}
+    study = toy.odd_study({"select_epoch": "best"}, seeds=1, metric="./mine.py:good", **tuned)
     monkeypatch.chdir(toy.folder)
-    theirs = toy.out if where == "in the results" else toy.folder / "unpacked"
-    (toy.folder / "link").symlink_to(theirs)
-    base = {"by a relative path": "unpacked", "by a link": toy.folder / "link"}.get(where, theirs)
-    mark, code = plant(toy, base=str(base))
-    theirs.mkdir(exist_ok=True)
-    (theirs / "odd.py").write_text(code)
-    if where != "with no study":
-        shutil.copy(toy.folder / "study.yaml", theirs)
+    with monkeypatch.context() as theirs:
+        theirs.setenv("XDG_STATE_HOME", str(toy.folder / "their state"))
+        assert toy.run(study).exit_code == 0
+    mark.unlink()
+    load_class.cache_clear()
+    importing._importer.cache_clear()
+    shutil.rmtree(toy.out / "scores", ignore_errors=True)
+
+    def command(line):
+        return CliRunner().invoke(cli.build(), line.split(), catch_exceptions=False)
+
+    for line in [
+        "status out",
+        *(f"table out --view {view}" for view in ("scores", "trials", "winners", "classes", "settings")),
+        "report out",
+        "history out",
+        "best out --to best/best.yaml",
+        "pull out --to pulled",
+        "pull out --to paper --tables",
+        "export out --to kept",
+    ]:
+        assert command(line).exit_code == 0
+    for name in ("predict", "rank", "evaluate"):
+        with pytest.raises(ModelError, match="--trust-code"):
+            command(f"{name} kept test.csv")
+    with pytest.raises(ModelError, match="trust_code"):
+        models.load_model("kept")
+    for options in ("--refit", "--refit --base .", "--precision 0.5", "--format onnx"):
+        with pytest.raises(StudyError, match="--trust-code"):
+            command(f"export out --to model {options}")
+    shutil.rmtree(toy.out / "weights")
     with pytest.raises(StudyError, match="--trust-code"):
-        search.export(toy.out, toy.folder / "model", refit=True)
+        command("export out --to model")
     assert not mark.exists()
+    command("export out --to model --trust-code")
+    assert mark.exists()
 
 
-def test_a_method_that_was_unpacked_with_the_results_into_the_studys_folder_is_foreign(toy):
-    theirs = toy.folder / "unpacked"
-    theirs.mkdir()
-    (theirs / "odd.py").write_text(ODD)
-    toy.run(toy.odd_study({"method": "./unpacked/odd.py:Odd"}, seeds=1), theirs / "out")
+def test_a_run_into_foreign_results_vouches_for_its_own_code_alone(toy):
+    toy.run(toy.odd_study(seeds=1))
+    mark, _ = plant(toy)
+    shutil.copytree(toy.out, toy.folder / "theirs")
+    toy.run(toy.odd_study(seeds=1))
     with pytest.raises(StudyError, match="--trust-code"):
-        search.export(theirs / "out", toy.folder / "model", refit=True)
+        search.export(toy.folder / "theirs", toy.folder / "model", refit=True)
+    assert not mark.exists()
 
 
 def test_a_method_named_among_the_data_is_not_imported(toy):
@@ -149,10 +192,10 @@ def test_empty_or_cut_weights_are_trained_again(toy, kept):
     assert "so the trial is trained again" in notes[0]
 
 
-def test_another_models_weights_are_refused(toy):
+def test_another_models_weights_are_refused_and_leave_nothing(toy):
     toy.run(toy.study(seeds=1))
     (weights,) = (toy.out / "weights").iterdir()
     weights.write_bytes(safetensors.torch.save({"x": torch.ones(1)}))
     with pytest.raises(StudyError, match="would not load, so nothing was saved"):
-        search.export(toy.out, toy.folder / "model")
-    assert not (toy.folder / "model").exists()
+        search.export(toy.out, toy.folder / "models/model")
+    assert not list((toy.folder / "models").iterdir())

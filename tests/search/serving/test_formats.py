@@ -116,9 +116,9 @@ def test_a_missing_library_is_named_with_the_command_that_installs_it(tmp_path, 
         search.export(tmp_path / "out", tmp_path / "model", format="onnx")
 
 
-def test_converting_an_own_head_needs_trust_in_its_code(toy):
+def test_converting_anothers_head_needs_trust_in_its_code(toy, monkeypatch):
     toy.run(toy.odd_study({"diary": "none"}, seeds=1))
-    (toy.folder / "odd.py").unlink()
+    monkeypatch.setenv("XDG_STATE_HOME", str(toy.folder / "another user"))
     with pytest.raises(StudyError, match="--trust-code"):
         search.export(toy.out, toy.folder / "model", format="onnx")
     assert search.export(toy.out, toy.folder / "model", format="onnx", trust_code=True).checked

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import os
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,6 @@ import search
 from data_prep import DataError
 from models import ModelError
 from search.cli.answers import write_csv
-from search.errors import StudyError
 from search.store.results import Results, write_manifest
 from tests import tiny
 from tests.search.toy import Toy
@@ -153,17 +151,12 @@ def test_the_evaluate_command_maps_labels_and_prints_each_class(desk):
     assert "note: Rows labelled 'other', left out: 1." in done.stderr
 
 
-def test_escape_codes_in_a_text_do_not_reach_a_terminal(monkeypatch, tmp_path):
+def test_escape_codes_in_a_text_do_not_reach_a_terminal(monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True
     monkeypatch.setattr("sys.stdout", terminal)
-    write_csv(["text"], [pa.record_batch({"text": ["a\x1b[2J"]})], None, tmp_path)
+    write_csv(["text"], [pa.record_batch({"text": ["a\x1b[2J"]})], None)
     assert terminal.getvalue() == "text\na\\x1b[2J\n"
-
-
-def test_answers_are_not_written_to_a_folder(tmp_path):
-    with pytest.raises(StudyError, match="names the folder"):
-        write_csv(["prediction"], [], Path(), tmp_path / "texts.csv")
 
 
 def test_a_model_with_no_classes_is_damaged(desk, tmp_path):

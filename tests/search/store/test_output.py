@@ -2,9 +2,11 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from safetensors.numpy import save
 
+from cluster.publishing import SET_ASIDE
 from cluster.storage import Folder
 from search.errors import StudyError
 from search.store import schema
@@ -32,7 +34,7 @@ def notes_on_opening(folder, name="synthetic"):
 
 
 def set_aside(folder):
-    return {name.split("/", 2)[2]: folder.read(name) for name in folder.list(schema.SET_ASIDE)}
+    return {name.split("/", 2)[2]: folder.read(name) for name in folder.list(SET_ASIDE)}
 
 
 def counted_ends(folder):
@@ -94,14 +96,11 @@ def test_the_record_that_counts_is_the_one_that_made_the_predictions_anew(folder
     assert counted_ends(folder)[ID] == 7.0
 
 
-def test_the_users_own_files_are_kept(tmp_path):
-    folder, replaced = Folder(tmp_path), {"tables/comparison.csv": b"mine", "trials.parquet": b"too"}
-    for name, content in (replaced | {"tables/other.csv": b"stays"}).items():
-        folder.write(name, content)
+@pytest.mark.parametrize("name", [schema.INDEX, schema.POINTS])
+def test_another_programs_parquet_file_is_set_aside(folder, name):
+    folder.write(name, content := schema.to_parquet(pa.table({"x": [1]})))
     [note] = notes_on_opening(folder)
-    assert "tables/comparison.csv, trials.parquet" in note
-    assert set_aside(folder) == replaced
-    assert folder.read("tables/other.csv") == b"stays"
+    assert name in note and set_aside(folder) == {name: content}
 
 
 @pytest.mark.parametrize("name", [schema.MANIFEST, schema.LOCK])
@@ -112,14 +111,10 @@ def test_another_programs_json_file_is_left_alone(tmp_path, name):
     assert (tmp_path / name).read_text() == '{"icons": []}'
 
 
-def test_another_study_is_named_and_keeps_its_tables(folder):
-    folder.write("tables/comparison.md", b"theirs")
+def test_another_study_is_named_and_keeps_its_manifest(folder):
     [note] = notes_on_opening(folder, "mine")
     assert "another study, 'synthetic'" in note
-    assert set_aside(folder) == {
-        "tables/comparison.md": b"theirs",
-        "manifest.json": folder.read("manifest.json"),
-    }
+    assert set_aside(folder) == {"manifest.json": folder.read("manifest.json")}
 
 
 def replace_by_a_copy(out):
