@@ -11,6 +11,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from cluster.writing import Destination
+from search.errors import StudyError
 from search.spreadsheet import inert
 from search.terminal import printable
 
@@ -42,7 +43,8 @@ To = Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not t
 def destination(to: Path | None, model: Path, file: Path) -> Destination | None:
     from models.saved.folder import PARTS
 
-    return to and Destination(to, replace=True, inputs=[file, *(model / part for part in PARTS)])
+    inputs = [file, *(model / part for part in PARTS)]
+    return None if to is None else Destination(to, replace=True, inputs=inputs, error=StudyError)
 
 
 def write_csv(names: Sequence[str], batches: Iterable[Any], to: Destination | None) -> None:

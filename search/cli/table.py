@@ -83,7 +83,7 @@ def command(
     if to is not None:
         folders = [source.folder for source in comparison.analysis.sweep.sources]
         inputs = [path for folder in folders for name in STATE if (path := folder.local_path(name))]
-        Destination(to, replace=True, inputs=inputs).write(comparison.to_bytes(chosen))
+        Destination(to, replace=True, inputs=inputs, error=StudyError).write(comparison.to_bytes(chosen))
     elif chosen == "terminal":
         comparison.print()
     elif chosen == "parquet":

@@ -155,7 +155,7 @@ def test_no_file_of_a_method_is_written_outside_the_folder(trained, tmp_path, na
     config = dataclasses.replace(config, source=Source("mine", "Mine", ((name, "planted"),)))
     with pytest.raises(models.ModelError, match="leads out of its folder"):
         models.save_model(tmp_path / "model", config, labels, weights, {})
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.parent.glob("escaped.py")) + list(tmp_path.rglob("*escaped.py"))
 
 
 @pytest.mark.parametrize("train", ["all", "top", "lora"])

@@ -41,7 +41,7 @@ def test_mistakes_are_the_packages_error(out, tmp_path):
     with pytest.raises(StudyError, match="expected AXIS=VALUE"):
         run(out, "--where", "shots")
     with pytest.raises(StudyError, match="cannot write"):
-        run(out, "--to", tmp_path / "absent" / "t.csv")
+        run(out, "--to", f"{out}/manifest.json/t.csv")
 
 
 def test_the_command_imports_nothing_heavy(out):
