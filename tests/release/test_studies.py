@@ -55,7 +55,13 @@ def test_a_stored_export_predicts_as_it_did(studies, kind, variant):
 def test_the_output_exports_to_the_same_model(studies, kind, variant):
     """Results hold no weights of a user's whole model, so that one is trained again from the data."""
     folder, stored = studies / "model", RECORDED[kind]["exports"][variant]
-    exported = search.export(studies / kind / "output", folder, where={"variant": variant}, base=studies)
+    exported = search.export(
+        studies / kind / "output",
+        folder,
+        where={"variant": variant},
+        base=studies,
+        trust_code=variant == "whole",
+    )
     assert exported.trial_id == stored["trial"]
     pins.assert_same_predictions(folder, stored["predicted"], pairs=kind == "pairs")
 
