@@ -35,6 +35,7 @@ REPLACING_THE_NAMED_FILE = {
 }
 WRITING_NOTHING = {
     "plan": ["{study} --out ."],
+    "doctor": [],
     "fetch": ["{study}"],
     "status": ["{out}"],
     "data": ["{texts}"],
