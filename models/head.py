@@ -60,6 +60,10 @@ class Sample(Protocol):
     def train(self) -> Tensor: ...
 
     @property
+    def labels(self) -> Tensor:
+        """Those of the training rows."""
+
+    @property
     def unlabelled(self) -> Tensor:
         """Those of the pool, or of the training rows if there is none."""
 

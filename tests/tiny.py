@@ -47,10 +47,10 @@ def toy_rows(per_class, seed=0):
     return texts, names
 
 
-def rows_of_several(count, seed=0):
+def rows_of_several(count, seed=0, share=0.3):
     """Texts and the names of their labels. Each label of a text puts two of its own words into it."""
     generator = np.random.default_rng(seed)
-    labels = [[name for name in CUES if generator.random() < 0.3] for _ in range(count)]
+    labels = [[name for name in CUES if generator.random() < share] for _ in range(count)]
     words = [
         [*generator.choice(FILLERS, 3), *(w for name in own for w in generator.choice(CUES[name], 2))]
         for own in labels

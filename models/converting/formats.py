@@ -33,6 +33,12 @@ def check_convertible(config: AnyConfig, kind: str, classes: int) -> None:
             f"--format {kind} needs a head on an encoder, and {config.settings.method} is not one. Export "
             "it without --format, or choose another method with --where"
         )
+    family = config.encoder.architecture.family
+    if family == "longformer" or config.encoder.architecture.reads_padding:
+        raise ModelError(
+            f"--format {kind} cannot hold the architecture {family}, whose steps depend on each text's "
+            "length. Export it without --format"
+        )
     if kind == TRANSFORMERS:
         check_has_stock_head(config, classes)
         if config.settings.prefix:

@@ -40,7 +40,7 @@ def merged(model: Classifier) -> Merged:
         [prompt] = prompt_vectors({name: own[None] for name, own in learned.items()})
     first = pretrained.tensors | sentence_tensors(config.inputs[0], model.device)
     tensors = {name: learned.get(name, tensor) for name, tensor in first.items()}
-    for name in network.adapted() if config.settings.lora_rank else ():
+    for name in [name.removesuffix(f".{LORA_UP}") for name in learned if name.endswith(LORA_UP)]:
         scale = config.settings.lora_alpha / config.settings.lora_rank
         change = scale * learned[f"{name}.{LORA_UP}"] @ learned[f"{name}.{LORA_DOWN}"]
         if isinstance(network, PackedNetwork):

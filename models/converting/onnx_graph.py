@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from unittest.mock import patch
 
 import onnx
 import torch
@@ -47,7 +48,11 @@ def _traced(
     folder: Path,
 ) -> onnx.ModelProto:
     # The exporter that is built on torch.export takes several times as long, and refuses `len(x)`.
-    with tempfile.TemporaryDirectory(dir=folder) as scratch, warnings.catch_warnings(action="ignore"):
+    with (
+        tempfile.TemporaryDirectory(dir=folder) as scratch,
+        warnings.catch_warnings(action="ignore"),
+        patch.object(torch._C, "_jit_onnx_log"),  # On a failure it prints the whole graph.
+    ):
         file = Path(scratch, "part.onnx")
         try:
             torch.onnx.export(

@@ -1,11 +1,13 @@
 """What can be known of an encoder without loading it. Imports without torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from models.encoders import files, hub
-from models.encoders.layouts import Architecture, language_head, read_architecture
+from models.encoders.layouts import Architecture, has_library_class, language_head, read_architecture
 from models.encoders.sentence import Sentence, read_sentence
 from models.errors import ModelError
 from models.pinning import pinned
@@ -27,7 +29,12 @@ class Encoder:
     sentence_pooling: str | None
     """For a sentence encoder, the plainest value of `pooling` that gives its vectors."""
     remote_code: bool
+    """It runs Python code from its own files."""
     sentence: Sentence | None = None
+    has_optional_code: bool = False
+    """It brings code, but transformers has a class for it too."""
+    global_attention: bool = False
+    """The setting of that name."""
     transformer_revision: str | None = None
     """For a local folder: the hash of its content without a sentence encoder's later modules."""
     stamp: str | None = field(default=None, compare=False, repr=False)
@@ -53,6 +60,11 @@ class Encoder:
         """The work of one forward pass over this many tokens. Attention's own share is left out."""
         size, inner = self.hidden_size, self.architecture.inner_size
         return 2.0 * tokens * (self.layers if layers is None else layers) * size * (4 * size + 2 * inner)
+
+    def under(self, values: Mapping[str, Any]) -> "Encoder":
+        """The same files, run as a trial's settings say."""
+        runs_code = bool(values.get("trust_remote_code")) if self.has_optional_code else self.remote_code
+        return replace(self, remote_code=runs_code, global_attention=bool(values.get("global_attention")))
 
     def at(self, folder: str | Path) -> "Encoder":
         """The same encoder, read from a copy of its files."""
@@ -165,7 +177,10 @@ def _read(name: str, revision: str, folder: Path, tensors: list[str]) -> Encoder
     try:
         architecture = read_architecture(config)
     except KeyError as error:
-        raise ModelError(f"{name!r} is not a text encoder: its config.json has no {error}") from None
+        raise ModelError(
+            f"episweep does not support the architecture {config.get('model_type')} of {name!r}: "
+            f"its config.json has no {error}"
+        ) from None
     sentence = read_sentence(folder, architecture.hidden_size)
     return Encoder(
         name=name,
@@ -176,4 +191,5 @@ def _read(name: str, revision: str, folder: Path, tensors: list[str]) -> Encoder
         sentence_pooling=sentence.pooling(architecture.hidden_size) if sentence else None,
         remote_code="auto_map" in config,
         sentence=sentence,
+        has_optional_code=isinstance(config.get("auto_map"), dict) and has_library_class(config),
     )

@@ -86,7 +86,25 @@ def _download(name: str, revision: str | None, patterns: list[str], is_cached: b
     # The hub's client raises its own errors, its HTTP library's and the file system's.
     except Exception as error:
         pinned = f"{name}@{revision}" if revision else name
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise ModelError(
-            f"encoder {pinned!r} is not a folder, and the model hub did not give it: {reason}"
+            f"encoder {pinned!r} is not a folder, and the model hub did not give it: {_cause(error)}"
         ) from error
+
+
+def _cause(error: BaseException) -> str:
+    """The client's first line has only the status, which is 401 for gated and misspelt models alike."""
+    from huggingface_hub import errors
+
+    # It reports some refusals as a lost connection.
+    refusal = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+    if not isinstance(refusal, errors.HfHubHTTPError):
+        return (str(error).strip() or type(error).__name__).splitlines()[0]
+    status = refusal.response.status_code
+    said = f"the hub says {status}, {refusal.server_message or refusal.response.reason_phrase!r}"
+    if isinstance(refusal, errors.GatedRepoError):
+        return f"the model is gated ({said}). Ask for access on its page, and run `hf auth login`"
+    if isinstance(refusal, errors.RepositoryNotFoundError) or (status == 401 and "credentials" not in said):
+        return f"no such model was found ({said}). Check the spelling; if it is private, run `hf auth login`"
+    if isinstance(refusal, errors.RevisionNotFoundError):
+        return f"the model has no such revision ({said})"
+    return said + ". Run `hf auth login` with a token that may read it" * (status in (401, 403))

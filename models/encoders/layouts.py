@@ -161,32 +161,53 @@ class Architecture:
         """Its table of word vectors multiplies what it looks up."""
         return "gemma" in self.family or self.family in ("biogpt", "xglm", "minicpm3")
 
+    @property
+    def reads_padding(self) -> bool:
+        """Its attention mask does not keep padding out of a text's states."""
+        return self.family in ("convbert", "nystromformer", "yoso")
+
 
 _DECODERS = (
-    "gpt2",
-    "gpt_neo",
-    "gpt_neox",
-    "gptj",
-    "opt",
-    "bloom",
-    "falcon",
-    "mpt",
-    "biogpt",
-    "xglm",
-    "codegen",
-    "modernbert-decoder",
+    *("openai-gpt", "gpt2", "gpt_neo", "gpt_neox", "gptj", "opt", "bloom", "falcon", "mpt", "biogpt"),
+    *("xglm", "codegen", "ctrl", "persimmon", "modernbert-decoder"),
 )
 """Those that a configuration gives away only by their family, once they are saved without their head."""
+_COUNTING_FROM_PADDING = (
+    *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet"),
+    *("longformer", "data2vec-text", "ibert", "lilt", "luke", "markuplm", "xmod"),
+)
+"""Their first position is the one after the padding token's id."""
+UNSUPPORTED: Mapping[str, str] = {
+    **dict.fromkeys(("canine", "esmc"), "it reads token ids in a way of its own"),
+    **dict.fromkeys(("layoutlmv2", "layoutlmv3"), "it needs the layout of a page beside its text"),
+    "mra": "its attention gives zeros without a kernel from the hub",
+    "reformer": "it trains only on texts of one length",
+}
+
+
+def has_library_class(config: Mapping[str, Any]) -> bool:
+    """For an encoder that brings code: whether transformers has since taken in the same model."""
+    # Unlike the public name, this one imports without torch.
+    from transformers.models.auto.auto_mappings import CONFIG_MAPPING_NAMES
+
+    family, plain = config["model_type"], {key: own for key, own in config.items() if key != "auto_map"}
+    # Code in place of BERT or a decoder is there to change it, as when it makes a decoder see both ways.
+    changes_it = "AutoModel" in config["auto_map"] and (family in LAYOUTS or _is_decoder(plain))
+    return family in CONFIG_MAPPING_NAMES and not changes_it
 
 
 def _is_causal(config: Mapping[str, Any]) -> bool:
     if config.get("use_bidirectional_attention") is True or config.get("is_causal") is False:
         return False
+    return _is_decoder(config)
+
+
+def _is_decoder(config: Mapping[str, Any]) -> bool:
     if config["model_type"] in LAYOUTS:
         return bool(config.get("is_decoder"))
     classes = " ".join(config.get("architectures") or ())
     # Only decoders share keys and values between heads, unless their own code has made encoders of them.
-    shares_heads = "num_key_value_heads" in config and "auto_map" not in config
+    shares_heads = "num_key_value_heads" in config and "AutoModel" not in (config.get("auto_map") or ())
     is_hinted = shares_heads and "MaskedLM" not in classes and "bert" not in config["model_type"]
     return (
         bool(config.get("is_decoder"))
@@ -207,8 +228,7 @@ def read_architecture(config: Mapping[str, Any]) -> Architecture:
 
     family = first("model_type")
     hidden_size = first("hidden_size", "dim", "n_embd")
-    counts_from_padding = family in ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer")
-    first_position = first("pad_token_id", default=1) + 1 if counts_from_padding else 0
+    first_position = first("pad_token_id", default=1) + 1 if family in _COUNTING_FROM_PADDING else 0
     activation = first("hidden_act", "activation", "classifier_activation", default="gelu")
     return Architecture(
         family=family,

@@ -31,7 +31,14 @@ from models.errors import ModelError
 _BLOCK = 128
 """Smaller than the packed pass's block, since here texts of different lengths cannot share one."""
 _TRIED_TOKENS = 8
-_ADAPTED = {"query", "value", "q", "v", "q_proj", "v_proj", "query_proj", "value_proj", "Wqkv"}
+_QUERIES_AND_VALUES = {
+    *("query", "value", "q", "v", "q_proj", "v_proj", "query_proj", "value_proj", "Wq", "Wv"),
+    *("query_global", "value_global", "q_b_proj", "kv_b_proj", "kv_proj"),
+    *("Wqkv", "c_attn", "query_key_value", "qkv_proj"),
+}
+"""The linear layers that give queries or values, alone or with the keys. peft adapts those."""
+_ALSO_ADAPTED = {"deberta": {"in_proj"}, "phi": {"fc1", "fc2"}, "nemotron_h": {"k_proj", "o_proj"}}
+"""By peft, in these families alone."""
 
 
 class _FixedBlocks(TorchFunctionMode):
@@ -51,7 +58,7 @@ class _FixedBlocks(TorchFunctionMode):
         states, *rest = args
         rows = states.reshape(-1, states.shape[-1]).contiguous()
         result = in_blocks(lambda block: func(block, *rest, **(kwargs or {})), [rows], _BLOCK)
-        return result.reshape(*states.shape[:-1], -1)
+        return result.reshape(*states.shape[:-1], result.shape[-1])
 
 
 class _Present(Tensor):
@@ -82,10 +89,11 @@ class LibraryNetwork(nn.Module):
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        self._name, self._depth = encoder.name, encoder.layers
+        self._name, self._shape = encoder.name, encoder.architecture
+        self._global_attention = encoder.global_attention
         self.model = _load(encoder).requires_grad_(False)
         if isinstance(getattr(self.model, "pooler", None), nn.Module):
-            self.model.pooler = None
+            self.model.pooler = nn.Identity()
         # The library's tensors are views of the file, and would change if that were overwritten.
         for tensor in (*self.model.parameters(), *self.model.buffers()):
             tensor.data = tensor.data.clone()
@@ -101,7 +109,11 @@ class LibraryNetwork(nn.Module):
     def _check_word_vectors(self, table: Tensor) -> None:
         """The model is given word vectors, and so must not do anything else with token ids."""
         ids = torch.arange(_TRIED_TOKENS)[None] + len(table) // 2
-        if not torch.allclose(self.run(table[ids])[0], self.model(input_ids=ids)[0], rtol=1e-3, atol=1e-3):
+        try:
+            [ours], theirs = self.run(table[ids]), self.model(input_ids=ids, **self._for_longformer(ids))[0]
+        except (ValueError, TypeError, AttributeError, IndexError, RuntimeError) as error:
+            raise ModelError(f"transformers cannot run {self._name!r} on a plain text: {error}") from error
+        if not torch.allclose(ours, theirs, rtol=1e-3, atol=1e-3):
             raise ModelError(
                 f"episweep cannot reproduce the vectors of {self._name!r}: "
                 "it reads token ids in a way of its own"
@@ -113,25 +125,33 @@ class LibraryNetwork(nn.Module):
         names = {id(parameter): name for name, parameter in own.named_parameters("network")}
         for module in own.modules():
             own._places += [(module, key, names[id(p)]) for key, p in module.named_parameters(recurse=False)]
-        for name, layer in own._adapted_layers().items():
+        for name, layer in own._linear_layers().items():
             layer.register_forward_hook(partial(_adapt, weakref.proxy(own), name))
         return own
 
     @property
     def layers(self) -> list[str]:
         for name, module in self.named_modules(prefix="network"):
-            if isinstance(module, nn.ModuleList) and len(module) == self._depth:
-                return [f"{name}.{number}" for number in range(self._depth)]
+            if isinstance(module, nn.ModuleList) and len(module) == self._shape.layers:
+                return [f"{name}.{number}" for number in range(len(module))]
         raise ModelError(f"train: top cannot find the layers of {self._name!r}; use train: lora or all")
 
     def adapted(self) -> dict[str, tuple[int, int]]:
         """The outputs and inputs of each layer that LoRA changes."""
-        return {name: _linear_shape(layer) or (0, 0) for name, layer in self._adapted_layers().items()}
+        if not (layers := self._adapted_layers()):
+            raise ModelError(f"train: lora finds no linear layers in {self._name!r}; use train: top or all")
+        return {name: _linear_shape(layer) or (0, 0) for name, layer in layers.items()}
+
+    def _linear_layers(self) -> dict[str, nn.Module]:
+        return {name: each for name, each in self.named_modules(prefix="network") if _linear_shape(each)}
 
     def _adapted_layers(self) -> dict[str, nn.Module]:
         """The linear layers that give queries and values; all of them, if those cannot be told."""
-        linear = {name: each for name, each in self.named_modules(prefix="network") if _linear_shape(each)}
-        return {name: each for name, each in linear.items() if name.split(".")[-1] in _ADAPTED} or linear
+        linear, chosen = (
+            self._linear_layers(),
+            {*_QUERIES_AND_VALUES, *_ALSO_ADAPTED.get(self._shape.family, ())},
+        )
+        return {name: each for name, each in linear.items() if name.split(".")[-1] in chosen} or linear
 
     def dropout_sites(self, words: Tensor, first: int) -> Counter[Site] | None:
         """Of all its layers. None if they cannot be given masks trial by trial."""
@@ -144,6 +164,8 @@ class LibraryNetwork(nn.Module):
                 self.train().run(words[present], None, present)
             self.eval()
 
+        if self._shape.reads_padding:
+            return None
         if not self._sites:
             half = next((p.dtype for p in self.parameters() if p.dtype != torch.float32), None)
             self._sites.append(survey(self._adapted_layers().values(), run))
@@ -157,7 +179,8 @@ class LibraryNetwork(nn.Module):
         self._adopt(operands)
         is_half = operands.dtype != torch.float32
         with torch.autocast(words.device.type, operands.dtype if is_half else None, enabled=is_half):
-            run = self._exactly if isinstance(batch, ExactBatch) else self._padded
+            inexactly = self._one_by_one if self._shape.reads_padding else self._padded
+            run = self._exactly if isinstance(batch, ExactBatch) else inexactly
             last, *inner = run(words, batch, depths)
         return [batch.read(last) if batch.has_reads else last, *inner]
 
@@ -185,6 +208,18 @@ class LibraryNetwork(nn.Module):
         with GivenDropout(present.shape, mask_for) if masks else nullcontext():
             return list(map(batch.from_rows, self.run(batch.in_rows(words), segments, present, depths)))
 
+    def _one_by_one(self, words: Tensor, batch: Batch, depths: Sequence[int]) -> list[Tensor]:
+        if batch.trials > 1:
+            raise NotImplementedError(f"{self._name!r} reads padding, so it is given one text at a time")
+        texts = []
+        for own, segments, length in zip(
+            *map(batch.in_rows, (words, batch.segments)), *batch.lengths, strict=False
+        ):
+            given = own[None, :length], segments[None, :length] if batch.has_segments else None
+            states = torch.cat(self.run(*given, None, depths))
+            texts.append(functional.pad(states, (0, 0, 0, batch.width - length)))
+        return list(map(batch.from_rows, torch.stack(texts, 1)))
+
     def _exactly(self, words: Tensor, batch: Any, depths: Sequence[int]) -> list[Tensor]:
         segments = batch.runs(batch.segments) if batch.has_segments else repeat(None)
         with _FixedBlocks():
@@ -199,16 +234,30 @@ class LibraryNetwork(nn.Module):
         depths: Sequence[int] = (),
     ) -> list[Tensor]:
         """As `states`, for word vectors of [texts, width, size] and with all their last states."""
+        if mask is not None and self._shape.family == "mobilebert":
+            words = words * mask[..., None]  # It joins each word to the next, and the last to zeros.
         given = {"inputs_embeds": words if self._word_scale == 1 else words * self._word_scale}
+        given |= self._for_longformer(words)
         if segments is not None and getattr(self.model.config, "type_vocab_size", 0) > 1:
             given["token_type_ids"] = segments
         output = self.model(**given, attention_mask=mask, output_hidden_states=bool(depths))
-        return [output[0], *(output.hidden_states[depth] for depth in depths)]
+        states = [output[0], *(output.hidden_states[depth] for depth in depths)]
+        if any(own.shape[-1] != self._shape.hidden_size for own in states):
+            raise ModelError(f"the vectors of {self._name!r} are not as long as its `hidden_size` says")
+        return states
+
+    def _for_longformer(self, texts: Tensor) -> dict[str, Tensor]:
+        """It pads texts to a multiple of its window, and would number the padding past its last position."""
+        if self._shape.family != "longformer":
+            return {}
+        places = torch.arange(texts.shape[1], device=texts.device).repeat(len(texts), 1)
+        given = {"position_ids": places + self._shape.first_position}
+        return given | ({"global_attention_mask": (places == 0).long()} if self._global_attention else {})
 
 
 def _adapt(network: Any, name: str, _: nn.Module, given: Sequence[Tensor], base: Tensor) -> Tensor:
     tensors, scales = network._operands.tensors, network._operands.lora_scales
-    if scales is None:
+    if f"{name}.{LORA_UP}" not in tensors:
         return base
     return with_low_rank(
         base, given[0], tensors[f"{name}.{LORA_DOWN}"], tensors[f"{name}.{LORA_UP}"] * scales

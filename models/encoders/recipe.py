@@ -10,7 +10,7 @@ from models.encoders.sentence import Sentence
 
 LAYER_MEANS = 2
 
-_VERSION = 3
+_VERSION = 4
 """Raised whenever the same recipe would give other numbers."""
 
 
@@ -32,6 +32,7 @@ class FeatureRecipe:
     @property
     def key(self) -> str:
         parts = vars(self) | {"encoder": self.encoder.identity(self.pooling), "version": _VERSION}
+        parts |= {"code": self.encoder.remote_code, "global_attention": self.encoder.global_attention}
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
     @property

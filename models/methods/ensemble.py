@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.head import Context, Head, Output
-from models.methods.mlp import glorot
+from models.head import Context, Head, Output, Sample
+from models.methods.mlp import glorot, start_at_base_rates
 from models.methods.standardizer import Standardizer
 
 
@@ -34,6 +34,9 @@ class Ensemble(Head):
         self.standardizer = Standardizer(context)
         self.learned = Members(context)
         self.prior = Members(context).requires_grad_(False)
+
+    def prepare(self, sample: Sample) -> None:
+        start_at_base_rates(self.learned.output_bias, self.context, sample)
 
     def forward(self, x: Tensor) -> Output:
         features = self.standardizer(x).flatten(1)

@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from models.head import Context, Head, Output
+from models.head import Context, Head, Output, Sample
+from models.methods.label_odds import base_odds
 from models.methods.standardizer import Standardizer
 
 
@@ -13,12 +14,22 @@ def glorot(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
+def start_at_base_rates(bias: Tensor, context: Context, sample: Sample) -> None:
+    """From 0.5 for each of several labels, a short training would only learn that most are rare."""
+    if context.target.has_several and getattr(context.settings, "on_top_of", "none") == "none":
+        is_balanced = getattr(context.settings, "class_weight", "none") == "balanced"
+        bias.copy_(base_odds(sample.labels) * (not is_balanced))
+
+
 class Mlp(Head):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.standardizer = Standardizer(context)
         self.hidden = glorot(context.width, context.settings.hidden_size)
         self.output = glorot(context.settings.hidden_size, context.classes)
+
+    def prepare(self, sample: Sample) -> None:
+        start_at_base_rates(self.output.bias, self.context, sample)
 
     def forward(self, x: Tensor) -> Output:
         return self.base(self.standardizer(x).flatten(1))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from models.head import Context, Head, Output, Sample
 from models.methods.mlp import Mlp
-from models.methods.prototype import Prototype
+from models.methods.prototype import LOGIT_SCALE, Prototype
 
 
 class OnPrototypes(Head):
@@ -35,4 +35,6 @@ class OnPrototypes(Head):
             return Output(logits, h)
         self.top.index_limit = self.index_limit
         # At this length each feature has a variance near 1, as after standardising.
-        return Output(logits + self.top(math.sqrt(h.shape[1]) * h.view_as(x)).logits, h)
+        added, slopes = self.top(math.sqrt(h.shape[1]) * h.view_as(x)).logits, self.prototype.slopes
+        # Where the prototypes' logits are flatter, its random prior would drown them.
+        return Output(logits + (added if slopes is None else added * (slopes.max() / LOGIT_SCALE)), h)

@@ -11,6 +11,7 @@ from models.blocks import BLOCK_ROWS, by_blocks, total
 from models.encoders.recipe import LAYER_MEANS
 from models.head import Context, Head, Output, Sample
 from models.methods.kernel import KernelRidge
+from models.methods.label_odds import fit_odds
 from models.methods.neighbours import Neighbours
 from models.types import Labels
 
@@ -19,6 +20,8 @@ LOGIT_SCALE = 25.0
 LAYER_MEANS_LENGTHS = (0.4, 0.8)
 """Of the means before the first layer and after the middle one. The last layer's vector has length 1."""
 SOFT_LABEL_SCALE, SOFT_LABEL_ROUNDS = 30.0, 2
+_FOLDS, _ENOUGH_HELD_OUT = 5, 2000
+"""Folds are held out in turn until so many rows have been scored."""
 _LEAST_SPREAD = 1e-9
 """Of rows around their class's mean. Less is rounding error, as when a class has only its name."""
 
@@ -42,8 +45,9 @@ class Prototype(Head):
     whitener: Tensor
     means: Tensor
     absent: Tensor
+    slopes: Tensor | None
     bias: Tensor | None
-    """With several labels to a row, it gives each its base rate at the score of the rows without it."""
+    """With several labels to a row, a label's logit is its slope × score + bias."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -53,13 +57,15 @@ class Prototype(Head):
         self.kernel = KernelRidge() if settings.kernel_weight else None
         for name in ("origin", "centre", "whitener", "means", "absent"):
             self.register_buffer(name, torch.empty(0))
-        self.register_buffer("bias", torch.empty(0) if context.target.has_several else None)
+        for name in ("slopes", "bias"):
+            self.register_buffer(name, torch.empty(0) if context.target.has_several else None)
 
     def forward(self, x: Tensor) -> Output:
         v, nearness = self._vectors(x)
         h = self._whitened(v)
         # A text that is far from all others must not borrow the certainty of its neighbours.
-        logits = LOGIT_SCALE * nearness * self._scores(h, self._kernel_scores(h))
+        logits = (LOGIT_SCALE if self.slopes is None else self.slopes) * nearness
+        logits = logits * self._scores(h, self._kernel_scores(h))
         return Output(logits if self.bias is None else logits + self.bias, h)
 
     def solve(self, sample: Sample, labels: Tensor) -> None:
@@ -72,10 +78,43 @@ class Prototype(Head):
             self.neighbours.keep(self._last(pool), settings.neighbours, self.context.classes)
         v = by_blocks(lambda rows: self._vectors(rows)[0], x)
         targets = self._indicators(labels).to(v.dtype)
-        counts = weights @ targets
+        if self.bias is not None:
+            rows = len(sample.train)
+            held, scores, is_judged = self._held_out(x, v, targets, weights, rows)
+            slope, self.bias = fit_odds(scores, targets[held], is_judged, targets[:rows])
+        h = self._fit(v, targets, weights)
+        if self.bias is not None:
+            self.slopes = slope * ~self.absent
+        elif settings.unlabelled and settings.unlabelled_weight:
+            self._add_soft_labels(pool, (targets.T * weights) @ h)
+
+    def _held_out(
+        self, x: Tensor, v: Tensor, targets: Tensor, weights: Tensor, rows: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Some of the first `rows`, their scores from fits without them, and where those fits knew the label.
+
+        A row's own score says little of a new text's, since the fit has pulled it towards the row's labels.
+        """
+        order = torch.randperm(len(v), generator=torch.Generator().manual_seed(0)).to(v.device)
+        order = order[order < rows][: rows * (len(v) > 1)]
+        held, scores, is_judged = [order[:0]], [targets[:0]], [targets[:0] > 0]
+        for fold in order.tensor_split(_FOLDS):
+            if len(fold) and sum(map(len, held)) < _ENOUGH_HELD_OUT:
+                kept = torch.ones_like(weights, dtype=torch.bool).index_fill(0, fold, False)
+                self._fit(v[kept], targets[kept], weights[kept])
+                held.append(fold[:_ENOUGH_HELD_OUT])
+                own, nearness = self._vectors(x[held[-1]])
+                h = self._whitened(own)
+                scores.append(nearness * self._scores(h, self._kernel_scores(h)))
+                is_judged.append(~self.absent.expand_as(scores[-1]))
+        return torch.cat(held), torch.cat(scores), torch.cat(is_judged)
+
+    def _fit(self, v: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """The whitening, the means and the kernel ridge. Gives the rows' h."""
+        settings, counts = self.context.settings, weights @ targets
         self.absent = counts == 0
         means = (targets.T * weights) @ v / counts.clamp(min=1e-9)[:, None]
-        self.centre = means.sum(0) / (~self.absent).sum()
+        self.centre = means.sum(0) / (~self.absent).sum().clamp(min=1)
         # A row lies around the mean of its labels' means, or with no label around that of all.
         owners = torch.where(targets.sum(1, keepdim=True) > 0, targets, 1.0)
         self.whitener = _whitener(v, means, owners / owners.sum(1, keepdim=True), weights, settings.shrinkage)
@@ -84,13 +123,7 @@ class Prototype(Head):
         if self.kernel is not None:
             # A name steadies its class's mean, but is only one place where the class lies.
             self.kernel.solve(h, targets, weights.clamp(max=1))
-        if self.bias is not None:
-            others, share = 1 - targets, (targets.sum(0) + 0.5) / (len(targets) + 1)
-            scores = by_blocks(lambda rows: self._scores(rows, self._kernel_scores(rows)), h)
-            usual = (scores * others).sum(0) / others.sum(0).clamp(min=1)
-            self.bias = (share / (1 - share)).log() - LOGIT_SCALE * usual
-        elif settings.unlabelled and settings.unlabelled_weight:
-            self._add_soft_labels(pool, (targets.T * weights) @ h)
+        return h
 
     def _indicators(self, labels: Tensor) -> Tensor:
         return labels if labels.ndim == 2 else functional.one_hot(labels, self.context.classes)

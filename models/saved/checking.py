@@ -12,7 +12,7 @@ from models.types import Labels
 
 _ADDED_LATER = (
     *("label_smoothing", "feature_precision", "prefix", "on_top_of"),
-    *("class_weight", "calibrate", "novelty", "thresholds"),
+    *("class_weight", "calibrate", "novelty", "thresholds", "global_attention"),
 )
 """The oldest models lack these settings, which are then off."""
 

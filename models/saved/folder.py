@@ -159,7 +159,7 @@ def read_saved(folder: Path, trust_code: bool) -> Saved:
     is_whole = description.get("encoder_revision", "") is None
     encoder = None if is_whole else describe(f"./{place}", folder)
     config = Config(values, encoder, source, paths) if encoder else WholeConfig(values, source)
-    if (source or (encoder and encoder.remote_code)) and not trust_code:
+    if (source or any(own.remote_code for own in config.encoders)) and not trust_code:
         raise ModelError(
             f"this model runs the Python code in {folder / (METHOD if source else place)}; "
             "read it, then pass --trust-code (in Python, trust_code=True)"

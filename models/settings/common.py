@@ -78,8 +78,11 @@ SHARED = (
     Setting(
         "trust_remote_code",
         False,
-        "Allows the Python code that ships with the encoder to run.",
-        when=Condition("the encoder brings code", lambda now: bool(now.encoder and now.encoder.remote_code)),
+        "Runs the Python code that ships with the encoder, even if transformers has a class for it.",
+        when=Condition(
+            "the encoder brings code",
+            lambda now: bool(now.encoder and (now.encoder.remote_code or now.encoder.has_optional_code)),
+        ),
     ),
     Setting(
         "on_top_of",
@@ -117,6 +120,19 @@ SHARED = (
         "`probe`, `prototype` and `contrastive` use `mask`, or `mean` if there is no MLM head.",
         choices=("auto", "mask", "first", "last", "mean", "max", "sentence"),
         when=Condition("the method is not a cloze method", lambda now: not now.method.cloze),
+    ),
+    Setting(
+        "global_attention",
+        True,
+        "The first token attends to all tokens, and they to it, as in transformers' Longformer classifier.",
+        unless=(
+            (CLOZE, False),
+            (Condition("the pooling is a sentence encoder's", lambda now: bool(now.sentence)), False),
+        ),
+        when=Condition(
+            "the encoder is a Longformer",
+            lambda now: bool(now.encoder and now.encoder.architecture.family == "longformer"),
+        ),
     ),
     Setting(
         "template",
@@ -194,7 +210,7 @@ SHARED = (
     Setting(
         "lora_rank",
         8,
-        "The rank of the LoRA adapters on the query and value projections.",
+        "The rank of the LoRA adapters, which go on the layers that peft adapts.",
         low=1,
         when=when("train", "lora"),
     ),

@@ -17,7 +17,7 @@ from models.targets import Target, target_of
 from models.user_code.importing import load_class
 from models.user_code.source import Source
 
-_VERSION = 2
+_VERSION = 3
 """Raised whenever a change to training would give any method another result."""
 KERNEL_ANCHORS = 4096
 """With more rows, kernel ridge regression takes only so many as anchors, and its cost grows linearly."""
@@ -96,6 +96,9 @@ class Config(BaseConfig):
     paths: tuple[NamedPath, ...] = ()
     length_limit: int | None = field(default=None, compare=False)
     """Where `max_length` was `auto`: the most that it could have come to."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "encoder", self.encoder.under(self.values))
 
     @property
     def situation(self) -> Situation:

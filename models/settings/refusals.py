@@ -1,5 +1,6 @@
 """Combinations of valid values that make no sense together."""
 
+from models.encoders.layouts import UNSUPPORTED
 from models.errors import ModelError
 from models.settings.config import Config
 
@@ -17,6 +18,11 @@ def refuse_nonsense(config: Config) -> None:
 
 def _check_encoder(config: Config) -> None:
     settings, encoder = config.settings, config.encoder
+    family = encoder.architecture.family
+    if family in UNSUPPORTED:
+        raise ModelError(
+            f"episweep does not support the architecture {family} of {encoder.name!r}: {UNSUPPORTED[family]}"
+        )
     if encoder.remote_code and not settings.trust_remote_code:
         raise ModelError(
             f"encoder {encoder.name!r} comes with Python code of its own; "
@@ -33,7 +39,7 @@ def _check_encoder(config: Config) -> None:
             f"reads at most {encoder.architecture.max_length} tokens"
         )
     if settings.train == "top":
-        if encoder.architecture.family == "albert":
+        if family == "albert":
             raise ModelError(
                 f"train: top needs separate layers, but those of {encoder.name!r} share their weights; "
                 "use train: lora or all"

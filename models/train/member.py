@@ -117,8 +117,7 @@ class Member:
     def solve(self) -> None:
         """Fits the prototypes to the features that the encoder gives now."""
         self.sample = _LazySample(self)
-        labels = torch.tensor(self.parts["train"].labels, device=self.model.device)
-        cast(Prototype, self.model.head).solve(self.sample, labels)
+        cast(Prototype, self.model.head).solve(self.sample, self.sample.labels)
 
     def check(self, figures: Mapping[str, float]) -> None:
         """Ends the trial if one of these is not a finite number. A requested metric may be undefined."""
@@ -226,6 +225,10 @@ class _LazySample:
     @cached_property
     def train(self) -> Tensor:
         return self._read(self._member.inputs("train"))
+
+    @property
+    def labels(self) -> Tensor:
+        return torch.tensor(self._member.parts["train"].labels, device=self._member.model.device)
 
     @cached_property
     def unlabelled(self) -> Tensor:

@@ -14,6 +14,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 from numpy.typing import NDArray
+from scipy import sparse
 from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
@@ -27,6 +28,7 @@ from models.types import PAIR_JOINER, Labels, Rows, Task
 from models.user_code.importing import importable, printing_aside
 
 Probabilities = NDArray[np.float64]
+_IS_SEEN = "is_seen"
 
 
 class _Answered(nn.Module):
@@ -48,6 +50,8 @@ class WholeModel(Model):
     def __init__(self, config: WholeConfig, labels: Labels, model: Any) -> None:
         super().__init__(config, labels, torch.device("cpu"))
         self.head, self._model, self._name = _Answered(config, labels), model, config.method.name
+        self._is_seen = np.ones(len(labels.names), bool)
+        """With several labels to a row: whether any training row had the label."""
 
     @classmethod
     def build(cls, config: WholeConfig, labels: Labels, seed: int, device: torch.device) -> Self:
@@ -55,6 +59,8 @@ class WholeModel(Model):
         return cls(config, labels, config.model(**given | local_encoder(config)))
 
     def fit(self, task: Task, report: Callable[..., None]) -> None:
+        if self.config.target.has_several:
+            self._is_seen[:] = task.train.labels.any(0) | (not len(task.train.labels))
         further = {
             "validation": self._labelled(task.validation),
             "report": report,
@@ -85,6 +91,7 @@ class WholeModel(Model):
             raise ModelError(f"{config.method.name}.load must be a classmethod that returns the model")
         loaded = cls(config, labels, model)
         loaded.calibration |= calibration
+        loaded._is_seen = np.asarray(loaded.calibration.pop(_IS_SEEN, loaded._is_seen))
         return loaded
 
     def weights(self) -> bytes:
@@ -94,6 +101,7 @@ class WholeModel(Model):
             with printing_aside():
                 self._model.save(Path(folder))
             files = {FILES + name: content for name, content in files_in(Path(folder)).items()}
+        files |= {_IS_SEEN: self._is_seen} if not self._is_seen.all() else {}
         return safetensors.numpy.save(files | {name: own.numpy() for name, own in self.calibration.items()})
 
     def inputs(self, rows: Rows, *, borrows: bool = False) -> Tensor:
@@ -112,11 +120,16 @@ class WholeModel(Model):
         """[texts, classes], as the model gives them."""
         if not len(texts):
             return np.empty((0, len(self.labels.names)))
+        has_several = self.config.target.has_several
+        if has_several and len(texts) == len(self.labels.names):
+            # Or the axis of texts could not be told from that of labels.
+            return self._probabilities([*texts, texts[0]])[:-1]
         with printing_aside():
-            has_several, found = self.config.target.has_several, self._model.predict_proba(self._texts(texts))
-        found = np.asarray(found.detach().cpu().double() if torch.is_tensor(found) else found, float)
-        if has_several and found.ndim == 3:
-            found = found[..., -1].T  # scikit-learn's MultiOutputClassifier gives [rows, 2] for each label.
+            found = self._model.predict_proba(self._texts(texts))
+        try:
+            found = self._of_yes(found, len(texts)) if has_several else _as_array(found)
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"{self._name}.predict_proba gave no numbers of one shape: {error}") from error
         columns = list(range(len(self.labels.names))) if has_several else self._columns()
         if found.shape != (len(texts), len(columns)):
             raise ModelError(
@@ -132,6 +145,21 @@ class WholeModel(Model):
         placed[:, columns] = found.clip(max=1)
         return placed
 
+    def _of_yes(self, found: Any, rows: int) -> Probabilities:
+        """scikit-learn gives [rows, 2] for each label, of no and yes, and SetFit [rows, labels, 2].
+
+        A label that never varied in training has one column, which is that of no if no row had it.
+        """
+        if isinstance(found, list | tuple) and len(found) == len(self._is_seen):
+            parts = zip(map(_as_array, found), self._is_seen, strict=True)
+            found = [
+                np.c_[1 - own * seen, own * seen] if own.shape == (rows, 1) else own for own, seen in parts
+            ]
+        array = _as_array(found)
+        if array.ndim != 3 or array.shape[2] > 2:
+            return array
+        return array[..., -1] if len(array) == rows else array[..., -1].T
+
     def _columns(self) -> list[int]:
         """The class of each of the model's columns."""
         if not hasattr(self._model, "classes_"):
@@ -143,6 +171,12 @@ class WholeModel(Model):
                 f"{self.labels.names[0]!r}; it holds {own!r:.100}"
             )
         return list(map(self.labels.names.index, own))
+
+
+def _as_array(found: Any) -> Probabilities:
+    if torch.is_tensor(found):
+        found = found.detach().cpu().double()
+    return np.asarray(found.toarray() if sparse.issparse(found) else found, float)
 
 
 def _sum_to_one(probabilities: Probabilities) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from scipy import stats
 
 import models
 from models.encoders.loading import load_pretrained
@@ -30,6 +31,53 @@ def test_it_learns_a_separable_problem(run, method):
     assert outcome.test["accuracy"] >= 0.9
     assert set(outcome.test) == set(models.METRICS) - {"auroc", "ood_auroc", "scaled_nll"}
     assert set(outcome.validation) == set(models.SCORES)
+
+
+def constant_nll(task):
+    """Of giving every test row the classes' shares among the test rows, which is the best constant guess."""
+    labels = task.test.labels
+    if labels.ndim == 1:
+        return stats.entropy(np.bincount(labels))
+    return stats.bernoulli.entropy(labels.mean(0)).sum()
+
+
+def with_several(train, others=80, share=0.3):
+    def rows(count, seed):
+        texts, labels = tiny.rows_of_several(count, seed, share)
+        return models.Rows(texts, np.array([[name in own for name in tiny.CUES] for own in labels], np.int64))
+
+    return models.Task(tiny.LABELS, rows(train, 0), rows(others, 1), rows(others, 2), rows(60, 3))
+
+
+TARGETS = {
+    "one class": lambda: tiny.toy_task(train=40),
+    "several labels": lambda: with_several(160),
+    "rare labels": lambda: with_several(160, 200, share=0.08),
+}
+GUESSERS = [
+    *({"method": name} for name, method in models.METHODS.items() if method.fit != "none"),
+    *({"method": name, "on_top_of": "prototype"} for name, method in HEADS.items() if method.stacks),
+    {"method": "prototype", "unlabelled": True},
+    {"method": "prototype", "kernel_weight": 0, "name_weight": 0},
+]
+
+
+@pytest.mark.parametrize(
+    ("target", "settings"),
+    [
+        pytest.param(target, own, id=f"{target}-{'-'.join(map(str, own.values()))}")
+        for target in TARGETS
+        for own in GUESSERS
+        if target == "one class" or not models.METHODS[own["method"]].cloze
+    ],
+)
+def test_its_probabilities_beat_a_constant_guess_with_no_calibration(run, target, settings):
+    task = TARGETS[target]()
+    fixed = {"pooling": "mean", "eval_indices": 20, "data.several_labels": target != "one class"}
+    # A random encoder's label words mean nothing, so those methods need a higher rate than their default.
+    fixed |= {"lr": 1e-2, "lm_head": "all"} if models.METHODS[settings["method"]].cloze else {"lr": 5e-3}
+    fixed |= {"epochs": 2} if settings["method"] == "contrastive" else {}
+    assert run(task=task, **fixed, **settings).test["nll"] < 0.9 * constant_nll(task)
 
 
 def test_context_calibration_learns_it_once_the_label_words_may_move(run):
@@ -102,6 +150,7 @@ SHARED_CASES = {
     "prompt": ({}, ["manual", "soft", "p_tuning", "ptr"]),
     "without": ({"method": "tara_tml"}, [[], ["orth"], ["ratio"], ["l2"], ["metric"]]),
     "pooling": ({"method": "mlp"}, ["mask", "first", "last", "mean", "max"]),
+    "global_attention": ({"method": "mlp", "family": "longformer"}, [False, True]),
     "prefix": ({}, ["", "so ", "it is "]),
     "template": ({}, ["{text} {mask}", "{mask} {text}", ["{text} {mask}", "{mask} {text}"]]),
     "layer_means": ({"method": "probe"}, [False, True]),

@@ -150,11 +150,17 @@ def test_a_loaded_encoder_stays_as_it_was_when_its_file_is_overwritten(task, tmp
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Serves `server.folder` as the one commit of any model."""
+    """Serves `server.folder` as the one commit of any model, but for the paths in `server.refusal`."""
 
     def do_GET(self):
         folder, path = self.server.folder, unquote(urlparse(self.path).path)
         self.server.asked.append(path)
+        if (refusal := self.server.refusal) and refusal[0] in path:
+            self.send_response(refusal[1])
+            for name, value in {"X-Error-Code": refusal[2], "X-Error-Message": refusal[3]}.items():
+                self.send_header(name, value)
+            self.send_header("Content-Length", 0)
+            return self.end_headers()
         file = folder / path.partition("/resolve/")[2].partition("/")[2]
         if "/tree/" in path:
             names = [own.relative_to(folder).as_posix() for own in folder.rglob("*") if own.is_file()]
@@ -177,6 +183,7 @@ class Hub(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
+        return None
 
     do_HEAD = do_GET
 
@@ -188,7 +195,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     """A hub on this machine that has the files of `hub.folder`, and an empty cache."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.asked = []
+    server.asked, server.refusal = [], None
     threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}).start()
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr(constants, "ENDPOINT", address)
@@ -237,6 +244,30 @@ def test_offline_a_snapshot_that_may_lack_its_pooling_is_not_guessed_at(
         configured("some/sentence")
     assert np.array_equal(features("some/sentence", pooling="mean"), features(with_dense, pooling="mean"))
     assert np.array_equal(features("some/masked"), features(encoder()))
+
+
+@pytest.mark.parametrize(
+    ("refusal", "cause"),
+    [
+        (("/resolve/", 401, "GatedRepo", "Please log in."), "is gated .*Please log in.*hf auth login"),
+        (
+            ("/resolve/", 403, "GatedRepo", "Awaiting a review."),
+            "is gated .*Awaiting a review.*hf auth login",
+        ),
+        ((".safetensors", 403, "GatedRepo", "Not on the list."), "is gated .*Not on the list"),
+        (("/", 401, "", "Invalid username or password."), "no such model.*spelling.*hf auth login"),
+        (("/", 404, "RepoNotFound", "Repository not found"), "no such model.*spelling.*hf auth login"),
+        (("/", 404, "RevisionNotFound", "Invalid rev id: main"), "no such revision .*Invalid rev id"),
+        (("/", 401, "", "Invalid credentials in Authorization header"), "Invalid credentials.*hf auth login"),
+        (("/resolve/", 403, "", "Enable access to gated repos."), "Enable access to gated.*hf auth login"),
+        (("/", 403, "", "Access to this resource is disabled."), "is disabled"),
+    ],
+)
+def test_the_hubs_refusal_is_given_with_its_cause(hub, encoder, tmp_path, refusal, cause):
+    hub.folder, hub.refusal = Path(encoder()), refusal
+    with pytest.raises(models.ModelError, match=cause) as raised:
+        configured(f"some/{tmp_path.name}")
+    assert "Client Error" not in str(raised.value) and "\n" not in str(raised.value)
 
 
 @pytest.mark.parametrize("has_both", [False, True])

@@ -7,16 +7,18 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import optimize, special
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.class_weight import compute_sample_weight
 from torch.nn import functional
 
 import models
+from models.methods import label_odds
 from models.metrics.scores import FORMULAS
 from models.targets import SEVERAL_LABELS
 from models.targets.several import FEWEST_ROWS, tuned_thresholds
-from tests import tiny
+from tests.models.test_contract import constant_nll, with_several
 
 SEVERAL = {"data.several_labels": True}
 QUICK = {"pooling": "mean", "epochs": 30, "lr": 0.02, "penalty": 1.0, "eval_indices": 20, **SEVERAL}
@@ -25,11 +27,7 @@ POOLED = [name for name, method in models.METHODS.items() if not method.cloze]
 
 @pytest.fixture(scope="module")
 def task():
-    def rows(count, seed):
-        texts, labels = tiny.rows_of_several(count, seed)
-        return models.Rows(texts, np.array([[name in own for name in tiny.CUES] for own in labels], np.int64))
-
-    return models.Task(tiny.LABELS, rows(160, 0), rows(80, 1), rows(80, 2), rows(60, 3))
+    return with_several(160)
 
 
 def trial(configure, task, device="cpu", **settings):
@@ -122,6 +120,50 @@ def test_every_pooled_method_learns_them_and_is_saved(configure, task, device, t
     answers = models.load_model(tmp_path / "model", "cpu").predict(task.test.texts)
     np.testing.assert_allclose(answers.probabilities, outcome.predictions.probabilities, atol=1e-3)
     np.testing.assert_array_equal(answers.prediction, predicted)
+
+
+def test_platt_scaling_finds_the_likeliest_line():
+    generator = np.random.default_rng(0)
+    truth, is_judged = (generator.random((2, 60, 3)) < [[[0.5, 0.2, 0.05]], [[1, 1, 0.5]]]).astype(np.float32)
+    scores = 0.3 * truth + generator.normal(0, 0.2, truth.shape)
+    base = special.logit((truth.sum(0) + 0.25) / 61)
+
+    def loss(point):
+        slope, shared, own = point[0], point[1], point[2:]
+        logits = slope * scores + base + shared + own
+        prior = ((slope - 10) / 5) ** 2 + (shared / 2) ** 2 + ((own / 0.5) ** 2).sum()
+        return (is_judged * (np.logaddexp(0, logits) - truth * logits)).sum() + prior / 2
+
+    best = optimize.minimize(loss, np.zeros(5)).x
+    slope, bias = label_odds.fit_odds(*map(torch.tensor, (scores, truth, is_judged, truth)))
+    np.testing.assert_allclose([float(slope), *bias], [best[0], *(base + best[1] + best[2:])], atol=1e-2)
+
+
+def test_prototypes_are_not_sure_of_labels_that_they_could_only_learn_by_heart(configure, task):
+    shuffled = np.random.default_rng(0).permutation(task.train.labels)
+    noise = dataclasses.replace(task, train=models.Rows(task.train.texts, shuffled))
+    assert trial(configure, noise, method="prototype").test["nll"] < 1.1 * constant_nll(task)
+
+
+@pytest.mark.both_devices
+@pytest.mark.parametrize(("rows", "name_weight"), [(0, 2), (1, 2), (1, 0), (2, 0), (7, 0), (160, 0)])
+def test_prototypes_fit_any_number_of_rows_and_doubt_a_label_that_none_has(
+    configure, task, device, rows, name_weight
+):
+    few = models.Rows(task.train.texts[:rows], task.train.labels[:rows] * [1, 1, 1, 0])
+    settings = {"method": "prototype", "name_weight": name_weight, "unlabelled": True}
+    outcome = trial(configure, dataclasses.replace(task, train=few), device, **settings)
+    assert np.isfinite(outcome.test["nll"])
+    if not name_weight:
+        assert outcome.predictions.probabilities[:, 3].max() < 1 / (rows + 1)
+
+
+@pytest.mark.parametrize("method", ["mlp", "dropout", "epinet", "ensemble"])
+def test_networks_start_at_the_base_rates(configure, method):
+    rare = with_several(160, share=0.08)
+    untrained = {"method": method, "epochs": 1, "lr": 1e-9, "prior_scale": 0}
+    assert trial(configure, rare, **untrained).predictions.probabilities.mean() < 0.2
+    assert trial(configure, rare, **untrained, class_weight="balanced").predictions.probabilities.mean() > 0.3
 
 
 @pytest.mark.parametrize("class_weight", [None, "balanced"])

@@ -15,6 +15,7 @@ RECORDERS = {
     "recording": ("4704fa8", "pinned"),
     "recording_studies": ("6e976ef", "pinned/studies"),
     "recording_encoders": ("6e976ef", "pinned/encoders"),
+    "recording_mended": ("6e976ef", "pinned/mended"),
 }
 # Manifests and tracebacks record where they were made, so the place must say nothing of the machine.
 WORKSHOP = Path("/tmp/episweep-release")
