@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from data_prep.spec import DataSpec as DataSpec
     from data_prep.summary import Summary as Summary
     from data_prep.summary import summarise as summarise
-    from data_prep.texts import read_texts as read_texts
 
 _HOMES = {
     "PRESETS": "presets",
@@ -23,7 +22,6 @@ _HOMES = {
     "Summary": "summary",
     "clean": "cleaning",
     "load": "loading",
-    "read_texts": "texts",
     "sample_shots": "sampling",
     "sample_validation": "sampling",
     "short_classes": "sampling",

@@ -1,7 +1,6 @@
 """What in the rows would spoil a comparison."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -12,7 +11,9 @@ from numpy.typing import NDArray
 from data_prep import arrays, label_sets, pairs
 from data_prep.corpus import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
 from data_prep.errors import DataError
+from data_prep.labels import key
 from data_prep.names import listed
+from data_prep.spec import DataSpec
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def check_rows(corpus: Corpus) -> list[Finding]:
     if rare := [corpus.tree.classes[label] for label in np.flatnonzero(counts < len(SPLIT_NAMES))]:
         message = f"Classes of one or two rows, perhaps typos (see `rename` and `drop`): {listed(rare)}."
         findings.append(Finding("rare_class", len(rare), message))
-    if alike := _look_alikes(corpus.tree.classes):
+    if alike := _look_alikes(corpus.tree.classes, corpus.spec):
         message = f"Classes that may be spellings of one another (see `rename`): {listed(alike)}."
         findings.append(Finding("similar_classes", len(alike), message))
     if empty := int(np.count_nonzero(corpus.hashes == arrays.EMPTY_HASH)):
@@ -96,12 +97,12 @@ def check_splits(corpus: Corpus, folds: Sequence[NDArray[np.int64]]) -> list[Fin
     return findings
 
 
-def _look_alikes(classes: Sequence[str]) -> list[str]:
-    """Classes that differ only in letters' width, marks between words, or a final stop or `.0`."""
+def _look_alikes(classes: Sequence[str], spec: DataSpec) -> list[str]:
+    """Classes that differ only in marks between words, or in a final stop or `.0`."""
     spellings: dict[str, list[str]] = {}
     for name in classes:
-        bare = re.sub(r"(?<=\w)[-_ ]+(?=\w)", " ", unicodedata.normalize("NFKC", name))
-        spellings.setdefault(re.sub(r"(\.0+|[.,;:!]+)$", "", bare), []).append(name)
+        bare = re.sub(r"(?<=\w)[-_ ]+(?=\w)", " ", key(name, spec))
+        spellings.setdefault(re.sub(r"(\.0+| ?[.,;:!?。、।۔]+)$", "", bare), []).append(name)
     return [name for names in spellings.values() if len(names) > 1 for name in names]
 
 

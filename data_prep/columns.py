@@ -9,7 +9,7 @@ import pyarrow as pa
 from data_prep import arrays
 from data_prep.errors import DataError
 from data_prep.formats.batch import LIST_JOINER, Table
-from data_prep.names import LABEL_COLUMNS, TEXT_COLUMNS, choices, fold, listed
+from data_prep.names import LABEL_COLUMNS, SPLITS, TEXT_COLUMNS, choices, fold, listed
 
 _SAMPLE_ROWS = 2000
 
@@ -47,17 +47,46 @@ def find_text(table: Table, typed: Sequence[str] | None, taken: Iterable[str] = 
     return (_only(found, table, "text"),)
 
 
+def check_no_pair(table: Table, text: str, taken: Iterable[str]) -> None:
+    """A guessed text column with another named as its second side is a tie."""
+    sides = re.compile(rf"({re.escape(text)}|text|sentence)[_ ]?(pair|2|b)|pair|hypothesis")
+    seconds = [name for name in table.columns if sides.fullmatch(name) and name not in (text, *taken)]
+    _only([text, *(name for name in seconds if not holds_ids(table, name))], table, "text")
+
+
 def find_label(table: Table, typed: str | None, taken: Iterable[str]) -> str:
     if typed is not None:
         return named(table, typed, "label")
     free = [name for name in table.columns if name not in taken]
-    found = usual_labels(free)
-    if not found:
+    # An empty list makes a blank column beside those of its records' keys.
+    parents = {name.rpartition(".")[0] for name in free}
+    found = usual_labels(name for name in free if name not in parents or _sample(table.columns[name]))
+    if len(found) == 1:
+        alike = (name for name in free if "." not in name and re.search(r"(?<![a-z])labels?(?![a-z])", name))
+        found += [name for name in recurring(table, alike) if _divides_otherwise(table, name, found[0])]
+    elif not found:
         samples = {name: sample for name in free if (sample := _sample(table.columns[name]))}
         few = [name for name, cells in samples.items() if _are_few(cells)]
         found = [name for name in few if len(set(samples[name])) > 1] or few
         found = found or [name for name, cells in samples.items() if not _are_ids(cells) or len(samples) == 1]
     return _only(found, table, "label")
+
+
+def _divides_otherwise(table: Table, one: str, other: str) -> bool:
+    """False where two columns spell the same classes, as ids and their names do."""
+    cells = zip(spread(table.columns[one]), spread(table.columns[other]), strict=True)
+    pairs = {(fold(left), fold(right)) for left, right in cells if left and right}
+    return any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True))
+
+
+def find_split(table: Table, taken: Iterable[str]) -> list[str]:
+    """The columns that say train, validation or test: the one called `split`, or else any."""
+    free = [name for name in table.columns if name not in taken and not usual_labels([name])]
+    shares = {}
+    for name in free if len(table.columns) > 2 else {"split"}.intersection(free):
+        cells = set(_sample(table.columns[name]))
+        shares[name] = sum(cell.casefold() in SPLITS for cell in cells) / max(len(cells), 1)
+    return ["split"] if shares.get("split") else [name for name, share in shares.items() if share > 0.5]
 
 
 def recurring(table: Table, names: Iterable[str]) -> list[str]:
@@ -104,9 +133,12 @@ def _only(found: Sequence[str], table: Table, option: str) -> str:
         examples = ", ".join(
             f"{name!r} (as in {listed(_sample(table.columns[name])[:1])})" for name in found[:6]
         )
-        several = ", or to several if they are one-hot" if option == "label" else ""
+        several = {
+            "text": "or `pair` to the two sides of a pair",
+            "label": "or to several if they are one-hot, with `several_labels: multi` if a row may have several",
+        }
         raise DataError(
-            f"in {table.name}, the {option} could be column {examples}; set `{option}` to one{several}"
+            f"in {table.name}, the {option} could be column {examples}; set `{option}` to one, {several[option]}"
         )
     if len(table.columns) == 1:
         raise DataError(

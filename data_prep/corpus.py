@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,7 +33,7 @@ from data_prep.notes import Notes
 from data_prep.reading import OPTIONS, Reading
 from data_prep.sources import presets
 from data_prep.sources.files import Part
-from data_prep.spec import NOT_LABELLED, DataSpec
+from data_prep.spec import DataSpec
 
 SPLIT_NAMES = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST, LEFT_OUT = range(4)
@@ -76,6 +76,14 @@ class Corpus:
         return [name for name in self.tree.classes if name not in self.unknown]
 
     @property
+    def roles(self) -> str:
+        """Says which columns were read."""
+        used = (*self.text_columns, self.label_column, *self.one_hot_columns)
+        others = ", ".join([repr(name) for name in self.columns if name not in used][:20])
+        text = f"{'Pair' if self.spec.pair else 'Text'}: column {' + '.join(map(repr, self.text_columns))}."
+        return f"{text} Label: column {self.label_column!r}." + f" Others: {others}." * bool(others)
+
+    @property
     def reading(self) -> Reading:
         options = {name: getattr(self.spec, name) for name in OPTIONS}
         return Reading(
@@ -105,13 +113,17 @@ class Corpus:
         return digest.hexdigest()[:32]
 
 
-def read(spec: DataSpec, base: Path, notes: Notes, known_classes: bool = False) -> Corpus:
-    """With `known_classes` the caller checks the labels, so a row or two a class is no sign of free text."""
+def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) -> Corpus:
+    """With `known` labels the caller checks the rest, so a row or two a class is no sign of free text."""
     spec, parts = presets.read(spec, base, notes)
     own_columns = tuple(parts[0][1].columns)
     spec, parts, one_hot_columns = _with_one_hot_read(spec, parts, notes)
     first = parts[0][1]
     text_columns, label_column = _roles(first, spec)
+    if spec.label is None:
+        taken = {*text_columns, label_column, *_taken(first, spec)}
+        if others := columns.recurring(first, (name for name in own_columns if name not in taken)):
+            notes.add(f"Column {label_column!r} is the label, but {listed(others)} could be (see `label`).")
     texts, cells, given = [], [], []
     sizes, same_columns = [], True
     extras: dict[str, list[pa.LargeStringArray]] = {"tree": [], "group": []}
@@ -141,14 +153,10 @@ def read(spec: DataSpec, base: Path, notes: Notes, known_classes: bool = False) 
             raise DataError(
                 "a column cannot give the coarse classes of several labels; list them under `tree`"
             )
-        distinct, codes = arrays.encode(arrays.take(all_cells, rows))
-        unjudged = np.array([cell == NOT_LABELLED for cell in distinct.to_pylist()], bool)[codes]
-        notes.tally("Rows that nobody has labelled, left out", count=int(unjudged.sum()))
-        rows = rows[~unjudged]
         tree, positions, class_of = several.classify(
-            arrays.take(all_cells, rows), label_column, spec, base, notes, known_classes
+            arrays.take(all_cells, rows), label_column, spec, base, notes, known
         )
-        labelled = _without_unlabelled_splits(positions, splits[rows], notes)
+        labelled = _judged(positions, splits[rows], notes)
         rows, positions = rows[labelled], positions[labelled]
     else:
         classes, positions, class_of = labels.classify(
@@ -158,7 +166,7 @@ def read(spec: DataSpec, base: Path, notes: Notes, known_classes: bool = False) 
             spec,
             base,
             notes,
-            known_classes,
+            known,
         )
         rows, before = rows[positions != labels.LEFT_OUT], positions[positions != labels.LEFT_OUT]
         if not len(rows):
@@ -199,11 +207,10 @@ def read(spec: DataSpec, base: Path, notes: Notes, known_classes: bool = False) 
     )
 
 
-def _without_unlabelled_splits(
-    marks: NDArray[np.int64], splits: NDArray[np.int64], notes: Notes
-) -> NDArray[np.bool_]:
+def _judged(marks: NDArray[np.int64], splits: NDArray[np.int64], notes: Notes) -> NDArray[np.bool_]:
     """The rows to keep. A row may have no label, but a split in which none has one was never labelled."""
-    is_bare, kept = marks.sum(1) == 0, np.ones(len(marks), bool)
+    is_bare, kept = marks.sum(1) <= 0, marks[:, 0] != labels.LEFT_OUT
+    notes.tally("Rows that nobody has labelled, or not for every label, left out", count=int((~kept).sum()))
     for split in (VALIDATION, TEST):
         if split in splits and is_bare[splits == split].all():
             notes.add(f"No row of the {SPLIT_NAMES[split]} split has a label, so it is not used.")
@@ -231,9 +238,7 @@ def _with_one_hot_read(
         return spec, parts, ()
     names = tuple(one_hot.classes_of(first, found))
     notes.add(f"The columns {listed(names)} are read as one-hot: a mark or a score for each class.")
-    parts = [
-        (split, one_hot.with_labels(table, found, spec.several_labels == "multi")) for split, table in parts
-    ]
+    parts = [(split, one_hot.with_labels(table, found, spec)) for split, table in parts]
     return spec.model_copy(update={"label": one_hot.column_name(found)}), parts, names
 
 
@@ -276,16 +281,21 @@ def _place(row: int, sizes: Sequence[tuple[str, int]]) -> str:
     return f"row {row - starts[table] + 1} of {sizes[table][0]}"
 
 
-def _roles(table: Table, spec: DataSpec) -> tuple[tuple[str, ...], str]:
+def _taken(table: Table, spec: DataSpec) -> list[str]:
+    """The columns that are no texts."""
     options = {"label": spec.label, "group": spec.group, "tree": spec.tree, "split_column": spec.split_column}
-    taken = [
-        columns.named(table, typed, option) for option, typed in options.items() if isinstance(typed, str)
-    ]
-    taken += filter(None, [_split_column(table, spec)])
+    named = (columns.named(table, own, option) for option, own in options.items() if isinstance(own, str))
+    return [*named, *columns.find_split(table, spec.named_columns())]
+
+
+def _roles(table: Table, spec: DataSpec) -> tuple[tuple[str, ...], str]:
+    taken = _taken(table, spec)
     if spec.pair:
         text = tuple(columns.named(table, name, "pair") for name in spec.pair)
     else:
         text = columns.find_text(table, spec.text, taken)
+        if spec.text is None:
+            columns.check_no_pair(table, text[0], taken)
     assert not isinstance(spec.label, tuple)
     label = columns.find_label(table, spec.label, [*taken, *text])
     if label in text:
@@ -332,37 +342,32 @@ def _texts(
     return pieces, has_text
 
 
-def _split_column(table: Table, spec: DataSpec) -> str | None:
-    if spec.split_column is not None:
-        return columns.named(table, spec.split_column, "split_column")
-    if "split" in table.columns and spec.label != "split":
-        values = {fold(value) for value in table.columns["split"].unique().slice(0, 100).to_pylist()}
-        if values - {""} and values <= {"", *SPLITS}:
-            return "split"
-    return None
-
-
-def _holds_other_splits(table: Table) -> bool:
-    values = table.columns["split"].unique().slice(0, 100).to_pylist() if "split" in table.columns else []
-    return any(SPLITS.get(fold(value)) in ("validation", "test") for value in values)
-
-
 def _given(split: str | None, table: Table, spec: DataSpec, notes: Notes) -> NDArray[np.int64]:
-    may_divide = split is None or (split == "train" and spec.split_column is not None)
-    column = _split_column(table, spec) if may_divide else None
-    if column is None or (spec.split_column is None and spec.split is not None):
-        if split in (None, "train") and _holds_other_splits(table):
+    """Each row's split: that of its file, or what a column says."""
+    typed, of_file = spec.split_column, np.full(len(table), SPLIT_NAMES.index(split or "train"))
+    if split not in (None, "train"):
+        return of_file
+    named = spec.named_columns()
+    found = [columns.named(table, typed, "split_column")] if typed else columns.find_split(table, named)
+    if not found:
+        return of_file
+    is_followed = typed or (split is None and spec.split is None)
+    if is_followed and len(found) > 1 and spec.folds is None:
+        raise DataError(f"{listed(found)} of {table.name} each give splits; set `split_column` to one")
+    distinct, codes = arrays.encode(table.columns[found[0]])
+    values = [fold(value) or "train" for value in distinct.to_pylist()]
+    unknown = [value for value in values if value not in SPLITS]
+    if typed and unknown:
+        raise DataError(
+            f"column {found[0]!r} of {table.name} holds {listed(unknown)}, not train, validation or test"
+        )
+    if unknown or not is_followed:
+        if any(SPLITS.get(value) != "train" for value in values):
             notes.add(
-                f"Column 'split' of {table.name} is not followed, so the rows that it holds out may be "
+                f"Column {found[0]!r} of {table.name} is not followed, so the rows that it holds out may be "
                 "trained on (see `split_column`)."
             )
-        return np.full(len(table), SPLIT_NAMES.index(split or "train"))
-    distinct, codes = arrays.encode(table.columns[column])
-    values = [fold(value) or "train" for value in distinct.to_pylist()]
-    if unknown := [value for value in values if value not in SPLITS]:
-        raise DataError(
-            f"column {column!r} of {table.name} holds {listed(unknown)}, not train, validation or test"
-        )
-    if spec.split_column is None and spec.preset is None:
-        notes.add(f"The splits are those of column {column!r}; a row with none is a training row.")
+        return of_file
+    if not typed and spec.preset is None:
+        notes.add(f"The splits are those of column {found[0]!r}; a row with none is a training row.")
     return np.array([SPLIT_NAMES.index(SPLITS[value]) for value in values])[codes]

@@ -52,4 +52,5 @@ def _read(options: dict[str, object], corpus: Corpus, base: Path, notes: Notes) 
 
 def _in_study_words(message: str) -> str:
     """The reader speaks of the flags of `evaluate`."""
+    message = message.replace("--label-separator", "`label_separator`")
     return re.sub(r"--(text|label|split|header|rename|drop)\b( OLD=NEW)?", r"`\1`", message)

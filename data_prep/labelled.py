@@ -42,7 +42,7 @@ def read_labelled(
         raise DataError(f"{path.name} lacks the label columns {listed(sorted(lacking))}, which training had")
     if not options.get("label") and not has_label:
         changes["label"] = None
-    rows = corpus.read(spec.model_copy(update=changes), Path(), notes, known_classes=True)
+    rows = corpus.read(spec.model_copy(update=changes), Path(), notes, [*classes, *trained.classes])
     notes.add(f"The labels are read from column {rows.label_column!r} (see --label).")
 
     chosen = _of_split(rows, only, path, notes)
@@ -51,7 +51,8 @@ def read_labelled(
     if unknown := [name for name in found if labels.key(name, spec) not in known]:
         raise DataError(
             f"{path.name} has the labels {listed(unknown)}, which the model cannot give: its classes are "
-            f"{listed(classes)}. Map them with --rename OLD=NEW, or leave their rows out with --drop"
+            f"{listed(classes)}. Map them with --rename OLD=NEW, or leave their rows out with --drop. "
+            "If they join several labels, set --label-separator"
         )
     positions = [known.get(labels.key(name, spec), labels.LEFT_OUT) for name in rows.tree.classes]
     if rows.labels.ndim == 2:

@@ -1,15 +1,15 @@
 """From labels as typed to classes: spelling, several labels in a cell, names, renaming and leaving out."""
 
-import re
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from data_prep import arrays, class_names, limits, one_hot
+from data_prep import arrays, class_names, label_cells, limits
 from data_prep.errors import DataError
 from data_prep.formats.batch import LIST_JOINER
 from data_prep.names import choices, fold, in_order, listed, tidy
@@ -17,12 +17,8 @@ from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
 LEFT_OUT = -1
-_LIST = re.compile(r"\[((?:\s*(?:'[^']*'|\"[^\"]*\"|-?\d+)\s*,?)*+)\]")
-_TUPLE_OR_SET = re.compile(r"[({]((?:\s*(?:'[^']*'|\"[^\"]*\")\s*,?)++)[)}]")
-_FAST_TEXT = re.compile(r"__label__\S+( +__label__\S+)+")
-_CHOICES = re.compile(r"""^\{["']choices["']:\s*(.*)\}$""")
 _SEVERAL = {
-    "drop": ("Rows with several labels, left out (see `several_labels`)", 0),
+    "drop": ("Rows with several labels, left out (`several_labels: multi` keeps them)", 0),
     "first": ("Rows with several labels, given their first", 1),
     "keep": ("Rows with several labels, whose combination is their class", None),
 }
@@ -31,6 +27,7 @@ _MISSING_LOOKS = {"na", "n/a", "nan", "none", "null", "?", "-", "#n/a", "#div/0!
 
 def key(name: str, spec: DataSpec) -> str:
     """What two labels must share to be the same."""
+    name = unicodedata.normalize("NFKC", name)
     return tidy(name) if spec.keep_case else fold(name)
 
 
@@ -50,14 +47,14 @@ def classify(
     spec: DataSpec,
     base: Path,
     notes: Notes,
-    known_classes: bool = False,
+    known: Collection[str],
 ) -> tuple[tuple[str, ...], NDArray[np.int64], dict[str, str]]:
     """The classes in order, each row's position among them or LEFT_OUT, and the class of each typed label.
 
     `place` locates a row.
     """
     distinct, codes = arrays.encode(cells)
-    split = split_cells(distinct, len(cells), column, spec, notes, known_classes)
+    split = split_cells(distinct, len(cells), column, spec, notes, known)
     counts = np.bincount(codes, minlength=len(distinct)).tolist()
     typed, fates = _single(split, spec)
     for fate in dict.fromkeys(filter(None, fates)):
@@ -74,7 +71,7 @@ def to_classes(
 ) -> tuple[tuple[str, ...], list[str]]:
     """The classes in order, and the class of each label, which has so many rows. Empty where it has none."""
     if spec.names is not None:
-        labels = _named(labels, spec.names, base, notes)
+        labels = _named(labels, spec.names, spec.named_labels(), base, notes)
     labels = _one_spelling(labels, counts, spec, notes)
     labels = _renamed(labels, spec)
     labels = _kept(labels, counts, spec, notes)
@@ -94,29 +91,31 @@ def _too_many(column: str, count: int) -> DataError:
 
 
 def split_cells(
-    distinct: pa.LargeStringArray, rows: int, column: str, spec: DataSpec, notes: Notes, known_classes: bool
-) -> list[list[str]]:
+    distinct: pa.LargeStringArray,
+    rows: int,
+    column: str,
+    spec: DataSpec,
+    notes: Notes,
+    known: Collection[str],
+) -> list[list[str] | None]:
     """The labels in each distinct cell. A column of free text or ids is refused."""
     count, examples = len(distinct), distinct.slice(0, 200).to_pylist()
     free_text = DataError(
         f"column {column!r} has {count:,} different values in {rows:,} rows "
         f"({listed(example.replace(LIST_JOINER, ',') for example in examples[:2])}), so it holds free text "
-        "or ids, not classes; set `label` to the column of classes"
+        "or ids, not classes; set `label` to the column of classes. If its cells join several labels, set "
+        "`label_separator` and `several_labels: multi`"
     )
     # Combinations of several labels can outnumber the classes, but not without bound.
     if count > 20 * limits.CLASSES:
         raise free_text if count > rows / 2 else _too_many(column, count)
-    cells = distinct.to_pylist()
-    keeps, several = spec.several_labels == "keep", spec.several_labels == "multi"
-    if not keeps and (marked := one_hot.in_cells(cells, several)) is not None:
-        notes.add(f"Each cell of column {column!r} is read as one-hot: a mark or a score for each class.")
-        cells = marked
-    mark = None if keeps else _list_mark(cells, several)
-    split = [_labels_in(cell, mark, keeps) for cell in cells]
-    if not known_classes and _is_free_text(count, examples, rows):
-        alone = list(dict.fromkeys(label for own in split for label in own))
-        if keeps or _is_free_text(len(alone), alone[:200], rows):
+    split, doubt = label_cells.split(distinct.to_pylist(), column, spec, notes, known)
+    if not known and _is_free_text(count, examples, rows):
+        alone = list(dict.fromkeys(label for own in split for label in own or ()))
+        if spec.several_labels == "keep" or _is_free_text(len(alone), alone[:200], rows):
             raise free_text
+    if doubt:
+        raise DataError(doubt)
     return split
 
 
@@ -125,42 +124,10 @@ def _is_free_text(count: int, examples: Sequence[str], rows: int) -> bool:
     return count > rows / 2 and ((wordy and count > 3) or count > 200 or (count > 0.9 * rows and rows >= 20))
 
 
-def _labels_in(cell: str, mark: str | None, as_written: bool) -> list[str]:
-    parts = cell.split(LIST_JOINER)
-    bare = _CHOICES.sub(r"\1", cell.strip())
-    if not as_written and (written := _LIST.fullmatch(bare) or _TUPLE_OR_SET.fullmatch(bare)):
-        parts = [part.strip("'\"") for part in re.findall(r"'[^']*'|\"[^\"]*\"|-?\d+", written[1])]
-    elif not as_written and _FAST_TEXT.fullmatch(bare):
-        parts = bare.split()
-    elif mark is not None and mark in cell:
-        parts = _cut(cell, mark)
-    return list(dict.fromkeys(filter(None, map(tidy, parts))))
-
-
-def _cut(cell: str, mark: str) -> list[str]:
-    """A `#` at either end is part of the label, as in `C#` and `#1`."""
-    return re.split(r"(?<=.)#(?=[^#])", cell) if mark == "#" else cell.split(mark)
-
-
-def _list_mark(cells: Sequence[str], are_lists: bool) -> str | None:
-    """The mark between several labels: one that mostly joins labels that also stand alone.
-
-    Where the user has said that cells are lists, a label need never stand alone.
-    """
-    alone = {fold(cell) for cell in cells}
-    written = "".join(cells) if are_lists else ""
-    usual = [] if LIST_JOINER in written else [mark for mark in "|;," if mark in written]
-    for mark in ",;|#" + " " * bool(written and not usual and LIST_JOINER not in written):
-        joined = [parts for cell in cells if len(parts := _cut(cell, mark)) > 1]
-        if sum(all(fold(part) in alone for part in parts) for parts in joined) > len(joined) / 3:
-            return mark
-    return next(iter(usual), None)
-
-
-def _single(split: Sequence[list[str]], spec: DataSpec) -> tuple[list[str], list[str]]:
+def _single(split: Sequence[list[str] | None], spec: DataSpec) -> tuple[list[str], list[str]]:
     """For each distinct cell one label (empty where its rows are left out), and what to say of that."""
     labels, fates = [], []
-    for parts in split:
+    for parts in (own or [] for own in split):
         fate = "" if parts else "Rows with no label, left out"
         if len(parts) > 1:
             fate, most = _SEVERAL[spec.several_labels]
@@ -170,19 +137,24 @@ def _single(split: Sequence[list[str]], spec: DataSpec) -> tuple[list[str], list
     return labels, fates
 
 
-def _named(labels: Sequence[str], typed: Sequence[str], base: Path, notes: Notes) -> list[str]:
+def _named(
+    labels: Sequence[str], typed: Sequence[str], handled: set[str], base: Path, notes: Notes
+) -> list[str]:
     parts = [label.split(",") for label in labels]
     used = {part for own in parts for part in own}
     by_id = class_names.by_id(typed, used, base, notes)
-    known = {"", *map(fold, by_id), *map(fold, by_id.values())}
+    known = {"", *handled, *map(fold, by_id), *map(fold, by_id.values())}
     if unnamed := in_order(part for part in used if fold(part) not in known):
         ids = in_order(by_id)
-        raise DataError(f"`names` covers the ids {ids[0]} to {ids[-1]}, but not the labels {listed(unnamed)}")
+        raise DataError(
+            f"`names` covers the ids {ids[0]} to {ids[-1]}, but not the labels {listed(unnamed)}; "
+            "`drop` leaves those out, and `rename` names them"
+        )
     return [",".join(by_id.get(part, part) for part in own) for own in parts]
 
 
 def _one_spelling(labels: Sequence[str], counts: Sequence[int], spec: DataSpec, notes: Notes) -> list[str]:
-    """Labels that differ only in case get the most common spelling."""
+    """Labels that differ only in case or in the width of their letters get the most common spelling."""
     totals: Counter[str] = Counter()
     for label, count in zip(labels, counts, strict=True):
         totals[label] += count
@@ -190,7 +162,9 @@ def _one_spelling(labels: Sequence[str], counts: Sequence[int], spec: DataSpec, 
     for label in sorted(totals, key=lambda label: (totals[label], label), reverse=True):
         usual.setdefault(key(label, spec), label)
     if others := [label for label in totals if usual[key(label, spec)] != label]:
-        notes.add(f"Joined to the same labels in another case (see `keep_case`): {listed(in_order(others))}.")
+        notes.add(
+            f"Joined to the same labels in another case or width (see `keep_case`): {listed(in_order(others))}."
+        )
     return [usual[key(label, spec)] for label in labels]
 
 

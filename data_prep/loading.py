@@ -18,6 +18,8 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
     """One data set, or one for each fold. Paths in `spec` are relative to `base`."""
     notes = Notes()
     rows = corpus.read(spec, Path(base), notes)
+    if not spec.preset and len(rows.columns) > 2 and not ((spec.text or spec.pair) and spec.label):
+        notes.add(rows.roles)
     checks.refuse_unshared_classes(rows)
     tree = rows.tree
     if len(tree.classes) < 2:

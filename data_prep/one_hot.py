@@ -1,9 +1,7 @@
 """Labels that are written as a mark or a score for each class: in columns, or together in one cell."""
 
-import ast
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,14 +10,13 @@ from data_prep import arrays, columns, limits
 from data_prep.errors import DataError
 from data_prep.formats.batch import LIST_JOINER, Table
 from data_prep.names import fold, listed
-from data_prep.spec import DataSpec
+from data_prep.spec import NOT_LABELLED, DataSpec
 
-_MARKS = {"": 0.0, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
+_MISSING = -np.inf
+_MARKS = {"": _MISSING, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
 _PLUS = " + "
 _MAPPINGS = ("cats", "label", "labels")
 """Keys that hold a mapping of classes to marks, even where many rows have several or none."""
-_SCORE = r"(?i:0\.\d*|1\.0*|[01]|true|false)"
-_VECTOR = re.compile(rf"\[?\s*{_SCORE}([\s,{LIST_JOINER}]+{_SCORE})+\s*\]?")
 
 Columns = str | tuple[str, ...]
 """The key of a mapping, whose columns are `key.class`; or the columns, one for each class."""
@@ -76,7 +73,7 @@ def classes_of(table: Table, found: Columns) -> dict[str, str]:
     return _members(table, found) if isinstance(found, str) else {name: name for name in found}
 
 
-def with_labels(table: Table, found: Columns, several: bool) -> Table:
+def with_labels(table: Table, found: Columns, spec: DataSpec) -> Table:
     """The table with a column of labels, named by `column_name`. One with no such columns stays as it is."""
     classes = classes_of(table, found)
     missing = [name for name in classes if name not in table.columns]
@@ -86,48 +83,52 @@ def with_labels(table: Table, found: Columns, several: bool) -> Table:
         raise DataError(f"{table.name} lacks the one-hot columns {listed(missing)}")
     scores = np.column_stack([_scores(table, name) for name in classes])
     distinct, codes = np.unique(scores, axis=0, return_inverse=True)
-    labels = [_marked(dict(zip(classes.values(), row, strict=True)), several) for row in distinct.tolist()]
-    return Table(
-        table.name, {**table.columns, column_name(found): arrays.take(arrays.strings(labels), codes)}
-    )
+    labels = arrays.strings(_labels(distinct, list(classes.values()), table.name, spec))
+    return Table(table.name, {**table.columns, column_name(found): arrays.take(labels, codes)})
 
 
-def in_cells(cells: Sequence[str], several: bool) -> list[str] | None:
+def in_cells(cells: Sequence[Any], column: str, spec: DataSpec) -> list[str] | None:
     """The labels of cells like `{'a': 1, 'b': 0}` or `[0, 1, 0]`, if all filled cells are like that."""
-    labels, lengths = [], set()
-    for cell in map(str.strip, cells):
-        scores = _written_scores(cell) if cell else {}
-        if scores is None:
-            return None
-        labels.append(_marked(scores, several))
-        if cell and not cell.startswith("{"):
-            lengths.add(len(scores))
+    vectors = [cell for cell in cells if isinstance(cell, list) and any(cell)]
     # Lists of the ids 0 and 1 would differ in length.
-    return labels if any(labels) and len(lengths) <= 1 else None
+    if len(lengths := set(map(len, vectors))) > 1 or 1 in lengths:
+        return None
+    rows = [cell if isinstance(cell, dict) else dict(enumerate(cell or ())) for cell in cells]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    if len(rows) * len(names) > limits.MARKS:
+        return None
+    scores = np.array([[_number(row.get(name)) for name in names] for row in rows])
+    if np.isnan(scores).any() or not (scores > 0).any() or (vectors and (scores > 1).any()):
+        return None
+    return _labels(scores, list(map(str, names)), f"column {column!r}", spec)
 
 
-def _written_scores(cell: str) -> dict[str, float] | None:
-    if _VECTOR.fullmatch(cell) and (cell.startswith("[") or LIST_JOINER in cell):
-        return {str(n): _number(mark) for n, mark in enumerate(re.findall(_SCORE, cell))}
-    if cell.startswith("{") and len(cell) < 100 * limits.CLASSES:
-        literal = re.sub(r"(?<=:)\s*(true|false)\b", lambda word: word[1].title(), cell)
-        with suppress(ValueError, TypeError, SyntaxError, AttributeError, RecursionError, MemoryError):
-            return {str(name): score + 0.0 for name, score in ast.literal_eval(literal).items()}
-    return None
+def _labels(scores: NDArray[np.float64], names: Sequence[str], where: str, spec: DataSpec) -> list[str]:
+    """The cell of labels for each row of scores. Under `multi`, those over a half, which may be none."""
+    if spec.several_labels != "multi":
+        return [_best(dict(zip(names, row, strict=True))) for row in scores.tolist()]
+    # Where only the labels that apply are marked, a blank can only mean no.
+    missing = (scores == _MISSING) & (scores == 0).any() & (spec.missing_marks != "zero")
+    unjudged = missing.all(1) | (scores == -1).all(1)
+    if spec.missing_marks is None and missing[~unjudged].any():
+        lacking = listed(names[at] for at in np.flatnonzero(missing[~unjudged].any(0)))
+        raise DataError(
+            f"some rows of {where} lack a mark for {lacking}, where others say 0. If a missing mark means no, "
+            "set `missing_marks: zero`; if it means not judged, `missing_marks: drop` leaves those rows out"
+        )
+    for row, at in np.argwhere(((scores < 0) | (scores > 1)) & (scores != _MISSING) & ~unjudged[:, None]):
+        raise DataError(
+            f"a row has {scores[row, at]:g} for the label {names[at]!r}, but under `several_labels: multi` "
+            "each mark runs from 0 to 1; turn votes into marks, and remove rows that are not labelled"
+        )
+    return [
+        NOT_LABELLED if is_out else LIST_JOINER.join(names[at] for at in np.flatnonzero(row > 0.5))
+        for row, is_out in zip(scores, unjudged | missing.any(1), strict=True)
+    ]
 
 
-def _marked(scores: Mapping[str, float], several: bool) -> str:
-    """The classes that score over a half, best first. With none, or with counts of votes, the best ones.
-
-    Where a row may have `several` labels, it may have none too.
-    """
-    if several:
-        for name in (name for name, score in scores.items() if not 0 <= score <= 1):
-            raise DataError(
-                f"a row has {scores[name]:g} for the label {name!r}, but under `several_labels: multi` each "
-                "mark runs from 0 to 1; turn votes into marks, and remove rows that are not labelled"
-            )
-        return LIST_JOINER.join(name for name, score in scores.items() if score > 0.5)
+def _best(scores: dict[str, float]) -> str:
+    """The classes that score over a half, best first. With none, or with counts of votes, the best ones."""
     best = max(scores.values(), default=0)
     ranked = sorted(scores, key=lambda name: -scores[name])
     chosen = (name for name in ranked if 0 < scores[name] == best or 0.5 < scores[name] <= best <= 1)
@@ -139,8 +140,8 @@ def _members(table: Table, key: str) -> dict[str, str]:
     return {name: name.removeprefix(f"{key}.") for name in table.columns if name.startswith(f"{key}.")}
 
 
-def _number(cell: str) -> float:
-    word = cell.strip().lower()
+def _number(cell: Any) -> float:
+    word = "" if cell is None else str(cell).strip().lower()
     try:
         return _MARKS[word] if word in _MARKS else float(word.replace(",", "."))
     except ValueError:
@@ -148,9 +149,10 @@ def _number(cell: str) -> float:
 
 
 def _shares(table: Table, name: str) -> NDArray[np.float64] | None:
-    """A sample of the column, if it holds marks or scores from 0 to 1."""
+    """A sample of the column, if it holds marks or scores from 0 to 1, or -1 for a row not judged."""
     cells = columns.spread(table.columns[name])
     values = np.array([_number(cell) for cell in cells])
+    values[(values == _MISSING) | (values == -1)] = 0
     return values if any(cells) and ((values >= 0) & (values <= 1)).all() else None
 
 
@@ -158,7 +160,7 @@ def _scores(table: Table, name: str) -> NDArray[np.float64]:
     distinct, codes = arrays.encode(table.columns[name])
     cells = distinct.to_pylist()
     values = np.array([_number(cell) for cell in cells])
-    if wrong := [cell for cell, value in zip(cells, values, strict=True) if not np.isfinite(value)]:
+    if wrong := [cell for cell, value in zip(cells, values, strict=True) if not value < np.inf]:
         raise DataError(
             f"several label columns are read as one-hot, but column {name!r} of {table.name} holds "
             f"{listed(wrong, 3)}, not marks such as 0 and 1; set `label` to one column"

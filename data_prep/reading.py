@@ -5,7 +5,7 @@ from typing import Any
 
 LAYOUT_OPTIONS = ("separator", "quoting", "header", "skip", "surplus", "sheet", "records")
 """These describe one file, and may not suit the next."""
-ROW_OPTIONS = ("max_characters", "several_labels", "keep_case")
+ROW_OPTIONS = ("max_characters", "several_labels", "label_separator", "missing_marks", "keep_case")
 """These hold for every file."""
 OPTIONS = ("encoding", *LAYOUT_OPTIONS, *ROW_OPTIONS)
 

@@ -22,6 +22,8 @@ from data_prep.names import choices, fold
 from data_prep.presets import PRESETS
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+HASH = "(?<=.)#(?=[^#])"
+"""The `#` that joins labels. One at either end is part of a label, as in `C#` and `#1`."""
 NOT_LABELLED = "(not labelled)"
 """Where an empty cell means that no label applies, this marks a row that nobody has judged."""
 LABEL_FILES = {"train": "label_file", "validation": "validation_label_file", "test": "test_label_file"}
@@ -29,6 +31,7 @@ PATH_FIELDS = ("path", "file", "train", "validation", "test", *LABEL_FILES.value
 TEST_OPTIONS = (
     *("file", "label_file", "split", "text", "pair", "label", "names", "rename", "merge", "drop", "keep"),
     *("encoding", "separator", "quoting", "header", "skip", "surplus", "sheet", "records"),
+    *("label_separator", "missing_marks"),
 )
 """What an entry under `tests` can say. `split` there picks one of the file's own splits."""
 
@@ -89,6 +92,8 @@ class DataSpec(BaseModel):
     unknown: Names = ()
     keep_case: bool = False
     several_labels: Literal["drop", "first", "keep", "multi"] = "drop"
+    label_separator: str | None = Field(None, min_length=1)
+    missing_marks: Literal["zero", "drop"] | None = None
     words: dict[str, Names] = {}
     tree: dict[str, Names] | str | None = None
     tree_separator: str | None = Field(None, min_length=1)
@@ -140,6 +145,11 @@ class DataSpec(BaseModel):
             self.tree,
         ]
         return {fold(name) for name in typed if isinstance(name, str) and name}
+
+    def named_labels(self) -> set[str]:
+        """The folded labels that an option renames or leaves out."""
+        merged = (old for olds in self.merge.values() for old in olds)
+        return set(map(fold, [*self.rename, *merged, *self.drop, *self.unknown]))
 
     @field_validator("label")
     @classmethod
@@ -204,6 +214,11 @@ class DataSpec(BaseModel):
         if value is not None and set(value) & set('"\r\n'):
             raise ValueError("a separator cannot hold a quote or a line break")
         return value and SEPARATOR_NAMES.get(value.lower(), value)
+
+    @field_validator("label_separator")
+    @classmethod
+    def _label_separator_by_name(cls, value: str | None) -> str | None:
+        return value and (SEPARATOR_NAMES | {"newline": "\n", "\\n": "\n"}).get(value.lower(), value)
 
     @field_validator("words")
     @classmethod

@@ -47,6 +47,8 @@ class Summary:
     is_paired: bool = False
     """The two columns of `text` are the sides of a pair."""
     folds: int = 1
+    roles: str = ""
+    """A sentence that says which columns were read."""
     ids: tuple[str, ...] = ()
     """The classes whose labels are mere ids, with no words for a model to read."""
 
@@ -119,5 +121,6 @@ def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) 
         sizes=sizes,
         is_paired=bool(rows.spec.pair),
         folds=len(folds) or 1,
+        roles=rows.roles,
         ids=label_words.ids_among(rows.known, rows.spec),
     )

@@ -10,7 +10,6 @@ from data_prep.cleaning import standardise
 from data_prep.formats.batch import LIST_JOINER, Table
 from data_prep.notes import Notes
 from data_prep.reading import Reading
-from data_prep.spec import checked
 
 
 class TextRows(NamedTuple):
@@ -19,22 +18,10 @@ class TextRows(NamedTuple):
     """The same rows' cells in other columns, by the names that were asked for."""
 
 
-def read_texts(
-    path: str | Path, text: str | Sequence[str] | None = None, notes: Notes | None = None, **options: Any
-) -> Iterator[list[str]]:
-    """Batches of texts in the file's order, empty ones too. `options` are DataSpec's, such as `encoding`."""
-    spec, notes = checked({"file": path, "text": text, **options}), Notes() if notes is None else notes
-    tables = (Table(Path(path).name, batch) for batch in formats.read_file(Path(path), spec, notes))
-    if (first := next(tables, None)) is not None:
-        names = columns.find_text(first, spec.text)
-        for table in chain([first], tables):
-            yield _texts(_with_columns(table, names), names, spec.max_characters, notes)
-
-
 def read_new_texts(
     path: Path, trained: Reading, notes: Notes, carry: Sequence[str] = (), **options: Any
 ) -> Iterator[TextRows]:
-    """As `read_texts`, for a model whose data was read as `trained`. Every guess is told to `notes`."""
+    """Batches of texts in the file's order, empty ones too, for a model whose data was read as `trained`."""
     options = new_files.with_pair_as_text(options, trained)
     spec = new_files.spec_for(path, trained, options, notes)
     tables = (Table(path.name, batch) for batch in formats.read_file(path, spec, notes))

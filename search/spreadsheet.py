@@ -3,6 +3,13 @@
 import re
 
 _NUMBER = re.compile(r"[-+]?\d+\.?\d*")
+_ID = re.compile(r"[-+@][-\w./:@]*=*|\+[-\d ().]+")
+"""Ids, handles and phone numbers. With no function and no link to a program, none can run anything."""
+
+
+def inert_unless_id(text: str) -> str:
+    """For a column that the user will join on, where an apostrophe would make the join miss."""
+    return text if _ID.fullmatch(text) else inert(text)
 
 
 def inert(text: str) -> str:

@@ -45,14 +45,17 @@ def read_file(path: Path, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
         raise DataError(f"cannot read {path}: {cause}") from None
 
 
+def _read_columnar(path: Path, head: bytes, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
+    with columnar.opened(path, head) as (batches, schema):
+        yield from exports.of_arrow(batches, schema, path.name, spec, notes)
+
+
 def _read(path: Path, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
     streams.check_size(path.stat().st_size, limits.FILE_BYTES)
     with streams.open_bytes(path) as stream:
         head = stream.read(64)
-    if head.startswith(b"PAR1\x15"):
-        return exports.of_table(columnar.read_parquet(path), path.name, spec, notes)
-    if head.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
-        return columnar.read_arrow(path, is_stream=not head.startswith(b"ARROW1"))
+    if head.startswith((b"PAR1\x15", b"ARROW1\0", b"\xff\xff\xff\xff")):
+        return _read_columnar(path, head, spec, notes)
     if head.startswith(b"PK\x03\x04"):
         return exports.of_table(workbook.read(path, spec, notes), path.name, spec, notes)
     if head.startswith(b"\xd0\xcf\x11\xe0"):

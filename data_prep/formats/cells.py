@@ -31,6 +31,10 @@ def flat(record: Any, prefix: str = "", depth: int = 1) -> dict[str, str]:
     cells = {}
     for key, value in record.items():
         name = prefix + _key(key)
+        if value and isinstance(value, list) and all(isinstance(item, dict) for item in value):
+            # Each key makes a column, or an annotator's id would pass for one more label.
+            keys = dict.fromkeys(own for item in value for own in item)
+            value = {own: [item.get(own) for item in value] for own in keys}
         if isinstance(value, dict):
             cells.update(flat(value, name + ".", depth + 1))
         else:

@@ -1,7 +1,8 @@
 """Parquet and Arrow, with the class names that `datasets` keeps in their schemas."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,44 +13,40 @@ from data_prep.formats import streams
 from data_prep.formats.batch import LIST_JOINER, Batch, check_depth, check_rows, column_names
 
 
-def read_parquet(path: Path) -> Iterator[Batch]:
-    import pyarrow.parquet as pq
-
-    with pq.ParquetFile(streams.seekable(path)) as file:
-        check_rows(file.metadata.num_rows)
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        streams.check_size(sum(group.total_byte_size for group in groups), limits.FILE_BYTES)
-        yield from convert(file.iter_batches(arrays.BATCH_ROWS), stored_class_names(file.schema_arrow))
-
-
-def read_arrow(path: Path, is_stream: bool) -> Iterator[Batch]:
+@contextmanager
+def opened(path: Path, head: bytes) -> Iterator[tuple[Iterable[pa.RecordBatch], pa.Schema]]:
+    """The batches and the schema of a file that starts with `head`."""
     source = streams.seekable(path)
-    with pa.OSFile(str(source)) if isinstance(source, Path) else source as opened:
-        if is_stream:
-            batches = reader = pa.ipc.open_stream(opened)
+    with pa.OSFile(str(source)) if isinstance(source, Path) else source as stream:
+        if head.startswith(b"PAR1"):
+            import pyarrow.parquet as pq
+
+            file = pq.ParquetFile(stream)
+            check_rows(file.metadata.num_rows)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            streams.check_size(sum(group.total_byte_size for group in groups), limits.FILE_BYTES)
+            yield file.iter_batches(arrays.BATCH_ROWS), file.schema_arrow
+        elif head.startswith(b"ARROW1"):
+            file = pa.ipc.open_file(stream)
+            yield map(file.get_batch, range(file.num_record_batches)), file.schema
         else:
-            reader = pa.ipc.open_file(opened)
-            batches = map(reader.get_batch, range(reader.num_record_batches))
-        yield from convert(batches, stored_class_names(reader.schema))
+            file = pa.ipc.open_stream(stream)
+            yield file, file.schema
 
 
-def stored_class_names(schema: pa.Schema) -> dict[str, list[str]]:
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """The names of each column of class ids, from the features that `datasets` stores."""
     stored = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    return class_names(stored.get("info", {}).get("features", {}))
-
-
-def class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
-    """The names of each column of class ids, from features as `datasets` writes them out."""
     found = {}
-    for column, feature in features.items():
+    for column, feature in stored.get("info", {}).get("features", {}).items():
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
             found[column] = feature["names"]
     return found
 
 
-def convert(batches: Iterable[pa.RecordBatch], names: Mapping[str, list[str]]) -> Iterator[Batch]:
-    total = 0
+def convert(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[Batch]:
+    names, total = _class_names(schema), 0
     for batch in batches:
         columns = [
             leaf

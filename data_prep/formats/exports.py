@@ -1,12 +1,15 @@
 """Passes a labelling tool's export through its layout, in whichever format it was saved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+import pyarrow as pa
+
 from data_prep import layouts
-from data_prep.formats import cells
+from data_prep.formats import cells, columnar
 from data_prep.formats.batch import Batch, size
+from data_prep.layouts import argilla
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
@@ -29,6 +32,15 @@ def of_table(batches: Iterator[Batch], name: str, spec: DataSpec, notes: Notes) 
         else:
             yield batch
             yield from batches
+
+
+def of_arrow(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, name: str, spec: DataSpec, notes: Notes
+) -> Iterator[Batch]:
+    if argilla.recognises(dict.fromkeys(schema.names)):
+        # Its answers are lists of lists or of records, which no cell holds.
+        return of_records(chain.from_iterable(batch.to_pylist() for batch in batches), name, spec, notes)
+    return of_table(columnar.convert(batches, schema), name, spec, notes)
 
 
 def _records(batch: Batch) -> Iterator[dict[str, str]]:

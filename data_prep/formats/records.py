@@ -6,15 +6,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from data_prep import limits
+from data_prep import limits, literals
 from data_prep.errors import DataError
 from data_prep.formats import cells, documents, exports, grid, streams
 from data_prep.formats.batch import Batch, check_depth
 from data_prep.names import listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
-
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None, strict=False)
 
 
 def read(path: Path, encoding: str, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
@@ -54,7 +52,7 @@ def _is_whole(text: str) -> bool:
 
 def _parse(text: str, line: int) -> Any:
     try:
-        return _DECODER.decode(text)
+        return literals.JSON.decode(text)
     except json.JSONDecodeError as error:
         place = f"line {line + error.lineno - 1}, column {error.colno}"
         raise DataError(f"it is not valid JSON at {place}: {_cause(error)}") from None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
-from data_prep.layouts import doccano, label_studio, label_studio_flat, prodigy
+from data_prep.layouts import argilla, doccano, label_studio, label_studio_flat, prodigy
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
@@ -18,7 +18,7 @@ class ToolLayout(Protocol):
         """A row for each record, so that predictions line up with the file. One not to use has no label."""
 
 
-_LAYOUTS: tuple[ToolLayout, ...] = (label_studio, label_studio_flat, prodigy, doccano)
+_LAYOUTS: tuple[ToolLayout, ...] = (argilla, label_studio, label_studio_flat, prodigy, doccano)
 
 
 def find(first: Mapping[str, Any]) -> ToolLayout | None:

@@ -1,19 +1,17 @@
 """Label Studio's JSON-MIN and CSV exports: a row for each annotation, and a column for each question."""
 
-import ast
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
 from data_prep.layouts.label_studio import labels_in
-from data_prep.names import fold, listed
+from data_prep.literals import parsed
+from data_prep.names import fold
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
 _BOOKKEEPING = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
-_WRITTEN_RESULT = re.compile(r"""\[?\{["'](choices|taxonomy|rating)["']:""")
 _SPANS = re.compile(r"""\[\{["'](start|end)["']:""")
 _SAMPLE_ROWS = 1000
 
@@ -29,13 +27,10 @@ def rows(
     named, records = spec.named_columns(), iter(records)
     sample = list(islice(records, _SAMPLE_ROWS))
     spans = {key for record in sample for key, value in record.items() if _SPANS.match(str(value))}
+    # An uploaded column gets this prefix where a question has its name.
+    spans |= {key for key in sample[0] if key.startswith("_data_") and key != "_data_text"}
     # Columns that go by number must keep their places.
     unused = set() if any(map(str.isdecimal, named)) else (_BOOKKEEPING | spans) - named
-    if spec.label is None and len(own := _recurring(sample, unused)) > 1:
-        notes.add(
-            f"It does not say which of {listed(own)} the annotators chose and which were uploaded with the "
-            "texts; `label` names the one to learn."
-        )
     previous = None
     for number, record in enumerate(chain(sample, records), 1):
         if (task := record.get("id")) and task == previous:
@@ -51,17 +46,8 @@ def rows(
         }
 
 
-def _recurring(records: list[dict[str, Any]], unused: set[str]) -> list[str]:
-    """The columns that could hold classes."""
-    keys = dict.fromkeys(key for record in records for key in record if key not in {"id", *unused})
-    return [key for key in keys if 1 < len({str(each.get(key)) for each in records}) <= len(records) / 2]
-
-
 def _plain(cell: Any) -> Any:
     """One choice stands bare, but several, a taxonomy and a rating stay wrapped as results."""
-    value = cell
-    if isinstance(cell, str) and _WRITTEN_RESULT.match(cell):
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            value = ast.literal_eval(cell)
+    value = parsed(cell)
     results = value if isinstance(value, list) else [value]
     return [label for result in results if isinstance(result, dict) for label in labels_in(result)] or cell

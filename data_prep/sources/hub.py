@@ -6,12 +6,11 @@ import re
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Any
 
 from data_prep import arrays, formats
 from data_prep.errors import DataError
-from data_prep.formats import columnar
-from data_prep.formats.batch import Batch, Table
+from data_prep.formats import exports
+from data_prep.formats.batch import Table
 from data_prep.names import SPLITS, fold, listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
@@ -75,10 +74,12 @@ def _tables(name: str, spec: DataSpec, notes: Notes) -> dict[str, Table]:
             _remember(files, listing)
         return _of_files(name, files, spec, notes)
     builder.download_and_prepare()
-    return {
-        str(split): Table.gather(f"{name} ({split})", _batches(rows))
-        for split, rows in builder.as_dataset().items()
-    }
+    tables = {}
+    for split, rows in builder.as_dataset().items():
+        batches, own = rows.data.table.to_batches(arrays.BATCH_ROWS), f"{name} ({split})"
+        schema = rows.features.arrow_schema
+        tables[str(split)] = Table.gather(own, exports.of_arrow(batches, schema, own, spec, notes))
+    return tables
 
 
 def _of_files(name: str, files: dict[str, list[str]], spec: DataSpec, notes: Notes) -> dict[str, Table]:
@@ -97,8 +98,3 @@ def _remember(files: dict[str, list[str]], listing: Path) -> None:
         with NamedTemporaryFile("w", encoding="utf-8", dir=listing.parent, delete=False) as draft:
             json.dump({split: list(map(str, paths)) for split, paths in files.items()}, draft)
         Path(draft.name).replace(listing)
-
-
-def _batches(rows: Any) -> list[Batch]:
-    names = columnar.class_names(rows.features.to_dict())
-    return list(columnar.convert(rows.data.table.to_batches(arrays.BATCH_ROWS), names))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from data_prep import arrays, formats
+from data_prep import arrays, columns, formats
 from data_prep.errors import DataError
 from data_prep.formats import encodings, streams
 from data_prep.formats.batch import Batch, Table
@@ -18,7 +18,6 @@ from data_prep.spec import DataSpec
 
 _LABEL_WORDS = {"label", "labels", "y", "target", "targets"}
 _HEADERS = set().union(*TEXT_COLUMNS, *LABEL_COLUMNS)
-_ID = re.compile(r"(?=\D*\d)[-\w.]+", re.ASCII)
 _SAMPLE_LINES = 2000
 _FEW_CLASSES = 20
 """A file that is named as labels may be too short for these to recur."""
@@ -65,14 +64,15 @@ def read(texts: Path, labels: Path, spec: DataSpec, notes: Notes) -> Table:
         raise DataError(f"{texts} holds no rows")
     if len(left) == len(right) == 1:
         return Table(texts.name, {"text": _column(left), "label": _column(right)})
-    shared = [name for name in right if name in left and right[name].equals(left[name])]
-    own = [name for name in right if name not in shared]
-    if len(own) != 1:
+    own = {name: cells for name, cells in right.items() if name not in left or not cells.equals(left[name])}
+    if len(own) == 1 and own.keys().isdisjoint(spec.label_columns()):
+        return Table(texts.name, left | {"label": _column(own)})
+    if not own or (len(own) > 1 and not own.keys().isdisjoint(left)):
         raise DataError(
-            f"{labels} needs one column of labels, in the order of {texts.name}, but {listed(own) or 'none'} "
-            "of its columns differ from that file's"
+            f"{labels} needs its labels in the order of {texts.name}, but {listed(own) or 'none'} of its "
+            "columns differ from that file's"
         )
-    return Table(texts.name, {**left, "label": right[own[0]]})
+    return Table(texts.name, left | own)
 
 
 def _column(side: Batch) -> pa.LargeStringArray:
@@ -101,16 +101,21 @@ def _is_named_labels(path: Path) -> bool:
 def _holds_labels(path: Path, spec: DataSpec) -> bool:
     """Whether it has short values that recur, and nothing beside them but ids."""
     if formats.is_named_as_table(path):
-        batch = next(formats.read_file(path, spec, Notes()), {})
-        *before, cells = [column[:_SAMPLE_LINES].to_pylist() for column in batch.values()] or [[]]
+        table = Table(path.name, next(formats.read_file(path, spec, Notes()), {}))
+        names = list(table.columns)
+        if len(names) > 1 and not columns.holds_ids(table, names.pop(0)):
+            return False
+        samples = [table.columns[name][:_SAMPLE_LINES].to_pylist() for name in names]
     else:
         # Any encoding shows whether lines recur.
-        before, cells = [], [line for _, line in islice(streams.lines(path, "latin-1"), _SAMPLE_LINES)]
+        samples = [[line for _, line in islice(streams.lines(path, "latin-1"), _SAMPLE_LINES)]]
+    return bool(samples) and all(_recur(cells, _is_named_labels(path)) for cells in samples)
+
+
+def _recur(cells: list[str], are_named_labels: bool) -> bool:
     cells = [cell for cell in cells if cell.strip("\0 \t")]
-    if not cells or len(before) > 1 or (before and not all(map(_ID.fullmatch, before[0]))):
-        return False
-    most = max(len(cells) / 2, _FEW_CLASSES if _is_named_labels(path) else 0)
-    return len(set(cells)) <= most and sum(len(cell.split()) for cell in cells) <= 4 * len(cells)
+    most = max(len(cells) / 2, _FEW_CLASSES if are_named_labels else 0)
+    return 0 < len(set(cells)) <= most and sum(len(cell.split()) for cell in cells) <= 4 * len(cells)
 
 
 def _size(path: Path, spec: DataSpec) -> int:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from search.errors import StudyError
-from search.spreadsheet import inert
+from search.spreadsheet import inert, inert_unless_id
 from search.terminal import printable
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `export` wrote.")]
@@ -39,13 +39,15 @@ TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python co
 To = Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")]
 
 
-def write_csv(names: Sequence[str], batches: Iterable[Any], to: Path | None, source: Path) -> None:
+def write_csv(
+    names: Sequence[str], batches: Iterable[Any], to: Path | None, source: Path, kept: int = 0
+) -> None:
     """A file appears only once it is whole."""
     if to is None:
         if isinstance(sys.stdout, TextIOWrapper) and not sys.stdout.isatty():
             sys.stdout.reconfigure(encoding="utf-8")
         try:
-            _write(sys.stdout, names, batches)
+            _write(sys.stdout, names, batches, kept)
         except BrokenPipeError:  # The reader, such as `head`, has seen enough.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return
@@ -56,7 +58,7 @@ def write_csv(names: Sequence[str], batches: Iterable[Any], to: Path | None, sou
     partial = to.with_name(f".{to.name}.partial")
     try:
         with partial.open("w", encoding="utf-8", newline="") as file:
-            _write(file, names, batches)
+            _write(file, names, batches, kept)
         partial.replace(to)
     except OSError as error:
         raise StudyError(f"cannot write {to}: {error.strerror}") from error
@@ -64,19 +66,23 @@ def write_csv(names: Sequence[str], batches: Iterable[Any], to: Path | None, sou
         partial.unlink(missing_ok=True)
 
 
-def _write(file: TextIO, names: Sequence[str], batches: Iterable[Any]) -> None:
+def _write(file: TextIO, names: Sequence[str], batches: Iterable[Any], kept: int) -> None:
+    """The last `kept` columns are the user's own."""
     writer = csv.writer(file, lineterminator="\n")
-    text = (lambda cell: inert(printable(cell))) if file.isatty() else inert
-    writer.writerow(map(text, names))
+    shown = printable if file.isatty() else str
+    guards = [inert] * (len(names) - kept) + [inert_unless_id] * kept
+    writer.writerow(inert(shown(name)) for name in names)
     for batch in batches:
         for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            writer.writerow(_field(value, text) for value in row)
+            writer.writerow(_field(value, shown, guard) for value, guard in zip(row, guards, strict=True))
         file.flush()
 
 
-def _field(value: str | int | float | None, text: Callable[[str], str]) -> str | int | None:
+def _field(
+    value: str | int | float | None, shown: Callable[[str], str], guard: Callable[[str], str]
+) -> str | int | None:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
         return f"{value:.7g}"
-    return text(value) if isinstance(value, str) else value
+    return guard(shown(value)) if isinstance(value, str) else value

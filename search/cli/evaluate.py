@@ -35,6 +35,12 @@ def command(
         list[str] | None, typer.Option(metavar="OLD=NEW", help="Count a label as one of the model's classes.")
     ] = None,
     drop: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Leave its rows out.")] = None,
+    label_separator: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What joins a row's labels. By default as in training.")
+    ] = None,
+    missing_marks: Annotated[
+        str | None, typer.Option(metavar="zero|drop", help="What a missing mark for a label means.")
+    ] = None,
     encoding: answers.Encoding = None,
     separator: answers.Separator = None,
     header: answers.Header = None,
@@ -52,6 +58,7 @@ def command(
     reading: dict[str, Any] = {"encoding": encoding, "separator": separator, "header": header, "sheet": sheet}
     reading |= {"skip": skip, "quoting": quoting, "surplus": surplus, "records": records}
     reading |= {"text": text, "label": label, "label_file": label_file}
+    reading |= {"label_separator": label_separator, "missing_marks": missing_marks}
     reading |= {"rename": dict(map(_pair, rename or ())) or None, "drop": drop}
     result = evaluate(
         model, file, split=split, metrics=metric or (), device=device, trust_code=trust_code, **reading

@@ -33,4 +33,4 @@ def command(
     reading |= {"skip": skip, "quoting": quoting, "surplus": surplus, "records": records}
     kept = [name.strip() for names in keep or () for name in names.split(",") if name.strip()]
     batches = predict(model, file, text=text, keep=kept, device=device, trust_code=trust_code, **reading)
-    answers.write_csv(batches.schema.names, batches, to, file)
+    answers.write_csv(batches.schema.names, batches, to, file, len(set(kept)))

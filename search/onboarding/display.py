@@ -13,17 +13,8 @@ _MOST_CLASSES = 150
 def show(summary: Summary) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     used = f"{summary.rows:,}" + (f" of {summary.rows_read:,}" if summary.rows < summary.rows_read else "")
-    unused = [
-        name for name in summary.columns if name not in (*summary.text, summary.label, *summary.one_hot)
-    ]
-    lines = [
-        f"{used} rows in {len(summary.classes):,} classes; fingerprint {summary.fingerprint}",
-        f"{'Pair' if summary.is_paired else 'Text'}: column {' + '.join(map(repr, summary.text))}. "
-        f"Label: column {summary.label!r}."
-        + (f" Others: {', '.join(map(repr, unused[:20]))}." if unused else ""),
-    ]
-    for line in lines:
-        console.print(line, soft_wrap=True)
+    counted = f"{used} rows in {len(summary.classes):,} classes; fingerprint {summary.fingerprint}"
+    console.print(counted, summary.roles, sep="\n", soft_wrap=True)
     console.print(_classes(summary, console.width))
     sections = {
         "How it was read": summary.notes,

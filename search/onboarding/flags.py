@@ -42,6 +42,8 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "unknown": (list[str], "LABEL", "A class that models must tell apart, and never learn. Repeatable."),
     "keep_case": (bool, None, "Tell apart labels that differ only in case."),
     "several_labels": (str, "drop|first|keep|multi", "What becomes of rows with several labels."),
+    "label_separator": (str, "TEXT", "What joins a row's labels: any text, or space, newline."),
+    "missing_marks": (str, "zero|drop", "What a missing mark means, where each label has a column."),
     "words": (list[str], "LABEL=A,B", "A class's label words. Repeatable."),
     "tree": (list[str], "COLUMN|COARSE=A,B", "Coarse classes from a column, or listed. Repeatable."),
     "tree_separator": (str, "TEXT", "What follows the coarse class in a label, as the colon in LOC:city."),

@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 
 from data_prep import DataSpec, corpus
 from data_prep.notes import Notes
+from data_prep.reading import Reading
+from data_prep.texts import read_new_texts
 
 HEADER = ("text", "label")
 ROWS = [
@@ -34,6 +36,10 @@ def read(path, **options):
     """A file's pairs of text and label, in order."""
     found = corpus.read(DataSpec(file=path, **options), path.parent, Notes())
     return list(zip(found.texts.to_pylist(), (found.tree.classes[n] for n in found.labels), strict=True))
+
+
+def read_texts(path, text=None, **options):
+    return (rows.texts for rows in read_new_texts(path, Reading(), Notes(), text=text, **options))
 
 
 def as_csv(rows, **dialect):

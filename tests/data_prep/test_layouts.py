@@ -6,7 +6,7 @@ import json
 import pytest
 
 import data_prep
-from data_prep import DataError, read_texts
+from data_prep import DataError
 from tests.data_prep.tables import (
     HEADER,
     ROWS,
@@ -16,6 +16,7 @@ from tests.data_prep.tables import (
     as_workbook,
     numbered,
     read,
+    read_texts,
 )
 
 CLASSES = sorted({label for _, label in ROWS})

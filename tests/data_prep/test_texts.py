@@ -2,8 +2,8 @@ import tracemalloc
 
 import pytest
 
-from data_prep import DataError, arrays, read_texts
-from tests.data_prep.tables import HEADER, as_arrow, as_csv, as_json_lines, as_workbook
+from data_prep import DataError, arrays
+from tests.data_prep.tables import HEADER, as_arrow, as_csv, as_json_lines, as_workbook, read_texts
 
 TEXTS = ["Well, that was fine", "", 'He said "no", twice', "Well, it was not", "Last one, then"]
 
