@@ -8,7 +8,6 @@ from data_prep.errors import DataError as DataError
 if TYPE_CHECKING:
     from data_prep.cleaning import clean as clean
     from data_prep.loading import load as load
-    from data_prep.presets import PRESETS as PRESETS
     from data_prep.sampling import sample_shots as sample_shots
     from data_prep.sampling import sample_validation as sample_validation
     from data_prep.sampling import short_classes as short_classes
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from data_prep.summary import summarise as summarise
 
 _HOMES = {
-    "PRESETS": "presets",
     "DataSpec": "spec",
     "Summary": "summary",
     "clean": "cleaning",

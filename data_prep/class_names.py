@@ -1,13 +1,12 @@
 """The names that `names` gives to class ids, from a study's list or from a file."""
 
-import json
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import cast
 
-from data_prep import formats
+from data_prep import formats, literals
 from data_prep.errors import DataError
-from data_prep.formats import encodings, streams
 from data_prep.names import tidy
 from data_prep.notes import Notes
 
@@ -32,28 +31,19 @@ def by_id(typed: Sequence[str], labels: Collection[str], base: Path, notes: Note
 
 
 def _read(path: Path) -> list[str] | dict[str, str]:
-    try:
-        lines = [line.strip() for _, line in streams.lines(path, encodings.detect(path, None, Notes()))]
-        lines = list(filter(None, lines))
-        is_json = bool(lines) and lines[0][0] + lines[-1][-1] in ("[]", "{}") and '"' in "".join(lines[:2])
-        names = _of_json("\n".join(lines)) if is_json else _numbered(lines) or lines
-        if not names:
-            raise DataError("it holds none")
-    except (ValueError, RecursionError, *formats.DAMAGE) as error:
-        raise DataError(f"cannot read the class names in {path}: {error}") from None
-    return names
-
-
-def _of_json(text: str) -> list[str] | dict[str, str]:
     """A list of names, or a mapping of ids to names or of names to ids."""
-    names = json.loads(text)
-    if isinstance(names, list) and all(isinstance(name, str) for name in names):
-        return names
-    if isinstance(names, dict) and all(isinstance(name, str) for name in names.values()):
-        return names
-    if isinstance(names, dict) and all(isinstance(number, int) for number in names.values()):
-        return {str(number): name for name, number in names.items()}
-    raise DataError("it is neither a list of names nor a mapping between ids and names")
+    lines = list(filter(None, map(str.strip, formats.read_lines(path, None, Notes()))))
+    names = literals.parsed("\n".join(lines))
+    if isinstance(names, str):
+        names = _numbered(lines) or lines
+    if not names or not all(
+        isinstance(own, str) for own in (names.values() if isinstance(names, dict) else names)
+    ):
+        raise DataError(f"{path} holds neither a list of class names nor a mapping between ids and names")
+    if isinstance(names, dict) and not all(re.fullmatch(r"-?\d+", key) for key in names):
+        is_reversed = all(re.fullmatch(r"-?\d+", number) for number in names.values())
+        return {number: name for name, number in names.items()} if is_reversed else names
+    return cast("list[str] | dict[str, str]", names)
 
 
 def _numbered(lines: list[str]) -> dict[str, str] | None:

@@ -7,11 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from data_prep import arrays
+from data_prep.cleaning import standardise
 from data_prep.errors import DataError
 from data_prep.formats.batch import LIST_JOINER, Table
 from data_prep.names import LABEL_COLUMNS, SPLITS, TEXT_COLUMNS, choices, fold, listed
+from data_prep.notes import Notes
 
 _SAMPLE_ROWS = 2000
+_IF_SEVERAL = {
+    "text": "`pair` to the two sides of a pair",
+    "label": "to several if they are one-hot, with `several_labels: multi` if a row may have several",
+}
 
 
 def named(table: Table, typed: str, option: str) -> str:
@@ -108,13 +114,19 @@ def holds_sentences(table: Table, name: str) -> bool:
     return bool(cells := _sample(table.columns[name])) and _mean_words(cells) >= 3
 
 
-def joined_texts(table: Table, names: Sequence[str]) -> Iterator[list[str]]:
-    """Each row's text. The cells of several columns are joined by a space."""
+def texts(table: Table, names: Sequence[str], most: int, notes: Notes) -> Iterator[list[str]]:
+    """Each row's text, standardised and cut to `most`. The cells of several columns are joined by a space."""
     for cells in zip(*(arrays.pieces(table.columns[name]) for name in names), strict=True):
-        texts = cells[0]
+        typed = cells[0]
         if len(cells) > 1:
-            texts = [" ".join(filter(None, map(str.strip, row))) for row in zip(*cells, strict=True)]
-        yield [text.replace(LIST_JOINER, " ") for text in texts]
+            typed = [" ".join(filter(None, map(str.strip, row))) for row in zip(*cells, strict=True)]
+        typed = [text.replace(LIST_JOINER, " ") for text in typed]
+        found = [standardise(text) for text in typed]
+        changed = sum(text != before for text, before in zip(found, typed, strict=True) if text)
+        notes.tally("Texts with padding trimmed, or line ends or accents standardised", count=changed)
+        long = sum(len(text) > most for text in found)
+        notes.tally(f"Texts cut to {most:,} characters (see `max_characters`)", count=long)
+        yield [text[:most] for text in found] if long else found
 
 
 def _usual(names: Sequence[str], tiers: Sequence[set[str]]) -> list[str]:
@@ -133,12 +145,9 @@ def _only(found: Sequence[str], table: Table, option: str) -> str:
         examples = ", ".join(
             f"{name!r} (as in {listed(_sample(table.columns[name])[:1])})" for name in found[:6]
         )
-        several = {
-            "text": "or `pair` to the two sides of a pair",
-            "label": "or to several if they are one-hot, with `several_labels: multi` if a row may have several",
-        }
         raise DataError(
-            f"in {table.name}, the {option} could be column {examples}; set `{option}` to one, {several[option]}"
+            f"in {table.name}, the {option} could be column {examples}; "
+            f"set `{option}` to one, or {_IF_SEVERAL[option]}"
         )
     if len(table.columns) == 1:
         raise DataError(

@@ -12,20 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from data_prep import (
-    arrays,
-    capping,
-    columns,
-    copies,
-    label_sets,
-    labels,
-    limits,
-    one_hot,
-    pairs,
-    several,
-    trees,
-)
-from data_prep.cleaning import clean, standardise
+from data_prep import arrays, capping, classifying, columns, copies, label_sets, labels, one_hot, pairs
+from data_prep.cleaning import clean
 from data_prep.errors import DataError
 from data_prep.formats.batch import Table
 from data_prep.names import SPLITS, fold, listed
@@ -34,6 +22,7 @@ from data_prep.reading import OPTIONS, Reading
 from data_prep.sources import presets
 from data_prep.sources.files import Part
 from data_prep.spec import DataSpec
+from data_prep.types import Tree
 
 SPLIT_NAMES = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST, LEFT_OUT = range(4)
@@ -48,20 +37,17 @@ class Corpus:
     """Of each text."""
     labels: NDArray[np.int64]
     """In either form of `label_sets`."""
-    tree: trees.Tree
+    tree: Tree
     given: NDArray[np.int64]
     """The split that each row came in. Rows that came in none count as TRAIN."""
     groups: NDArray[np.uint64] | None
     """A hash of each row's value in the `group` column."""
     rows_read: int
     columns: tuple[str, ...]
-    text_columns: tuple[str, ...]
-    label_column: str
+    reading: Reading
     one_hot_columns: tuple[str, ...]
     """Those that the label was made from, if any."""
     same_columns: bool
-    class_of: dict[str, str]
-    """The class of each label as it was typed; empty where its rows were left out."""
     unknown: tuple[str, ...]
     """The classes of `tree` that no model is to learn."""
 
@@ -78,23 +64,10 @@ class Corpus:
     @property
     def roles(self) -> str:
         """Says which columns were read."""
-        used = (*self.text_columns, self.label_column, *self.one_hot_columns)
+        used = (*self.reading.text, self.reading.label, *self.one_hot_columns)
         others = ", ".join([repr(name) for name in self.columns if name not in used][:20])
-        text = f"{'Pair' if self.spec.pair else 'Text'}: column {' + '.join(map(repr, self.text_columns))}."
-        return f"{text} Label: column {self.label_column!r}." + f" Others: {others}." * bool(others)
-
-    @property
-    def reading(self) -> Reading:
-        options = {name: getattr(self.spec, name) for name in OPTIONS}
-        return Reading(
-            self.text_columns,
-            self.label_column,
-            len(self.columns),
-            {name: value for name, value in options.items() if value != DataSpec.model_fields[name].default},
-            {label: name for label, name in self.class_of.items() if label != name},
-            self.unknown,
-            bool(self.spec.pair),
-        )
+        text = f"{'Pair' if self.spec.pair else 'Text'}: column {' + '.join(map(repr, self.reading.text))}."
+        return f"{text} Label: column {self.reading.label!r}." + f" Others: {others}." * bool(others)
 
     def counts(self, rows: NDArray[np.bool_ | np.intp] | slice = slice(None)) -> NDArray[np.int64]:
         """How many of these rows each class has."""
@@ -120,7 +93,7 @@ def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) 
     spec, parts, one_hot_columns = _with_one_hot_read(spec, parts, notes)
     first = parts[0][1]
     text_columns, label_column = _roles(first, spec)
-    if spec.label is None:
+    if spec.label is None and spec.preset is None:
         taken = {*text_columns, label_column, *_taken(first, spec)}
         if others := columns.recurring(first, (name for name in own_columns if name not in taken)):
             notes.add(f"Column {label_column!r} is the label, but {listed(others)} could be (see `label`).")
@@ -148,32 +121,21 @@ def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) 
     del texts
     all_cells, splits = arrays.join(cells), np.concatenate(given)
     rows = _without_hidden_labels(rows, all_cells, splits, notes)
+    coarse = arrays.take(arrays.join(extras["tree"]), rows) if extras["tree"] else None
+    tree, labelled, positions, class_of = classifying.classify(
+        arrays.take(all_cells, rows),
+        coarse,
+        label_column,
+        lambda at: _place(rows[at], sizes),
+        spec,
+        base,
+        notes,
+        known,
+    )
+    rows = rows[labelled]
     if spec.several_labels == "multi":
-        if extras["tree"]:
-            raise DataError(
-                "a column cannot give the coarse classes of several labels; list them under `tree`"
-            )
-        tree, positions, class_of = several.classify(
-            arrays.take(all_cells, rows), label_column, spec, base, notes, known
-        )
-        labelled = _judged(positions, splits[rows], notes)
-        rows, positions = rows[labelled], positions[labelled]
-    else:
-        classes, positions, class_of = labels.classify(
-            arrays.take(all_cells, rows),
-            label_column,
-            lambda row: _place(rows[row], sizes),
-            spec,
-            base,
-            notes,
-            known,
-        )
-        rows, before = rows[positions != labels.LEFT_OUT], positions[positions != labels.LEFT_OUT]
-        if not len(rows):
-            raise DataError(f"no row of {first.name} has both a text and a label. {' '.join(notes)}")
-        coarse = arrays.take(arrays.join(extras["tree"]), rows) if extras["tree"] else None
-        tree, positions = trees.build(classes, before, coarse, spec, notes)
-        class_of = _through_tree(class_of, classes, before, tree.classes, positions)
+        judged = _in_labelled_splits(positions, splits[rows], notes)
+        rows, positions = rows[judged], positions[judged]
     if spec.folds is None and TRAIN in splits and TRAIN not in splits[rows]:
         raise DataError(f"no training row is left. {' '.join(notes)}")
     if spec.limit is not None and len(rows) > spec.limit:
@@ -188,6 +150,11 @@ def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) 
         rows, positions = rows[drawn], positions[drawn]
     groups = arrays.take(arrays.join(extras["group"]), rows) if extras["group"] else None
     kept = all_texts if len(rows) == len(all_texts) else arrays.take(all_texts, rows)
+    unknown, options = (
+        _unknown(tree.classes, spec),
+        spec.model_dump(include=set(OPTIONS), exclude_defaults=True),
+    )
+    renamed = {label: name for label, name in class_of.items() if label != name}
     return Corpus(
         spec=spec,
         texts=kept,
@@ -198,19 +165,20 @@ def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) 
         groups=None if groups is None else arrays.hashes(pc.utf8_trim_whitespace(groups), lower=True),
         rows_read=len(all_texts),
         columns=own_columns,
-        text_columns=text_columns,
-        label_column=label_column,
+        reading=Reading(
+            text_columns, label_column, len(own_columns), options, renamed, unknown, bool(spec.pair)
+        ),
         one_hot_columns=one_hot_columns,
         same_columns=same_columns,
-        class_of=class_of,
-        unknown=_unknown(tree.classes, spec),
+        unknown=unknown,
     )
 
 
-def _judged(marks: NDArray[np.int64], splits: NDArray[np.int64], notes: Notes) -> NDArray[np.bool_]:
+def _in_labelled_splits(
+    marks: NDArray[np.int64], splits: NDArray[np.int64], notes: Notes
+) -> NDArray[np.bool_]:
     """The rows to keep. A row may have no label, but a split in which none has one was never labelled."""
-    is_bare, kept = marks.sum(1) <= 0, marks[:, 0] != labels.LEFT_OUT
-    notes.tally("Rows that nobody has labelled, or not for every label, left out", count=int((~kept).sum()))
+    is_bare, kept = marks.sum(1) == 0, np.ones(len(marks), bool)
     for split in (VALIDATION, TEST):
         if split in splits and is_bare[splits == split].all():
             notes.add(f"No row of the {SPLIT_NAMES[split]} split has a label, so it is not used.")
@@ -239,7 +207,7 @@ def _with_one_hot_read(
     names = tuple(one_hot.classes_of(first, found))
     notes.add(f"The columns {listed(names)} are read as one-hot: a mark or a score for each class.")
     parts = [(split, one_hot.with_labels(table, found, spec)) for split, table in parts]
-    return spec.model_copy(update={"label": one_hot.column_name(found)}), parts, names
+    return spec.model_copy(update={"label": found}), parts, names
 
 
 def _without_hidden_labels(
@@ -248,7 +216,7 @@ def _without_hidden_labels(
     """Benchmarks that keep a split's labels secret write -1 for each, which no training row then has."""
 
     def spellings(split: int) -> set[str]:
-        own = arrays.take(cells, rows[splits[rows] == split]).unique().slice(0, limits.CLASSES)
+        own = arrays.take(cells, rows[splits[rows] == split]).unique().slice(0, 100)
         return {cell.strip().removesuffix(".0") for cell in own.to_pylist()} - {""}
 
     for split in (VALIDATION, TEST):
@@ -258,20 +226,6 @@ def _without_hidden_labels(
             )
             rows = rows[splits[rows] != split]
     return rows
-
-
-def _through_tree(
-    class_of: dict[str, str],
-    classes: Sequence[str],
-    before: NDArray[np.int64],
-    names: Sequence[str],
-    after: NDArray[np.int64],
-) -> dict[str, str]:
-    """Follows each label to its class in the tree. One that the tree parts into several has none."""
-    became: dict[str, list[str]] = {"": [""]}
-    for pair in np.unique(before * len(names) + after).tolist():
-        became.setdefault(classes[pair // len(names)], []).append(names[pair % len(names)])
-    return {label: became[name][0] for label, name in class_of.items() if len(became.get(name, ())) == 1}
 
 
 def _place(row: int, sizes: Sequence[tuple[str, int]]) -> str:
@@ -327,14 +281,8 @@ def _texts(
         ]
         return joined, has_first & has_second
     pieces, filled = [], [np.zeros(0, bool)]
-    for typed in columns.joined_texts(table, names):
-        texts = [standardise(text) for text in typed]
-        changed = sum(text != before for text, before in zip(texts, typed, strict=True) if text)
-        notes.tally("Texts with padding trimmed, or line ends or accents standardised", count=changed)
+    for texts in columns.texts(table, names, spec.max_characters, notes):
         filled.append(np.fromiter(map(bool, texts), bool, len(texts)))
-        if long := sum(len(text) > spec.max_characters for text in texts):
-            notes.tally(f"Texts cut to {spec.max_characters:,} characters (see `max_characters`)", count=long)
-            texts = [text[: spec.max_characters] for text in texts]
         pieces.append(arrays.strings(clean(texts) if spec.clean else texts))
     has_text = np.concatenate(filled)
     if len(empty := np.flatnonzero(~has_text)):

@@ -1,18 +1,15 @@
 """The files under `tests`, read as the training data was and labelled with its classes."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from data_prep import copies
 from data_prep.corpus import Corpus
 from data_prep.errors import DataError
-from data_prep.labelled import UNKNOWN, read_labelled
+from data_prep.labelled import read_labelled
 from data_prep.notes import Notes
-from data_prep.types import Dataset, Split
+from data_prep.types import Split
 
 
 def read_tests(corpus: Corpus, base: Path, notes: Notes) -> dict[str, Split]:
@@ -26,16 +23,6 @@ def read_tests(corpus: Corpus, base: Path, notes: Notes) -> dict[str, Split]:
         for note in own:
             notes.add(f"Test set {name}: {_in_study_words(note)}")
     return tests
-
-
-def with_tests(dataset: Dataset, tests: Mapping[str, Split]) -> Dataset:
-    known, unknown = {}, {}
-    for name, rows in tests.items():
-        is_unknown = (rows.labels == UNKNOWN).reshape(len(rows), -1).any(1)
-        known[name] = rows.among(np.flatnonzero(~is_unknown))
-        if is_unknown.any():
-            unknown[name] = rows.among(np.flatnonzero(is_unknown))
-    return replace(dataset, tests=known, unknown_tests=unknown)
 
 
 def _read(options: dict[str, object], corpus: Corpus, base: Path, notes: Notes) -> Split:

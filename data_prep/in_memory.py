@@ -148,18 +148,14 @@ def _of_pandas(frame: Any) -> Any:
 
 
 def _of_objects(name: str, cells: list[Any]) -> Any:
-    """As text. Where some cells hold several labels, each cell becomes a list."""
+    """As text. A list of labels is written as Python writes it, which is read as a list again."""
     import pyarrow as pa
 
     def text(cell: Any) -> str:
         return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
-    def several(cell: Any) -> list[str]:
-        return list(map(text, cell if isinstance(cell, list | tuple | set) else [cell]))
-
-    spell = several if any(isinstance(cell, list | tuple | set) for cell in cells) else text
     try:
-        return pa.array([None if cell is None else spell(cell) for cell in cells])
+        return pa.array([None if cell is None else text(cell) for cell in cells])
     except UnicodeEncodeError as error:
         context = ascii(error.object[max(error.start - 30, 0) : error.end])
         raise DataError(f"in the column {name!r}, the text {context} holds half of a character") from None

@@ -5,15 +5,18 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from data_prep import literals, one_hot
+import pyarrow as pa
+
+from data_prep import limits, literals, one_hot
 from data_prep.errors import DataError
 from data_prep.formats import cells as formatted
 from data_prep.formats.batch import LIST_JOINER
 from data_prep.names import fold, listed, tidy
 from data_prep.notes import Notes
-from data_prep.spec import HASH, NOT_LABELLED, DataSpec
+from data_prep.spec import NOT_LABELLED, DataSpec
 
-_LIST_MARKS = ("[|｜]", "[;；]", "[,，]")
+_LIST_MARKS = {"|": "[|｜]", ";": "[;；]", ",": "[,，]", "#": "(?<=.)#(?=[^#])"}
+"""A `#` at either end is part of the label, as in `C#` and `#1`."""
 _ANY_MARK = re.compile(r" \w{1,3} |[^\w\s]+|_+|\s")
 _IN_NAMES = re.compile(r"[-–\w .:/>&'’()\[\]]+")
 """Marks that a class may share with its subclass or its opposite, as in `spam` and `not spam`."""
@@ -22,37 +25,51 @@ _SAMPLE, _MOST_MARKS = 2000, 20
 
 
 def split(
-    cells: Sequence[str], column: str, spec: DataSpec, notes: Notes, known: Collection[str]
-) -> tuple[list[list[str] | None], str | None]:
-    """The labels of each distinct cell, or None if nobody judged it; and any reason to refuse them.
+    distinct: pa.LargeStringArray,
+    rows: int,
+    column: str,
+    spec: DataSpec,
+    notes: Notes,
+    known: Collection[str],
+) -> list[list[str] | None]:
+    """The labels of each distinct cell, or None if nobody judged it. What holds no classes is refused.
 
-    A `known` label, which a model was trained on, is never cut.
+    With `known` labels, which a model was trained on, the caller does that. Those are never cut.
     """
-    if spec.several_labels == "keep":
-        return [_tidied(cell.split(LIST_JOINER)) for cell in cells], None
-    whole = set(map(fold, known))
-    values = [None if cell == NOT_LABELLED else _as_list(cell, whole) for cell in cells]
-    items = [item for value in values if isinstance(value, list) for item in value]
-    alone = set(map(fold, items))
-    plain = [value for value in values if isinstance(value, str)]
-    has_lists = any(isinstance(value, list) and len(value) > 1 for value in values)
-    pattern = None if spec.label_separator else _usual_pattern(plain, alone | whole, has_lists, spec)
-    if pattern == " ":
-        notes.add(f"Spaces are read as joining the labels of column {column!r} (see `label_separator`).")
-    values = [_cut(value, pattern, spec) if isinstance(value, str) else value for value in values]
-    if (marked := one_hot.in_cells(values, column, spec)) is not None:
-        notes.add(f"Each cell of column {column!r} is read as one-hot: a mark or a score for each class.")
-        return [None if own == NOT_LABELLED else _tidied(own.split(LIST_JOINER)) for own in marked], None
-    parts = [[cell] if isinstance(own, dict) else own for cell, own in zip(cells, values, strict=True)]
-    labels = [label.strip() for own in parts for label in own or ()]
-    found = [None if own is None else _tidied(own) for own in parts]
-    if known or not (doubt := _doubt(list(dict.fromkeys(labels)), pattern, spec)):
-        return found, None
-    if spec.label_separator or has_lists:
+    # Combinations of several labels can outnumber the classes, but not without bound.
+    limits.check(len(distinct), 20 * limits.CLASSES, f"different values in column {column!r} (see `label`)")
+    cells, whole = distinct.to_pylist(), set(map(fold, known))
+    if is_kept := spec.several_labels == "keep":
+        parts: list[list[str] | None] = [cell.split(LIST_JOINER) for cell in cells]
+    else:
+        values = [None if cell == NOT_LABELLED else _as_list(cell, whole) for cell in cells]
+        pattern = None if spec.label_separator else _usual_pattern(values, whole, spec, notes)
+        values = [_cut(value, pattern, spec) if isinstance(value, str) else value for value in values]
+        if (marked := one_hot.in_cells(values, column, spec)) is not None:
+            notes.add(f"Each cell of column {column!r} is read as one-hot: a mark or a score for each class.")
+            return [None if own == NOT_LABELLED else _tidied(own.split(LIST_JOINER)) for own in marked]
+        parts = [[cell] if isinstance(own, dict) else own for cell, own in zip(cells, values, strict=True)]
+    labels = list(dict.fromkeys(label.strip() for own in parts for label in own or ()))
+    if not known and _is_free_text(cells, rows) and (is_kept or _is_free_text(labels, rows)):
+        raise DataError(
+            f"column {column!r} has {len(cells):,} different values in {rows:,} rows ({listed(labels[:2])}), "
+            "so it holds free text or ids, not classes; set `label` to the column of classes. If its cells "
+            "join several labels, set `label_separator` and `several_labels: multi`"
+        )
+    if not (known or is_kept) and (doubt := _doubt(labels, pattern, spec)):
+        if not (spec.label_separator or LIST_JOINER in "".join(cells)):
+            raise DataError(
+                f"labels in column {column!r} look like {doubt}. If each is one class, set "
+                "`several_labels: keep`, or a `label_separator` that none of them holds"
+            )
         notes.add(f"Labels in column {column!r} look like {doubt}.")
-        return found, None
-    escape = "If each is one class, set `several_labels: keep`, or a `label_separator` that none holds"
-    return found, f"labels in column {column!r} look like {doubt}. {escape}"
+    return [None if own is None else _tidied(own) for own in parts]
+
+
+def _is_free_text(values: Sequence[str], rows: int) -> bool:
+    count, examples = len(values), values[:200]
+    wordy = sum(len(example.split()) for example in examples) >= 4 * len(examples)
+    return count > rows / 2 and ((wordy and count > 3) or count > 200 or (count > 0.9 * rows and rows >= 20))
 
 
 def _tidied(parts: Sequence[str]) -> list[str]:
@@ -66,11 +83,10 @@ def _as_list(cell: str, whole: set[str]) -> Any:
     if re.fullmatch(r"__label__\S+( +__label__\S+)+", cell.strip()):
         return cell.split()
     value = literals.parsed(cell)
-    if isinstance(value, dict):
-        if not isinstance(value := value.get("choices", value), list):
-            return value if isinstance(value, dict) else cell
-    is_list = isinstance(value, list) and not any(isinstance(item, dict) for item in value)
-    return formatted.cell(value).split(LIST_JOINER) if is_list else cell.strip()
+    value = value.get("choices", value) if isinstance(value, dict) else value
+    if isinstance(value, list) and not any(isinstance(item, dict) for item in value):
+        return formatted.cell(value).split(LIST_JOINER)
+    return value if isinstance(value, dict) else cell.strip()
 
 
 def _cut(cell: str, pattern: str | None, spec: DataSpec) -> list[str]:
@@ -81,19 +97,26 @@ def _cut(cell: str, pattern: str | None, spec: DataSpec) -> list[str]:
     return cell.split(spec.label_separator)
 
 
-def _usual_pattern(cells: list[str], alone: set[str], has_lists: bool, spec: DataSpec) -> str | None:
+def _usual_pattern(values: Sequence[Any], known: set[str], spec: DataSpec, notes: Notes) -> str | None:
     """A usual mark that mostly joins labels that also stand alone. Under `multi`, they need not."""
-    alone = alone | set(map(fold, cells))
-    for pattern in (*_LIST_MARKS, HASH):
-        joined = _joined(cells, pattern)
-        if sum(alone.issuperset(parts) for parts in joined.values()) > len(joined) / 3:
+    cells = [value for value in values if isinstance(value, str)]
+    lists = [value for value in values if isinstance(value, list)]
+    alone = known.union(map(fold, cells), *(map(fold, own) for own in lists))
+    for mark, pattern in _LIST_MARKS.items():
+        # Tools join labels by `#` and people seldom write it in one, so one known part will do.
+        joined, enough = _joined(cells, pattern).values(), any if mark == "#" else all
+        if sum(enough(part in alone for part in parts) for parts in joined) > len(joined) / 3:
             return pattern
-    if spec.several_labels != "multi" or has_lists:
+    if spec.several_labels != "multi" or any(len(own) > 1 for own in lists):
         return None
-    written = "".join(cells)
-    if usual := [pattern for pattern in _LIST_MARKS if re.search(pattern, written)]:
+    if usual := [_LIST_MARKS[mark] for mark in "|;," if re.search(_LIST_MARKS[mark], "".join(cells))]:
         return usual[0]
-    return " " if _joining_mark(cells, alone, spec)[0] == " " else None
+    if _joining_mark(cells, alone, spec)[0] == " ":
+        notes.add("Spaces are read as joining a row's labels (see `label_separator`).")
+        return " "
+    if not (known or lists) and len(alone - {""}) > 1:
+        notes.add("No row has several labels. If a mark joins them, set `label_separator`.")
+    return None
 
 
 def _joined(labels: Sequence[str], pattern: str) -> dict[str, list[str]]:

@@ -14,8 +14,8 @@ from data_prep.reading import Reading
 from data_prep.spec import DataSpec
 from data_prep.types import Split
 
-UNKNOWN = -2
-"""The label of a row whose class training set apart as `unknown`."""
+_LEFT_OUT, UNKNOWN = -1, -2
+"""The labels of rows whose class training left out, or set apart as `unknown`."""
 
 
 def read_labelled(
@@ -37,13 +37,13 @@ def read_labelled(
     has_label = new_files.has_columns(table, (trained.label or "",), trained) or one_hot.find(
         table, spec, text
     )
-    marked = one_hot.columns_of(trained.label or "") if trained.has_several_labels else []
+    marked = one_hot.classes_of(table, trained.label or "") if trained.has_several_labels else []
     if not options.get("label") and 0 < len(lacking := set(marked) - set(table.columns)) < len(marked):
         raise DataError(f"{path.name} lacks the label columns {listed(sorted(lacking))}, which training had")
     if not options.get("label") and not has_label:
         changes["label"] = None
     rows = corpus.read(spec.model_copy(update=changes), Path(), notes, [*classes, *trained.classes])
-    notes.add(f"The labels are read from column {rows.label_column!r} (see --label).")
+    notes.add(f"The labels are read from column {rows.reading.label!r} (see --label).")
 
     chosen = _of_split(rows, only, path, notes)
     found = [rows.tree.classes[position] for position in np.flatnonzero(rows.counts(chosen))]
@@ -54,15 +54,15 @@ def read_labelled(
             f"{listed(classes)}. Map them with --rename OLD=NEW, or leave their rows out with --drop. "
             "If they join several labels, set --label-separator"
         )
-    positions = [known.get(labels.key(name, spec), labels.LEFT_OUT) for name in rows.tree.classes]
+    positions = [known.get(labels.key(name, spec), _LEFT_OUT) for name in rows.tree.classes]
     if rows.labels.ndim == 2:
         marks = label_sets.gathered(rows.labels[chosen], np.array(positions), len(classes))
         if absent := [name for name, count in zip(classes, marks.sum(0), strict=True) if not count]:
             notes.add(f"No row has {listed(absent)}, so macro F1 counts each of those as 0.")
         return Split(arrays.take(rows.texts, chosen), marks)
     targets = np.array(positions, np.int64)[rows.labels]
-    kept = chosen[targets[chosen] != labels.LEFT_OUT]
-    gone = [name for name in found if known[labels.key(name, spec)] == labels.LEFT_OUT]
+    kept = chosen[targets[chosen] != _LEFT_OUT]
+    gone = [name for name in found if known[labels.key(name, spec)] == _LEFT_OUT]
     notes.tally(f"Rows labelled {listed(gone)}, left out as in training", count=len(chosen) - len(kept))
     if len(kept) and (targets[kept] == UNKNOWN).all():
         raise DataError(f"every row of {path.name} is of a class that was `unknown` in training")
@@ -78,7 +78,7 @@ def _positions(classes: Sequence[str], trained: Reading, spec: DataSpec) -> dict
     known = {labels.key(name, spec): position for name, position in own.items()}
     for label, name in trained.classes.items():
         if name in own or not name:
-            known[labels.key(label, spec)] = own.get(name, labels.LEFT_OUT)
+            known[labels.key(label, spec)] = own.get(name, _LEFT_OUT)
     return known
 
 

@@ -1,5 +1,7 @@
 """Sizes beyond which input is refused. Each is far above real use."""
 
+from data_prep.errors import DataError
+
 FILE_BYTES = 8 * 2**30
 """Of one file, after unpacking."""
 DOCUMENT_BYTES = 2**30
@@ -13,3 +15,8 @@ NESTING = 32
 CLASSES = 10_000
 MARKS = 200_000_000
 """Rows times classes, under `several_labels: multi`."""
+
+
+def check(count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise DataError(f"found more than the limit of {limit:,} {unit}")

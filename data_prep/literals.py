@@ -19,7 +19,7 @@ _ITEM = re.compile(
 
 
 def parsed(cell: Any) -> Any:
-    """The list or mapping that a text spells, with its numbers as typed. Anything else comes back as it is."""
+    """The list or mapping that a text spells, with its numbers as typed. Anything else stays as it is."""
     if not isinstance(cell, str) or len(cell) > _LONGEST or not re.match(r"\s*([\[({]|set\(\))", cell):
         return cell
     for parse in (JSON.decode, _of_python):

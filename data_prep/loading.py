@@ -1,17 +1,19 @@
 """From a study's `data:` to data sets that are ready for trials."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from data_prep import checks, corpus, label_words, leaks, splitting
 from data_prep.errors import DataError
-from data_prep.further_tests import read_tests, with_tests
+from data_prep.further_tests import read_tests
+from data_prep.labelled import UNKNOWN
+from data_prep.names import listed
 from data_prep.notes import Notes
 from data_prep.presets import PRESETS
 from data_prep.spec import DataSpec
 from data_prep.types import Dataset, Split
-from data_prep.unknown import set_apart
 
 
 def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
@@ -33,17 +35,18 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
     settings = dict(PRESETS[spec.preset].settings) if spec.preset else {}
     if ids:
         settings["name_weight"] = 0.0
+    is_apart = {name: (own.labels == UNKNOWN).reshape(len(own), -1).any(1) for name, own in tests.items()}
+    known_tests = {name: tests[name].among(np.flatnonzero(~own)) for name, own in is_apart.items()}
+    unknown_tests = {
+        name: tests[name].among(np.flatnonzero(own)) for name, own in is_apart.items() if own.any()
+    }
     every, datasets = Split(rows.texts, rows.labels, splitting.groups(rows)), []
     for splits in folds:
         positions = [np.flatnonzero(splits == split) for split in range(len(corpus.SPLIT_NAMES))]
         train, validation, test = map(every.among, positions)
         datasets.append(
             Dataset(
-                classes=tree.classes,
-                words=tree.words,
-                coarse_classes=tree.coarse_classes,
-                coarse_words=tree.coarse_words,
-                coarse_of=tree.coarse_of,
+                **vars(tree),
                 train=train,
                 validation=validation,
                 test=test if len(test) else None,
@@ -52,8 +55,48 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
                 ids=ids,
                 coarse_ids=label_words.ids_among(tree.coarse_classes, rows.spec),
                 reading=rows.reading,
+                tests=known_tests,
+                unknown_tests=unknown_tests,
                 notes=(*notes, *(found.message for found in findings if not found.is_limit)),
                 limits=tuple(found.message for found in findings if found.is_limit),
             )
         )
-    return tuple(with_tests(set_apart(dataset, rows.unknown), tests) for dataset in datasets)
+    return tuple(_set_apart(dataset, rows.unknown) if rows.unknown else dataset for dataset in datasets)
+
+
+def _set_apart(dataset: Dataset, unknown: tuple[str, ...]) -> Dataset:
+    """The data set without these classes, whose validation and test rows become splits of their own."""
+    is_known = np.array([name not in unknown for name in dataset.classes])
+    kept = np.flatnonzero(is_known).tolist()
+    parents = sorted({dataset.coarse_of[position] for position in kept})
+
+    def among(split: Split | None, classes: np.ndarray) -> Split | None:
+        if split is None or not len(rows := np.flatnonzero(classes[split.labels])):
+            return None
+        return replace(split.among(rows), labels=(np.cumsum(classes) - 1)[split.labels[rows]])
+
+    splits = {"train": dataset.train, "validation": dataset.validation, "test": dataset.test}
+    known = {name: among(split, is_known) for name, split in splits.items()}
+    for name, split in splits.items():
+        if split is not None and known[name] is None:
+            raise DataError(f"every row of the {name} split is of an `unknown` class: {listed(unknown)}")
+    apart = {name: among(split, ~is_known) for name, split in splits.items()}
+    train, validation, test = (len(split or ()) for split in apart.values())
+    note = (
+        f"No model learns {listed(unknown)}. Their {validation:,} validation and {test:,} test rows count "
+        f"only in ood_auroc" + f", and their {train:,} training rows are left out" * bool(train) + "."
+    )
+    return replace(
+        dataset,
+        classes=tuple(dataset.classes[position] for position in kept),
+        words=tuple(dataset.words[position] for position in kept),
+        coarse_classes=tuple(dataset.coarse_classes[parent] for parent in parents),
+        coarse_words=tuple(dataset.coarse_words[parent] for parent in parents),
+        coarse_of=tuple(parents.index(dataset.coarse_of[position]) for position in kept),
+        train=known["train"] or dataset.train,
+        validation=known["validation"] or dataset.validation,
+        test=known["test"],
+        unknown_validation=apart["validation"],
+        unknown_test=apart["test"],
+        notes=(*dataset.notes, note),
+    )

@@ -1,6 +1,7 @@
 """Labels that are written as a mark or a score for each class: in columns, or together in one cell."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,24 +16,19 @@ from data_prep.spec import NOT_LABELLED, DataSpec
 _MISSING = -np.inf
 _MARKS = {"": _MISSING, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
 _PLUS = " + "
-_MAPPINGS = ("cats", "label", "labels")
-"""Keys that hold a mapping of classes to marks, even where many rows have several or none."""
-
-Columns = str | tuple[str, ...]
-"""The key of a mapping, whose columns are `key.class`; or the columns, one for each class."""
 
 
-def find(table: Table, spec: DataSpec, taken: Iterable[str]) -> Columns | None:
-    """The one-hot columns that `label` names. Without it, those of a table that has no other label."""
+def find(table: Table, spec: DataSpec, taken: Iterable[str]) -> str | None:
+    """The one-hot columns that `label` names, or else those of a table that has no other label.
+
+    They go by the key of their mapping, whose columns are `key.class`, or by their names joined.
+    """
     if isinstance(spec.label, tuple):
-        return tuple(columns.named(table, typed, "label") for typed in spec.label)
+        return _PLUS.join(columns.named(table, typed, "label") for typed in spec.label)
     if spec.label is not None:
         key = fold(spec.label)
-        if key in table.columns:
-            return None
-        if set(parts := columns_of(key)) <= set(table.columns):
-            return tuple(parts)
-        return key if _members(table, key) else None
+        is_one_hot = key not in table.columns and classes_of(table, key).keys() <= table.columns.keys()
+        return key if is_one_hot else None
     free = [name for name in table.columns if name not in taken]
     usual = columns.usual_labels(free)
     if len(free) < 2 or any(_shares(table, name) is None for name in usual):
@@ -41,50 +37,33 @@ def find(table: Table, spec: DataSpec, taken: Iterable[str]) -> Columns | None:
     varying = sum(own.min() < own.max() for own in scores.values())
     # One of several classes may have a label column's name, such as `emotion` or `rating`.
     several = spec.several_labels == "multi"
-    if usual and (varying < 3 or not (several or np.all(sum(scores.values()) == 1))):
-        return None
-    for key in _MAPPINGS:
-        members = _members(table, key)
-        if len(members) > 1 and all(
-            name in scores and np.isin(scores[name], (0, 1)).all() for name in members
-        ):
-            return key
-    if varying < 2:
+    if varying < 2 + bool(usual) or (usual and not (several or np.all(sum(scores.values()) == 1))):
         return None
     is_alone = not columns.recurring(table, [name for name in free if name not in scores])
     if not is_alone or not (several or np.isclose(sum(scores.values()), 1, atol=0.02).mean() >= 0.8):
         return None
     key = next(iter(scores)).rpartition(".")[0]
-    return key if _members(table, key).keys() == scores.keys() else tuple(scores)
+    return key if classes_of(table, key).keys() == scores.keys() else _PLUS.join(scores)
 
 
-def column_name(found: Columns) -> str:
-    """A name that `find` understands too."""
-    return found if isinstance(found, str) else _PLUS.join(found)
-
-
-def columns_of(name: str) -> list[str]:
-    """The columns that `column_name` joined."""
-    return name.split(_PLUS)
-
-
-def classes_of(table: Table, found: Columns) -> dict[str, str]:
+def classes_of(table: Table, found: str) -> dict[str, str]:
     """Each one-hot column, and its class."""
-    return _members(table, found) if isinstance(found, str) else {name: name for name in found}
+    members = {name: name.removeprefix(f"{found}.") for name in table.columns if name.startswith(f"{found}.")}
+    return members or {name: name for name in found.split(_PLUS)}
 
 
-def with_labels(table: Table, found: Columns, spec: DataSpec) -> Table:
-    """The table with a column of labels, named by `column_name`. One with no such columns stays as it is."""
+def with_labels(table: Table, found: str, spec: DataSpec) -> Table:
+    """The table with a column of labels, named `found`. One with no such columns stays as it is."""
     classes = classes_of(table, found)
     missing = [name for name in classes if name not in table.columns]
-    if len(missing) == len(classes):
+    if len(missing) == len(classes) or found in classes.keys() & table.columns.keys():
         return table
     if missing:
         raise DataError(f"{table.name} lacks the one-hot columns {listed(missing)}")
     scores = np.column_stack([_scores(table, name) for name in classes])
     distinct, codes = np.unique(scores, axis=0, return_inverse=True)
     labels = arrays.strings(_labels(distinct, list(classes.values()), table.name, spec))
-    return Table(table.name, {**table.columns, column_name(found): arrays.take(labels, codes)})
+    return Table(table.name, {**table.columns, found: arrays.take(labels, codes)})
 
 
 def in_cells(cells: Sequence[Any], column: str, spec: DataSpec) -> list[str] | None:
@@ -94,10 +73,11 @@ def in_cells(cells: Sequence[Any], column: str, spec: DataSpec) -> list[str] | N
     if len(lengths := set(map(len, vectors))) > 1 or 1 in lengths:
         return None
     rows = [cell if isinstance(cell, dict) else dict(enumerate(cell or ())) for cell in cells]
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    if len(rows) * len(names) > limits.MARKS:
-        return None
-    scores = np.array([[_number(row.get(name)) for name in names] for row in rows])
+    names = {name: at for at, name in enumerate(dict.fromkeys(name for row in rows for name in row))}
+    limits.check(len(rows) * len(names), limits.MARKS, f"marks in column {column!r}")
+    scores = np.full((len(rows), len(names)), _MISSING)
+    for own, row in zip(scores, rows, strict=True):
+        own[[names[name] for name in row]] = list(map(_number, row.values()))
     if np.isnan(scores).any() or not (scores > 0).any() or (vectors and (scores > 1).any()):
         return None
     return _labels(scores, list(map(str, names)), f"column {column!r}", spec)
@@ -111,10 +91,10 @@ def _labels(scores: NDArray[np.float64], names: Sequence[str], where: str, spec:
     missing = (scores == _MISSING) & (scores == 0).any() & (spec.missing_marks != "zero")
     unjudged = missing.all(1) | (scores == -1).all(1)
     if spec.missing_marks is None and missing[~unjudged].any():
-        lacking = listed(names[at] for at in np.flatnonzero(missing[~unjudged].any(0)))
+        lacking = listed(compress(names, missing[~unjudged].any(0)))
         raise DataError(
-            f"some rows of {where} lack a mark for {lacking}, where others say 0. If a missing mark means no, "
-            "set `missing_marks: zero`; if it means not judged, `missing_marks: drop` leaves those rows out"
+            f"some rows of {where} lack a mark for {lacking}, where others say 0. If that means no, set "
+            "`missing_marks: zero`; if it means not judged, `missing_marks: drop` leaves those rows out"
         )
     for row, at in np.argwhere(((scores < 0) | (scores > 1)) & (scores != _MISSING) & ~unjudged[:, None]):
         raise DataError(
@@ -122,7 +102,7 @@ def _labels(scores: NDArray[np.float64], names: Sequence[str], where: str, spec:
             "each mark runs from 0 to 1; turn votes into marks, and remove rows that are not labelled"
         )
     return [
-        NOT_LABELLED if is_out else LIST_JOINER.join(names[at] for at in np.flatnonzero(row > 0.5))
+        NOT_LABELLED if is_out else LIST_JOINER.join(compress(names, row > 0.5))
         for row, is_out in zip(scores, unjudged | missing.any(1), strict=True)
     ]
 
@@ -133,11 +113,6 @@ def _best(scores: dict[str, float]) -> str:
     ranked = sorted(scores, key=lambda name: -scores[name])
     chosen = (name for name in ranked if 0 < scores[name] == best or 0.5 < scores[name] <= best <= 1)
     return LIST_JOINER.join(chosen)
-
-
-def _members(table: Table, key: str) -> dict[str, str]:
-    """The columns of a mapping, and the class of each."""
-    return {name: name.removeprefix(f"{key}.") for name in table.columns if name.startswith(f"{key}.")}
 
 
 def _number(cell: Any) -> float:

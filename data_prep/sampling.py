@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data_prep import label_sets
-from data_prep.errors import DataError
 from data_prep.types import Dataset
 
 _SHOTS, _VALIDATION = range(2)
@@ -15,8 +14,6 @@ def sample_shots(labels: NDArray[np.integer], shots: int, seed: int) -> NDArray[
 
     With several labels to a row, each label gets at least that many, and so do the rows with none.
     """
-    if shots < 0:
-        raise DataError(f"cannot sample {shots} shots")
     if labels.ndim == 2:
         return _draw_for_each_label(label_sets.with_none(labels), shots, seed, _SHOTS)
     counts = np.bincount(labels)
@@ -36,10 +33,6 @@ def sample_validation(
 
     `per_class` asks for a balanced sample, `total` for a stratified one, and neither for all rows.
     """
-    if per_class is not None and total is not None:
-        raise DataError("a validation sample is sized by class or in total, not both")
-    if any(size is not None and size < 1 for size in (per_class, total)):
-        raise DataError("a validation sample needs at least one row")
     if labels.ndim == 2 and per_class is not None:
         marks = label_sets.with_none(labels)
         positions = _draw_for_each_label(marks, per_class, seed, _VALIDATION)

@@ -20,18 +20,16 @@ from pydantic import (
 from data_prep.errors import DataError
 from data_prep.names import choices, fold
 from data_prep.presets import PRESETS
+from data_prep.reading import LAYOUT_OPTIONS
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
-HASH = "(?<=.)#(?=[^#])"
-"""The `#` that joins labels. One at either end is part of a label, as in `C#` and `#1`."""
 NOT_LABELLED = "(not labelled)"
 """Where an empty cell means that no label applies, this marks a row that nobody has judged."""
 LABEL_FILES = {"train": "label_file", "validation": "validation_label_file", "test": "test_label_file"}
 PATH_FIELDS = ("path", "file", "train", "validation", "test", *LABEL_FILES.values())
 TEST_OPTIONS = (
     *("file", "label_file", "split", "text", "pair", "label", "names", "rename", "merge", "drop", "keep"),
-    *("encoding", "separator", "quoting", "header", "skip", "surplus", "sheet", "records"),
-    *("label_separator", "missing_marks"),
+    *("encoding", *LAYOUT_OPTIONS, "label_separator", "missing_marks"),
 )
 """What an entry under `tests` can say. `split` there picks one of the file's own splits."""
 
@@ -137,13 +135,8 @@ class DataSpec(BaseModel):
 
     def named_columns(self) -> set[str]:
         """The folded names or the numbers of all the columns that an option names."""
-        typed = [
-            *(self.pair or self.text or ()),
-            *self.label_columns(),
-            self.group,
-            self.split_column,
-            self.tree,
-        ]
+        texts = self.pair or self.text or ()
+        typed = [*texts, *self.label_columns(), self.group, self.split_column, self.tree]
         return {fold(name) for name in typed if isinstance(name, str) and name}
 
     def named_labels(self) -> set[str]:
@@ -260,6 +253,10 @@ class DataSpec(BaseModel):
             raise ValueError("`revision` is for data on the hub, and this data is local")
         if self.several_labels == "multi" and self.unknown:
             raise ValueError("`unknown` sets whole rows apart, so it needs one label to a row; use `drop`")
+        if self.several_labels == "multi" and isinstance(self.tree, str) and self.preset is None:
+            raise ValueError(
+                "a column cannot give the coarse classes of several labels; list them under `tree`"
+            )
         for one, other in (("split", "folds"), ("tree", "tree_separator"), ("text", "pair")):
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise ValueError(f"`{one}` and `{other}` exclude each other; keep one")

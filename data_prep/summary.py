@@ -55,19 +55,13 @@ class Summary:
 
 def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
     """Reads as `load` does. Rows that are too few for a study are a finding here, not an error."""
-    notes = Notes()
-    return _summary(corpus.read(spec, Path(base), notes), spec.default_folds, Path(base), notes)
+    return summarise_with_texts(spec, 0, base)[0]
 
 
-def summarise_with_texts(spec: DataSpec, most: int) -> tuple[Summary, list[str]]:
+def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tuple[Summary, list[str]]:
     """Also gives some of the texts, drawn at random whatever the order of the rows."""
     notes = Notes()
-    rows = corpus.read(spec, Path(), notes)
-    texts = arrays.take(rows.texts, np.argsort(rows.hashes)[:most]).to_pylist()
-    return _summary(rows, spec.default_folds, Path(), notes), texts
-
-
-def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) -> Summary:
+    rows = corpus.read(spec, Path(base), notes)
     checks.refuse_unshared_classes(rows)
     tree = rows.tree
     findings = checks.check_rows(rows)
@@ -79,11 +73,11 @@ def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) 
 
     if rows.unknown:
         notes.add(f"No model learns {listed(rows.unknown)}: their held-out rows count only in ood_auroc.")
-    tests = read_tests(rows, base, notes)
+    tests = read_tests(rows, Path(base), notes)
     splits, sizes = {}, {}
     folds: list[np.ndarray] = []
     try:
-        folds, of_splits = leaks.split(rows, default_folds, tests, notes)
+        folds, of_splits = leaks.split(rows, spec.default_folds, tests, notes)
     except DataError as error:
         findings.append(Finding("unusable", 1, f"The rows cannot be split: {error}."))
     else:
@@ -96,7 +90,7 @@ def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) 
         branches[tree.coarse_classes[parent]] += (name,)
     ordered = np.lexsort((label_sets.kinds(rows.labels), rows.hashes))
     firsts = label_sets.first_rows(rows.labels)
-    return Summary(
+    summary = Summary(
         rows=len(rows.labels),
         classes=by_class(rows.labels),
         fingerprint=rows.fingerprint(
@@ -104,8 +98,8 @@ def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) 
         ),
         rows_read=rows.rows_read,
         columns=rows.columns,
-        text=rows.text_columns,
-        label=rows.label_column,
+        text=rows.reading.text,
+        label=rows.reading.label or "",
         same_columns=rows.same_columns,
         splits=splits,
         own_splits=bool(rows.given.min() != rows.given.max()),
@@ -124,3 +118,4 @@ def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) 
         roles=rows.roles,
         ids=label_words.ids_among(rows.known, rows.spec),
     )
+    return summary, arrays.take(rows.texts, ordered[:most]).to_pylist()

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from data_prep import arrays, columns, formats, new_files, pairs
-from data_prep.cleaning import standardise
 from data_prep.formats.batch import LIST_JOINER, Table
 from data_prep.notes import Notes
 from data_prep.reading import Reading
@@ -34,24 +33,13 @@ def read_new_texts(
     names = new_files.text_columns(first, spec if options.get("text") else None, trained, notes)
     carried = {typed: columns.named(first, typed, "--keep") for typed in carry}
     for table in chain([first], tables):
-        table = _with_columns(table, [*names, *carried.values()])
+        # Records of JSON may lack a key for a whole batch.
+        needed = dict.fromkeys([*names, *carried.values()], arrays.strings([]))
+        table = Table.gather(table.name, [table.columns, needed])
         cells = {
             typed: [cell.replace(LIST_JOINER, ",") for cell in table.columns[name].to_pylist()]
             for typed, name in carried.items()
         }
-        if trained.is_paired:
-            sides = (_texts(table, [name], spec.max_characters, notes) for name in names)
-            yield TextRows(list(map(pairs.joined, *sides)), cells)
-        else:
-            yield TextRows(_texts(table, names, spec.max_characters, notes), cells)
-
-
-def _with_columns(table: Table, names: Sequence[str]) -> Table:
-    """Records of JSON may lack a key for a whole batch."""
-    return Table.gather(table.name, [table.columns, dict.fromkeys(names, arrays.strings([]))])
-
-
-def _texts(table: Table, names: Sequence[str], most: int, notes: Notes) -> list[str]:
-    texts = [standardise(typed) for piece in columns.joined_texts(table, names) for typed in piece]
-    notes.tally(f"Texts cut to {most:,} characters", count=sum(len(text) > most for text in texts))
-    return [text[:most] for text in texts]
+        parts = [[name] for name in names] if trained.is_paired else [list(names)]
+        sides = [list(chain(*columns.texts(table, own, spec.max_characters, notes))) for own in parts]
+        yield TextRows(list(map(pairs.joined, *sides)) if trained.is_paired else sides[0], cells)

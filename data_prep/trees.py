@@ -1,7 +1,6 @@
 """Classes with their coarse classes and label words."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -13,15 +12,7 @@ from data_prep.labels import check_known, key
 from data_prep.names import in_order, listed, tidy
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
-
-
-@dataclass(frozen=True)
-class Tree:
-    classes: tuple[str, ...]
-    words: tuple[tuple[str, ...], ...]
-    coarse_classes: tuple[str, ...]
-    coarse_words: tuple[tuple[str, ...], ...]
-    coarse_of: tuple[int, ...]
+from data_prep.types import Tree
 
 
 def build(

@@ -32,9 +32,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Dataset:
-    """A data set ready for a study. With k folds, each fold is one of these."""
-
+class Tree:
     classes: tuple[str, ...]
     words: tuple[tuple[str, ...], ...]
     """The label words of each class: the user's, or else its name."""
@@ -42,6 +40,12 @@ class Dataset:
     coarse_words: tuple[tuple[str, ...], ...]
     coarse_of: tuple[int, ...]
     """For each class, its position in `coarse_classes`. With no tree, each class is its own."""
+
+
+@dataclass(frozen=True)
+class Dataset(Tree):
+    """A data set ready for a study. With k folds, each fold is one of these."""
+
     train: Split
     validation: Split
     test: Split | None

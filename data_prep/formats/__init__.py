@@ -5,15 +5,17 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from io import TextIOWrapper
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from data_prep import limits
 from data_prep.errors import DataError
 from data_prep.formats import columnar, encodings, exports, records, separated, streams, workbook
-from data_prep.formats.batch import Batch, check_cells
+from data_prep.formats.batch import Batch
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
@@ -31,10 +33,29 @@ def is_named_as_table(path: Path) -> bool:
 
 
 def read_file(path: Path, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
-    try:
+    with _naming(path):
         for batch in _read(path, spec, notes):
-            check_cells(batch)
+            for name, column in batch.items():
+                if column.nbytes > limits.CELL_CHARACTERS:
+                    longest = pc.max(pc.utf8_length(column)).as_py()
+                    limits.check(longest, limits.CELL_CHARACTERS, f"characters in a cell of column {name!r}")
             yield batch
+
+
+def read_lines(path: Path, encoding: str | None, notes: Notes) -> list[str]:
+    """The lines of a plain text file, less the blank ones at its end."""
+    with _naming(path):
+        lines = [line for _, line in streams.lines(path, encodings.detect(path, encoding, notes))]
+    while lines and not lines[-1].strip():
+        lines.pop()
+    return lines
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Whatever goes wrong in reading gets the file's name."""
+    try:
+        yield
     except DataError as error:
         raise DataError(f"cannot read {path}: {error}") from None
     except UnicodeEncodeError as error:
@@ -45,17 +66,12 @@ def read_file(path: Path, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
         raise DataError(f"cannot read {path}: {cause}") from None
 
 
-def _read_columnar(path: Path, head: bytes, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
-    with columnar.opened(path, head) as (batches, schema):
-        yield from exports.of_arrow(batches, schema, path.name, spec, notes)
-
-
 def _read(path: Path, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
-    streams.check_size(path.stat().st_size, limits.FILE_BYTES)
+    limits.check(path.stat().st_size, limits.FILE_BYTES, "bytes")
     with streams.open_bytes(path) as stream:
         head = stream.read(64)
     if head.startswith((b"PAR1\x15", b"ARROW1\0", b"\xff\xff\xff\xff")):
-        return _read_columnar(path, head, spec, notes)
+        return exports.of_arrow(columnar.read(path, head), path.name, spec, notes)
     if head.startswith(b"PK\x03\x04"):
         return exports.of_table(workbook.read(path, spec, notes), path.name, spec, notes)
     if head.startswith(b"\xd0\xcf\x11\xe0"):

@@ -4,10 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from data_prep import arrays, limits
-from data_prep.errors import DataError
 from data_prep.names import fold
 
 Batch = dict[str, pa.LargeStringArray]
@@ -51,31 +49,5 @@ def column_names(header: Iterable[str]) -> list[str]:
     for number, cell in enumerate(header, 1):
         name = fold(cell) or str(number)
         names[f"{name} ({number})" if name in names else name] = None
-    check_width(len(names))
+    limits.check(len(names), limits.COLUMNS, "columns")
     return list(names)
-
-
-def check_width(columns: int) -> None:
-    if columns > limits.COLUMNS:
-        raise DataError(f"{columns:,} columns are more than the limit of {limits.COLUMNS:,}")
-
-
-def check_rows(rows: int) -> None:
-    if rows > limits.ROWS:
-        raise DataError(f"it has more than the limit of {limits.ROWS:,} rows or lines")
-
-
-def check_depth(depth: int) -> None:
-    if depth > limits.NESTING:
-        raise DataError(f"values are nested deeper than the limit of {limits.NESTING} levels")
-
-
-def check_cells(batch: Batch) -> None:
-    for name, column in batch.items():
-        if (
-            column.nbytes > limits.CELL_CHARACTERS
-            and pc.max(pc.utf8_length(column)).as_py() > limits.CELL_CHARACTERS
-        ):
-            raise DataError(
-                f"a cell of column {name!r} is longer than the limit of {limits.CELL_CHARACTERS:,} characters"
-            )

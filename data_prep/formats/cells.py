@@ -5,8 +5,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from data_prep import arrays
-from data_prep.formats.batch import LIST_JOINER, Batch, check_depth, check_width
+from data_prep import arrays, limits
+from data_prep.formats.batch import LIST_JOINER, Batch
 from data_prep.names import fold
 
 _key = lru_cache(maxsize=1024)(fold)
@@ -16,7 +16,7 @@ def batches(records: Iterable[Any]) -> Iterator[Batch]:
     records = iter(records)
     while batch := [flat(record) for record in islice(records, arrays.BATCH_ROWS)]:
         names = dict.fromkeys(name for record in batch for name in record) or {"text": None}
-        check_width(len(names))
+        limits.check(len(names), limits.COLUMNS, "columns")
         yield {name: arrays.strings([record.get(name, "") for record in batch]) for name in names}
 
 
@@ -27,7 +27,7 @@ def as_list(value: Any) -> list[Any]:
 def flat(record: Any, prefix: str = "", depth: int = 1) -> dict[str, str]:
     if not isinstance(record, dict):
         return {"text": cell(record, depth)}
-    check_depth(depth)
+    limits.check(depth, limits.NESTING, "levels of nesting")
     cells = {}
     for key, value in record.items():
         name = prefix + _key(key)
@@ -46,7 +46,7 @@ def cell(value: Any, depth: int = 1) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, list | dict):
-        check_depth(depth + 1)
+        limits.check(depth + 1, limits.NESTING, "levels of nesting")
         return LIST_JOINER.join(
             cell(item, depth + 1) for item in (value.values() if isinstance(value, dict) else value)
         )

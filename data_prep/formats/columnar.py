@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +9,29 @@ import pyarrow as pa
 
 from data_prep import arrays, limits
 from data_prep.formats import streams
-from data_prep.formats.batch import LIST_JOINER, Batch, check_depth, check_rows, column_names
+from data_prep.formats.batch import LIST_JOINER, Batch, column_names
 
 
-@contextmanager
-def opened(path: Path, head: bytes) -> Iterator[tuple[Iterable[pa.RecordBatch], pa.Schema]]:
-    """The batches and the schema of a file that starts with `head`."""
+def read(path: Path, head: bytes) -> Iterator[pa.RecordBatch]:
+    """The batches of a file that starts with `head`."""
     source = streams.seekable(path)
     with pa.OSFile(str(source)) if isinstance(source, Path) else source as stream:
         if head.startswith(b"PAR1"):
             import pyarrow.parquet as pq
 
             file = pq.ParquetFile(stream)
-            check_rows(file.metadata.num_rows)
+            limits.check(file.metadata.num_rows, limits.ROWS, "rows")
             groups = map(file.metadata.row_group, range(file.num_row_groups))
-            streams.check_size(sum(group.total_byte_size for group in groups), limits.FILE_BYTES)
-            yield file.iter_batches(arrays.BATCH_ROWS), file.schema_arrow
+            limits.check(sum(group.total_byte_size for group in groups), limits.FILE_BYTES, "bytes")
+            yield from file.iter_batches(arrays.BATCH_ROWS)
         elif head.startswith(b"ARROW1"):
             file = pa.ipc.open_file(stream)
-            yield map(file.get_batch, range(file.num_record_batches)), file.schema
+            yield from map(file.get_batch, range(file.num_record_batches))
         else:
-            file = pa.ipc.open_stream(stream)
-            yield file, file.schema
+            yield from pa.ipc.open_stream(stream)
 
 
-def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+def stored_class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """The names of each column of class ids, from the features that `datasets` stores."""
     stored = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
     found = {}
@@ -45,9 +42,10 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     return found
 
 
-def convert(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[Batch]:
-    names, total = _class_names(schema), 0
+def convert(batches: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
+    total = 0
     for batch in batches:
+        names = stored_class_names(batch.schema)
         columns = [
             leaf
             for name, column in zip(batch.schema.names, batch.columns, strict=True)
@@ -55,13 +53,13 @@ def convert(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[Ba
         ]
         converted = [_as_text(column, names.get(name)) for name, column in columns]
         total += sum(column.nbytes for column in converted)
-        streams.check_size(total, limits.FILE_BYTES)
+        limits.check(total, limits.FILE_BYTES, "bytes")
         yield dict(zip(column_names(name for name, _ in columns), converted, strict=True))
 
 
 def _leaves(name: str, column: pa.Array, depth: int = 1) -> Iterator[tuple[str, pa.Array]]:
     """A struct's fields as columns. Vectors, pictures and the like can be neither text nor label."""
-    check_depth(depth)
+    limits.check(depth, limits.NESTING, "levels of nesting")
     if pa.types.is_struct(column.type):
         for field, child in zip(column.type, column.flatten(), strict=True):
             yield from _leaves(f"{name}.{field.name}", child, depth + 1)

@@ -7,19 +7,11 @@ from typing import Any
 from data_prep.errors import DataError
 from data_prep.formats import grid
 from data_prep.formats.cells import as_list, cell, flat
-from data_prep.names import LABEL_COLUMNS, SPLITS, TEXT_COLUMNS, fold, listed, split_in
+from data_prep.names import SPLITS, fold, listed, split_in
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
-_ROLES = {
-    name + plural: role
-    for role, names in (
-        ("text", {"x", "data", "queries"}.union(*TEXT_COLUMNS)),
-        ("label", {"y", "classes", "categories"}.union(*LABEL_COLUMNS)),
-    )
-    for name in names
-    for plural in ("", "s")
-}
+_COLUMN_KEYS = {"x": "text", "queries": "text", "y": "label", "classes": "label", "categories": "label"}
 
 
 def records(document: Any, name: str, spec: DataSpec, notes: Notes) -> Iterable[Any]:
@@ -27,40 +19,37 @@ def records(document: Any, name: str, spec: DataSpec, notes: Notes) -> Iterable[
         if not isinstance(document, dict) or key not in document:
             raise DataError(f"`records` names {spec.records!r}, but there is no key {key!r}")
         document = document[key]
-    if isinstance(document, dict):
-        document = _under_splits(document)
-    if isinstance(document, dict) and _is_keyed_by_split(document):
+    if isinstance(document, dict) and _is_keyed_by_split(document := _under_splits(document, spec)):
         return _of_splits(document, name, spec, notes)
     return _unwrap(document, spec)
 
 
-def _under_splits(document: dict[str, Any]) -> dict[str, Any]:
+def _under_splits(document: dict[str, Any], spec: DataSpec) -> dict[str, Any]:
     """Keys such as `train_data`, or `train_texts` with `train_labels`, become the plain split."""
     parts: dict[str, dict[str, Any]] = {}
     for key, value in document.items():
-        if isinstance(value, list) and (split := split_in(key)):
+        if split := split_in(key):
             words = (word for word in re.split("[^a-z]+", key.lower()) if not split_in(word))
             parts.setdefault(split, {})["_".join(words)] = value
+    rest = {key: value for key, value in document.items() if not split_in(key)}
     if len(parts) < 2 or any(fold(key) in SPLITS for key in document):
         return document
-    rest = {key: value for key, value in document.items() if not split_in(key)}
-    if sum(map(len, parts.values())) + len(rest) < len(document):
-        return document
-    if all(map(_as_columns, parts.values())):
+    if all(_as_columns(own, spec) for own in parts.values()):
         return rest | parts
-    if all(len(own) == 1 and _is_table(*own.values()) for own in parts.values()):
+    if len(parts) + len(rest) == len(document) and all(_is_table(*own.values()) for own in parts.values()):
         return rest | {split: rows for split, own in parts.items() for rows in own.values()}
     return document
 
 
-def _as_columns(lists: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """The rows of two lists with names such as `x` and `y`, or `sentences` and `intents`."""
-    roles = {_ROLES.get(fold(key)): own for key, own in lists.items()}
-    if len(lists) != 2 or roles.keys() != {"text", "label"} or _is_table(roles["text"]):
-        return None
-    if len(roles["text"]) != len(roles["label"]):
-        return None
-    return [{"text": text, "label": label} for text, label in zip(roles["text"], roles["label"], strict=True)]
+def _as_columns(lists: dict[str, Any], spec: DataSpec) -> list[dict[str, Any]]:
+    """The rows of lists of one length, if one has a column's name, such as `y` or `sentences`."""
+    names = [_COLUMN_KEYS.get(fold(key), key) for key in lists]
+    lengths = {len(own) if isinstance(own, list) else 0 for own in lists.values()}
+    known = {name + plural for name in grid.header_names(spec) for plural in ("", "s")}
+    if len(set(names)) < max(len(names), 2) or lengths == {0} or len(lengths) > 1:
+        return []
+    rows = zip(*lists.values(), strict=True) if known.intersection(map(fold, names)) else ()
+    return [dict(zip(names, row, strict=True)) for row in rows]
 
 
 def _is_table(value: Any) -> bool:
@@ -131,9 +120,7 @@ def _unwrap(document: Any, spec: DataSpec) -> Iterable[Any]:
     named = [value for key, value in document.items() if fold(key) in known]
     if any(isinstance(value, str) for value in named) and not tables:
         return [document]
-    if named and len(lists) == len(document) > 1 and len({len(value) for value in lists.values()}) == 1:
-        return (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
-    if len(lists) == len(document) and (rows := _as_columns(lists)):
+    if rows := _as_columns(document, spec):
         return rows
     if len(tables) > 1:
         raise DataError(f"{listed(tables)} all hold rows; set `records` to one of them")

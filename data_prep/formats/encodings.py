@@ -8,7 +8,6 @@ from pathlib import Path
 from data_prep import limits
 from data_prep.errors import DataError
 from data_prep.formats import streams
-from data_prep.formats.batch import check_rows
 from data_prep.notes import Notes
 
 _SAMPLE_BYTES = 65_536
@@ -52,8 +51,8 @@ def _first_bad_line(path: Path, encoding: str) -> int | None:
             text = decoder.decode(block)
             line += text.count("\n")
             unbroken = 0 if "\n" in text else unbroken + len(block)
-            check_rows(line - 1)
-            streams.check_size(unbroken, limits.DOCUMENT_BYTES)
+            limits.check(line - 1, limits.ROWS, "lines")
+            limits.check(unbroken, limits.DOCUMENT_BYTES, "bytes in a line")
         decoder.decode(b"", final=True)
     except UnicodeDecodeError as error:
         return line + error.object[: error.start].count(b"\n")

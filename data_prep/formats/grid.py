@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import median
 
-from data_prep import arrays
+from data_prep import arrays, limits
 from data_prep.errors import DataError
-from data_prep.formats.batch import Batch, check_width, column_names
+from data_prep.formats.batch import Batch, column_names
 from data_prep.names import LABEL_COLUMNS, TEXT_COLUMNS, fold, listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
@@ -63,7 +63,7 @@ def find_heading(rows: Sequence[list[str]], spec: DataSpec) -> Heading:
     at = named_header(rows, spec) if spec.header is not False else None
     widths = Counter(len(row) for row in rows if _filled(row))
     width = max(widths, key=lambda count: (widths[count], count), default=1)
-    check_width(width)
+    limits.check(width, limits.COLUMNS, "columns")
     headed = at is not None
     if spec.skip is not None:
         headed = at == 0

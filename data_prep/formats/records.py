@@ -9,7 +9,7 @@ from typing import Any
 from data_prep import limits, literals
 from data_prep.errors import DataError
 from data_prep.formats import cells, documents, exports, grid, streams
-from data_prep.formats.batch import Batch, check_depth
+from data_prep.formats.batch import Batch
 from data_prep.names import listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
@@ -29,7 +29,7 @@ def read(path: Path, encoding: str, spec: DataSpec, notes: Notes) -> Iterator[Ba
 
 
 def _records(path: Path, encoding: str, spec: DataSpec, notes: Notes) -> Iterator[Any]:
-    lines = ((number, text) for number, text in streams.lines(path, encoding, limits.DOCUMENT_BYTES))
+    lines = streams.lines(path, encoding, limits.DOCUMENT_BYTES)
     lines = (line for line in islice(lines, spec.skip or 0, None) if line[1].strip())
     head = list(islice(lines, 2))
     if len(head) == 2 and _is_whole(head[0][1]):
@@ -57,7 +57,7 @@ def _parse(text: str, line: int) -> Any:
         place = f"line {line + error.lineno - 1}, column {error.colno}"
         raise DataError(f"it is not valid JSON at {place}: {_cause(error)}") from None
     except RecursionError:
-        check_depth(limits.NESTING + 1)
+        limits.check(limits.NESTING + 1, limits.NESTING, "levels of nesting")
 
 
 def _cause(error: json.JSONDecodeError) -> str:

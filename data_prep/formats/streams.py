@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import IO, cast
 
 from data_prep import limits
-from data_prep.errors import DataError
 
 _BLOCK = 2**20
 
@@ -26,18 +25,13 @@ def open_bytes(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
-def check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise DataError(f"it holds more than the limit of {limit / 2**30:g} GiB for its format")
-
-
 def blocks(path: Path, limit: int) -> Iterator[bytes]:
     """The unpacked bytes, refused as soon as they pass `limit`."""
     total = 0
     with open_bytes(path) as stream:
         while block := stream.read(_BLOCK):
             total += len(block)
-            check_size(total, limit)
+            limits.check(total, limit, "bytes")
             yield block
 
 
@@ -58,5 +52,5 @@ def lines(path: Path, encoding: str, longest: int | None = None) -> Iterator[tup
             number += 1
             line = line.removesuffix("\n").removeprefix("\ufeff")
             if len(line) > longest:
-                raise DataError(f"line {number} is longer than the limit of {longest:,} characters")
+                limits.check(len(line), longest, f"characters in line {number}")
             yield number, line

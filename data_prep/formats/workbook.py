@@ -31,7 +31,7 @@ def read(path: Path, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
         if "xl/workbook.xml" not in archive.namelist():
             raise DataError("it is a zip archive but no xlsx workbook; unpack it, or save it as xlsx or CSV")
         size = sum(member.file_size for member in archive.infolist())
-        streams.check_size(size, limits.DOCUMENT_BYTES)
+        limits.check(size, limits.DOCUMENT_BYTES, "bytes")
         padded = "xl/styles.xml" in archive.namelist() and _PADDED_STYLE.search(archive.read("xl/styles.xml"))
     # Given a path, both libraries go by the extension.
     with source.open("rb") if isinstance(source, Path) else io.BytesIO(source.getvalue()) as stream:

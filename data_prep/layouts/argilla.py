@@ -33,43 +33,35 @@ def rows(
     for number, record in enumerate(records, 1):
         given: dict[str, list[list[str]]] = {}
         is_judged, place = False, f"row {number} of {name}"
-        for question, value, status in _responses(record):
+        for question, response in _responses(record):
+            value, status = response.get("value"), response.get("status")
             if str(status or (has_completed and record.get("status"))).lower() in _UNSUBMITTED:
                 notes.tally("Answers that are drafts, discarded or pending, so give no label", place)
                 continue
             if not status:
                 notes.tally("Answers with no status, which count as submitted", place)
             is_judged = True
-            items = value if isinstance(value, list) else [value]
-            if labels := [
-                str(item) for item in items if item not in (None, "") and not answers.mapping(item)
-            ]:
+            items = [item for item in (value if isinstance(value, list) else [value]) if item is not None]
+            # Spans and rankings are lists of records, and give no class.
+            if labels := [str(item) for item in items if not isinstance(item, dict)]:
                 given.setdefault(question, []).append(labels)
-        data = {key: value for key, value in record.items() if not _is_bookkeeping(key, record, spec)}
+        own = (key for key in record if not (_NO_DATA.fullmatch(key) or f"{key}-suggestion" in record))
+        data = {key: record[key] for key in own}
         tasks.append(answers.Task(data | answers.mapping(parsed(record.get("fields"))), given, is_judged))
     questions = list(dict.fromkeys(question for task in tasks for question in task.answers))
     return answers.rows(tasks, questions or ["label"], name, spec, notes)
 
 
-def _is_bookkeeping(key: str, record: Mapping[str, Any], spec: DataSpec) -> bool:
-    is_asked = key in spec.label_columns() and not key.endswith("responses")
-    return f"{key}-suggestion" in record or bool(_NO_DATA.fullmatch(key) and not is_asked)
-
-
-def _responses(record: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    """Each answer's question, value and status: nested, flattened, and in the two forms of Argilla 1."""
+def _responses(record: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each question's responses: nested, flattened, and in the two forms of Argilla 1."""
     for key, cell in record.items():
         if key == "responses":
             for question, own in answers.mapping(parsed(cell)).items():
-                yield from (
-                    (question, each.get("value"), each.get("status")) for each in answers.objects(own)
-                )
+                yield from ((question, each) for each in answers.objects(own))
         elif key.endswith(".responses") and isinstance(values := parsed(cell), list):
             for value, status in zip_longest(values, parsed(record.get(f"{key}.status")) or ()):
-                yield key.removesuffix(".responses"), value, status
+                yield key.removesuffix(".responses"), {"value": value, "status": status}
         elif f"{key}-suggestion" in record:
-            yield from (
-                (key, each.get("value"), each.get("status")) for each in answers.objects(parsed(cell))
-            )
-        elif key == "annotation" and "annotation_agent" in record and cell not in (None, ""):
-            yield key, parsed(cell), record.get("status")
+            yield from ((key, each) for each in answers.objects(parsed(cell)))
+        elif key == "annotation" and cell not in (None, ""):
+            yield key, {"value": parsed(cell), "status": record.get("status")}

@@ -27,8 +27,6 @@ def rows(
     named, records = spec.named_columns(), iter(records)
     sample = list(islice(records, _SAMPLE_ROWS))
     spans = {key for record in sample for key, value in record.items() if _SPANS.match(str(value))}
-    # An uploaded column gets this prefix where a question has its name.
-    spans |= {key for key in sample[0] if key.startswith("_data_") and key != "_data_text"}
     # Columns that go by number must keep their places.
     unused = set() if any(map(str.isdecimal, named)) else (_BOOKKEEPING | spans) - named
     previous = None

@@ -1,14 +1,16 @@
 """What Prodigy's `db-out` writes: a label to accept or reject, or options to choose among."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from data_prep.names import LABEL_COLUMNS, fold
 from data_prep.notes import Notes
 from data_prep.spec import NOT_LABELLED, DataSpec
 
 _ANSWERS = ("accept", "reject", "ignore")
 _ANNOTATION = ("label", "accept", "cats")
+_UNUSED = re.compile(r"answer|label_text|label_name|_.*", re.IGNORECASE)
+"""Bookkeeping, and uploaded labels, which could be taken for the label column."""
 
 
 def recognises(first: Mapping[str, Any]) -> bool:
@@ -29,10 +31,9 @@ def rows(
         notes.add(
             f"It asks about one label only, so the texts that were rejected are the class {opposite!r}."
         )
-    # These names would be taken for the label column before the annotator's answer.
-    uploaded = LABEL_COLUMNS[0] - spec.named_columns()
+    named = spec.named_columns()
     for number, task in enumerate(tasks, 1):
-        row = {key: value for key, value in task.items() if fold(key) not in uploaded}
+        row = {key: value for key, value in task.items() if key in named or not _UNUSED.fullmatch(key)}
         # Imported tasks have no answer, and Prodigy counts them as accepted.
         answer = task.get("answer") or "accept"
         if answer == "accept":

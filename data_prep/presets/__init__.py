@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 __all__ = ["DEMO_FILE", "PRESETS"]
@@ -11,7 +12,6 @@ DEMO_FILE = Path(__file__).with_name("demo.csv")
 
 @dataclass(frozen=True)
 class Preset:
-    summary: str
     hub: str | None = None
     config: str | None = None
     options: Mapping[str, object] = field(default_factory=dict)
@@ -51,15 +51,14 @@ WOS_AREAS = {
     "biochemistry": ("Molecular biology", "Immunology", "Polymerase chain reaction", "Northern blotting"),
 }
 """The classes of WOS-5736, in the order of their ids."""
+_WOS_WORDS = {name: (name.lower(),) for name in chain(["Psychology"], *WOS_AREAS.values())}
 
 PRESETS = {
     "demo": Preset(
-        "Messages to an online shop's help desk, model-written and model-labelled; ships with the package",
         trees={"desk": _groups(money="payment refund", product="damage size", service="delivery account")},
         settings={"template": "{text} This message is about the {mask}."},
     ),
     "emotion": Preset(
-        "English tweets in six emotions",
         hub="dair-ai/emotion",
         config="split",
         options={"names": ("sadness", "joy", "love", "anger", "fear", "surprise")},
@@ -67,7 +66,6 @@ PRESETS = {
         settings={"template": "{text} It's {mask}."},
     ),
     "goemotions": Preset(
-        "Reddit comments with one of 27 emotions",
         hub="google-research-datasets/go_emotions",
         config="simplified",
         options={"names": _GOEMOTIONS_IDS, "drop": ("neutral",)},
@@ -75,27 +73,12 @@ PRESETS = {
         settings={"template": "{text} The emotional aspect of this text is {mask}."},
     ),
     "wos": Preset(
-        "Abstracts in the 11 areas of WOS-5736",
         hub="river-martin/web-of-science-with-label-texts",
-        options={
-            "words": {
-                "ECE": ("electrical engineering",),
-                **{
-                    name: (name.lower(),)
-                    for name in (
-                        "Psychology",
-                        *WOS_AREAS["ECE"],
-                        *WOS_AREAS["Psychology"],
-                        *WOS_AREAS["biochemistry"],
-                    )
-                },
-            }
-        },
+        options={"words": {"ECE": ("electrical engineering",)} | _WOS_WORDS},
         trees={"domains": WOS_AREAS},
         settings={"template": "{text} The domain of the text is {mask}."},
     ),
     "csfd": Preset(
-        "Slovak film reviews, with their stars grouped as negative, neutral and positive",
         hub="fewshot-goes-multilingual/sk_csfd-movie-reviews",
         options={"merge": _groups(negative="0 1", neutral="2 3", positive="4 5")},
         columns={"text": "comment", "label": "rating_int"},

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from data_prep import arrays, formats, limits
 from data_prep.errors import DataError
-from data_prep.formats import encodings, streams
 from data_prep.formats.batch import Table
 from data_prep.names import SPLITS, choices, in_order, listed, split_in
 from data_prep.notes import Notes
@@ -199,20 +198,14 @@ def _folder_per_class(parent: Path, folders: list[Path], spec: DataSpec, notes: 
 
 
 def _documents(folder: Path, depth: int = 1) -> Iterator[Path]:
-    if depth > limits.NESTING:
-        raise DataError(f"{folder} is nested deeper than the limit of {limits.NESTING} levels")
+    limits.check(depth, limits.NESTING, f"levels of folders above {folder}")
     for entry in _visible(folder):
         yield from _documents(entry, depth + 1) if entry.is_dir() else [entry]
 
 
 def _document(path: Path, spec: DataSpec, notes: Notes) -> str:
     guessed = Notes()
-    try:
-        if path.stat().st_size > 4 * limits.CELL_CHARACTERS:
-            raise DataError(f"it is longer than the limit of {limits.CELL_CHARACTERS:,} characters")
-        encoding = encodings.detect(path, spec.encoding, guessed)
-        text = "\n".join(line for _, line in streams.lines(path, encoding))
-    except (DataError, OSError) as error:
-        raise DataError(f"cannot read {path}: {error}") from None
-    notes.tally(f"Files read as {encoding}, not UTF-8 (see `encoding`)", path.name, len(list(guessed)))
+    text = "\n".join(formats.read_lines(path, spec.encoding, guessed))
+    limits.check(len(text), limits.CELL_CHARACTERS, f"characters in {path}")
+    notes.tally("Files that are not UTF-8, whose `encoding` was guessed", path.name, len(list(guessed)))
     return text

@@ -76,9 +76,11 @@ def _tables(name: str, spec: DataSpec, notes: Notes) -> dict[str, Table]:
     builder.download_and_prepare()
     tables = {}
     for split, rows in builder.as_dataset().items():
-        batches, own = rows.data.table.to_batches(arrays.BATCH_ROWS), f"{name} ({split})"
-        schema = rows.features.arrow_schema
-        tables[str(split)] = Table.gather(own, exports.of_arrow(batches, schema, own, spec, notes))
+        table, own = rows.data.table, f"{name} ({split})"
+        batches = table.replace_schema_metadata(rows.features.arrow_schema.metadata).to_batches(
+            arrays.BATCH_ROWS
+        )
+        tables[str(split)] = Table.gather(own, exports.of_arrow(iter(batches), own, spec, notes))
     return tables
 
 

@@ -10,14 +10,13 @@ import pyarrow as pa
 
 from data_prep import arrays, columns, formats
 from data_prep.errors import DataError
-from data_prep.formats import encodings, streams
+from data_prep.formats import grid, streams
 from data_prep.formats.batch import Batch, Table
-from data_prep.names import LABEL_COLUMNS, TEXT_COLUMNS, fold, listed
+from data_prep.names import fold, listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
 _LABEL_WORDS = {"label", "labels", "y", "target", "targets"}
-_HEADERS = set().union(*TEXT_COLUMNS, *LABEL_COLUMNS)
 _SAMPLE_LINES = 2000
 _FEW_CLASSES = 20
 """A file that is named as labels may be too short for these to recur."""
@@ -83,14 +82,11 @@ def _side(path: Path, spec: DataSpec, notes: Notes) -> Batch:
     """A file's columns. In a plain text file each line is one cell, whatever marks it holds."""
     if formats.is_named_as_table(path):
         return Table.gather(path.name, formats.read_file(path, spec, notes)).columns
-    try:
-        lines = [line for _, line in streams.lines(path, encodings.detect(path, spec.encoding, notes))]
-    except (DataError, *formats.DAMAGE) as error:
-        raise DataError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    while lines and not lines[-1].strip():
-        lines.pop()
+    lines = formats.read_lines(path, spec.encoding, notes)
     # A first line such as "question" that recurs below is a label.
-    is_name = bool(lines) and fold(lines[0]) in _HEADERS and lines[0] not in islice(lines, 1, None)
+    is_name = (
+        bool(lines) and fold(lines[0]) in grid.header_names(spec) and lines[0] not in islice(lines, 1, None)
+    )
     return {"1": arrays.strings(lines[is_name if spec.header is None else spec.header :])}
 
 

@@ -4,11 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays
+from data_prep import arrays, columns, formats
 from data_prep.errors import DataError
-from data_prep.formats import encodings, streams
 from data_prep.formats.batch import Table
-from data_prep.names import fold, listed
+from data_prep.names import fold
 from data_prep.notes import Notes
 from data_prep.presets import WOS_AREAS
 from data_prep.sources import files, hub
@@ -34,21 +33,20 @@ def read(spec: DataSpec, base: Path, notes: Notes) -> list[files.Part]:
 
 def _selected(table: Table, notes: Notes) -> Table:
     """Areas are matched with their domains, since Medical has a "Depression" too."""
-    if missing := [name for name in _COLUMNS if name not in table.columns]:
-        raise DataError(
-            f"the preset wos needs the columns {listed(_COLUMNS)}; {table.name} lacks {listed(missing)}"
-        )
+    texts, domains, typed = (table.columns[columns.named(table, name, "preset")] for name in _COLUMNS)
     wanted = {(fold(domain), fold(area)): area for domain, area in _PAIRS}
-    pairs = zip(table.columns["domain"].to_pylist(), table.columns["area"].to_pylist(), strict=True)
+    pairs = zip(domains.to_pylist(), typed.to_pylist(), strict=True)
     areas = [wanted.get((fold(domain), fold(area)), "") for domain, area in pairs]
     rows = np.flatnonzero([bool(area) for area in areas])
     notes.tally("Rows outside the 11 areas of WOS-5736, left out", count=len(table) - len(rows))
-    columns = {"text": table.columns["abstract"], "label": arrays.strings(areas)}
-    return Table(table.name, {name: arrays.take(column, rows) for name, column in columns.items()})
+    return Table(
+        table.name, {"text": arrays.take(texts, rows), "label": arrays.take(arrays.strings(areas), rows)}
+    )
 
 
 def _original(folder: Path, spec: DataSpec, notes: Notes) -> Table:
-    texts, ids, domains = (_lines(folder / name, spec, notes) for name in ("X.txt", "Y.txt", "YL1.txt"))
+    paths = (folder / name for name in ("X.txt", "Y.txt", "YL1.txt"))
+    texts, ids, domains = (formats.read_lines(path, spec.encoding, notes) for path in paths)
     if not len(texts) == len(ids) == len(domains):
         raise DataError(
             f"X.txt, Y.txt and YL1.txt in {folder} have {len(texts):,}, {len(ids):,} and {len(domains):,} "
@@ -61,12 +59,3 @@ def _original(folder: Path, spec: DataSpec, notes: Notes) -> Table:
             f"line {areas.index('') + 1} of Y.txt and YL1.txt in {folder} is no class of WOS-5736"
         )
     return Table("X.txt", {"text": arrays.strings(texts), "label": arrays.strings(areas)})
-
-
-def _lines(path: Path, spec: DataSpec, notes: Notes) -> list[str]:
-    if not path.is_file():
-        raise DataError(f"there is no file {path}; WOS-5736 consists of X.txt, Y.txt and YL1.txt")
-    lines = [line for _, line in streams.lines(path, encodings.detect(path, spec.encoding, notes))]
-    while lines and not lines[-1].strip():
-        lines.pop()
-    return lines

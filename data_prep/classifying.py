@@ -1,0 +1,92 @@
+"""From a column of cells as typed to each row's class, or to its marks under `several_labels: multi`."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from data_prep import arrays, label_cells, labels, limits, trees
+from data_prep.errors import DataError
+from data_prep.notes import Notes
+from data_prep.spec import DataSpec
+from data_prep.types import Tree
+
+_SEVERAL = {
+    "drop": ("Rows with several labels, left out (`several_labels: multi` keeps them)", 0),
+    "first": ("Rows with several labels, given their first", 1),
+    "keep": ("Rows with several labels, whose combination is their class", None),
+}
+
+
+def classify(
+    cells: pa.LargeStringArray,
+    coarse: pa.LargeStringArray | None,
+    column: str,
+    place: Callable[[int], str],
+    spec: DataSpec,
+    base: Path,
+    notes: Notes,
+    known: Collection[str],
+) -> tuple[Tree, NDArray[np.intp], NDArray[np.int64], dict[str, str]]:
+    """The classes, the rows that stay, their labels, and each typed label's class. `place` locates a row."""
+    distinct, codes = arrays.encode(cells)
+    split = label_cells.split(distinct, len(cells), column, spec, notes, known)
+    used = [_used(own, spec) for own in split]
+    fates = [fate for _, fate in used]
+    for fate in dict.fromkeys(filter(None, fates)):
+        rows = np.flatnonzero(np.array([own == fate for own in fates])[codes])
+        notes.tally(fate, place(int(rows[0])), len(rows))
+    counts: Counter[str] = Counter()
+    for (own, _), count in zip(used, np.bincount(codes).tolist(), strict=True):
+        counts.update(dict.fromkeys(own, count))
+    classes, class_of = labels.to_classes(counts, spec, base, notes)
+    if not classes:
+        raise DataError(f"no row has both a text and a label in column {column!r}. {' '.join(notes)}")
+    limits.check(len(classes), limits.CLASSES, f"classes in column {column!r}")
+    position_of = {name: position for position, name in enumerate(classes)}
+    positions = [[position_of[class_of[label]] for label in own if class_of[label]] for own, _ in used]
+    if spec.several_labels == "multi":
+        limits.check(len(cells) * len(classes), limits.MARKS, "marks (rows times labels; see `keep`)")
+        rows, before = (
+            np.flatnonzero(np.array([own is not None for own in split])[codes]),
+            np.arange(len(classes)),
+        )
+        tree, after = trees.build(classes, before, None, spec, notes)
+        marks = np.zeros((len(split), len(tree.classes)), np.int64)
+        for row, own_positions in zip(marks, positions, strict=True):
+            row[after[own_positions]] = 1
+        found = marks[codes[rows]]
+    else:
+        each = np.array([own[0] if own else -1 for own in positions])[codes]
+        rows = np.flatnonzero(each >= 0)
+        before, coarse = each[rows], None if coarse is None else arrays.take(coarse, rows)
+        tree, after = trees.build(classes, before, coarse, spec, notes)
+        found = after
+    return tree, rows, found, _through_tree(class_of, classes, before, tree.classes, after)
+
+
+def _used(own: list[str] | None, spec: DataSpec) -> tuple[list[str], str]:
+    """Those of a cell's labels that count, and what to say of that."""
+    if spec.several_labels == "multi":
+        return own or [], "Rows that nobody has labelled, or not for every label, left out" * (own is None)
+    if len(own := own or []) < 2:
+        return own, "" if own else "Rows with no label, left out"
+    fate, most = _SEVERAL[spec.several_labels]
+    return [",".join(own[:most])] if own[:most] else [], fate
+
+
+def _through_tree(
+    class_of: Mapping[str, str],
+    classes: tuple[str, ...],
+    before: NDArray[np.int64],
+    names: tuple[str, ...],
+    after: NDArray[np.int64],
+) -> dict[str, str]:
+    """Follows each label to its class in the tree. One that the tree parts into several has none."""
+    became: dict[str, list[str]] = {"": [""]}
+    for pair in np.unique(before * len(names) + after).tolist():
+        became.setdefault(classes[pair // len(names)], []).append(names[pair % len(names)])
+    return {label: became[name][0] for label, name in class_of.items() if len(became.get(name, ())) == 1}
