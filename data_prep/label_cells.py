@@ -86,7 +86,7 @@ def _as_list(cell: str, whole: set[str]) -> Any:
     value = value.get("choices", value) if isinstance(value, dict) else value
     if isinstance(value, list) and not any(isinstance(item, dict) for item in value):
         return formatted.cell(value).split(LIST_JOINER)
-    return value if isinstance(value, dict) else cell.strip()
+    return (value or []) if isinstance(value, dict) else cell.strip()
 
 
 def _cut(cell: str, pattern: str | None, spec: DataSpec) -> list[str]:

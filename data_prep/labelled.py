@@ -1,12 +1,14 @@
 """Labelled rows to score a model on, with each label turned into one of the model's classes."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from data_prep import arrays, corpus, label_sets, labels, new_files, one_hot
+from data_prep import arrays, copies, corpus, label_sets, labels, new_files, one_hot
 from data_prep.errors import DataError
 from data_prep.names import SPLITS, fold, listed
 from data_prep.notes import Notes
@@ -16,6 +18,31 @@ from data_prep.types import Split
 
 _LEFT_OUT, UNKNOWN = -1, -2
 """The labels of rows whose class training left out, or set apart as `unknown`."""
+
+
+def read_tests(training: corpus.Corpus, base: Path, notes: Notes) -> dict[str, Split]:
+    """The files under `tests`, read as the training data was."""
+    tests = {}
+    for name, entry in training.spec.tests.items():
+        paths = {key: base / Path(entry[key]).expanduser() for key in ("file", "label_file") if key in entry}
+        options, own = entry | paths | {"clean": training.spec.clean}, Notes()
+        path, only = options.pop("file"), str(options.pop("split", None) or "") or None
+        try:
+            if not path.exists():
+                raise DataError(f"there is no file or folder {path}")
+            rows = read_labelled(path, training.reading, training.known, own, only, **options)
+        except DataError as error:
+            raise DataError(f"tests.{name}: {_in_study_words(str(error))}") from None
+        tests[name] = replace(rows, groups=copies.keys(rows.texts))
+        for note in own:
+            notes.add(f"Test set {name}: {_in_study_words(note)}")
+    return tests
+
+
+def _in_study_words(message: str) -> str:
+    """The reader speaks of the flags of `evaluate`."""
+    message = message.replace("--label-separator", "`label_separator`")
+    return re.sub(r"--(text|label|split|header|rename|drop)\b( OLD=NEW)?", r"`\1`", message)
 
 
 def read_labelled(

@@ -11,7 +11,7 @@ JSON = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _:
 """Numbers stay as typed."""
 
 _LONGEST = 1_000_000
-_WORDS = {"true": True, "false": False, "null": None, "nan": None}
+_WORDS = {"true": True, "false": False, "null": None, "nan": None, "True_": True, "False_": False}
 _ITEM = re.compile(
     r"""(?:(?P<number>-?\d[\d.]*(?:e[-+]?\d+)?)|'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|[\w.]+|[)\]}])"""
     r"""(?P<gap>\s+(?=[-\w'"\[({]))?"""
@@ -44,7 +44,7 @@ def _value(node: ast.expr | None) -> Any:
     match node:
         case ast.Constant(value):
             return value
-        case ast.Name(word) if word in _WORDS:
+        case ast.Name(word) | ast.Attribute(attr=word) if word in _WORDS:
             return _WORDS[word]
         case ast.List(items) | ast.Tuple(items) | ast.Set(items) | ast.Call(ast.Name("set"), items):
             return list(map(_value, items))

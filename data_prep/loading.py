@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import checks, corpus, label_words, leaks, splitting
+from data_prep import checks, corpus, leaks, splitting, trees
 from data_prep.errors import DataError
-from data_prep.further_tests import read_tests
-from data_prep.labelled import UNKNOWN
+from data_prep.labelled import UNKNOWN, read_tests
 from data_prep.names import listed
 from data_prep.notes import Notes
 from data_prep.presets import PRESETS
@@ -31,7 +30,7 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
     tests = read_tests(rows, Path(base), notes)
     folds, of_splits = leaks.split(rows, spec.default_folds, tests, notes)
     findings = checks.check_rows(rows) + of_splits
-    ids = label_words.ids_among(rows.known, rows.spec)
+    ids = trees.ids_among(rows.known, rows.spec)
     settings = dict(PRESETS[spec.preset].settings) if spec.preset else {}
     if ids:
         settings["name_weight"] = 0.0
@@ -53,7 +52,7 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
                 fingerprint=rows.fingerprint(positions),
                 settings=settings,
                 ids=ids,
-                coarse_ids=label_words.ids_among(tree.coarse_classes, rows.spec),
+                coarse_ids=trees.ids_among(tree.coarse_classes, rows.spec),
                 reading=rows.reading,
                 tests=known_tests,
                 unknown_tests=unknown_tests,

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays, checks, corpus, label_sets, label_words, leaks, pairs
+from data_prep import arrays, checks, corpus, label_sets, leaks, pairs, trees
 from data_prep.checks import Finding
 from data_prep.errors import DataError
-from data_prep.further_tests import read_tests
+from data_prep.labelled import read_tests
 from data_prep.names import listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
@@ -116,6 +116,6 @@ def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tupl
         is_paired=bool(rows.spec.pair),
         folds=len(folds) or 1,
         roles=rows.roles,
-        ids=label_words.ids_among(rows.known, rows.spec),
+        ids=trees.ids_among(rows.known, rows.spec),
     )
     return summary, arrays.take(rows.texts, ordered[:most]).to_pylist()

@@ -1,5 +1,8 @@
 """Classes with their coarse classes and label words."""
 
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,6 +16,8 @@ from data_prep.names import in_order, listed, tidy
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 from data_prep.types import Tree
+
+_NUMBERED = re.compile(r"(\D+)\d+")
 
 
 def build(
@@ -49,6 +54,25 @@ def build(
         coarse_of=tuple(coarse_position_of[parent_of[name]] for name in names),
     )
     return tree, np.array([position_of.get(name, 0) for name, _ in pairs], np.int64)[labels]
+
+
+def ids_among(classes: Sequence[str], spec: DataSpec) -> tuple[str, ...]:
+    """Labels such as `0`, `2.5`, `B` or `LABEL_1`, unless `words` says what they mean, be it themselves.
+
+    A few among real names, as `C` is among languages, are names too.
+    """
+    stems = {name: found[1] for name in classes if (found := _NUMBERED.fullmatch(name))}
+    uses = Counter(stems.values())
+    stated = {key(name, spec) for name in spec.words}
+    bare = [name for name in classes if key(name, spec) not in stated]
+    ids = tuple(name for name in bare if not _says_something(name) or uses[stems.get(name, "")] > 1)
+    return ids if 2 * len(ids) >= len(bare) else ()
+
+
+def _says_something(name: str) -> bool:
+    """One Latin letter does not. One Chinese character or emoji does."""
+    letters = "".join(each for each in name if each.isalpha() or unicodedata.category(each) == "So")
+    return len(letters.encode()) > 1
 
 
 def _from_mapping(

@@ -45,7 +45,7 @@ def _as_columns(lists: dict[str, Any], spec: DataSpec) -> list[dict[str, Any]]:
     """The rows of lists of one length, if one has a column's name, such as `y` or `sentences`."""
     names = [_COLUMN_KEYS.get(fold(key), key) for key in lists]
     lengths = {len(own) if isinstance(own, list) else 0 for own in lists.values()}
-    known = {name + plural for name in grid.header_names(spec) for plural in ("", "s")}
+    known = {name + plural for name in (*grid.header_names(spec), "_server_id") for plural in ("", "s")}
     if len(set(names)) < max(len(names), 2) or lengths == {0} or len(lengths) > 1:
         return []
     rows = zip(*lists.values(), strict=True) if known.intersection(map(fold, names)) else ()

@@ -19,7 +19,7 @@ SEPARATORS = ("\t", ",", ";", "|")
 _SAMPLE_CHARACTERS = 500_000
 # Lines that open with their label: fastText's, TREC's, and "4 , a review".
 _LABEL_FIRST = (
-    (re.compile(r"__label__\S+ "), " "),
+    (re.compile(r'"?__label__\S+ '), " "),
     (re.compile(r"[A-Z]+:[a-z]+ "), " "),
     (re.compile(r"-?\w+ , "), " , "),
 )
@@ -39,8 +39,9 @@ def read(lines: Iterator[Line], path: Path, spec: DataSpec, notes: Notes) -> Ite
     if separator is None:
         yield from _one_column(lines, filled, path, spec, notes)
         return
+    is_fast_text = separator == " " and any("__label__" in text[:10] for text in filled)
     if separator == " " or len(separator) > 1:
-        rows = _two_parts(lines, filled, separator)
+        rows = _fast_text(lines) if is_fast_text else _two_parts(lines, filled, separator)
         if (
             spec.header is None
             and grid.named_header([text.split(separator) for text in filled[:1]], spec) is None
@@ -48,7 +49,6 @@ def read(lines: Iterator[Line], path: Path, spec: DataSpec, notes: Notes) -> Ite
             spec = spec.model_copy(update={"header": False})
     else:
         rows = quoting.rows(lines, _dialect(sample, separator, spec), path.name, notes)
-    is_fast_text = separator == " " and filled[0].startswith("__label__")
     for batch in grid.read(rows, path.name, spec, notes, separator):
         yield (
             {"label": batch["1"], "text": batch["2"]} if is_fast_text and list(batch) == ["1", "2"] else batch
@@ -162,15 +162,20 @@ def _two_parts(lines: Iterator[Line], filled: Sequence[str], separator: str) -> 
     label_first = len(firsts) <= len(lasts) or _label_first(filled) == separator
     cuts = -1 if separator.strip(" ,") and len({text.count(separator) for text in filled}) == 1 else 1
     for number, text in lines:
-        if fast_text := re.match(r"(?:__label__\S+ +)+", text):
-            labels = [label.removeprefix("__label__") for label in fast_text[0].split()]
-            yield number, [LIST_JOINER.join(labels), text[fast_text.end() :]]
-        elif text.strip():
+        if text.strip():
+            cut = text.lstrip().split if label_first else text.rstrip().rsplit
+            yield number, cut(separator, cuts)
+
+
+def _fast_text(lines: Iterator[Line]) -> Iterator[grid.Row]:
+    """doccano quotes such a line as CSV's one cell, and adds its comments to it."""
+    for number, line in lines:
+        text = line[1:].removesuffix('"').replace('""', '"') if line.startswith('"__label__') else line
+        labels, rest = re.split(r"(?<!\S)(?!__label__|\s)|$", text, maxsplit=1)
+        if text.strip():
             yield (
                 number,
-                text.lstrip().split(separator, cuts)
-                if label_first
-                else text.rstrip().rsplit(separator, cuts),
+                [LIST_JOINER.join(labels.replace("__label__", "").split()), rest.split(" __comment__")[0]],
             )
 
 

@@ -7,9 +7,8 @@ from typing import Any
 
 from data_prep.layouts.label_studio import labels_in
 from data_prep.literals import parsed
-from data_prep.names import fold
 from data_prep.notes import Notes
-from data_prep.spec import DataSpec
+from data_prep.spec import NOT_LABELLED, DataSpec
 
 _BOOKKEEPING = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 _SPANS = re.compile(r"""\[\{["'](start|end)["']:""")
@@ -29,6 +28,8 @@ def rows(
     spans = {key for record in sample for key, value in record.items() if _SPANS.match(str(value))}
     # Columns that go by number must keep their places.
     unused = set() if any(map(str.isdecimal, named)) else (_BOOKKEEPING | spans) - named
+    uploaded = {key for record in sample if not record.get("annotation_id") for key in record if record[key]}
+    questions = {key: None for record in sample for key in record if key not in uploaded}
     previous = None
     for number, record in enumerate(chain(sample, records), 1):
         if (task := record.get("id")) and task == previous:
@@ -37,11 +38,9 @@ def rows(
                 f"row {number} of {name}",
             )
         previous = task
-        yield {
-            key: value if f"{fold(key)}.choices" in named else _plain(value)
-            for key, value in record.items()
-            if key not in unused
-        }
+        if spec.several_labels == "multi" and not record.get("annotation_id"):
+            record = record | {key: record.get(key) or NOT_LABELLED for key in questions}
+        yield {key: _plain(value) for key, value in record.items() if key not in unused}
 
 
 def _plain(cell: Any) -> Any:

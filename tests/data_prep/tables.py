@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from itertools import compress
 
 import openpyxl
 import pyarrow as pa
@@ -36,6 +37,13 @@ def read(path, **options):
     """A file's pairs of text and label, in order."""
     found = corpus.read(DataSpec(file=path, **options), path.parent, Notes())
     return list(zip(found.texts.to_pylist(), (found.tree.classes[n] for n in found.labels), strict=True))
+
+
+def read_sets(path, **options):
+    """Each text's labels, under `several_labels: multi`."""
+    found = corpus.read(DataSpec(file=path, several_labels="multi", **options), path.parent, Notes())
+    sets = (set(compress(found.tree.classes, marks)) for marks in found.labels)
+    return dict(zip(found.texts.to_pylist(), sets, strict=True))
 
 
 def read_texts(path, text=None, **options):

@@ -143,7 +143,7 @@ def test_ids_do_not_stand_in_for_a_missing_text_column(write):
 
 
 def test_too_many_columns_are_refused_before_the_header_is_judged(write):
-    with pytest.raises(DataError, match="20,000 columns are more than the limit"):
+    with pytest.raises(DataError, match="more than the limit of 10,000 columns"):
         read(write([[f"c{n}" for n in range(20_000)]] * 3))
 
 

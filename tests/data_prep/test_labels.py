@@ -201,7 +201,8 @@ def test_options_that_cannot_work_are_refused(options, cause):
     ("labels", "alike"),
     [
         (["good", "good."], True),
-        (["good", "\uff47\uff4f\uff4f\uff44"], True),
+        (["good", "Good."], True),
+        (["好", "好。"], True),
         (["very bad", "very_bad"], True),
         (["1", "1.0"], True),
         (["1.1", "1.10"], False),
@@ -258,3 +259,17 @@ def test_many_combinations_of_few_labels_are_no_free_text(summarise):
     lines = (f"__label__{n % 16} __label__{n // 16} text {n}\n" for n in range(256))
     summary = summarise("".join(lines), several_labels="first")
     assert summary.classes == {str(n): 16 for n in range(16)}
+
+
+def test_an_id_that_has_no_name_may_be_dropped_or_renamed(summarise):
+    rows = numbered(**{"-1": 1, "0": 2, "1": 3})
+    assert summarise(rows, names=["no", "yes"], drop="-1").classes == {"no": 2, "yes": 3}
+    assert summarise(rows, names=["no", "yes"], rename={"-1": "odd"}).classes == {"no": 2, "odd": 1, "yes": 3}
+    with pytest.raises(DataError, match=r"not the labels '-1'; `drop`"):
+        summarise(rows, names=["no", "yes"])
+
+
+def test_a_label_in_full_width_letters_joins_its_class(summarise):
+    summary = summarise(numbered(good=3, bad=2, Ｇｏｏｄ=1))
+    assert summary.classes == {"bad": 2, "good": 4}
+    assert any("another case or width" in note for note in summary.notes)

@@ -98,7 +98,7 @@ EXPORTS = {
         for text, labels in CHOSEN
     ),
     "doccano CSV": as_csv(
-        [("id", *HEADER, "Comments"), *((n, text, "#".join(own), []) for n, (text, own) in enumerate(CHOSEN))]
+        [("id", *HEADER, "Comments"), *((n, text, "#".join(own), "") for n, (text, own) in enumerate(CHOSEN))]
     ),
     "doccano CSV with data": as_csv(
         [("id", "data", "label"), *((n, text, "#".join(own)) for n, (text, own) in enumerate(CHOSEN))]
@@ -271,11 +271,11 @@ def test_no_other_field_of_prodigy_brings_a_rejected_task_back(write, fields, fi
 
 
 def test_label_studio_says_when_its_label_column_is_one_of_several(summarise):
-    tasks = [task(text, annotation([label], "topic"), annotation(["x"])) for text, label in ROWS]
-    assert any("questions 'topic', 'mood'" in note for note in summarise(json.dumps(tasks)).notes)
+    tasks = [task(text, annotation([label], "topic"), annotation([label[0]])) for text, label in ROWS]
+    assert any("but 'mood' could be" in note for note in summarise(json.dumps(tasks)).notes)
     flat = as_table([row | {"label": row["id"] % 2} for row in flat_tasks(json.dumps)])
-    assert any("which of 'mood', 'label'" in note for note in summarise(flat).notes)
-    assert not any("which of" in note for note in summarise(flat, label="mood").notes)
+    assert any("but 'mood' could be" in note for note in summarise(flat).notes)
+    assert not any("could be" in note for note in summarise(flat, label="mood").notes)
 
 
 def test_spans_in_a_flat_label_studio_export_are_no_classes(write):

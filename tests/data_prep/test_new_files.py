@@ -96,7 +96,10 @@ def test_columns_with_no_header_go_by_number_only_in_a_file_of_the_same_shape(tr
 
 def test_texts_are_cut_as_in_training(train, write):
     texts, notes = read(write(TICKETS), train(text="title", label="queue", max_characters=19).reading)
-    assert texts == [title[:19] for title in TITLES] and "Texts cut to 19 characters: 20" in notes
+    assert (
+        texts == [title[:19] for title in TITLES]
+        and "Texts cut to 19 characters (see `max_characters`): 20" in notes
+    )
 
 
 @pytest.mark.parametrize("heading", ["Customer feedback", "zpráva", "raw_msg"])

@@ -3,7 +3,7 @@ from pydantic import ValidationError
 
 import data_prep
 from data_prep import DataError, DataSpec
-from tests.data_prep.tables import read
+from tests.data_prep.tables import read, read_sets
 
 ROWS = [(f'"Quotes,commas;and more stay in text {n}', "ab"[n % 2]) for n in range(40)]
 TEXTS, LABELS = ("".join(f"{row[side]}\n" for row in ROWS) for side in range(2))
@@ -79,3 +79,17 @@ def test_class_files_of_one_length_stay_classes(write, tmp_path):
 def test_a_label_file_needs_its_texts():
     with pytest.raises(ValidationError, match="name that file as `test`"):
         DataSpec(train="a", test_label_file="b")
+
+
+def test_a_label_file_may_have_a_column_for_each_label_and_rows_that_are_not_scored(write, tmp_path):
+    write(
+        [("id", "text", "a", "b"), *((n, f"text {n}", n % 2, n // 2 % 2) for n in range(40))], "set/train.csv"
+    )
+    texts = write([("id", "text"), *((f"t{n}", f"held out {n}") for n in range(4))], "set/test.csv")
+    marks = [("id", "a", "b"), ("t0", 1, 1), ("t1", -1, -1), ("t2", 0, 1), ("t3", 0, 0)]
+    labels = write(marks, "set/test_labels.csv")
+    summary = data_prep.summarise(DataSpec(path=tmp_path / "set", several_labels="multi"))
+    assert (summary.sizes["test"], summary.splits["test"]) == (3, {"a": 1, "b": 2})
+    assert list(read_sets(texts, label_file=labels).values()) == [{"a", "b"}, {"b"}, set()]
+    with pytest.raises(DataError, match=r"in the order of test\.csv"):
+        read_sets(texts, label_file=write([marks[0], *marks[:0:-1]], "reversed.csv"))

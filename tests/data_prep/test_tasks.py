@@ -91,7 +91,7 @@ def test_a_task_that_nobody_judged_is_not_an_example_of_none(tmp_path):
     tasks += [task("not seen yet"), task("a tied one", ["red"], ["blue"])]
     rows, notes = read(tmp_path, json.dumps(tasks), "tasks.json", several_labels="multi")
     assert label_sets(rows) == LABELLED
-    assert "Rows that nobody has labelled, left out: 2" in notes
+    assert "Rows that nobody has labelled, or not for every label, left out: 2" in notes
 
 
 def test_a_split_in_which_no_row_has_a_label_is_not_used(tmp_path):
@@ -106,7 +106,7 @@ def test_a_split_in_which_no_row_has_a_label_is_not_used(tmp_path):
 )
 def test_what_cannot_be_read_as_several_labels_is_refused(tmp_path, options, cause):
     with pytest.raises(DataError, match=cause):
-        read(tmp_path, "text,a,b\none two,1,0\nthree four,-1,-1\n", several_labels="multi", **options)
+        read(tmp_path, "text,a,b\none two,1,0\nthree four,-1,1\n", several_labels="multi", **options)
 
 
 @given(seed=st.integers(0, 999), shots=st.integers(1, 8))
