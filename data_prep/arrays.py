@@ -3,7 +3,7 @@
 `pa.array` and `Array.to_numpy` import pandas, which takes longer than loading most data sets.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -52,9 +52,3 @@ def hashes(values: pa.LargeStringArray, seed: int = 0, lower: bool = False) -> N
         raw = (pc.utf8_lower(piece) if lower else piece).view(pa.large_binary()).to_pylist()
         result[start : start + BATCH_ROWS] = [xxh3_64_intdigest(value, seed) for value in raw]
     return result
-
-
-def pieces(values: pa.LargeStringArray) -> Iterator[list[str]]:
-    """The values as short lists, so that Python never holds them all."""
-    for start in range(0, len(values), BATCH_ROWS):
-        yield values.slice(start, BATCH_ROWS).to_pylist()

@@ -88,7 +88,7 @@ def check_splits(corpus: Corpus, folds: Sequence[NDArray[np.int64]]) -> list[Fin
     for split in range(scored + 1):
         fewest = np.min([corpus.counts(splits == split) for splits in folds], axis=0)
         lacking = (corpus.tree.classes[label] for label in np.flatnonzero(fewest == 0))
-        if missing := [name for name in lacking if split != TRAIN or name not in corpus.unknown]:
+        if missing := [name for name in lacking if split != TRAIN or name not in corpus.reading.unknown]:
             where = SPLIT_NAMES[split] + " in some fold" * (len(folds) > 1)
             message = f"Classes missing from {where}: {listed(missing)}."
             findings.append(

@@ -116,7 +116,8 @@ def holds_sentences(table: Table, name: str) -> bool:
 
 def texts(table: Table, names: Sequence[str], most: int, notes: Notes) -> Iterator[list[str]]:
     """Each row's text, standardised and cut to `most`. The cells of several columns are joined by a space."""
-    for cells in zip(*(arrays.pieces(table.columns[name]) for name in names), strict=True):
+    for start in range(0, len(table), arrays.BATCH_ROWS):
+        cells = [table.columns[name].slice(start, arrays.BATCH_ROWS).to_pylist() for name in names]
         typed = cells[0]
         if len(cells) > 1:
             typed = [" ".join(filter(None, map(str.strip, row))) for row in zip(*cells, strict=True)]

@@ -48,8 +48,6 @@ class Corpus:
     one_hot_columns: tuple[str, ...]
     """Those that the label was made from, if any."""
     same_columns: bool
-    unknown: tuple[str, ...]
-    """The classes of `tree` that no model is to learn."""
 
     @cached_property
     def keys(self) -> NDArray[np.uint64]:
@@ -59,7 +57,7 @@ class Corpus:
     @property
     def known(self) -> list[str]:
         """The classes that models learn."""
-        return [name for name in self.tree.classes if name not in self.unknown]
+        return [name for name in self.tree.classes if name not in self.reading.unknown]
 
     @property
     def roles(self) -> str:
@@ -78,8 +76,8 @@ class Corpus:
         digest = hashlib.sha256(
             json.dumps([[fold(n) for n in self.tree.classes], self.tree.coarse_of]).encode()
         )
-        if self.unknown:
-            digest.update(json.dumps(list(map(fold, self.unknown))).encode())
+        if self.reading.unknown:
+            digest.update(json.dumps(list(map(fold, self.reading.unknown))).encode())
         for rows in splits:
             for values in (np.array([len(rows)]), self.hashes[rows], self.labels[rows]):
                 digest.update(values.astype("<u8").tobytes())
@@ -170,7 +168,6 @@ def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) 
         ),
         one_hot_columns=one_hot_columns,
         same_columns=same_columns,
-        unknown=unknown,
     )
 
 

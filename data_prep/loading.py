@@ -60,7 +60,9 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
                 limits=tuple(found.message for found in findings if found.is_limit),
             )
         )
-    return tuple(_set_apart(dataset, rows.unknown) if rows.unknown else dataset for dataset in datasets)
+    return tuple(
+        _set_apart(dataset, rows.reading.unknown) if rows.reading.unknown else dataset for dataset in datasets
+    )
 
 
 def _set_apart(dataset: Dataset, unknown: tuple[str, ...]) -> Dataset:

@@ -94,7 +94,7 @@ def _folds_in_place_of(
 
     Each must also test two lots, or nothing would tell how scores vary between them.
     """
-    unknown = [corpus.tree.classes.index(name) for name in corpus.unknown]
+    unknown = [corpus.tree.classes.index(name) for name in corpus.reading.unknown]
     is_unknown = np.isin(units.labels, unknown)
 
     def filled(splits: NDArray[np.int64]) -> set[int]:

@@ -71,8 +71,10 @@ def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tupl
     def by_class(labels: np.ndarray) -> dict[str, int]:
         return dict(zip(tree.classes, label_sets.counts(labels, len(tree.classes)).tolist(), strict=True))
 
-    if rows.unknown:
-        notes.add(f"No model learns {listed(rows.unknown)}: their held-out rows count only in ood_auroc.")
+    if rows.reading.unknown:
+        notes.add(
+            f"No model learns {listed(rows.reading.unknown)}: their held-out rows count only in ood_auroc."
+        )
     tests = read_tests(rows, Path(base), notes)
     splits, sizes = {}, {}
     folds: list[np.ndarray] = []
@@ -111,7 +113,7 @@ def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tupl
         notes=tuple(notes),
         findings=tuple(findings),
         one_hot=rows.one_hot_columns,
-        unknown=rows.unknown,
+        unknown=rows.reading.unknown,
         sizes=sizes,
         is_paired=bool(rows.spec.pair),
         folds=len(folds) or 1,

@@ -32,8 +32,10 @@ def build(
         pairs, labels = _from_column(classes, labels, coarse, spec, notes)
     else:
         parents = _from_mapping(classes, spec.tree, spec, notes) if isinstance(spec.tree, dict) else {}
-        if spec.tree_separator is not None:
-            parents = _from_separator(classes, spec.tree_separator)
+        if (mark := spec.tree_separator) is not None:
+            if not any(mark in name for name in classes):
+                raise DataError(f"`tree_separator` is {mark!r}, which no label holds: {listed(classes)}")
+            parents = {name: name.split(mark)[0].strip() or name for name in classes}
         pairs = [(name, parents.get(name, name)) for name in classes]
     if spec.level == "coarse":
         if spec.tree is None and spec.tree_separator is None:
@@ -88,14 +90,6 @@ def _from_mapping(
     if alone := [name for name in classes if key(name, spec) not in by_key]:
         notes.add(f"Not in `tree`, so each is a coarse class of its own: {listed(alone)}.")
     return {name: by_key.get(key(name, spec), name) for name in classes}
-
-
-def _from_separator(classes: Sequence[str], separator: str) -> dict[str, str]:
-    if not any(separator in name for name in classes):
-        raise DataError(
-            f"`tree_separator` is {separator!r}, which none of the labels {listed(classes)} holds"
-        )
-    return {name: name.split(separator)[0].strip() or name for name in classes}
 
 
 def _from_column(

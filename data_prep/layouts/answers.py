@@ -23,15 +23,21 @@ def rows(
     named = spec.named_columns()
     # The only question is the label, whatever it is called, and an uploaded label must not pass for it.
     is_label = len(questions) == 1 and fold(questions[0]) not in named
-    uploaded = set().union(*LABEL_COLUMNS) - named if questions else set()
+    usual = set().union(*LABEL_COLUMNS) if questions else set()
+    uploaded = usual - {column.rpartition(".")[2] for column in named}
     for number, task in enumerate(tasks, 1):
-        row = {key: value for key, value in task.data.items() if fold(key) not in uploaded}
+        row = _without(task.data, uploaded)
         for question in questions:
             chosen = _agreed(task.answers.get(question, []), f"row {number} of {name}", notes)
             if spec.several_labels == "multi" and (question in task.answers or not task.is_judged):
                 chosen = chosen or [NOT_LABELLED]
             row["label" if is_label else question] = chosen
         yield row
+
+
+def _without(data: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    kept = {key: value for key, value in data.items() if fold(key).rpartition(".")[2] not in names}
+    return {key: _without(value, names) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
 def objects(value: Any) -> list[dict[str, Any]]:
