@@ -98,11 +98,11 @@ def check_splits(corpus: Corpus, folds: Sequence[NDArray[np.int64]]) -> list[Fin
 
 
 def _look_alikes(classes: Sequence[str], spec: DataSpec) -> list[str]:
-    """Classes that differ only in marks between words, or in a final stop or `.0`."""
+    """Classes that differ only in marks between words, a final stop or `.0`, or what a list left."""
     spellings: dict[str, list[str]] = {}
     for name in classes:
         bare = re.sub(r"(?<=\w)[-_ ]+(?=\w)", " ", key(name, spec))
-        spellings.setdefault(re.sub(r"(\.0+| ?[.,;:!?。、।۔]+)$", "", bare), []).append(name)
+        spellings.setdefault(re.sub(r"^(#|and )|(\.0+| ?[.,;:!?。、।۔]+)$", "", bare), []).append(name)
     return [name for names in spellings.values() if len(names) > 1 for name in names]
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import cast
 
 from data_prep import formats, literals
 from data_prep.errors import DataError
@@ -33,17 +32,14 @@ def by_id(typed: Sequence[str], labels: Collection[str], base: Path, notes: Note
 def _read(path: Path) -> list[str] | dict[str, str]:
     """A list of names, or a mapping of ids to names or of names to ids."""
     lines = list(filter(None, map(str.strip, formats.read_lines(path, None, Notes()))))
-    names = literals.parsed("\n".join(lines))
-    if isinstance(names, str):
-        names = _numbered(lines) or lines
-    if not names or not all(
-        isinstance(own, str) for own in (names.values() if isinstance(names, dict) else names)
-    ):
+    written = literals.parsed("\n".join(lines))
+    names: list[str] | dict[str, str] = _numbered(lines) or lines if isinstance(written, str) else written
+    each = names.values() if isinstance(names, dict) else names
+    if not names or not all(isinstance(name, str) for name in each):
         raise DataError(f"{path} holds neither a list of class names nor a mapping between ids and names")
-    if isinstance(names, dict) and not all(re.fullmatch(r"-?\d+", key) for key in names):
-        is_reversed = all(re.fullmatch(r"-?\d+", number) for number in names.values())
-        return {number: name for name, number in names.items()} if is_reversed else names
-    return cast("list[str] | dict[str, str]", names)
+    if isinstance(names, dict) and not any(map(str.isdecimal, names)) and any(map(str.isdecimal, each)):
+        return {number: name for name, number in names.items()}
+    return names
 
 
 def _numbered(lines: list[str]) -> dict[str, str] | None:

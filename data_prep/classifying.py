@@ -50,10 +50,8 @@ def classify(
     positions = [[position_of[class_of[label]] for label in own if class_of[label]] for own, _ in used]
     if spec.several_labels == "multi":
         limits.check(len(cells) * len(classes), limits.MARKS, "marks (rows times labels; see `keep`)")
-        rows, before = (
-            np.flatnonzero(np.array([own is not None for own in split])[codes]),
-            np.arange(len(classes)),
-        )
+        rows = np.flatnonzero(np.array([own is not None for own in split])[codes])
+        before = np.arange(len(classes))
         tree, after = trees.build(classes, before, None, spec, notes)
         marks = np.zeros((len(split), len(tree.classes)), np.int64)
         for row, own_positions in zip(marks, positions, strict=True):

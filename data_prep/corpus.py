@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from data_prep import arrays, capping, classifying, columns, copies, label_sets, labels, one_hot, pairs
+from data_prep import arrays, classifying, columns, copies, label_sets, labels, one_hot, pairs, sampling
 from data_prep.cleaning import clean
 from data_prep.errors import DataError
 from data_prep.formats.batch import Table
@@ -139,19 +139,16 @@ def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) 
     if spec.limit is not None and len(rows) > spec.limit:
         # The complement of the seed, so that these lots say nothing of those that make the splits.
         lots = arrays.hashes(all_texts, 2**64 - 1 - spec.seed)[rows]
-        drawn = capping.sample(
-            lots, label_sets.strata(positions) * len(SPLIT_NAMES) + splits[rows], spec.limit
-        )
+        strata = label_sets.strata(positions) * len(SPLIT_NAMES) + splits[rows]
+        drawn = sampling.sample_up_to(lots, strata, spec.limit)
         notes.add(
             f"Drew {spec.limit:,} of {len(rows):,} rows for `limit`: stratified, with seed {spec.seed}."
         )
         rows, positions = rows[drawn], positions[drawn]
     groups = arrays.take(arrays.join(extras["group"]), rows) if extras["group"] else None
     kept = all_texts if len(rows) == len(all_texts) else arrays.take(all_texts, rows)
-    unknown, options = (
-        _unknown(tree.classes, spec),
-        spec.model_dump(include=set(OPTIONS), exclude_defaults=True),
-    )
+    unknown = _unknown(tree.classes, spec)
+    options = spec.model_dump(include=set(OPTIONS), exclude_defaults=True)
     renamed = {label: name for label, name in class_of.items() if label != name}
     return Corpus(
         spec=spec,

@@ -1,8 +1,10 @@
 """The labels in a cell: one, a list, or several that a separator joins."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from string import ascii_lowercase
 from typing import Any
 
 import pyarrow as pa
@@ -15,12 +17,12 @@ from data_prep.names import fold, listed, tidy
 from data_prep.notes import Notes
 from data_prep.spec import NOT_LABELLED, DataSpec
 
-_LIST_MARKS = {"|": "[|｜]", ";": "[;；]", ",": "[,，]", "#": "(?<=.)#(?=[^#])"}
+_LIST_MARKS = {"|": "[|｜]", ";": "[;；]", ",": "[,，]", "#": "(?<=[^ ])#(?=[^#])"}
 """A `#` at either end is part of the label, as in `C#` and `#1`."""
-_ANY_MARK = re.compile(r" \w{1,3} |[^\w\s]+|_+|\s")
+_ANY_MARK = re.compile(r" [^\W\d]{2,3} |[^\w\s]+|_+|\s")
 _IN_NAMES = re.compile(r"[-–\w .:/>&'’()\[\]]+")
 """Marks that a class may share with its subclass or its opposite, as in `spam` and `not spam`."""
-_BRACKETS = re.compile(r"(?:c|array|frozenset)?(?:\[.*\]|\(.*\)|\{.*\})", re.DOTALL)
+_BRACKETS = re.compile(r"(?:c|array|frozenset)?(?:\[.*\]|\(.*\)|\{.*\}|<.*>)", re.DOTALL)
 _SAMPLE, _MOST_MARKS = 2000, 20
 
 
@@ -43,6 +45,7 @@ def split(
         parts: list[list[str] | None] = [cell.split(LIST_JOINER) for cell in cells]
     else:
         values = [None if cell == NOT_LABELLED else _as_list(cell, whole) for cell in cells]
+        is_stated = spec.label_separator or any(isinstance(own, list) and len(own) > 1 for own in values)
         pattern = None if spec.label_separator else _usual_pattern(values, whole, spec, notes)
         values = [_cut(value, pattern, spec) if isinstance(value, str) else value for value in values]
         if (marked := one_hot.in_cells(values, column, spec)) is not None:
@@ -57,7 +60,7 @@ def split(
             "join several labels, set `label_separator` and `several_labels: multi`"
         )
     if not (known or is_kept) and (doubt := _doubt(labels, pattern, spec)):
-        if not (spec.label_separator or LIST_JOINER in "".join(cells)):
+        if not is_stated:
             raise DataError(
                 f"labels in column {column!r} look like {doubt}. If each is one class, set "
                 "`several_labels: keep`, or a `label_separator` that none of them holds"
@@ -78,10 +81,8 @@ def _tidied(parts: Sequence[str]) -> list[str]:
 
 def _as_list(cell: str, whole: set[str]) -> Any:
     """The items of a list or a mapping of marks. Any other cell stays text."""
-    if LIST_JOINER in cell or fold(cell) in whole:
+    if LIST_JOINER in cell or (whole and fold(cell) in whole):
         return cell.split(LIST_JOINER)
-    if re.fullmatch(r"__label__\S+( +__label__\S+)+", cell.strip()):
-        return cell.split()
     value = literals.parsed(cell)
     value = value.get("choices", value) if isinstance(value, dict) else value
     if isinstance(value, list) and not any(isinstance(item, dict) for item in value):
@@ -92,8 +93,9 @@ def _as_list(cell: str, whole: set[str]) -> Any:
 def _cut(cell: str, pattern: str | None, spec: DataSpec) -> list[str]:
     if spec.label_separator is None:
         return re.split(pattern, cell) if pattern else [cell]
-    if _BRACKETS.fullmatch(cell) and (inside := re.fullmatch(r"\w*[\[({]+([^\[({]*?)[\])}]+", cell)):
-        return [part.strip().strip("'\"") for part in inside[1].split(spec.label_separator)]
+    if _BRACKETS.fullmatch(cell):
+        inside = cell.lstrip(ascii_lowercase)[1:-1]
+        return [part.strip().strip("'\"<>[]") for part in inside.split(spec.label_separator)]
     return cell.split(spec.label_separator)
 
 
@@ -101,11 +103,12 @@ def _usual_pattern(values: Sequence[Any], known: set[str], spec: DataSpec, notes
     """A usual mark that mostly joins labels that also stand alone. Under `multi`, they need not."""
     cells = [value for value in values if isinstance(value, str)]
     lists = [value for value in values if isinstance(value, list)]
-    alone = known.union(map(fold, cells), *(map(fold, own) for own in lists))
+    alone = known.union(map(fold, set(cells).union(*lists)))
     for mark, pattern in _LIST_MARKS.items():
         # Tools join labels by `#` and people seldom write it in one, so one known part will do.
         joined, enough = _joined(cells, pattern).values(), any if mark == "#" else all
-        if sum(enough(part in alone for part in parts) for parts in joined) > len(joined) / 3:
+        of_labels = sum(enough(part in alone and part[0] != mark for part in own) for own in joined)
+        if of_labels > len(joined) / 3:
             return pattern
     if spec.several_labels != "multi" or any(len(own) > 1 for own in lists):
         return None
@@ -130,18 +133,27 @@ def _joining_mark(labels: Sequence[str], alone: set[str], spec: DataSpec) -> tup
     """A mark whose parts are labels too, or change places as no words of a name do; and where it stands."""
     labels = [label for label in labels if not re.fullmatch(r"[-+]?[\d.]+", label)]
     found = Counter(mark for label in labels[:_SAMPLE] for mark in _ANY_MARK.findall(label[:1000]))
-    for mark in sorted(dict(found.most_common(_MOST_MARKS)), key=lambda mark: mark == " "):
-        if mark.strip() == (spec.tree_separator or "none").strip():
+    # A mark that opens or ends a label is the least likely, as in `#a #b`; a space may only pad another.
+    ends = {end for label in labels for end in (label[:1], label[-1:])}
+    for mark in sorted(dict(found.most_common(_MOST_MARKS)), key=lambda mark: (mark in ends, mark == " ")):
+        if mark == (spec.tree_separator or "").strip() or (mark.strip() and fold(mark) in alone):
             continue
         joined = _joined(labels, re.escape(mark))
-        enough = all if _IN_NAMES.fullmatch(mark) else any
-        of_labels = [label for label, parts in joined.items() if enough(part in alone for part in parts)]
+        of_labels = [label for label, parts in joined.items() if _are_labels(parts, mark, alone)]
         if len(of_labels) > len(joined) / 3:
             return mark, of_labels
-        places = Counter(part for _, part in {each for own in joined.values() for each in enumerate(own)})
-        if len(joined) > 2 and sum(count > 1 for count in places.values()) > len(places) / 2:
+        placed = [each for parts in joined.values() for each in enumerate(parts)]
+        places = Counter(part for _, part in set(placed))
+        moving = sum(count > 1 for count in places.values())
+        if len(joined) > 2 and len(placed) >= 2 * len(places) and moving > len(places) / 2:
             return mark, list(joined)
     return "", []
+
+
+def _are_labels(parts: list[str], mark: str, alone: set[str]) -> bool:
+    """One known part will do, unless it may be a longer name's stem, or the rest reads as a phrase."""
+    may_be_name = _IN_NAMES.fullmatch(mark) or any(len(part.split()) > 2 for part in parts)
+    return (all if may_be_name else any)(part in alone for part in parts)
 
 
 def _doubt(labels: list[str], pattern: str | None, spec: DataSpec) -> str | None:
@@ -157,5 +169,5 @@ def _doubt(labels: list[str], pattern: str | None, spec: DataSpec) -> str | None
     mark, joined = _joining_mark(labels, alone, spec)
     if not joined:
         return None
-    typed = {" ": "space", "\n": "newline", "\t": "tab"}.get(mark, f'"{mark}"')
+    typed = {" ": "space", "\n": "newline", "\t": "tab"}.get(mark, json.dumps(mark, ensure_ascii=False))
     return f"several joined: {listed(joined, 3)}. To cut them apart, set `label_separator: {typed}`"

@@ -31,6 +31,10 @@ def parsed(cell: Any) -> Any:
 
 
 def _of_python(text: str) -> Any:
+    if text.startswith("['") and not re.search(r'["\\]', text):
+        with suppress(ValueError):  # Most are plain lists of words, and JSON reads those far sooner.
+            return JSON.decode(text.replace("'", '"'))
+
     def mended(item: re.Match[str]) -> str:
         # NumPy writes no commas, and Python would join its strings into one.
         return (repr(item["number"]) if item["number"] else item[0]) + "," * bool(item["gap"])

@@ -14,7 +14,8 @@ from data_prep.names import fold, listed
 from data_prep.spec import NOT_LABELLED, DataSpec
 
 _MISSING = -np.inf
-_MARKS = {"": _MISSING, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
+_MARKS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
+_MARKS |= dict.fromkeys(("", "na", "n/a", "nan", "null"), _MISSING)
 _PLUS = " + "
 
 
@@ -69,8 +70,9 @@ def with_labels(table: Table, found: str, spec: DataSpec) -> Table:
 def in_cells(cells: Sequence[Any], column: str, spec: DataSpec) -> list[str] | None:
     """The labels of cells like `{'a': 1, 'b': 0}` or `[0, 1, 0]`, if all filled cells are like that."""
     vectors = [cell for cell in cells if isinstance(cell, list) and any(cell)]
+    lengths, opening = set(map(len, vectors)), [_number(vector[0]) for vector in vectors[:1]]
     # Lists of the ids 0 and 1 would differ in length.
-    if len(lengths := set(map(len, vectors))) > 1 or 1 in lengths:
+    if len(lengths) > 1 or 1 in lengths or np.isnan(opening).any():
         return None
     rows = [cell if isinstance(cell, dict) else dict(enumerate(cell or ())) for cell in cells]
     names = {name: at for at, name in enumerate(dict.fromkeys(name for row in rows for name in row))}

@@ -1,9 +1,10 @@
-"""Seeded samples of rows: shots for training, and weighted samples for validation."""
+"""Seeded samples of rows: shots for training, weighted samples for validation, and those of `limit`."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from data_prep import label_sets
+from data_prep.errors import DataError
 from data_prep.types import Dataset
 
 _SHOTS, _VALIDATION = range(2)
@@ -48,6 +49,20 @@ def sample_validation(
     positions = _draw(labels, counts, wanted, seed, _VALIDATION)
     weights = (counts / np.maximum(wanted, 1))[labels[positions]]
     return positions, weights / weights.mean()
+
+
+def sample_up_to(lots: NDArray[np.uint64], strata: NDArray[np.int64], limit: int) -> NDArray[np.intp]:
+    """The positions, in order, of `limit` rows: those with the lowest lots in each stratum."""
+    _, stratum, sizes = np.unique(strata, return_inverse=True, return_counts=True)
+    if limit < len(sizes):
+        raise DataError(
+            f"`limit` is {limit:,}, but one row of each class in each given split makes {len(sizes):,}"
+        )
+    order = np.lexsort((lots, stratum))
+    rank = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    # Sainte-Laguë's rule keeps the shares, and a larger limit only adds rows. First rows come before all.
+    turn = np.where(rank == 0, 0, (rank + 0.5) / np.repeat(sizes, sizes))
+    return np.sort(order[np.argsort(turn, kind="stable")[:limit]])
 
 
 def _stratify(counts: NDArray[np.int64], total: int) -> NDArray[np.int64]:

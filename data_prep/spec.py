@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -23,6 +24,7 @@ from data_prep.presets import PRESETS
 from data_prep.reading import LAYOUT_OPTIONS
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+SEPARATOR_NAMES |= {"newline": "\n", "\\n": "\n"}
 NOT_LABELLED = "(not labelled)"
 """Where an empty cell means that no label applies, this marks a row that nobody has judged."""
 LABEL_FILES = {"train": "label_file", "validation": "validation_label_file", "test": "test_label_file"}
@@ -201,17 +203,13 @@ class DataSpec(BaseModel):
             raise ValueError(f"there is no encoding {name!r}; try utf-8, utf-16, cp1250 or cp1252") from None
         return codecs.lookup(name).name
 
-    @field_validator("separator")
+    @field_validator("separator", "label_separator")
     @classmethod
-    def _separator_by_name(cls, value: str | None) -> str | None:
-        if value is not None and set(value) & set('"\r\n'):
+    def _separator_by_name(cls, typed: str | None, info: ValidationInfo) -> str | None:
+        mark = typed and SEPARATOR_NAMES.get(typed.lower(), typed)
+        if info.field_name == "separator" and set(mark or "") & set('"\r\n'):
             raise ValueError("a separator cannot hold a quote or a line break")
-        return value and SEPARATOR_NAMES.get(value.lower(), value)
-
-    @field_validator("label_separator")
-    @classmethod
-    def _label_separator_by_name(cls, value: str | None) -> str | None:
-        return value and (SEPARATOR_NAMES | {"newline": "\n", "\\n": "\n"}).get(value.lower(), value)
+        return mark
 
     @field_validator("words")
     @classmethod

@@ -28,7 +28,7 @@ def rows(
     spans = {key for record in sample for key, value in record.items() if _SPANS.match(str(value))}
     # Columns that go by number must keep their places.
     unused = set() if any(map(str.isdecimal, named)) else (_BOOKKEEPING | spans) - named
-    uploaded = {key for record in sample if not record.get("annotation_id") for key in record if record[key]}
+    uploaded = {key for record in map(_filled, sample) if "annotation_id" not in record for key in record}
     questions = {key: None for record in sample for key in record if key not in uploaded}
     previous = None
     for number, record in enumerate(chain(sample, records), 1):
@@ -38,9 +38,13 @@ def rows(
                 f"row {number} of {name}",
             )
         previous = task
-        if spec.several_labels == "multi" and not record.get("annotation_id"):
-            record = record | {key: record.get(key) or NOT_LABELLED for key in questions}
+        if spec.several_labels == "multi" and "annotation_id" not in _filled(record):
+            record = record | dict.fromkeys(questions, NOT_LABELLED) | _filled(record)
         yield {key: _plain(value) for key, value in record.items() if key not in unused}
+
+
+def _filled(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if value is not None and str(value).strip()}
 
 
 def _plain(cell: Any) -> Any:

@@ -76,10 +76,8 @@ def _tables(name: str, spec: DataSpec, notes: Notes) -> dict[str, Table]:
     builder.download_and_prepare()
     tables = {}
     for split, rows in builder.as_dataset().items():
-        table, own = rows.data.table, f"{name} ({split})"
-        batches = table.replace_schema_metadata(rows.features.arrow_schema.metadata).to_batches(
-            arrays.BATCH_ROWS
-        )
+        table = rows.data.table.replace_schema_metadata(rows.features.arrow_schema.metadata)
+        batches, own = table.to_batches(arrays.BATCH_ROWS), f"{name} ({split})"
         tables[str(split)] = Table.gather(own, exports.of_arrow(iter(batches), own, spec, notes))
     return tables
 

@@ -84,9 +84,8 @@ def _side(path: Path, spec: DataSpec, notes: Notes) -> Batch:
         return Table.gather(path.name, formats.read_file(path, spec, notes)).columns
     lines = formats.read_lines(path, spec.encoding, notes)
     # A first line such as "question" that recurs below is a label.
-    is_name = (
-        bool(lines) and fold(lines[0]) in grid.header_names(spec) and lines[0] not in islice(lines, 1, None)
-    )
+    first = "".join(lines[:1])
+    is_name = fold(first) in grid.header_names(spec) and first not in islice(lines, 1, None)
     return {"1": arrays.strings(lines[is_name if spec.header is None else spec.header :])}
 
 

@@ -48,6 +48,18 @@ def test_labels_that_never_stand_alone_make_no_classes_of_their_combinations(wri
     assert list(read_sets(path, **typed).values()) == list(map(set, ["ab", "bc", "abc", "ac"]))
 
 
+@pytest.mark.parametrize("names", [["joy", "fun", "love"], ["10", "11", "12"], ["#a", "#b", "#c"]])
+def test_short_labels_and_hashtags_between_spaces_are_cut_at_the_spaces(write, names):
+    assert read_sets(write(joined(" ", names)))["text 5"] == set(names)
+
+
+def test_tags_in_brackets_of_their_own_are_read_by_the_separator_that_is_advised(write):
+    path = write(table(lambda own: "".join(f"<{NAMES[at]}>" for at in own)))
+    with pytest.raises(DataError, match='`label_separator: "<"`'):
+        read(path)
+    assert read_sets(path, label_separator="<") == read_sets(path, label_separator="><") == EXPECTED
+
+
 def test_a_label_that_only_ever_joins_others_is_noticed(write):
     with pytest.raises(DataError, match='`label_separator: "\\+"`'):
         read(write(numbered(**{"size": 2, "account": 2, "size+urgent": 2})))
@@ -66,6 +78,8 @@ def test_a_label_that_only_ever_joins_others_is_noticed(write):
         ["C", "C++", "C#", "F#"],
         ["billing", "billing/refund", "billing/invoice", "login"],
         ["food+price", "food+taste", "drink+price", "drink+taste"],
+        ["Yes", "No", "Yes, subject to some conditions"],
+        ["0-1", "1-2", "2-3", "3-4", "4-5"],
         ["Cause-Effect(e1,e2)", "Cause-Effect(e2,e1)", "Other"],
     ],
     ids=lambda classes: classes[-1],
@@ -162,6 +176,10 @@ WITH_GAPS = {
     "keys": as_json_lines({"text": f"text {n}", **own} for n, own in enumerate(JUDGED)),
     "a mapping": as_json_lines({"text": f"text {n}", "cats": own} for n, own in enumerate(JUDGED)),
     "columns": [("text", *NAMES), *((f"text {n}", *map(own.get, NAMES)) for n, own in enumerate(JUDGED))],
+    "NA, as R writes it": [
+        ("text", *NAMES),
+        *((f"text {n}", *(own.get(name, "NA") for name in NAMES)) for n, own in enumerate(JUDGED)),
+    ],
     "a mapping in a cell": table(repr, JUDGED),
     "a vector with nulls": table(lambda own: json.dumps(list(map(own.get, NAMES))), JUDGED),
 }

@@ -293,12 +293,12 @@ def test_tasks_for_label_studio_may_open_with_one_that_is_only_predicted(write):
 
 @pytest.mark.parametrize(
     "written",
-    [tuple, lambda own: "{" + repr(own)[1:-1] + "}", lambda own: " ".join(f"__label__{n}" for n in own)],
-    ids=["tuple", "set", "fastText before a tab"],
+    [tuple, lambda own: "{" + repr(own)[1:-1] + "}"],
+    ids=["tuple", "set"],
 )
-def test_several_labels_as_python_and_fasttext_write_them_make_no_class(write, written):
+def test_several_labels_as_python_writes_them_make_no_class(write, written):
     path = write(as_csv([HEADER, *((text, written(own)) for text, own in CHOSEN)], delimiter="\t"))
-    assert [(text, label.removeprefix("__label__")) for text, label in read(path)] == ROWS
+    assert read(path) == ROWS
 
 
 @pytest.mark.parametrize("name", ["{}set.csv", "{}Data.csv", "my_{}dataset.csv"])

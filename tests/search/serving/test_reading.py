@@ -18,6 +18,7 @@ from models import ModelError
 from search.cli.answers import write_csv
 from search.errors import StudyError
 from search.store.results import Results, write_manifest
+from search.study import load_study
 from tests import tiny
 from tests.search.toy import Toy
 
@@ -172,3 +173,42 @@ def test_a_model_with_no_classes_is_damaged(desk, tmp_path):
     (tmp_path / "model.json").write_text(json.dumps(description))
     with pytest.raises(ModelError, match="classes are not a list of names"):
         search.predict(tmp_path, ["a text"])
+
+
+def test_kept_ids_come_back_as_they_went_in_and_formulas_stay_text(desk):
+    ids = ["-aB3xY_9q0k", "+44 7700 900123", "+1 (555) 010-0199", "@anna", "-1e5", "+aB/3x=="]
+    formulas = ["=A1", "-2+3", "@SUM(A1)", "+cmd|' /C calc'!A0", "-a\n=b"]
+    with (desk.folder / "ids.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("id", "text"), *((own, "@anna") for own in ids + formulas)])
+    rows = list(
+        csv.DictReader(io.StringIO(desk.command("predict", "model", "ids.csv", "--keep", "id").stdout))
+    )
+    assert [row["id"] for row in rows] == ids + [f"'{own}" for own in formulas]
+    assert {row["text"] for row in rows} == {"'@anna"}
+
+
+def test_a_label_separator_goes_from_init_to_the_exported_model(toy):
+    def tagged(name, mark):
+        sets = [["late parcel"], ["fee"], ["login"], ["fee", "login"], ["late parcel", "fee"]] * 12
+        rows = ((f"about {' and '.join(own)} {name} {n}", mark.join(own)) for n, own in enumerate(sets))
+        with (toy.folder / f"{name}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([("text", "tags"), *rows])
+        return toy.folder / f"{name}.csv"
+
+    options = {"several_labels": "multi", "label_separator": "newline"}
+    written = search.init(tagged("old", "\n"), toy.folder / "tags.yaml", **options)
+    spec = load_study(written).data_specs["data"]
+    assert spec.label_separator == "\n"
+    study = {"data": spec.model_dump(exclude_unset=True) | {"file": str(toy.folder / "old.csv")}}
+    search.run(study | {"fixed": {"method": "tfidf"}, "seeds": 1}, toy.folder / "tags", workers=0)
+    model = search.export(toy.folder / "tags", toy.folder / "tagger").folder
+    found = search.evaluate(model, tagged("new", "\n"))
+    assert {name: own.rows for name, own in found.classes.items()} == {
+        "fee": 36,
+        "late parcel": 24,
+        "login": 24,
+    }
+    tagged("other", "+")
+    assert "set --label-separator" in toy.command("evaluate", "tagger", "other.csv").stderr
+    done = toy.command("evaluate", "tagger", "other.csv", "--label-separator", "+", "--format", "json")
+    assert json.loads(done.stdout)["scores"] == pytest.approx(found.scores)
