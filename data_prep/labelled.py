@@ -25,12 +25,12 @@ def read_tests(training: corpus.Corpus, base: Path, notes: Notes) -> dict[str, S
     tests = {}
     for name, entry in training.spec.tests.items():
         paths = {key: base / Path(entry[key]).expanduser() for key in ("file", "label_file") if key in entry}
-        options, own = entry | paths | {"clean": training.spec.clean}, Notes()
-        path, only = options.pop("file"), str(options.pop("split", None) or "") or None
+        options: dict[str, Any] = entry | paths | {"clean": training.spec.clean}
+        path, only, own = options.pop("file"), options.pop("split", None), Notes()
         try:
             if not path.exists():
                 raise DataError(f"there is no file or folder {path}")
-            rows = read_labelled(path, training.reading, training.known, own, only, **options)
+            rows = read_labelled(path, training.reading, training.known, own, only and str(only), **options)
         except DataError as error:
             raise DataError(f"tests.{name}: {_in_study_words(str(error))}") from None
         tests[name] = replace(rows, groups=copies.keys(rows.texts))
