@@ -32,9 +32,9 @@ def find(table: Table, spec: DataSpec, taken: Iterable[str]) -> str | None:
         return key if is_one_hot else None
     free = [name for name in table.columns if name not in taken]
     usual = columns.usual_labels(free)
-    if len(free) < 2 or any(_shares(table, name) is None for name in usual):
+    if len(free) < 2 or any(_shares(table, name, spec) is None for name in usual):
         return None
-    scores = {name: own for name in free if (own := _shares(table, name)) is not None}
+    scores = {name: own for name in free if (own := _shares(table, name, spec)) is not None}
     varying = sum(own.min() < own.max() for own in scores.values())
     # One of several classes may have a label column's name, such as `emotion` or `rating`.
     several = spec.several_labels == "multi"
@@ -125,12 +125,13 @@ def _number(cell: Any) -> float:
         return np.nan
 
 
-def _shares(table: Table, name: str) -> NDArray[np.float64] | None:
+def _shares(table: Table, name: str, spec: DataSpec) -> NDArray[np.float64] | None:
     """A sample of the column, if it holds marks or scores from 0 to 1, or -1 for a row not judged."""
-    cells = columns.spread(table.columns[name])
-    values = np.array([_number(cell) for cell in cells])
-    values[(values == _MISSING) | (values == -1)] = 0
-    return values if any(cells) and ((values >= 0) & (values <= 1)).all() else None
+    values = np.array([_number(cell) for cell in columns.spread(table.columns[name])])
+    is_share, filled = (values >= 0) & (values <= 1), np.count_nonzero(values != _MISSING)
+    # Under `multi` a few stray cells are refused later, by their values.
+    least = filled * (0.9 if spec.several_labels == "multi" else 1)
+    return np.where(is_share, values, 0) if filled and (is_share | (values == -1)).sum() >= least else None
 
 
 def _scores(table: Table, name: str) -> NDArray[np.float64]:

@@ -19,7 +19,7 @@ Row = tuple[int, list[str]]
 
 SAMPLE_ROWS = 1000
 _TITLE_ROWS = 30
-_RULE = re.compile(r"[-=_\s:+|]+")
+_RULE = re.compile(r"[-=_`\s:+|]+")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
@@ -177,7 +177,7 @@ def _fit(
     opening = heading.header[0] if heading.header and width > 1 else None
     for number, cells in rows:
         first = cells[0].strip()
-        if first[:3] in ("---", "===", "___") and width > 1 and _RULE.fullmatch("".join(cells)):
+        if first[:3] in ("---", "===", "___", "```") and width > 1 and _RULE.fullmatch("".join(cells)):
             notes.tally("Ruled lines, skipped", f"{name}:{number}")
         elif first.casefold() == opening and [fold(cell) for cell in cells] == heading.header:
             notes.tally("Repeats of the header, skipped", f"{name}:{number}")

@@ -4,7 +4,7 @@ import pytest
 
 import data_prep
 from data_prep import DataError, DataSpec
-from tests.data_prep.tables import HEADER, as_csv, as_json_lines, read
+from tests.data_prep.tables import HEADER, as_csv, as_json_lines, read, read_sets
 
 CLASSES = ("billing", "delivery", "login")
 ROWS = [(f"the message with number {n}", CLASSES[n % 3]) for n in range(12)]
@@ -88,3 +88,13 @@ def test_a_class_may_have_the_name_of_a_label_column(write):
     assert [label for _, label in found[:3]] == ["fact", "emotion", "other"]
     flags = [("text", "sentiment", "seen", "urgent"), *((t, n % 2, 1 - n % 2, 0) for n, t, *_ in rows)]
     assert [label for _, label in read(write(flags))[:2]] == ["0", "1"]
+
+
+@pytest.mark.parametrize(("stray", "cause"), [("#DIV/0!", "'billing' .* holds '#DIV/0!'"), (4, "has 4 for")])
+def test_a_stray_cell_among_several_labels_marks_is_named(write, stray, cause):
+    with pytest.raises(DataError, match=cause):
+        read_sets(write([*in_columns(), (12, "one more", stray, 0, 1)]))
+
+
+def test_a_code_fence_around_the_table_is_no_example(write):
+    assert len(read_sets(write(f"```csv\n{as_csv(in_columns())}```\n"))) == len(ROWS)
