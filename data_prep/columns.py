@@ -7,11 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from data_prep import arrays
+from data_prep.cleaning import standardise
 from data_prep.errors import DataError
 from data_prep.formats.batch import LIST_JOINER, Table
-from data_prep.names import LABEL_COLUMNS, TEXT_COLUMNS, choices, fold, listed
+from data_prep.names import LABEL_COLUMNS, SPLITS, TEXT_COLUMNS, choices, fold, listed
+from data_prep.notes import Notes
 
 _SAMPLE_ROWS = 2000
+_IF_SEVERAL = {
+    "text": "`pair` to the two sides of a pair",
+    "label": "to several if they are one-hot, with `several_labels: multi` if a row may have several",
+}
 
 
 def named(table: Table, typed: str, option: str) -> str:
@@ -47,17 +53,46 @@ def find_text(table: Table, typed: Sequence[str] | None, taken: Iterable[str] = 
     return (_only(found, table, "text"),)
 
 
+def check_no_pair(table: Table, text: str, taken: Iterable[str]) -> None:
+    """A guessed text column with another named as its second side is a tie."""
+    sides = re.compile(rf"({re.escape(text)}|text|sentence)[_ ]?(pair|2|b)|pair|hypothesis")
+    seconds = [name for name in table.columns if sides.fullmatch(name) and name not in (text, *taken)]
+    _only([text, *(name for name in seconds if not holds_ids(table, name))], table, "text")
+
+
 def find_label(table: Table, typed: str | None, taken: Iterable[str]) -> str:
     if typed is not None:
         return named(table, typed, "label")
     free = [name for name in table.columns if name not in taken]
-    found = usual_labels(free)
-    if not found:
+    # An empty list makes a blank column beside those of its records' keys.
+    parents = {name.rpartition(".")[0] for name in free}
+    found = usual_labels(name for name in free if name not in parents or _sample(table.columns[name]))
+    if len(found) == 1:
+        alike = (name for name in free if "." not in name and re.search(r"(?<![a-z])labels?(?![a-z])", name))
+        found += [name for name in recurring(table, alike) if _divides_otherwise(table, name, found[0])]
+    elif not found:
         samples = {name: sample for name in free if (sample := _sample(table.columns[name]))}
         few = [name for name, cells in samples.items() if _are_few(cells)]
         found = [name for name in few if len(set(samples[name])) > 1] or few
         found = found or [name for name, cells in samples.items() if not _are_ids(cells) or len(samples) == 1]
     return _only(found, table, "label")
+
+
+def _divides_otherwise(table: Table, one: str, other: str) -> bool:
+    """False where two columns spell the same classes, as ids and their names do."""
+    cells = zip(spread(table.columns[one]), spread(table.columns[other]), strict=True)
+    pairs = {(fold(left), fold(right)) for left, right in cells if left and right}
+    return any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True))
+
+
+def find_split(table: Table, taken: Iterable[str]) -> list[str]:
+    """The columns that say train, validation or test: the one called `split`, or else any."""
+    free = [name for name in table.columns if name not in taken and not usual_labels([name])]
+    shares = {}
+    for name in free if len(table.columns) > 2 else {"split"}.intersection(free):
+        cells = set(_sample(table.columns[name]))
+        shares[name] = sum(cell.casefold() in SPLITS for cell in cells) / max(len(cells), 1)
+    return ["split"] if shares.get("split") else [name for name, share in shares.items() if share > 0.5]
 
 
 def recurring(table: Table, names: Iterable[str]) -> list[str]:
@@ -79,13 +114,20 @@ def holds_sentences(table: Table, name: str) -> bool:
     return bool(cells := _sample(table.columns[name])) and _mean_words(cells) >= 3
 
 
-def joined_texts(table: Table, names: Sequence[str]) -> Iterator[list[str]]:
-    """Each row's text. The cells of several columns are joined by a space."""
-    for cells in zip(*(arrays.pieces(table.columns[name]) for name in names), strict=True):
-        texts = cells[0]
+def texts(table: Table, names: Sequence[str], most: int, notes: Notes) -> Iterator[list[str]]:
+    """Each row's text, standardised and cut to `most`. The cells of several columns are joined by a space."""
+    for start in range(0, len(table), arrays.BATCH_ROWS):
+        cells = [table.columns[name].slice(start, arrays.BATCH_ROWS).to_pylist() for name in names]
+        typed = cells[0]
         if len(cells) > 1:
-            texts = [" ".join(filter(None, map(str.strip, row))) for row in zip(*cells, strict=True)]
-        yield [text.replace(LIST_JOINER, " ") for text in texts]
+            typed = [" ".join(filter(None, map(str.strip, row))) for row in zip(*cells, strict=True)]
+        typed = [text.replace(LIST_JOINER, " ") for text in typed]
+        found = [standardise(text) for text in typed]
+        changed = sum(text != before for text, before in zip(found, typed, strict=True) if text)
+        notes.tally("Texts with padding trimmed, or line ends or accents standardised", count=changed)
+        long = sum(len(text) > most for text in found)
+        notes.tally(f"Texts cut to {most:,} characters (see `max_characters`)", count=long)
+        yield [text[:most] for text in found] if long else found
 
 
 def _usual(names: Sequence[str], tiers: Sequence[set[str]]) -> list[str]:
@@ -104,9 +146,9 @@ def _only(found: Sequence[str], table: Table, option: str) -> str:
         examples = ", ".join(
             f"{name!r} (as in {listed(_sample(table.columns[name])[:1])})" for name in found[:6]
         )
-        several = ", or to several if they are one-hot" if option == "label" else ""
         raise DataError(
-            f"in {table.name}, the {option} could be column {examples}; set `{option}` to one{several}"
+            f"in {table.name}, the {option} could be column {examples}; "
+            f"set `{option}` to one, or {_IF_SEVERAL[option]}"
         )
     if len(table.columns) == 1:
         raise DataError(

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,20 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from data_prep import (
-    arrays,
-    capping,
-    columns,
-    copies,
-    label_sets,
-    labels,
-    limits,
-    one_hot,
-    pairs,
-    several,
-    trees,
-)
-from data_prep.cleaning import clean, standardise
+from data_prep import arrays, classifying, columns, copies, label_sets, labels, one_hot, pairs, sampling
+from data_prep.cleaning import clean
 from data_prep.errors import DataError
 from data_prep.formats.batch import Table
 from data_prep.names import SPLITS, fold, listed
@@ -33,7 +21,8 @@ from data_prep.notes import Notes
 from data_prep.reading import OPTIONS, Reading
 from data_prep.sources import presets
 from data_prep.sources.files import Part
-from data_prep.spec import NOT_LABELLED, DataSpec
+from data_prep.spec import DataSpec
+from data_prep.types import Tree
 
 SPLIT_NAMES = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST, LEFT_OUT = range(4)
@@ -48,22 +37,17 @@ class Corpus:
     """Of each text."""
     labels: NDArray[np.int64]
     """In either form of `label_sets`."""
-    tree: trees.Tree
+    tree: Tree
     given: NDArray[np.int64]
     """The split that each row came in. Rows that came in none count as TRAIN."""
     groups: NDArray[np.uint64] | None
     """A hash of each row's value in the `group` column."""
     rows_read: int
     columns: tuple[str, ...]
-    text_columns: tuple[str, ...]
-    label_column: str
+    reading: Reading
     one_hot_columns: tuple[str, ...]
     """Those that the label was made from, if any."""
     same_columns: bool
-    class_of: dict[str, str]
-    """The class of each label as it was typed; empty where its rows were left out."""
-    unknown: tuple[str, ...]
-    """The classes of `tree` that no model is to learn."""
 
     @cached_property
     def keys(self) -> NDArray[np.uint64]:
@@ -73,20 +57,15 @@ class Corpus:
     @property
     def known(self) -> list[str]:
         """The classes that models learn."""
-        return [name for name in self.tree.classes if name not in self.unknown]
+        return [name for name in self.tree.classes if name not in self.reading.unknown]
 
     @property
-    def reading(self) -> Reading:
-        options = {name: getattr(self.spec, name) for name in OPTIONS}
-        return Reading(
-            self.text_columns,
-            self.label_column,
-            len(self.columns),
-            {name: value for name, value in options.items() if value != DataSpec.model_fields[name].default},
-            {label: name for label, name in self.class_of.items() if label != name},
-            self.unknown,
-            bool(self.spec.pair),
-        )
+    def roles(self) -> str:
+        """Says which columns were read."""
+        used = (*self.reading.text, self.reading.label, *self.one_hot_columns)
+        others = ", ".join([repr(name) for name in self.columns if name not in used][:20])
+        text = f"{'Pair' if self.spec.pair else 'Text'}: column {' + '.join(map(repr, self.reading.text))}."
+        return f"{text} Label: column {self.reading.label!r}." + f" Others: {others}." * bool(others)
 
     def counts(self, rows: NDArray[np.bool_ | np.intp] | slice = slice(None)) -> NDArray[np.int64]:
         """How many of these rows each class has."""
@@ -97,21 +76,25 @@ class Corpus:
         digest = hashlib.sha256(
             json.dumps([[fold(n) for n in self.tree.classes], self.tree.coarse_of]).encode()
         )
-        if self.unknown:
-            digest.update(json.dumps(list(map(fold, self.unknown))).encode())
+        if self.reading.unknown:
+            digest.update(json.dumps(list(map(fold, self.reading.unknown))).encode())
         for rows in splits:
             for values in (np.array([len(rows)]), self.hashes[rows], self.labels[rows]):
                 digest.update(values.astype("<u8").tobytes())
         return digest.hexdigest()[:32]
 
 
-def read(spec: DataSpec, base: Path, notes: Notes, known_classes: bool = False) -> Corpus:
-    """With `known_classes` the caller checks the labels, so a row or two a class is no sign of free text."""
+def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) -> Corpus:
+    """With `known` labels the caller checks the rest, so a row or two a class is no sign of free text."""
     spec, parts = presets.read(spec, base, notes)
     own_columns = tuple(parts[0][1].columns)
     spec, parts, one_hot_columns = _with_one_hot_read(spec, parts, notes)
     first = parts[0][1]
     text_columns, label_column = _roles(first, spec)
+    if spec.label is None and spec.preset is None:
+        taken = {*text_columns, label_column, *_taken(first, spec)}
+        if others := columns.recurring(first, (name for name in own_columns if name not in taken)):
+            notes.add(f"Column {label_column!r} is the label, but {listed(others)} could be (see `label`).")
     texts, cells, given = [], [], []
     sizes, same_columns = [], True
     extras: dict[str, list[pa.LargeStringArray]] = {"tree": [], "group": []}
@@ -136,50 +119,37 @@ def read(spec: DataSpec, base: Path, notes: Notes, known_classes: bool = False) 
     del texts
     all_cells, splits = arrays.join(cells), np.concatenate(given)
     rows = _without_hidden_labels(rows, all_cells, splits, notes)
+    coarse = arrays.take(arrays.join(extras["tree"]), rows) if extras["tree"] else None
+    tree, labelled, positions, class_of = classifying.classify(
+        arrays.take(all_cells, rows),
+        coarse,
+        label_column,
+        lambda at: _place(rows[at], sizes),
+        spec,
+        base,
+        notes,
+        known,
+    )
+    rows = rows[labelled]
     if spec.several_labels == "multi":
-        if extras["tree"]:
-            raise DataError(
-                "a column cannot give the coarse classes of several labels; list them under `tree`"
-            )
-        distinct, codes = arrays.encode(arrays.take(all_cells, rows))
-        unjudged = np.array([cell == NOT_LABELLED for cell in distinct.to_pylist()], bool)[codes]
-        notes.tally("Rows that nobody has labelled, left out", count=int(unjudged.sum()))
-        rows = rows[~unjudged]
-        tree, positions, class_of = several.classify(
-            arrays.take(all_cells, rows), label_column, spec, base, notes, known_classes
-        )
-        labelled = _without_unlabelled_splits(positions, splits[rows], notes)
-        rows, positions = rows[labelled], positions[labelled]
-    else:
-        classes, positions, class_of = labels.classify(
-            arrays.take(all_cells, rows),
-            label_column,
-            lambda row: _place(rows[row], sizes),
-            spec,
-            base,
-            notes,
-            known_classes,
-        )
-        rows, before = rows[positions != labels.LEFT_OUT], positions[positions != labels.LEFT_OUT]
-        if not len(rows):
-            raise DataError(f"no row of {first.name} has both a text and a label. {' '.join(notes)}")
-        coarse = arrays.take(arrays.join(extras["tree"]), rows) if extras["tree"] else None
-        tree, positions = trees.build(classes, before, coarse, spec, notes)
-        class_of = _through_tree(class_of, classes, before, tree.classes, positions)
+        judged = _in_labelled_splits(positions, splits[rows], notes)
+        rows, positions = rows[judged], positions[judged]
     if spec.folds is None and TRAIN in splits and TRAIN not in splits[rows]:
         raise DataError(f"no training row is left. {' '.join(notes)}")
     if spec.limit is not None and len(rows) > spec.limit:
         # The complement of the seed, so that these lots say nothing of those that make the splits.
         lots = arrays.hashes(all_texts, 2**64 - 1 - spec.seed)[rows]
-        drawn = capping.sample(
-            lots, label_sets.strata(positions) * len(SPLIT_NAMES) + splits[rows], spec.limit
-        )
+        strata = label_sets.strata(positions) * len(SPLIT_NAMES) + splits[rows]
+        drawn = sampling.sample_up_to(lots, strata, spec.limit)
         notes.add(
             f"Drew {spec.limit:,} of {len(rows):,} rows for `limit`: stratified, with seed {spec.seed}."
         )
         rows, positions = rows[drawn], positions[drawn]
     groups = arrays.take(arrays.join(extras["group"]), rows) if extras["group"] else None
     kept = all_texts if len(rows) == len(all_texts) else arrays.take(all_texts, rows)
+    unknown = _unknown(tree.classes, spec)
+    options = spec.model_dump(include=set(OPTIONS), exclude_defaults=True)
+    renamed = {label: name for label, name in class_of.items() if label != name}
     return Corpus(
         spec=spec,
         texts=kept,
@@ -190,16 +160,15 @@ def read(spec: DataSpec, base: Path, notes: Notes, known_classes: bool = False) 
         groups=None if groups is None else arrays.hashes(pc.utf8_trim_whitespace(groups), lower=True),
         rows_read=len(all_texts),
         columns=own_columns,
-        text_columns=text_columns,
-        label_column=label_column,
+        reading=Reading(
+            text_columns, label_column, len(own_columns), options, renamed, unknown, bool(spec.pair)
+        ),
         one_hot_columns=one_hot_columns,
         same_columns=same_columns,
-        class_of=class_of,
-        unknown=_unknown(tree.classes, spec),
     )
 
 
-def _without_unlabelled_splits(
+def _in_labelled_splits(
     marks: NDArray[np.int64], splits: NDArray[np.int64], notes: Notes
 ) -> NDArray[np.bool_]:
     """The rows to keep. A row may have no label, but a split in which none has one was never labelled."""
@@ -231,10 +200,8 @@ def _with_one_hot_read(
         return spec, parts, ()
     names = tuple(one_hot.classes_of(first, found))
     notes.add(f"The columns {listed(names)} are read as one-hot: a mark or a score for each class.")
-    parts = [
-        (split, one_hot.with_labels(table, found, spec.several_labels == "multi")) for split, table in parts
-    ]
-    return spec.model_copy(update={"label": one_hot.column_name(found)}), parts, names
+    parts = [(split, one_hot.with_labels(table, found, spec)) for split, table in parts]
+    return spec.model_copy(update={"label": found}), parts, names
 
 
 def _without_hidden_labels(
@@ -243,7 +210,7 @@ def _without_hidden_labels(
     """Benchmarks that keep a split's labels secret write -1 for each, which no training row then has."""
 
     def spellings(split: int) -> set[str]:
-        own = arrays.take(cells, rows[splits[rows] == split]).unique().slice(0, limits.CLASSES)
+        own = arrays.take(cells, rows[splits[rows] == split]).unique().slice(0, 100)
         return {cell.strip().removesuffix(".0") for cell in own.to_pylist()} - {""}
 
     for split in (VALIDATION, TEST):
@@ -255,20 +222,6 @@ def _without_hidden_labels(
     return rows
 
 
-def _through_tree(
-    class_of: dict[str, str],
-    classes: Sequence[str],
-    before: NDArray[np.int64],
-    names: Sequence[str],
-    after: NDArray[np.int64],
-) -> dict[str, str]:
-    """Follows each label to its class in the tree. One that the tree parts into several has none."""
-    became: dict[str, list[str]] = {"": [""]}
-    for pair in np.unique(before * len(names) + after).tolist():
-        became.setdefault(classes[pair // len(names)], []).append(names[pair % len(names)])
-    return {label: became[name][0] for label, name in class_of.items() if len(became.get(name, ())) == 1}
-
-
 def _place(row: int, sizes: Sequence[tuple[str, int]]) -> str:
     """Where a row stands, given the name and size of each table."""
     starts = np.cumsum([0, *(size for _, size in sizes)])
@@ -276,16 +229,21 @@ def _place(row: int, sizes: Sequence[tuple[str, int]]) -> str:
     return f"row {row - starts[table] + 1} of {sizes[table][0]}"
 
 
-def _roles(table: Table, spec: DataSpec) -> tuple[tuple[str, ...], str]:
+def _taken(table: Table, spec: DataSpec) -> list[str]:
+    """The columns that are no texts."""
     options = {"label": spec.label, "group": spec.group, "tree": spec.tree, "split_column": spec.split_column}
-    taken = [
-        columns.named(table, typed, option) for option, typed in options.items() if isinstance(typed, str)
-    ]
-    taken += filter(None, [_split_column(table, spec)])
+    named = (columns.named(table, own, option) for option, own in options.items() if isinstance(own, str))
+    return [*named, *columns.find_split(table, spec.named_columns())]
+
+
+def _roles(table: Table, spec: DataSpec) -> tuple[tuple[str, ...], str]:
+    taken = _taken(table, spec)
     if spec.pair:
         text = tuple(columns.named(table, name, "pair") for name in spec.pair)
     else:
         text = columns.find_text(table, spec.text, taken)
+        if spec.text is None:
+            columns.check_no_pair(table, text[0], taken)
     assert not isinstance(spec.label, tuple)
     label = columns.find_label(table, spec.label, [*taken, *text])
     if label in text:
@@ -317,14 +275,8 @@ def _texts(
         ]
         return joined, has_first & has_second
     pieces, filled = [], [np.zeros(0, bool)]
-    for typed in columns.joined_texts(table, names):
-        texts = [standardise(text) for text in typed]
-        changed = sum(text != before for text, before in zip(texts, typed, strict=True) if text)
-        notes.tally("Texts with padding trimmed, or line ends or accents standardised", count=changed)
+    for texts in columns.texts(table, names, spec.max_characters, notes):
         filled.append(np.fromiter(map(bool, texts), bool, len(texts)))
-        if long := sum(len(text) > spec.max_characters for text in texts):
-            notes.tally(f"Texts cut to {spec.max_characters:,} characters (see `max_characters`)", count=long)
-            texts = [text[: spec.max_characters] for text in texts]
         pieces.append(arrays.strings(clean(texts) if spec.clean else texts))
     has_text = np.concatenate(filled)
     if len(empty := np.flatnonzero(~has_text)):
@@ -332,37 +284,32 @@ def _texts(
     return pieces, has_text
 
 
-def _split_column(table: Table, spec: DataSpec) -> str | None:
-    if spec.split_column is not None:
-        return columns.named(table, spec.split_column, "split_column")
-    if "split" in table.columns and spec.label != "split":
-        values = {fold(value) for value in table.columns["split"].unique().slice(0, 100).to_pylist()}
-        if values - {""} and values <= {"", *SPLITS}:
-            return "split"
-    return None
-
-
-def _holds_other_splits(table: Table) -> bool:
-    values = table.columns["split"].unique().slice(0, 100).to_pylist() if "split" in table.columns else []
-    return any(SPLITS.get(fold(value)) in ("validation", "test") for value in values)
-
-
 def _given(split: str | None, table: Table, spec: DataSpec, notes: Notes) -> NDArray[np.int64]:
-    may_divide = split is None or (split == "train" and spec.split_column is not None)
-    column = _split_column(table, spec) if may_divide else None
-    if column is None or (spec.split_column is None and spec.split is not None):
-        if split in (None, "train") and _holds_other_splits(table):
+    """Each row's split: that of its file, or what a column says."""
+    typed, of_file = spec.split_column, np.full(len(table), SPLIT_NAMES.index(split or "train"))
+    if split not in (None, "train"):
+        return of_file
+    named = spec.named_columns()
+    found = [columns.named(table, typed, "split_column")] if typed else columns.find_split(table, named)
+    if not found:
+        return of_file
+    is_followed = typed or (split is None and spec.split is None)
+    if is_followed and len(found) > 1 and spec.folds is None:
+        raise DataError(f"{listed(found)} of {table.name} each give splits; set `split_column` to one")
+    distinct, codes = arrays.encode(table.columns[found[0]])
+    values = [fold(value) or "train" for value in distinct.to_pylist()]
+    unknown = [value for value in values if value not in SPLITS]
+    if typed and unknown:
+        raise DataError(
+            f"column {found[0]!r} of {table.name} holds {listed(unknown)}, not train, validation or test"
+        )
+    if unknown or not is_followed:
+        if any(SPLITS.get(value) != "train" for value in values):
             notes.add(
-                f"Column 'split' of {table.name} is not followed, so the rows that it holds out may be "
+                f"Column {found[0]!r} of {table.name} is not followed, so the rows that it holds out may be "
                 "trained on (see `split_column`)."
             )
-        return np.full(len(table), SPLIT_NAMES.index(split or "train"))
-    distinct, codes = arrays.encode(table.columns[column])
-    values = [fold(value) or "train" for value in distinct.to_pylist()]
-    if unknown := [value for value in values if value not in SPLITS]:
-        raise DataError(
-            f"column {column!r} of {table.name} holds {listed(unknown)}, not train, validation or test"
-        )
-    if spec.split_column is None and spec.preset is None:
-        notes.add(f"The splits are those of column {column!r}; a row with none is a training row.")
+        return of_file
+    if not typed and spec.preset is None:
+        notes.add(f"The splits are those of column {found[0]!r}; a row with none is a training row.")
     return np.array([SPLIT_NAMES.index(SPLITS[value]) for value in values])[codes]

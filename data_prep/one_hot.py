@@ -1,9 +1,8 @@
 """Labels that are written as a mark or a score for each class: in columns, or together in one cell."""
 
-import ast
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from itertools import compress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,153 +11,134 @@ from data_prep import arrays, columns, limits
 from data_prep.errors import DataError
 from data_prep.formats.batch import LIST_JOINER, Table
 from data_prep.names import fold, listed
-from data_prep.spec import DataSpec
+from data_prep.spec import NOT_LABELLED, DataSpec
 
-_MARKS = {"": 0.0, "false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
+_MISSING = -np.inf
+_MARKS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0, "x": 1.0}
+_MARKS |= dict.fromkeys(("", "na", "n/a", "nan", "null"), _MISSING)
 _PLUS = " + "
-_MAPPINGS = ("cats", "label", "labels")
-"""Keys that hold a mapping of classes to marks, even where many rows have several or none."""
-_SCORE = r"(?i:0\.\d*|1\.0*|[01]|true|false)"
-_VECTOR = re.compile(rf"\[?\s*{_SCORE}([\s,{LIST_JOINER}]+{_SCORE})+\s*\]?")
-
-Columns = str | tuple[str, ...]
-"""The key of a mapping, whose columns are `key.class`; or the columns, one for each class."""
 
 
-def find(table: Table, spec: DataSpec, taken: Iterable[str]) -> Columns | None:
-    """The one-hot columns that `label` names. Without it, those of a table that has no other label."""
+def find(table: Table, spec: DataSpec, taken: Iterable[str]) -> str | None:
+    """The one-hot columns that `label` names, or else those of a table that has no other label.
+
+    They go by the key of their mapping, whose columns are `key.class`, or by their names joined.
+    """
     if isinstance(spec.label, tuple):
-        return tuple(columns.named(table, typed, "label") for typed in spec.label)
+        return _PLUS.join(columns.named(table, typed, "label") for typed in spec.label)
     if spec.label is not None:
         key = fold(spec.label)
-        if key in table.columns:
-            return None
-        if set(parts := columns_of(key)) <= set(table.columns):
-            return tuple(parts)
-        return key if _members(table, key) else None
+        is_one_hot = key not in table.columns and classes_of(table, key).keys() <= table.columns.keys()
+        return key if is_one_hot else None
     free = [name for name in table.columns if name not in taken]
     usual = columns.usual_labels(free)
-    if len(free) < 2 or any(_shares(table, name) is None for name in usual):
+    if len(free) < 2 or any(_shares(table, name, spec) is None for name in usual):
         return None
-    scores = {name: own for name in free if (own := _shares(table, name)) is not None}
+    scores = {name: own for name in free if (own := _shares(table, name, spec)) is not None}
     varying = sum(own.min() < own.max() for own in scores.values())
     # One of several classes may have a label column's name, such as `emotion` or `rating`.
     several = spec.several_labels == "multi"
-    if usual and (varying < 3 or not (several or np.all(sum(scores.values()) == 1))):
-        return None
-    for key in _MAPPINGS:
-        members = _members(table, key)
-        if len(members) > 1 and all(
-            name in scores and np.isin(scores[name], (0, 1)).all() for name in members
-        ):
-            return key
-    if varying < 2:
+    if varying < 2 + bool(usual) or (usual and not (several or np.all(sum(scores.values()) == 1))):
         return None
     is_alone = not columns.recurring(table, [name for name in free if name not in scores])
     if not is_alone or not (several or np.isclose(sum(scores.values()), 1, atol=0.02).mean() >= 0.8):
         return None
     key = next(iter(scores)).rpartition(".")[0]
-    return key if _members(table, key).keys() == scores.keys() else tuple(scores)
+    return key if classes_of(table, key).keys() == scores.keys() else _PLUS.join(scores)
 
 
-def column_name(found: Columns) -> str:
-    """A name that `find` understands too."""
-    return found if isinstance(found, str) else _PLUS.join(found)
-
-
-def columns_of(name: str) -> list[str]:
-    """The columns that `column_name` joined."""
-    return name.split(_PLUS)
-
-
-def classes_of(table: Table, found: Columns) -> dict[str, str]:
+def classes_of(table: Table, found: str) -> dict[str, str]:
     """Each one-hot column, and its class."""
-    return _members(table, found) if isinstance(found, str) else {name: name for name in found}
+    members = {name: name.removeprefix(f"{found}.") for name in table.columns if name.startswith(f"{found}.")}
+    return members or {name: name for name in found.split(_PLUS)}
 
 
-def with_labels(table: Table, found: Columns, several: bool) -> Table:
-    """The table with a column of labels, named by `column_name`. One with no such columns stays as it is."""
+def with_labels(table: Table, found: str, spec: DataSpec) -> Table:
+    """The table with a column of labels, named `found`. One with no such columns stays as it is."""
     classes = classes_of(table, found)
     missing = [name for name in classes if name not in table.columns]
-    if len(missing) == len(classes):
+    if len(missing) == len(classes) or found in classes.keys() & table.columns.keys():
         return table
     if missing:
         raise DataError(f"{table.name} lacks the one-hot columns {listed(missing)}")
     scores = np.column_stack([_scores(table, name) for name in classes])
     distinct, codes = np.unique(scores, axis=0, return_inverse=True)
-    labels = [_marked(dict(zip(classes.values(), row, strict=True)), several) for row in distinct.tolist()]
-    return Table(
-        table.name, {**table.columns, column_name(found): arrays.take(arrays.strings(labels), codes)}
-    )
+    labels = arrays.strings(_labels(distinct, list(classes.values()), table.name, spec))
+    return Table(table.name, {**table.columns, found: arrays.take(labels, codes)})
 
 
-def in_cells(cells: Sequence[str], several: bool) -> list[str] | None:
+def in_cells(cells: Sequence[Any], column: str, spec: DataSpec) -> list[str] | None:
     """The labels of cells like `{'a': 1, 'b': 0}` or `[0, 1, 0]`, if all filled cells are like that."""
-    labels, lengths = [], set()
-    for cell in map(str.strip, cells):
-        scores = _written_scores(cell) if cell else {}
-        if scores is None:
-            return None
-        labels.append(_marked(scores, several))
-        if cell and not cell.startswith("{"):
-            lengths.add(len(scores))
+    vectors = [cell for cell in cells if isinstance(cell, list) and any(cell)]
+    lengths, opening = set(map(len, vectors)), [_number(vector[0]) for vector in vectors[:1]]
     # Lists of the ids 0 and 1 would differ in length.
-    return labels if any(labels) and len(lengths) <= 1 else None
+    if len(lengths) > 1 or 1 in lengths or np.isnan(opening).any():
+        return None
+    rows = [cell if isinstance(cell, dict) else dict(enumerate(cell or ())) for cell in cells]
+    names = {name: at for at, name in enumerate(dict.fromkeys(name for row in rows for name in row))}
+    limits.check(len(rows) * len(names), limits.MARKS, f"marks in column {column!r}")
+    scores = np.full((len(rows), len(names)), _MISSING)
+    for own, row in zip(scores, rows, strict=True):
+        own[[names[name] for name in row]] = list(map(_number, row.values()))
+    if np.isnan(scores).any() or not (scores > 0).any() or (vectors and (scores > 1).any()):
+        return None
+    return _labels(scores, list(map(str, names)), f"column {column!r}", spec)
 
 
-def _written_scores(cell: str) -> dict[str, float] | None:
-    if _VECTOR.fullmatch(cell) and (cell.startswith("[") or LIST_JOINER in cell):
-        return {str(n): _number(mark) for n, mark in enumerate(re.findall(_SCORE, cell))}
-    if cell.startswith("{") and len(cell) < 100 * limits.CLASSES:
-        literal = re.sub(r"(?<=:)\s*(true|false)\b", lambda word: word[1].title(), cell)
-        with suppress(ValueError, TypeError, SyntaxError, AttributeError, RecursionError, MemoryError):
-            return {str(name): score + 0.0 for name, score in ast.literal_eval(literal).items()}
-    return None
+def _labels(scores: NDArray[np.float64], names: Sequence[str], where: str, spec: DataSpec) -> list[str]:
+    """The cell of labels for each row of scores. Under `multi`, those over a half, which may be none."""
+    if spec.several_labels != "multi":
+        return [_best(dict(zip(names, row, strict=True))) for row in scores.tolist()]
+    # Where only the labels that apply are marked, a blank can only mean no.
+    missing = (scores == _MISSING) & (scores == 0).any() & (spec.missing_marks != "zero")
+    unjudged = missing.all(1) | (scores == -1).all(1)
+    if spec.missing_marks is None and missing[~unjudged].any():
+        lacking = listed(compress(names, missing[~unjudged].any(0)))
+        raise DataError(
+            f"some rows of {where} lack a mark for {lacking}, where others say 0. If that means no, set "
+            "`missing_marks: zero`; if it means not judged, `missing_marks: drop` leaves those rows out"
+        )
+    for row, at in np.argwhere(((scores < 0) | (scores > 1)) & (scores != _MISSING) & ~unjudged[:, None]):
+        raise DataError(
+            f"a row has {scores[row, at]:g} for the label {names[at]!r}, but under `several_labels: multi` "
+            "each mark runs from 0 to 1; turn votes into marks, and remove rows that are not labelled"
+        )
+    return [
+        NOT_LABELLED if is_out else LIST_JOINER.join(compress(names, row > 0.5))
+        for row, is_out in zip(scores, unjudged | missing.any(1), strict=True)
+    ]
 
 
-def _marked(scores: Mapping[str, float], several: bool) -> str:
-    """The classes that score over a half, best first. With none, or with counts of votes, the best ones.
-
-    Where a row may have `several` labels, it may have none too.
-    """
-    if several:
-        for name in (name for name, score in scores.items() if not 0 <= score <= 1):
-            raise DataError(
-                f"a row has {scores[name]:g} for the label {name!r}, but under `several_labels: multi` each "
-                "mark runs from 0 to 1; turn votes into marks, and remove rows that are not labelled"
-            )
-        return LIST_JOINER.join(name for name, score in scores.items() if score > 0.5)
+def _best(scores: dict[str, float]) -> str:
+    """The classes that score over a half, best first. With none, or with counts of votes, the best ones."""
     best = max(scores.values(), default=0)
     ranked = sorted(scores, key=lambda name: -scores[name])
     chosen = (name for name in ranked if 0 < scores[name] == best or 0.5 < scores[name] <= best <= 1)
     return LIST_JOINER.join(chosen)
 
 
-def _members(table: Table, key: str) -> dict[str, str]:
-    """The columns of a mapping, and the class of each."""
-    return {name: name.removeprefix(f"{key}.") for name in table.columns if name.startswith(f"{key}.")}
-
-
-def _number(cell: str) -> float:
-    word = cell.strip().lower()
+def _number(cell: Any) -> float:
+    word = "" if cell is None else str(cell).strip().lower()
     try:
         return _MARKS[word] if word in _MARKS else float(word.replace(",", "."))
     except ValueError:
         return np.nan
 
 
-def _shares(table: Table, name: str) -> NDArray[np.float64] | None:
-    """A sample of the column, if it holds marks or scores from 0 to 1."""
-    cells = columns.spread(table.columns[name])
-    values = np.array([_number(cell) for cell in cells])
-    return values if any(cells) and ((values >= 0) & (values <= 1)).all() else None
+def _shares(table: Table, name: str, spec: DataSpec) -> NDArray[np.float64] | None:
+    """A sample of the column, if it holds marks or scores from 0 to 1, or -1 for a row not judged."""
+    values = np.array([_number(cell) for cell in columns.spread(table.columns[name])])
+    is_share, filled = (values >= 0) & (values <= 1), np.count_nonzero(values != _MISSING)
+    # Under `multi` a few stray cells are refused later, by their values.
+    least = filled * (0.9 if spec.several_labels == "multi" else 1)
+    return np.where(is_share, values, 0) if filled and (is_share | (values == -1)).sum() >= least else None
 
 
 def _scores(table: Table, name: str) -> NDArray[np.float64]:
     distinct, codes = arrays.encode(table.columns[name])
     cells = distinct.to_pylist()
     values = np.array([_number(cell) for cell in cells])
-    if wrong := [cell for cell, value in zip(cells, values, strict=True) if not np.isfinite(value)]:
+    if wrong := [cell for cell, value in zip(cells, values, strict=True) if not value < np.inf]:
         raise DataError(
             f"several label columns are read as one-hot, but column {name!r} of {table.name} holds "
             f"{listed(wrong, 3)}, not marks such as 0 and 1; set `label` to one column"

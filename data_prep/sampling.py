@@ -1,4 +1,4 @@
-"""Seeded samples of rows: shots for training, and weighted samples for validation."""
+"""Seeded samples of rows: shots for training, weighted samples for validation, and those of `limit`."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,6 @@ def sample_shots(labels: NDArray[np.integer], shots: int, seed: int) -> NDArray[
 
     With several labels to a row, each label gets at least that many, and so do the rows with none.
     """
-    if shots < 0:
-        raise DataError(f"cannot sample {shots} shots")
     if labels.ndim == 2:
         return _draw_for_each_label(label_sets.with_none(labels), shots, seed, _SHOTS)
     counts = np.bincount(labels)
@@ -36,10 +34,6 @@ def sample_validation(
 
     `per_class` asks for a balanced sample, `total` for a stratified one, and neither for all rows.
     """
-    if per_class is not None and total is not None:
-        raise DataError("a validation sample is sized by class or in total, not both")
-    if any(size is not None and size < 1 for size in (per_class, total)):
-        raise DataError("a validation sample needs at least one row")
     if labels.ndim == 2 and per_class is not None:
         marks = label_sets.with_none(labels)
         positions = _draw_for_each_label(marks, per_class, seed, _VALIDATION)
@@ -55,6 +49,20 @@ def sample_validation(
     positions = _draw(labels, counts, wanted, seed, _VALIDATION)
     weights = (counts / np.maximum(wanted, 1))[labels[positions]]
     return positions, weights / weights.mean()
+
+
+def sample_up_to(lots: NDArray[np.uint64], strata: NDArray[np.int64], limit: int) -> NDArray[np.intp]:
+    """The positions, in order, of `limit` rows: those with the lowest lots in each stratum."""
+    _, stratum, sizes = np.unique(strata, return_inverse=True, return_counts=True)
+    if limit < len(sizes):
+        raise DataError(
+            f"`limit` is {limit:,}, but one row of each class in each given split makes {len(sizes):,}"
+        )
+    order = np.lexsort((lots, stratum))
+    rank = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    # Sainte-Laguë's rule keeps the shares, and a larger limit only adds rows. First rows come before all.
+    turn = np.where(rank == 0, 0, (rank + 0.5) / np.repeat(sizes, sizes))
+    return np.sort(order[np.argsort(turn, kind="stable")[:limit]])
 
 
 def _stratify(counts: NDArray[np.int64], total: int) -> NDArray[np.int64]:

@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -20,15 +21,17 @@ from pydantic import (
 from data_prep.errors import DataError
 from data_prep.names import choices, fold
 from data_prep.presets import PRESETS
+from data_prep.reading import LAYOUT_OPTIONS
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+SEPARATOR_NAMES |= {"newline": "\n", "\\n": "\n"}
 NOT_LABELLED = "(not labelled)"
 """Where an empty cell means that no label applies, this marks a row that nobody has judged."""
 LABEL_FILES = {"train": "label_file", "validation": "validation_label_file", "test": "test_label_file"}
 PATH_FIELDS = ("path", "file", "train", "validation", "test", *LABEL_FILES.values())
 TEST_OPTIONS = (
     *("file", "label_file", "split", "text", "pair", "label", "names", "rename", "merge", "drop", "keep"),
-    *("encoding", "separator", "quoting", "header", "skip", "surplus", "sheet", "records"),
+    *("encoding", *LAYOUT_OPTIONS, "label_separator", "missing_marks"),
 )
 """What an entry under `tests` can say. `split` there picks one of the file's own splits."""
 
@@ -89,6 +92,8 @@ class DataSpec(BaseModel):
     unknown: Names = ()
     keep_case: bool = False
     several_labels: Literal["drop", "first", "keep", "multi"] = "drop"
+    label_separator: str | None = Field(None, min_length=1)
+    missing_marks: Literal["zero", "drop"] | None = None
     words: dict[str, Names] = {}
     tree: dict[str, Names] | str | None = None
     tree_separator: str | None = Field(None, min_length=1)
@@ -132,14 +137,14 @@ class DataSpec(BaseModel):
 
     def named_columns(self) -> set[str]:
         """The folded names or the numbers of all the columns that an option names."""
-        typed = [
-            *(self.pair or self.text or ()),
-            *self.label_columns(),
-            self.group,
-            self.split_column,
-            self.tree,
-        ]
+        texts = self.pair or self.text or ()
+        typed = [*texts, *self.label_columns(), self.group, self.split_column, self.tree]
         return {fold(name) for name in typed if isinstance(name, str) and name}
+
+    def named_labels(self) -> set[str]:
+        """The folded labels that an option renames or leaves out."""
+        merged = (old for olds in self.merge.values() for old in olds)
+        return set(map(fold, [*self.rename, *merged, *self.drop, *self.unknown]))
 
     @field_validator("label")
     @classmethod
@@ -198,12 +203,13 @@ class DataSpec(BaseModel):
             raise ValueError(f"there is no encoding {name!r}; try utf-8, utf-16, cp1250 or cp1252") from None
         return codecs.lookup(name).name
 
-    @field_validator("separator")
+    @field_validator("separator", "label_separator")
     @classmethod
-    def _separator_by_name(cls, value: str | None) -> str | None:
-        if value is not None and set(value) & set('"\r\n'):
+    def _separator_by_name(cls, typed: str | None, info: ValidationInfo) -> str | None:
+        mark = typed and SEPARATOR_NAMES.get(typed.lower(), typed)
+        if info.field_name == "separator" and set(mark or "") & set('"\r\n'):
             raise ValueError("a separator cannot hold a quote or a line break")
-        return value and SEPARATOR_NAMES.get(value.lower(), value)
+        return mark
 
     @field_validator("words")
     @classmethod
@@ -245,6 +251,10 @@ class DataSpec(BaseModel):
             raise ValueError("`revision` is for data on the hub, and this data is local")
         if self.several_labels == "multi" and self.unknown:
             raise ValueError("`unknown` sets whole rows apart, so it needs one label to a row; use `drop`")
+        if self.several_labels == "multi" and isinstance(self.tree, str) and self.preset is None:
+            raise ValueError(
+                "a column cannot give the coarse classes of several labels; list them under `tree`"
+            )
         for one, other in (("split", "folds"), ("tree", "tree_separator"), ("text", "pair")):
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise ValueError(f"`{one}` and `{other}` exclude each other; keep one")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays, checks, corpus, label_sets, label_words, leaks, pairs
+from data_prep import arrays, checks, corpus, label_sets, leaks, pairs, trees
 from data_prep.checks import Finding
 from data_prep.errors import DataError
-from data_prep.further_tests import read_tests
+from data_prep.labelled import read_tests
 from data_prep.names import listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
@@ -47,25 +47,21 @@ class Summary:
     is_paired: bool = False
     """The two columns of `text` are the sides of a pair."""
     folds: int = 1
+    roles: str = ""
+    """A sentence that says which columns were read."""
     ids: tuple[str, ...] = ()
     """The classes whose labels are mere ids, with no words for a model to read."""
 
 
 def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
     """Reads as `load` does. Rows that are too few for a study are a finding here, not an error."""
-    notes = Notes()
-    return _summary(corpus.read(spec, Path(base), notes), spec.default_folds, Path(base), notes)
+    return summarise_with_texts(spec, 0, base)[0]
 
 
-def summarise_with_texts(spec: DataSpec, most: int) -> tuple[Summary, list[str]]:
+def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tuple[Summary, list[str]]:
     """Also gives some of the texts, drawn at random whatever the order of the rows."""
     notes = Notes()
-    rows = corpus.read(spec, Path(), notes)
-    texts = arrays.take(rows.texts, np.argsort(rows.hashes)[:most]).to_pylist()
-    return _summary(rows, spec.default_folds, Path(), notes), texts
-
-
-def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) -> Summary:
+    rows = corpus.read(spec, Path(base), notes)
     checks.refuse_unshared_classes(rows)
     tree = rows.tree
     findings = checks.check_rows(rows)
@@ -75,13 +71,15 @@ def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) 
     def by_class(labels: np.ndarray) -> dict[str, int]:
         return dict(zip(tree.classes, label_sets.counts(labels, len(tree.classes)).tolist(), strict=True))
 
-    if rows.unknown:
-        notes.add(f"No model learns {listed(rows.unknown)}: their held-out rows count only in ood_auroc.")
-    tests = read_tests(rows, base, notes)
+    if rows.reading.unknown:
+        notes.add(
+            f"No model learns {listed(rows.reading.unknown)}: their held-out rows count only in ood_auroc."
+        )
+    tests = read_tests(rows, Path(base), notes)
     splits, sizes = {}, {}
     folds: list[np.ndarray] = []
     try:
-        folds, of_splits = leaks.split(rows, default_folds, tests, notes)
+        folds, of_splits = leaks.split(rows, spec.default_folds, tests, notes)
     except DataError as error:
         findings.append(Finding("unusable", 1, f"The rows cannot be split: {error}."))
     else:
@@ -94,7 +92,7 @@ def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) 
         branches[tree.coarse_classes[parent]] += (name,)
     ordered = np.lexsort((label_sets.kinds(rows.labels), rows.hashes))
     firsts = label_sets.first_rows(rows.labels)
-    return Summary(
+    summary = Summary(
         rows=len(rows.labels),
         classes=by_class(rows.labels),
         fingerprint=rows.fingerprint(
@@ -102,8 +100,8 @@ def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) 
         ),
         rows_read=rows.rows_read,
         columns=rows.columns,
-        text=rows.text_columns,
-        label=rows.label_column,
+        text=rows.reading.text,
+        label=rows.reading.label or "",
         same_columns=rows.same_columns,
         splits=splits,
         own_splits=bool(rows.given.min() != rows.given.max()),
@@ -115,9 +113,11 @@ def _summary(rows: corpus.Corpus, default_folds: int, base: Path, notes: Notes) 
         notes=tuple(notes),
         findings=tuple(findings),
         one_hot=rows.one_hot_columns,
-        unknown=rows.unknown,
+        unknown=rows.reading.unknown,
         sizes=sizes,
         is_paired=bool(rows.spec.pair),
         folds=len(folds) or 1,
-        ids=label_words.ids_among(rows.known, rows.spec),
+        roles=rows.roles,
+        ids=trees.ids_among(rows.known, rows.spec),
     )
+    return summary, arrays.take(rows.texts, ordered[:most]).to_pylist()

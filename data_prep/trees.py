@@ -1,7 +1,9 @@
 """Classes with their coarse classes and label words."""
 
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -13,15 +15,9 @@ from data_prep.labels import check_known, key
 from data_prep.names import in_order, listed, tidy
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
+from data_prep.types import Tree
 
-
-@dataclass(frozen=True)
-class Tree:
-    classes: tuple[str, ...]
-    words: tuple[tuple[str, ...], ...]
-    coarse_classes: tuple[str, ...]
-    coarse_words: tuple[tuple[str, ...], ...]
-    coarse_of: tuple[int, ...]
+_NUMBERED = re.compile(r"(\D+)\d+")
 
 
 def build(
@@ -36,8 +32,10 @@ def build(
         pairs, labels = _from_column(classes, labels, coarse, spec, notes)
     else:
         parents = _from_mapping(classes, spec.tree, spec, notes) if isinstance(spec.tree, dict) else {}
-        if spec.tree_separator is not None:
-            parents = _from_separator(classes, spec.tree_separator)
+        if (mark := spec.tree_separator) is not None:
+            if not any(mark in name for name in classes):
+                raise DataError(f"`tree_separator` is {mark!r}, which no label holds: {listed(classes)}")
+            parents = {name: name.split(mark)[0].strip() or name for name in classes}
         pairs = [(name, parents.get(name, name)) for name in classes]
     if spec.level == "coarse":
         if spec.tree is None and spec.tree_separator is None:
@@ -60,6 +58,25 @@ def build(
     return tree, np.array([position_of.get(name, 0) for name, _ in pairs], np.int64)[labels]
 
 
+def ids_among(classes: Sequence[str], spec: DataSpec) -> tuple[str, ...]:
+    """Labels such as `0`, `2.5`, `B` or `LABEL_1`, unless `words` says what they mean, be it themselves.
+
+    A few among real names, as `C` is among languages, are names too.
+    """
+    stems = {name: found[1] for name in classes if (found := _NUMBERED.fullmatch(name))}
+    uses = Counter(stems.values())
+    stated = {key(name, spec) for name in spec.words}
+    bare = [name for name in classes if key(name, spec) not in stated]
+    ids = tuple(name for name in bare if not _says_something(name) or uses[stems.get(name, "")] > 1)
+    return ids if 2 * len(ids) >= len(bare) else ()
+
+
+def _says_something(name: str) -> bool:
+    """One Latin letter does not. One Chinese character or emoji does."""
+    letters = "".join(each for each in name if each.isalpha() or unicodedata.category(each) == "So")
+    return len(letters.encode()) > 1
+
+
 def _from_mapping(
     classes: Sequence[str], tree: Mapping[str, Sequence[str]], spec: DataSpec, notes: Notes
 ) -> dict[str, str]:
@@ -73,14 +90,6 @@ def _from_mapping(
     if alone := [name for name in classes if key(name, spec) not in by_key]:
         notes.add(f"Not in `tree`, so each is a coarse class of its own: {listed(alone)}.")
     return {name: by_key.get(key(name, spec), name) for name in classes}
-
-
-def _from_separator(classes: Sequence[str], separator: str) -> dict[str, str]:
-    if not any(separator in name for name in classes):
-        raise DataError(
-            f"`tree_separator` is {separator!r}, which none of the labels {listed(classes)} holds"
-        )
-    return {name: name.split(separator)[0].strip() or name for name in classes}
 
 
 def _from_column(

@@ -1,7 +1,7 @@
 """Parquet and Arrow, with the class names that `datasets` keeps in their schemas."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,48 +9,43 @@ import pyarrow as pa
 
 from data_prep import arrays, limits
 from data_prep.formats import streams
-from data_prep.formats.batch import LIST_JOINER, Batch, check_depth, check_rows, column_names
+from data_prep.formats.batch import LIST_JOINER, Batch, column_names
 
 
-def read_parquet(path: Path) -> Iterator[Batch]:
-    import pyarrow.parquet as pq
-
-    with pq.ParquetFile(streams.seekable(path)) as file:
-        check_rows(file.metadata.num_rows)
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        streams.check_size(sum(group.total_byte_size for group in groups), limits.FILE_BYTES)
-        yield from convert(file.iter_batches(arrays.BATCH_ROWS), stored_class_names(file.schema_arrow))
-
-
-def read_arrow(path: Path, is_stream: bool) -> Iterator[Batch]:
+def read(path: Path, head: bytes) -> Iterator[pa.RecordBatch]:
+    """The batches of a file that starts with `head`."""
     source = streams.seekable(path)
-    with pa.OSFile(str(source)) if isinstance(source, Path) else source as opened:
-        if is_stream:
-            batches = reader = pa.ipc.open_stream(opened)
+    with pa.OSFile(str(source)) if isinstance(source, Path) else source as stream:
+        if head.startswith(b"PAR1"):
+            import pyarrow.parquet as pq
+
+            file = pq.ParquetFile(stream)
+            limits.check(file.metadata.num_rows, limits.ROWS, "rows")
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            limits.check(sum(group.total_byte_size for group in groups), limits.FILE_BYTES, "bytes")
+            yield from file.iter_batches(arrays.BATCH_ROWS)
+        elif head.startswith(b"ARROW1"):
+            file = pa.ipc.open_file(stream)
+            yield from map(file.get_batch, range(file.num_record_batches))
         else:
-            reader = pa.ipc.open_file(opened)
-            batches = map(reader.get_batch, range(reader.num_record_batches))
-        yield from convert(batches, stored_class_names(reader.schema))
+            yield from pa.ipc.open_stream(stream)
 
 
 def stored_class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """The names of each column of class ids, from the features that `datasets` stores."""
     stored = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    return class_names(stored.get("info", {}).get("features", {}))
-
-
-def class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
-    """The names of each column of class ids, from features as `datasets` writes them out."""
     found = {}
-    for column, feature in features.items():
+    for column, feature in stored.get("info", {}).get("features", {}).items():
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
             found[column] = feature["names"]
     return found
 
 
-def convert(batches: Iterable[pa.RecordBatch], names: Mapping[str, list[str]]) -> Iterator[Batch]:
+def convert(batches: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
     total = 0
     for batch in batches:
+        names = stored_class_names(batch.schema)
         columns = [
             leaf
             for name, column in zip(batch.schema.names, batch.columns, strict=True)
@@ -58,13 +53,13 @@ def convert(batches: Iterable[pa.RecordBatch], names: Mapping[str, list[str]]) -
         ]
         converted = [_as_text(column, names.get(name)) for name, column in columns]
         total += sum(column.nbytes for column in converted)
-        streams.check_size(total, limits.FILE_BYTES)
+        limits.check(total, limits.FILE_BYTES, "bytes")
         yield dict(zip(column_names(name for name, _ in columns), converted, strict=True))
 
 
 def _leaves(name: str, column: pa.Array, depth: int = 1) -> Iterator[tuple[str, pa.Array]]:
     """A struct's fields as columns. Vectors, pictures and the like can be neither text nor label."""
-    check_depth(depth)
+    limits.check(depth, limits.NESTING, "levels of nesting")
     if pa.types.is_struct(column.type):
         for field, child in zip(column.type, column.flatten(), strict=True):
             yield from _leaves(f"{name}.{field.name}", child, depth + 1)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import median
 
-from data_prep import arrays
+from data_prep import arrays, limits
 from data_prep.errors import DataError
-from data_prep.formats.batch import Batch, check_width, column_names
+from data_prep.formats.batch import Batch, column_names
 from data_prep.names import LABEL_COLUMNS, TEXT_COLUMNS, fold, listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
@@ -19,7 +19,7 @@ Row = tuple[int, list[str]]
 
 SAMPLE_ROWS = 1000
 _TITLE_ROWS = 30
-_RULE = re.compile(r"[-=_\s:+|]+")
+_RULE = re.compile(r"[-=_`\s:+|]+")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
@@ -63,7 +63,7 @@ def find_heading(rows: Sequence[list[str]], spec: DataSpec) -> Heading:
     at = named_header(rows, spec) if spec.header is not False else None
     widths = Counter(len(row) for row in rows if _filled(row))
     width = max(widths, key=lambda count: (widths[count], count), default=1)
-    check_width(width)
+    limits.check(width, limits.COLUMNS, "columns")
     headed = at is not None
     if spec.skip is not None:
         headed = at == 0
@@ -177,7 +177,7 @@ def _fit(
     opening = heading.header[0] if heading.header and width > 1 else None
     for number, cells in rows:
         first = cells[0].strip()
-        if first[:3] in ("---", "===", "___") and width > 1 and _RULE.fullmatch("".join(cells)):
+        if first[:3] in ("---", "===", "___", "```") and width > 1 and _RULE.fullmatch("".join(cells)):
             notes.tally("Ruled lines, skipped", f"{name}:{number}")
         elif first.casefold() == opening and [fold(cell) for cell in cells] == heading.header:
             notes.tally("Repeats of the header, skipped", f"{name}:{number}")

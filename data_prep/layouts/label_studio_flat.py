@@ -1,19 +1,16 @@
 """Label Studio's JSON-MIN and CSV exports: a row for each annotation, and a column for each question."""
 
-import ast
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
 from data_prep.layouts.label_studio import labels_in
-from data_prep.names import fold, listed
+from data_prep.literals import parsed
 from data_prep.notes import Notes
-from data_prep.spec import DataSpec
+from data_prep.spec import NOT_LABELLED, DataSpec
 
 _BOOKKEEPING = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
-_WRITTEN_RESULT = re.compile(r"""\[?\{["'](choices|taxonomy|rating)["']:""")
 _SPANS = re.compile(r"""\[\{["'](start|end)["']:""")
 _SAMPLE_ROWS = 1000
 
@@ -31,11 +28,8 @@ def rows(
     spans = {key for record in sample for key, value in record.items() if _SPANS.match(str(value))}
     # Columns that go by number must keep their places.
     unused = set() if any(map(str.isdecimal, named)) else (_BOOKKEEPING | spans) - named
-    if spec.label is None and len(own := _recurring(sample, unused)) > 1:
-        notes.add(
-            f"It does not say which of {listed(own)} the annotators chose and which were uploaded with the "
-            "texts; `label` names the one to learn."
-        )
+    uploaded = {key for record in map(_filled, sample) if "annotation_id" not in record for key in record}
+    questions = {key: None for record in sample for key in record if key not in uploaded}
     previous = None
     for number, record in enumerate(chain(sample, records), 1):
         if (task := record.get("id")) and task == previous:
@@ -44,24 +38,17 @@ def rows(
                 f"row {number} of {name}",
             )
         previous = task
-        yield {
-            key: value if f"{fold(key)}.choices" in named else _plain(value)
-            for key, value in record.items()
-            if key not in unused
-        }
+        if spec.several_labels == "multi" and "annotation_id" not in _filled(record):
+            record = record | dict.fromkeys(questions, NOT_LABELLED) | _filled(record)
+        yield {key: _plain(value) for key, value in record.items() if key not in unused}
 
 
-def _recurring(records: list[dict[str, Any]], unused: set[str]) -> list[str]:
-    """The columns that could hold classes."""
-    keys = dict.fromkeys(key for record in records for key in record if key not in {"id", *unused})
-    return [key for key in keys if 1 < len({str(each.get(key)) for each in records}) <= len(records) / 2]
+def _filled(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if value is not None and str(value).strip()}
 
 
 def _plain(cell: Any) -> Any:
     """One choice stands bare, but several, a taxonomy and a rating stay wrapped as results."""
-    value = cell
-    if isinstance(cell, str) and _WRITTEN_RESULT.match(cell):
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            value = ast.literal_eval(cell)
+    value = parsed(cell)
     results = value if isinstance(value, list) else [value]
     return [label for result in results if isinstance(result, dict) for label in labels_in(result)] or cell

@@ -12,7 +12,7 @@ import typer
 
 from cluster.writing import Destination
 from search.errors import StudyError
-from search.spreadsheet import inert
+from search.spreadsheet import inert, inert_unless_id
 from search.terminal import printable
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `export` wrote.")]
@@ -47,32 +47,36 @@ def destination(to: Path | None, model: Path, file: Path) -> Destination | None:
     return None if to is None else Destination(to, replace=True, inputs=inputs, error=StudyError)
 
 
-def write_csv(names: Sequence[str], batches: Iterable[Any], to: Destination | None) -> None:
+def write_csv(names: Sequence[str], batches: Iterable[Any], to: Destination | None, kept: int = 0) -> None:
     if to is None:
         if isinstance(sys.stdout, TextIOWrapper) and not sys.stdout.isatty():
             sys.stdout.reconfigure(encoding="utf-8")
         try:
-            _write(sys.stdout, names, batches)
+            _write(sys.stdout, names, batches, kept)
         except BrokenPipeError:  # The reader, such as `head`, has seen enough.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return
     with to.making() as path, path.open("w", encoding="utf-8", newline="") as file:
-        _write(file, names, batches)
+        _write(file, names, batches, kept)
 
 
-def _write(file: TextIO, names: Sequence[str], batches: Iterable[Any]) -> None:
+def _write(file: TextIO, names: Sequence[str], batches: Iterable[Any], kept: int) -> None:
+    """The last `kept` columns are the user's own."""
     writer = csv.writer(file, lineterminator="\n")
-    text = (lambda cell: inert(printable(cell))) if file.isatty() else inert
-    writer.writerow(map(text, names))
+    shown = printable if file.isatty() else str
+    guards = [inert] * (len(names) - kept) + [inert_unless_id] * kept
+    writer.writerow(inert(shown(name)) for name in names)
     for batch in batches:
         for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            writer.writerow(_field(value, text) for value in row)
+            writer.writerow(_field(value, shown, guard) for value, guard in zip(row, guards, strict=True))
         file.flush()
 
 
-def _field(value: str | int | float | None, text: Callable[[str], str]) -> str | int | None:
+def _field(
+    value: str | int | float | None, shown: Callable[[str], str], guard: Callable[[str], str]
+) -> str | int | None:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
         return f"{value:.7g}"
-    return text(value) if isinstance(value, str) else value
+    return guard(shown(value)) if isinstance(value, str) else value

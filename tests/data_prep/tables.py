@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from itertools import compress
 
 import openpyxl
 import pyarrow as pa
@@ -10,6 +11,8 @@ import pyarrow.parquet as pq
 
 from data_prep import DataSpec, corpus
 from data_prep.notes import Notes
+from data_prep.reading import Reading
+from data_prep.texts import read_new_texts
 
 HEADER = ("text", "label")
 ROWS = [
@@ -34,6 +37,17 @@ def read(path, **options):
     """A file's pairs of text and label, in order."""
     found = corpus.read(DataSpec(file=path, **options), path.parent, Notes())
     return list(zip(found.texts.to_pylist(), (found.tree.classes[n] for n in found.labels), strict=True))
+
+
+def read_sets(path, **options):
+    """Each text's labels, under `several_labels: multi`."""
+    found = corpus.read(DataSpec(file=path, several_labels="multi", **options), path.parent, Notes())
+    sets = (set(compress(found.tree.classes, marks)) for marks in found.labels)
+    return dict(zip(found.texts.to_pylist(), sets, strict=True))
+
+
+def read_texts(path, text=None, **options):
+    return (rows.texts for rows in read_new_texts(path, Reading(), Notes(), text=text, **options))
 
 
 def as_csv(rows, **dialect):

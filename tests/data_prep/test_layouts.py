@@ -6,7 +6,7 @@ import json
 import pytest
 
 import data_prep
-from data_prep import DataError, read_texts
+from data_prep import DataError
 from tests.data_prep.tables import (
     HEADER,
     ROWS,
@@ -16,6 +16,7 @@ from tests.data_prep.tables import (
     as_workbook,
     numbered,
     read,
+    read_texts,
 )
 
 CLASSES = sorted({label for _, label in ROWS})
@@ -97,7 +98,7 @@ EXPORTS = {
         for text, labels in CHOSEN
     ),
     "doccano CSV": as_csv(
-        [("id", *HEADER, "Comments"), *((n, text, "#".join(own), []) for n, (text, own) in enumerate(CHOSEN))]
+        [("id", *HEADER, "Comments"), *((n, text, "#".join(own), "") for n, (text, own) in enumerate(CHOSEN))]
     ),
     "doccano CSV with data": as_csv(
         [("id", "data", "label"), *((n, text, "#".join(own)) for n, (text, own) in enumerate(CHOSEN))]
@@ -270,11 +271,11 @@ def test_no_other_field_of_prodigy_brings_a_rejected_task_back(write, fields, fi
 
 
 def test_label_studio_says_when_its_label_column_is_one_of_several(summarise):
-    tasks = [task(text, annotation([label], "topic"), annotation(["x"])) for text, label in ROWS]
-    assert any("questions 'topic', 'mood'" in note for note in summarise(json.dumps(tasks)).notes)
+    tasks = [task(text, annotation([label], "topic"), annotation([label[0]])) for text, label in ROWS]
+    assert any("but 'mood' could be" in note for note in summarise(json.dumps(tasks)).notes)
     flat = as_table([row | {"label": row["id"] % 2} for row in flat_tasks(json.dumps)])
-    assert any("which of 'mood', 'label'" in note for note in summarise(flat).notes)
-    assert not any("which of" in note for note in summarise(flat, label="mood").notes)
+    assert any("but 'mood' could be" in note for note in summarise(flat).notes)
+    assert not any("could be" in note for note in summarise(flat, label="mood").notes)
 
 
 def test_spans_in_a_flat_label_studio_export_are_no_classes(write):
@@ -292,12 +293,12 @@ def test_tasks_for_label_studio_may_open_with_one_that_is_only_predicted(write):
 
 @pytest.mark.parametrize(
     "written",
-    [tuple, lambda own: "{" + repr(own)[1:-1] + "}", lambda own: " ".join(f"__label__{n}" for n in own)],
-    ids=["tuple", "set", "fastText before a tab"],
+    [tuple, lambda own: "{" + repr(own)[1:-1] + "}"],
+    ids=["tuple", "set"],
 )
-def test_several_labels_as_python_and_fasttext_write_them_make_no_class(write, written):
+def test_several_labels_as_python_writes_them_make_no_class(write, written):
     path = write(as_csv([HEADER, *((text, written(own)) for text, own in CHOSEN)], delimiter="\t"))
-    assert [(text, label.removeprefix("__label__")) for text, label in read(path)] == ROWS
+    assert read(path) == ROWS
 
 
 @pytest.mark.parametrize("name", ["{}set.csv", "{}Data.csv", "my_{}dataset.csv"])
