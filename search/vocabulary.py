@@ -48,6 +48,8 @@ class PendingTrial:
     """The largest group that it may join, once one has failed as a whole."""
     needs_whole_gpu: bool = field(default=False, compare=False)
     """It has run out of memory on a GPU."""
+    crowded_out: int = field(default=0, compare=False)
+    """How often it has run out of memory alone, on a GPU that was empty when it began and not afterwards."""
     too_little: float = field(default=0.0, compare=False)
     """The bytes of a GPU that it had to itself, and that were not enough."""
 
@@ -92,7 +94,6 @@ class Card:
     """The name of its machine, where there are several."""
     is_exclusive: bool = False
     """Only one process may use it at a time."""
-    has_processes: bool = False
     own: float | None = None
     """What the process that looked holds of it. In a container, NVML may not tell which that is."""
     fault: str | None = None

@@ -110,7 +110,9 @@ class OwnRay:
             from search.on_ray.lean_ray import in_started_processes
             from search.on_ray.mailbox import start_mailbox
 
-            capacity = Capacity(places, beside_gpus=allocation.cpu_workers, most_working=allocation.workers)
+            capacity = Capacity(
+                places, beside_gpus=allocation.cpu_workers, most_working=self._request.workers or math.inf
+            )
             mailbox = start_mailbox({IMPORTS_AHEAD: ""})
             with in_started_processes(), _tune_workers(mailbox, setup, post, lambda _: capacity) as workers:
                 yield workers

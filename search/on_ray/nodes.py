@@ -47,5 +47,6 @@ def _as_counted(node: dict[str, Any], machine: Node) -> Node:
     cards = (
         replace(card, node=name, fault=card.fault or (fault if place >= gpus else None))
         for place, card in enumerate(machine.cards)
+        if card.number or not gpus  # Ray may have found GPUs that NVML cannot.
     )
     return replace(machine, cpus=node["Resources"].get("CPU", 0), ray_gpus=gpus, cards=tuple(cards))

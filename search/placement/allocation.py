@@ -54,7 +54,7 @@ class Request:
     def hardware(self, nodes: Sequence[Node], gpus_will_come: bool = False) -> Hardware:
         """What the encoder will run on. GPUs that have yet to join are taken to be recent ones.
 
-        A study has one precision: the best that the greater part of the GPUs' memory does natively.
+        A study has one precision: the best that at least half the GPUs' memory does natively.
         """
         cards = [card for node in nodes for card in node.usable]
         if (gpus_will_come or cards) if self.gpus_per_trial is None else self.gpus_per_trial > 0:
@@ -62,7 +62,7 @@ class Request:
             lead = {
                 half: sum(c.memory * (1 if c.does(half) else -1) for c in cards) for half in HALF_PRECISIONS
             }
-            return Hardware(True, next(half for half in HALF_PRECISIONS if lead[half] > 0))
+            return Hardware(True, next(half for half in HALF_PRECISIONS if lead[half] >= 0))
         return Hardware(False, least_half([node.cpu_half for node in nodes if node.cpus] or [None]))
 
 
@@ -126,7 +126,7 @@ class Allocation:
 
 def nearly_all(memory: float) -> float:
     """A GPU with so much of this free counts as empty. The driver and a display take the rest."""
-    return memory - min(max(0.1 * memory, 1e9), 0.3 * memory)
+    return memory - min(max(0.1 * memory, 2e9), 0.3 * memory)
 
 
 def room_on_gpu(memory: float, workers: int, weights: float) -> float:
@@ -156,7 +156,7 @@ def workers_on_gpu(needs: Needs, memory: float, fuse: int | None) -> int:
         for count in range(most, 1, -1)
         if room_on_gpu(memory, count, needs.weights) >= max(largest, count * smallest)
     )
-    return next(fitting, 1)
+    return next(fitting, 1 + (needs.has_heads and memory >= 2 * worker_bytes(needs)))
 
 
 def allocate(request: Request, nodes: Sequence[Node], needs: Needs, may_grow: bool = False) -> Allocation:
@@ -222,7 +222,7 @@ def _for_study(nodes: Sequence[Node], needs: Needs) -> list[Node]:
 def roomiest_first(allocation: Allocation) -> list[Card]:
     """The GPUs that the run uses."""
     cards = [card for card in allocation.cards if allocation.gpus and not card.fault]
-    return sorted(cards, key=lambda card: (card.is_exclusive and card.has_processes, -card.free))
+    return sorted(cards, key=lambda card: -card.free)
 
 
 def workers_sharing(gpus: float) -> int:

@@ -35,6 +35,10 @@ class _Gpu:
     held: list[float] = field(default_factory=list)
     refused_until: float = 0.0
     """On the monotonic clock."""
+    is_draining: bool = False
+    was_overfilled_by_us: bool = False
+    is_gone: bool = False
+    """Its last news is of a worker that died, perhaps with its node."""
 
 
 class GpuMemory:
@@ -50,25 +54,35 @@ class GpuMemory:
             self._of(Place(card.uuid, card))
 
     def observe(self, place: Place, worker: int, card: Card, ran_short: bool = False) -> bool:
-        """A worker with no job has looked at its GPU. Gives whether others have taken memory that was ours.
+        """A worker with no job has looked at its GPU. Gives whether others may have taken what was ours.
 
-        While other jobs run there, what they hold is known only roughly. So then the figure falls only for
-        a worker that `ran_short`.
+        NVML cannot always tell their memory from that of our running jobs. So after a first shortage
+        the GPU takes no job until those have ended, and the next look shows whose it was.
         """
         gpu = self._of(place)
-        before, gpu.card, gpu.own[worker] = gpu.ours, card, card.own or 0.0
-        least = card.free + sum(gpu.own.values())
-        most = least + sum(gpu.held) if ran_short or not gpu.held else before
-        gpu.ours = min(max(min(before, most), least), card.memory)
+        before, gpu.card, gpu.own[worker], gpu.is_gone = gpu.ours, card, card.own or 0.0, False
+        least = min(card.free + sum(gpu.own.values()), card.memory)
+        gpu.ours = max(before, least) if gpu.held else least
         gpu.workers = self._workers_for(gpu)
-        return gpu.ours < nearly_all(before) or not gpu.workers
+        if gpu.held:
+            gpu.is_draining |= ran_short and not gpu.was_overfilled_by_us
+            return gpu.is_draining
+        was_squeezed = gpu.ours < nearly_all(before) or not gpu.workers
+        if gpu.is_draining or was_squeezed:
+            gpu.is_draining, gpu.was_overfilled_by_us = False, not was_squeezed
+        return was_squeezed
 
     def refuse(self, place: Place) -> None:
-        """A worker could not start there. In a container, NVML may not show the program that has it."""
+        """A worker could not start there, as when another program has a GPU that allows only one."""
         self._of(place).refused_until = time.monotonic() + _REFUSED_SECONDS
 
-    def leave(self, place: Place, worker: int) -> None:
-        self._of(place).own.pop(worker, None)
+    def leave(self, place: Place, worker: int, was_lost: bool) -> None:
+        if gpu := self._gpus.get(place):
+            gpu.own.pop(worker, None)
+            gpu.is_gone |= was_lost
+
+    def has_jobs(self, place: Place) -> bool:
+        return bool(self._of(place).held)
 
     def workers(self, place: Place) -> int:
         return self._of(place).workers
@@ -96,6 +110,8 @@ class GpuMemory:
         That one must fit as soon as the jobs of its own size have ended, or small ones would starve it.
         """
         held = self._of(place).held
+        if held and self._of(place).is_draining:
+            return -math.inf
         small = sum(each for each in held if each <= self.share(place))
         return self.capacity(place) - max(sum(held), passed + small)
 
@@ -113,9 +129,8 @@ class GpuMemory:
 
     def is_the_most(self, place: Place) -> bool:
         """No GPU could offer a trial notably more, even if all other programs left."""
-        sizes = (
-            gpu.card.memory for other, gpu in self._gpus.items() if other.gpu and other not in self.broken
-        )
+        there = (gpu for at, gpu in self._gpus.items() if at.gpu and not (gpu.is_gone or at in self.broken))
+        sizes = (gpu.card.memory for gpu in there)
         return self.ours(place) >= nearly_all(max(sizes, default=0.0))
 
     def fraction(self, place: Place, held: float) -> float:
@@ -154,11 +169,9 @@ class GpuMemory:
         if time.monotonic() < gpu.refused_until:  # Those that have started go on.
             return sum(map(bool, gpu.own.values()))
         if self._request.gpus_per_trial or self._request.workers:
-            return max(min(int(self._most * gpu.ours / nearly_all(card.memory)), self._most), 1)
+            return max(min(round(self._most * gpu.ours / nearly_all(card.memory)), self._most), 1)
         return min(workers_on_gpu(needs, gpu.ours, self._request.fuse), self._most)
 
 
 def _is_taken(gpu: _Gpu) -> bool:
-    if gpu.held or any(gpu.own.values()):
-        return False
-    return (gpu.card.is_exclusive and gpu.card.has_processes) or time.monotonic() < gpu.refused_until
+    return time.monotonic() < gpu.refused_until and not (gpu.held or any(gpu.own.values()))

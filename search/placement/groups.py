@@ -14,6 +14,7 @@ from search.vocabulary import PendingTrial, Place, may_be_a_gpus
 
 _CPU_GROUP_BYTES = 1e9
 """Part of what the allocation leaves for each worker."""
+_MOST_CROWDED_OUT = 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Group:
     members: Sequence[PendingTrial]
     memory: float
     """What it holds of its GPU."""
+    had_the_most: bool = False
+    """No GPU could have offered it more."""
 
     @property
     def first(self) -> PendingTrial:
@@ -61,8 +64,10 @@ class Placement:
         self._demands: dict[str, Demand] = {}
         """Of every trial that has not ended, whether it is queued or not."""
         self._work = 0.0
-        self._sizes: dict[tuple[Hashable, bool | str], int] = {}
-        """The largest group from now on, for a shape on CPUs, on GPUs, or on one GPU."""
+        self._sizes: dict[tuple[Hashable, bool], int] = {}
+        """The largest group from now on, for a shape on CPUs or on GPUs."""
+        self._fitting: dict[tuple[Hashable, Place], int] = {}
+        """The same, where a place's memory has been too little."""
         self._least_memory: dict[int, float] = {}
         """For the cells whose estimate has proved too low."""
         self._timed = {False: [1.0, 1.0], True: [1.0, 1.0]}
@@ -144,13 +149,27 @@ class Placement:
         self._timed[gpu][0] += seconds
         self._timed[gpu][1] += group.seconds(gpu)
 
-    def shrink(self, group: Group, gpu: bool | str, size: int) -> None:
-        """No later group of this shape is larger, on this kind of device or on the GPU of this id."""
+    def shrink(self, group: Group, gpu: bool, size: int) -> None:
+        """No later group of this shape, on this kind of device, is larger."""
         key = (group.first.demand.shape, gpu)
         self._sizes[key] = max(min(size, self._sizes.get(key, size)), 1)
 
-    def could_have_more(self, pending: PendingTrial, group: Group, place: Place, error: str | None) -> bool:
+    def shrink_on(self, group: Group, place: Place, size: int) -> None:
+        key = (group.first.demand.shape, place)
+        self._fitting[key] = min(size, self._fitting.get(key, size))
+
+    def could_have_more(
+        self, pending: PendingTrial, group: Group, place: Place, error: str | None, was_squeezed: bool = False
+    ) -> bool:
         """The trial ran out of memory by itself, on a GPU. If it can be given more, it will be."""
+        is_alone = not self.gpus.has_jobs(place)
+        if group.had_the_most and is_alone and not self.gpus.is_the_most(place):
+            # What seems another program's, time after time, is its own: torch does not count all memory.
+            pending.crowded_out += 1
+            if pending.crowded_out >= _MOST_CROWDED_OUT:
+                return False
+        if was_squeezed:
+            return True
         if not pending.needs_whole_gpu:
             pending.needs_whole_gpu = True
             if not pending.demand.is_head:  # Its cell's others share a GPU with half as many.
@@ -176,7 +195,7 @@ class Placement:
         self, first: PendingTrial, place: Place, room: float, bounds: Bounds, most_work: float = math.inf
     ) -> Group:
         size = self._size(first, place.gpu is not None)
-        size = min(size, self._sizes.get((first.demand.shape, place.gpu or False), size))
+        size = min(size, self._fitting.get((first.demand.shape, place), size))
         stage, turn = first.rank[:2]
         count, work, largest = 1, _work(first.demand), first
         host, host_room = first.demand.memory.host, self.allocation.host_room
@@ -196,7 +215,9 @@ class Placement:
         if len(members) == 2 and place.gpu is None and self._fuse is None:
             # On a CPU, stacking costs more than a second trial saves.
             self.queue.add(members.pop())
-        return Group(members, 0.0 if place.gpu is None else self._memory(largest, count, place))
+        if place.gpu is None:
+            return Group(members, 0.0)
+        return Group(members, self._memory(largest, count, place), self.gpus.is_the_most(place))
 
     def _size(self, first: PendingTrial, gpu: bool) -> int:
         if first.needs_whole_gpu:

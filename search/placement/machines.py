@@ -62,7 +62,7 @@ def nvidia_cards(is_thorough: bool = False) -> tuple[list[Card], list[Card]]:
         visible, cause = [], "SLURM gave this job no GPU. Ask for one with --gres=gpu:1"
     else:
         visible = cards if named is None else _named(cards, named)
-        cause = f"CUDA_VISIBLE_DEVICES is {named!r}. To allow all GPUs: unset CUDA_VISIBLE_DEVICES"
+        cause = f"CUDA_VISIBLE_DEVICES is {named!r}"
     hidden = [replace(card, fault=cause) for card in cards if card not in visible]
     return torch_build.judged(visible, driver(), named, is_thorough), hidden
 

@@ -10,11 +10,8 @@ import pynvml
 
 from search.vocabulary import Card
 
-_NOT_TOLD = (
-    pynvml.NVML_ERROR_NOT_SUPPORTED,
-    pynvml.NVML_ERROR_NO_PERMISSION,
-    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
-)
+_handles: dict[str, Any] = {}
+"""By UUID. NVML would refuse to look one up once any GPU is lost."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ def seen_now(card: Card) -> Card:
     if not card.uuid:
         return card
     try:
-        handle = pynvml.nvmlDeviceGetHandleByUUID(card.uuid)
+        handle = _handles[card.uuid]
         memory = _if_told(
             pynvml.nvmlDeviceGetMemoryInfo, handle
         )  # A GPU that shares the CPU's does not tell.
@@ -65,7 +62,6 @@ def seen_now(card: Card) -> Card:
     return replace(
         card,
         is_exclusive=mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
-        has_processes=bool(processes),
         own=next((each.usedGpuMemory for each in processes if each.pid == os.getpid()), None),
     )
 
@@ -76,7 +72,7 @@ def _cards_at(index: int) -> Iterator[Card]:
         capability=pynvml.nvmlDeviceGetCudaComputeCapability(handle),
         number=str(index),
         model=pynvml.nvmlDeviceGetName(handle),
-        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        uuid=_uuid_of(handle),
     )
     mig = _if_told(pynvml.nvmlDeviceGetMigMode, handle)
     if not mig or mig[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
@@ -84,11 +80,17 @@ def _cards_at(index: int) -> Iterator[Card]:
         return
     slices = list(_slices(handle))
     for place, each in enumerate(slices):
-        names = {"model": pynvml.nvmlDeviceGetName(each), "uuid": pynvml.nvmlDeviceGetUUID(each)}
+        names = {"model": pynvml.nvmlDeviceGetName(each), "uuid": _uuid_of(each)}
         yield replace(whole, number=f"{index}:{place}", **names)
     if not slices:
         cure = f"sudo nvidia-smi -i {index} -mig 0"
         yield replace(whole, fault=f"MIG is on, and it has no slices. To turn MIG off: {cure}")
+
+
+def _uuid_of(handle: Any) -> str:
+    uuid = pynvml.nvmlDeviceGetUUID(handle)
+    _handles[uuid] = handle
+    return uuid
 
 
 def _slices(handle: Any) -> Iterator[Any]:
@@ -100,12 +102,13 @@ def _slices(handle: Any) -> Iterator[Any]:
 
 
 def _if_told(question: Callable[[Any], Any], handle: Any) -> Any:
+    """Sandboxes, WSL and slices refuse some questions, each with an error of its own."""
     try:
         return question(handle)
     except pynvml.NVMLError as error:
-        if error.value in _NOT_TOLD:
-            return None
-        raise
+        if error.value in (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED):
+            raise
+        return None
 
 
 def _silent(error: Exception) -> str:

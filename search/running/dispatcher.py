@@ -127,7 +127,7 @@ class Dispatcher:
     ) -> list[Record]:
         """Gives the records to store: those that are believed, given their trial's method.
 
-        The job's other trials are queued again. `was_squeezed` says that others took its GPU's memory.
+        The job's other trials are queued again. `was_squeezed` says that others may have taken its memory.
         """
         running = self._running.pop(id(job))
         self.schedule.files.add(report.wrote)
@@ -316,12 +316,12 @@ class Dispatcher:
             ended.split_because.get(OUT_OF_MEMORY, size), size // 2 if ended.out_of_memory else size
         )
         if fitting < size > 1 and not was_squeezed:
-            placement.shrink(group, place.gpu or False, fitting)
+            placement.shrink_on(group, place, fitting)
         trials, records = {each.trial.id: each for each in group.members}, []
         for record in ended.records:
             pending = trials[record.trial_id]
             is_short = on_gpu and record.trial_id in ended.out_of_memory
-            if is_short and (was_squeezed or placement.could_have_more(pending, group, place, record.error)):
+            if is_short and placement.could_have_more(pending, group, place, record.error, was_squeezed):
                 continue
             records.append(record)
             if record.status != "failed" and pending.slots and not placement.is_beside_gpus(place):

@@ -4,9 +4,9 @@ import time
 
 from search.running.dispatcher import Dispatcher
 from search.running.roster import Member, Roster
-from search.running.suspects import Suspects
+from search.running.suspects import Suspects, Terms
 from search.store.records import Record
-from search.vocabulary import Card, Place, Report, Train, may_be_a_gpus
+from search.vocabulary import Place, Report, Train, may_be_a_gpus
 from search.workers.backend import Host, Workers
 
 GPU_PAUSE = 60.0
@@ -17,32 +17,35 @@ NODE_PAUSE = 300.0
 class Health:
     def __init__(self, workers: Workers, dispatcher: Dispatcher, roster: Roster, wait: float) -> None:
         """A failure waits at most `wait` seconds for another node to try it on."""
-        pending = dispatcher.schedule.pending
-        self.nodes = Suspects(pending, roster.hosts, self._more_nodes_will_come, NODE_PAUSE)
-        # A new process finds out whether the GPU itself has broken.
-        tries_alone = 1 if workers.in_driver else 2
-        self.gpus = Suspects(pending, roster.gpus, self._more_gpus_will_come, GPU_PAUSE, tries_alone)
+        pending, cards = dispatcher.schedule.pending, dispatcher.placement.allocation.cards
+        self._sound = sum(not card.fault for card in cards)
+        self._left_out = {card.uuid for card in cards if card.uuid and card.fault}
+        self.nodes = Suspects(pending, roster.hosts, self._more_nodes_will_come, Terms(NODE_PAUSE))
+        # After an error that spoils its process, a new one finds out whether the GPU itself has broken.
+        terms = Terms(GPU_PAUSE, 1 if workers.in_driver else 2, self._sound, remembers=False)
+        self.gpus = Suspects(pending, roster.gpus, self.more_gpus_will_come, terms)
         self.most_hosts = 0
         """The most nodes that have had workers at once."""
         self._workers, self._dispatcher, self._roster = workers, dispatcher, roster
         self._wait = wait
         self._last_came = time.monotonic()
-        self._left_out = {
-            card.uuid: card.fault for card in dispatcher.placement.allocation.cards if card.uuid
-        }
         self._avoided: set[Host] = set()
         self._in_vain: set[Host] = set()
         """The nodes that were set aside since a trial last ended."""
 
     def allows(self, host: Host, place: Place) -> bool:
-        return host not in self.nodes.aside and place not in self.gpus.aside
+        return not (host in self.nodes.aside or place in self.gpus.aside or self.leaves_out(place))
+
+    def leaves_out(self, place: Place) -> bool:
+        """For the whole run, which has said so at its start. Only a Ray that exists puts workers there."""
+        return place.card.uuid in self._left_out
+
+    def gpus_in_use(self) -> set[Place]:
+        """Those that have a worker, parked or not."""
+        return {gpu for gpu in self._roster.gpus(only_active=False) if not self.leaves_out(gpu)}
 
     def joined(self) -> None:
         self._last_came, self.most_hosts = time.monotonic(), max(self.most_hosts, len(self._roster.hosts()))
-
-    def seen(self, place: Place, card: Card) -> None:
-        if fault := self._left_out.get(card.uuid) or card.fault:
-            self.gpus.set_aside(place, fault)
 
     def reported(self, member: Member, report: Report, was_squeezed: bool) -> None:
         """A GPU that others have filled is not broken. It has no room, and is watched until it has."""
@@ -84,8 +87,7 @@ class Health:
             gpu for gpu, times in self.gpus.times_aside.items() if times
         }
         for place, reason in self.gpus.aside.items():
-            if not self._left_out.get(place.card.uuid):  # The run has said so at its start.
-                self._dispatcher.note(f"{place.card.name} is set aside, and tried again later: {reason}")
+            self._dispatcher.note(f"{place.card.name} is set aside, and tried again later: {reason}")
         if self.gpus.aside and self._workers.capacity().replaces_nodes:
             self._give_up_nodes_without_gpus()
         new = self.nodes.aside.keys() - self._avoided
@@ -102,9 +104,13 @@ class Health:
 
     def has_only_broken_gpus(self) -> bool:
         """Each has failed its second chance too, and no worker is on its way to another."""
-        gpus = self._roster.gpus(only_active=False)
+        gpus = self.gpus_in_use()
         is_broken = all(gpu in self.gpus.aside and self.gpus.times_aside[gpu] > 1 for gpu in gpus)
         return bool(gpus) and is_broken and not self._roster.starting()
+
+    def more_gpus_will_come(self) -> bool:
+        has_more = self._sound > len(self.gpus_in_use())
+        return (has_more and self._awaits_workers()) or self._more_nodes_will_come()
 
     def _give_up_nodes_without_gpus(self) -> None:
         aside: dict[Host, set[Place]] = {}
@@ -129,11 +135,6 @@ class Health:
         """Whether workers are on their way to a node that has none yet."""
         capacity, present = self._workers.capacity(), self._roster.hosts() - self._avoided
         return (capacity.outlook.starting > 0 or capacity.nodes > len(present)) and self._awaits_workers()
-
-    def _more_gpus_will_come(self) -> bool:
-        sound = sum(not card.fault for card in self._dispatcher.placement.allocation.cards)
-        has_more = sound > len(self._roster.gpus(only_active=False))
-        return (has_more and self._awaits_workers()) or self._more_nodes_will_come()
 
     def _awaits_workers(self) -> bool:
         return bool(self._roster.starting()) and time.monotonic() - self._last_came < self._wait

@@ -63,9 +63,9 @@ class Pool:
         """The worker that was busy last goes first: its caches are warm, and the others may then retire."""
         nodes, gpus = self._health.nodes.waiting(), self._health.gpus.waiting()
         jobs = self._jobs(nodes, gpus) if self._idle else {}
-        others = self._roster.gpus() - gpus if gpus and not jobs else ()
-        if others and all(map(self._dispatcher.placement.lacks_room, others)):
-            jobs = self._jobs(nodes, set())  # No other GPU will take the trials in doubt.
+        is_stuck = (nodes or gpus) and not any(member.job for member in self._roster)
+        if is_stuck and not self._health.more_gpus_will_come():
+            jobs = self._jobs(set(), set())  # No other will take the trials in doubt.
         if jobs and not self._dispatcher.schedule.stopped:  # A signal may have come while they were made.
             self._workers.send(jobs)
 
@@ -120,10 +120,11 @@ class Pool:
         self._health.joined()
 
     def _see(self, member: Member, card: Card | None, ran_short: bool = False) -> bool:
-        """Gives whether other programs have taken more of its GPU."""
-        if not (card and member.place and member.place.gpu):
+        """Gives whether other programs may have taken memory that was ours."""
+        if not (card and member.place and member.place.gpu) or self._health.leaves_out(member.place):
             return False
-        self._health.seen(member.place, card)
+        if card.fault:
+            self._health.gpus.set_aside(member.place, card.fault)
         return self._gpus.observe(member.place, member.number, card, ran_short)
 
     def _accept(self, member: Member, report: Report) -> list[Record]:
@@ -146,7 +147,7 @@ class Pool:
 
     def _lose(self, member: Member, cause: str) -> list[Record]:
         self._health.lost(member, cause)
-        self._end(member)
+        self._end(member, was_lost=True)
         self._failed_starts += member.place is None
         if self._failed_starts >= _MAX_FAILED_STARTS:
             self._dispatcher.schedule.stop(f"workers cannot start: {cause}")
@@ -167,7 +168,10 @@ class Pool:
                 alike.setdefault((member.host, member.place, member.is_beside_gpus), []).append(member)
         for (host, place, is_beside_gpus), members in alike.items():
             most = capacity.most_on(host, is_beside_gpus) if self._health.allows(host, place) else 0
-            most = min(most, self._gpus.workers(place)) if place.gpu else most
+            if most and place.gpu:
+                # Where the user allows few workers, one that can take no trial makes way.
+                makes_way = capacity.most_working < math.inf and self._dispatcher.placement.lacks_room(place)
+                most = 0 if makes_way else min(most, self._gpus.workers(place))
             members.sort(key=lambda member: (not member.job, not member.has_worked, not member.is_active))
             for position, member in enumerate(members):
                 if position >= most and member.job is None:
@@ -238,7 +242,7 @@ class Pool:
     def _wait_for_gpus(self) -> None:
         """While none has room for any trial, the run says so, and gives back what it holds of them."""
         dispatcher, members = self._dispatcher, self._roster.of_kind(is_beside_gpus=False)
-        gpus = self._roster.gpus(only_active=False) - self._health.gpus.aside.keys()
+        gpus = self._health.gpus_in_use() - self._health.gpus.aside.keys()
         if (
             not gpus
             or any(each.job for each in members)
@@ -264,11 +268,11 @@ class Pool:
     def _add(self, is_beside_gpus: bool) -> None:
         self._workers.add(self._roster.add(is_beside_gpus), is_beside_gpus)
 
-    def _end(self, member: Member) -> None:
+    def _end(self, member: Member, was_lost: bool = False) -> None:
         self._set_active(member, False)
         del self._roster.by_number[member.number]
-        if member.place and member.place.gpu:
-            self._gpus.leave(member.place, member.number)
+        if member.place:
+            self._gpus.leave(member.place, member.number, was_lost)
         self._workers.send({member.number: None})
 
     def _end_spare_workers(self) -> None:

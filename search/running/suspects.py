@@ -7,6 +7,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from search.store.records import Record
@@ -19,20 +20,27 @@ _MOST_TRIES = 3
 """On one site, for a trial that no other will take."""
 
 
+@dataclass(frozen=True)
+class Terms:
+    pause: float
+    """Seconds until a site is tried again. They double each time that it fails again."""
+    tries_alone: int = 1
+    """After so many a failure is believed, where there is no other site."""
+    sites: int = 0
+    """How many are known to exist, with or without workers."""
+    remembers: bool = True
+    """An error that was once a trial's own is believed from then on. CUDA's are too alike for that."""
+
+
 class Suspects(Generic[Site]):
     def __init__(
         self,
         pending: Container[str],
         present: Callable[[], set[Site]],
         more_will_come: Callable[[], bool],
-        pause: float,
-        tries_alone: int = 1,
+        terms: Terms,
     ) -> None:
-        """`pending` holds the ids of the trials that have yet to end. `present` gives the sites with workers.
-
-        A site is tried again after `pause` seconds, and after twice as long each time that it fails again.
-        Where there is no other site, a failure is believed after `tries_alone`.
-        """
+        """`pending` holds the ids of the trials that have yet to end. `present` gives sites with workers."""
         self.aside: dict[Site, str] = {}
         """With the reason."""
         self.times_aside: Counter[Site] = Counter()
@@ -40,8 +48,7 @@ class Suspects(Generic[Site]):
         self._pending = pending
         self._present = present
         self._more_will_come = more_will_come
-        self._pause = pause
-        self._tries_alone = tries_alone
+        self._terms = terms
         self._until: dict[Site, float] = {}
         self._proven: set[tuple[Site, str]] = set()
         """A trial of this method has passed on this site, and none has been in doubt there since."""
@@ -55,7 +62,7 @@ class Suspects(Generic[Site]):
     def set_aside(self, site: Site, reason: str) -> None:
         if site not in self.aside:
             self.aside[site] = reason
-            self._until[site] = time.monotonic() + self._pause * 2 ** self.times_aside[site]
+            self._until[site] = time.monotonic() + self._terms.pause * 2 ** self.times_aside[site]
             self.times_aside[site] += 1
 
     def try_again(self) -> None:
@@ -92,10 +99,13 @@ class Suspects(Generic[Site]):
         has_others = self._others_than({site, *earlier})
         if any(_kind(words) == fault[1] for where, words in earlier.items() if where != site):
             if (site, method) in self._proven or not has_others:
-                self._own_faults.add(fault)
+                if self._terms.remembers:
+                    self._own_faults.add(fault)
                 return True
-        elif tries >= (_MOST_TRIES if has_others or self._more_will_come() else self._tries_alone):
-            return True
+        elif tries >= (_MOST_TRIES if has_others or self._more_will_come() else self._terms.tries_alone):
+            if (site, method) in self._proven or self._terms.sites <= len({site, *earlier, *self.aside}):
+                return True
+            self.set_aside(site, error.splitlines()[0])  # So that a worker is started on another.
         self._proven.discard((site, method))
         self.doubt(record.trial_id, site, error)
         return False

@@ -33,6 +33,11 @@ def device_of(card: Card | None) -> str:
     return f"cuda:{next((index for index, uuid in enumerate(uuids) if card.uuid.endswith(uuid)), 0)}"
 
 
+def empty_cache() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+
+
 class Gpu:
     def __init__(self, card: Card | None) -> None:
         """None for a worker that has none."""
@@ -54,8 +59,8 @@ class Gpu:
 
     def look(self) -> Card | None:
         card = self._card and seen_now(self._card)
-        if card and card.uuid and card.own is None and self._is_open:
-            return replace(card, own=CONTEXT_BYTES + torch.cuda.memory_reserved(self._device))
+        if card and card.uuid and card.own is None and torch.cuda.is_initialized():
+            return replace(card, own=CONTEXT_BYTES + torch.cuda.memory_reserved(device_of(card)))
         return card
 
     def spoilt_by(self) -> str | None:

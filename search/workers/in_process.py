@@ -35,11 +35,19 @@ class InProcess:
         self.hardware = request.hardware([self._machine])
 
     def allocate(self, needs: Needs, may_grow: bool = False) -> Allocation:
-        return allocate(self._request, [self._machine], needs, may_grow)
+        allocation = allocate(self._request, [self._machine], needs, may_grow)
+        others, fault = roomiest_first(allocation)[1:], "without Ray, a run has one worker"
+        cards = (replace(card, fault=fault) if card in others else card for card in allocation.cards)
+        return replace(allocation, cards=tuple(cards))
 
     @contextmanager
     def start(self, setup: WorkerSetup, post: Post) -> Iterator[Workers]:
-        yield _OneWorker(setup, post)
+        from search.workers.gpu import empty_cache  # Here, because it imports torch.
+
+        try:
+            yield _OneWorker(setup, post)
+        finally:
+            empty_cache()
 
 
 class _OneWorker:

@@ -33,7 +33,7 @@ from search.store.sensitivity import Sensitivity, sensitivity
 from search.store.validated import MOST, MOST_OF_A_HEAD
 from search.store.versions import installed_versions
 from search.vocabulary import Card, Encode, GroupReport, Job, Report, Rules, Train, TrialInputs, may_be_a_gpus
-from search.workers.gpu import Gpu, GpuTrouble, NoRoom
+from search.workers.gpu import Gpu, GpuTrouble, NoRoom, empty_cache
 from search.workers.limits import TimedOut, time_limit
 from search.workers.printed import keeping_output
 from search.workers.trial_files import Files, TrialFiles, Trouble
@@ -96,8 +96,8 @@ class Worker:
         finally:
             if not self._is_own_process:
                 torch.set_num_threads(threads)
-        if self._is_own_process and not report.is_last and torch.cuda.is_initialized():
-            torch.cuda.empty_cache()  # The GPU's other workers are given jobs as if this one held nothing.
+        if self._is_own_process and not report.is_last:
+            empty_cache()  # The GPU's other workers are given jobs as if this one held nothing.
         report.card = self.look()
         return report
 

@@ -170,12 +170,6 @@ class _Library:
     def _DeviceGetHandleByIndex(box, index, handle):
         _point(handle, 100 * (index.value + 1))
 
-    def _DeviceGetHandleByUUID(box, uuid, handle):
-        for index, card in enumerate(box["cards"], 1):
-            for part, each in enumerate([card, *card.get("slices", ())]):
-                if each and each["uuid"].encode() == uuid.value:
-                    _point(handle, 100 * index + part)
-
     def _DeviceGetName(card, text, size):
         _fill(text, card["model"].encode())
 

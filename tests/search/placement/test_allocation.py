@@ -98,10 +98,11 @@ def test_a_request_that_can_never_be_met_is_refused(options, said):
         layout_of(Request(**options), [node(8, 2)], HEADS)
 
 
-def test_the_half_precision_is_the_least_of_the_devices_that_run_the_encoder():
+def test_the_half_precision_is_that_of_most_gpu_memory_or_the_least_of_the_cpus():
     head, new, old = node(0, 0), node(8, 1, cpu_half="bf16"), node(8, 1, gpu_half="fp16", cpu_half="bf16")
     assert Request().hardware([head, new]) == Hardware(True, "bf16")
-    assert Request().hardware([head, new, old]) == Hardware(True, "fp16")
+    assert Request().hardware([head, new, old]) == Hardware(True, "bf16")
+    assert Request().hardware([head, new, old, old]) == Hardware(True, "fp16")
     assert Request(gpus_per_trial=0).hardware([head, new, old]) == Hardware(False, "bf16")
     assert Request(gpus_per_trial=0).hardware([new, node(2, 0)]) == Hardware(False, None)
     assert Request().hardware([head], gpus_will_come=True) == Hardware(True, "bf16")

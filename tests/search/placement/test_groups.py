@@ -235,7 +235,7 @@ def test_what_one_gpu_cannot_hold_makes_no_other_gpus_groups_smaller(toy):
     placement = queued(toy.study(seeds=140), ON_GPUS)
     group = start(placement, GPU)
     placement.gpus.release(GPU, group.memory)
-    placement.shrink(group, GPU.gpu, 5)
+    placement.shrink_on(group, GPU, 5)
     assert [len(start(placement, place).members) for place in (GPU, OTHER_GPU)] == [5, 64]
 
 

@@ -76,7 +76,8 @@ def test_each_mig_slice_is_a_gpu(box, monkeypatch):
 
 
 def test_a_gpu_that_does_not_tell_its_memory_or_its_processes_is_still_used(box):
-    silent = {"nvmlDeviceGetMemoryInfo": 3, "nvmlDeviceGetComputeRunningProcesses_v3": 4}
+    silent = {"nvmlDeviceGetMemoryInfo": 3, "nvmlDeviceGetComputeRunningProcesses_v3": 999}
+    silent |= {"nvmlDeviceGetComputeMode": 999, "nvmlDeviceGetMigMode": 4}
     box(H100 | {"refuses": silent})
     assert [card.free for card in machines.this_machine().usable] == [Card().memory]
 

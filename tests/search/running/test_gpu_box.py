@@ -37,11 +37,6 @@ def notes(text):
         ([], {"init": 18}, "The GPU is not used, so trials run on the CPU: the NVIDIA driver was updated"),
         ([A100, DISPLAY, A100], {}, "GPU 1 (Quadro P620) is not used: torch"),
         ([A100, T4], {}, "GPU 1 (Tesla T4) is not used: the study's other GPUs compute in bf16"),
-        (
-            [A100 | {"used": 39.7e9}, A100],
-            {},
-            "GPU 0 (NVIDIA A100) has 0.3 of 40 GB free, so it gets no worker",
-        ),
     ],
 )
 def test_doctor_plan_and_run_give_the_same_cause_for_an_unused_gpu(toy, box, capsys, cards, facts, said):
@@ -72,7 +67,6 @@ def test_doctor_as_a_command(toy, box):
         ([H100], "bf16", 4),
         ([H100 | {"used": 74e9}], "bf16", 1),
         ([H100 | EXCLUSIVE, H100], "bf16", 5),
-        ([H100 | EXCLUSIVE | {"processes": [(1, 1e9)]}, H100], "bf16", 4),
         ([A100, DISPLAY, A100], "bf16", 4),
         ([A100, V100, V100], "fp16", 4),
         ([DISPLAY], "fp32", 1),
@@ -92,7 +86,15 @@ def test_a_gpu_that_was_asked_for_and_cannot_be_used_is_refused_with_the_cure(to
 
 def test_without_ray_the_roomiest_gpu_is_used(toy, box):
     gpus = box(A100 | {"used": 30e9}, A100 | {"used": 5e9}, A100 | {"used": 20e9})
-    toy.run(study(toy.folder, seeds=1, values=2))
+    file = study(toy.folder, seeds=1, values=2)
+    assert (
+        "GPU 0 (NVIDIA A100) has 10.0 of 40 GB free, so it gets 1 worker for now."
+        in search.plan(file).warnings
+    )
+    assert "are not used: without Ray, a run has one worker" in " ".join(
+        search.plan(file, workers=0).warnings
+    )
+    toy.run(file)
     assert {gpu for gpu, *_ in gpus.ran()} == {1} and {row["gpu_ids"] for row in toy.trials()} == {"1"}
 
 
@@ -101,10 +103,6 @@ def test_without_ray_the_roomiest_gpu_is_used(toy, box):
     [
         ({"used": 79.7e9}, "a worker needs 1.2 GB, and GPU 0 (NVIDIA H100) has 0.3 of 80 GB free"),
         ({"used": 74e9}, "a trial needs more than 6.0 GB, and GPU 0 (NVIDIA H100) has 6.0 of 80 GB free"),
-        (
-            EXCLUSIVE | {"processes": [(1, 1e9)]},
-            "another program has GPU 0 (NVIDIA H100), which allows only one",
-        ),
     ],
 )
 def test_with_no_room_the_run_waits_and_says_for_what(toy, box, monkeypatch, taken, said):
@@ -117,7 +115,7 @@ def test_with_no_room_the_run_waits_and_says_for_what(toy, box, monkeypatch, tak
     lines.clear()
     with once(
         lambda: any("waiting for room" in line for line in lines),
-        lambda: gpus.change(0, used=0, processes=[]),
+        lambda: gpus.change(0, used=0),
     ):
         result = toy.run(file)
     assert (result.trained, result.exit_code) == (4, 0)
@@ -157,10 +155,11 @@ def test_with_its_only_gpu_broken_the_run_stops_and_has_failed_no_trial(toy, box
     assert (result.trained, result.failed) == (0, 0)
 
 
-def test_a_gpu_that_is_busy_though_nvml_shows_no_process_is_waited_for(toy, box):
+def test_an_exclusive_gpu_that_another_program_has_is_waited_for(toy, box):
     box(H100 | EXCLUSIVE | {"cannot_open": "CUDA error: CUDA-capable device(s) is/are busy or unavailable"})
     result = toy.run(study(toy.folder), wait=2)
     assert "no GPU had room within 2 s" in result.stopped and result.failed == 0
+    assert "another program has GPU 0 (NVIDIA H100), which allows only one" in result.stopped
 
 
 @pytest.mark.ray
