@@ -28,7 +28,8 @@ set_up=$(cat "$packed"/*.txt - <<<"$mode $* ${UV_TORCH_BACKEND-}" | cksum)
 if [ -f "$accepted/set-up" ] && [ "$(cat "$accepted/set-up")" != "$set_up" ] &&
     (. "$home/activate.sh" && python -P -m cluster.onhead.busy) >/dev/null 2>&1; then
     [ ! -f "$accepted/launch" ] || cp "$accepted/launch" "$launch_file"
-    rsync --archive --checksum --delete "$accepted/install/" "$packed/"
+    rm -rf "$packed"
+    cp -a "$accepted/install" "$packed"
     fail "a job is running on other versions or packages; stop it, and run \`ray up\` again"
 fi
 

@@ -1,8 +1,13 @@
 """Fixtures for every package's tests."""
 
+import atexit
 import os
+import shutil
+import subprocess
 import sys
+import tempfile
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -20,6 +25,12 @@ with suppress(ImportError):
     settings.load_profile("seeded")
 
 SECOND_DEVICE = "tests.second_device.device"
+MACHINES_PATH = os.environ["PATH"]
+ON_ANY_MACHINE = """
+    awk base64 basename bash cat chmod cksum cmp cp cut dirname echo env false find grep head hostname ln ls
+    mkdir mv readlink realpath rm sed seq sh sleep sort stat tail tar touch tr true uname wc xargs
+"""
+"""The programs that a test may run without the marker `needs`."""
 
 
 def pytest_addoption(parser):
@@ -68,14 +79,48 @@ def second():
     return import_module(SECOND_DEVICE)
 
 
+def _missing(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def missing():
     """Skips a test whose needs are not met, with the reason. In CI it fails instead."""
+    return _missing
 
-    def skip(reason):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
-    return skip
+@cache
+def _bare_path():
+    folder = tempfile.mkdtemp(prefix="programs-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for name in ON_ANY_MACHINE.split():
+        if found := shutil.which(name, path=MACHINES_PATH):
+            Path(folder, name).symlink_to(found)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bare_path():
+    """A PATH with only the programs that any machine has."""
+    return _bare_path()
+
+
+@pytest.fixture(scope="session")
+def gnu_tools():
+    """For tests in which this machine stands in for a head, which runs Linux."""
+    for name in ("find", "tar"):
+        if b"GNU" not in subprocess.run([name, "--version"], capture_output=True).stdout:
+            _missing(f"needs GNU {name}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """CI has many programs that a fresh machine lacks, so it hides them from a test that declares none."""
+    needs = [name for marker in item.iter_markers("needs") for name in marker.args]
+    if absent := [name for name in needs if not shutil.which(name, path=MACHINES_PATH)]:
+        _missing(f"needs {' and '.join(absent)}")
+    if os.environ.get("CI"):
+        os.environ["PATH"] = MACHINES_PATH if needs or item.get_closest_marker("cluster") else _bare_path()
 
 
 @pytest.fixture(scope="session")

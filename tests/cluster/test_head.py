@@ -1,5 +1,6 @@
 import json
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,33 +13,28 @@ from tests.cluster.mock_aws import serving
 ODD_NAMES = ["-rf", "a b/c'd\"$(touch x)`e`;*", "new\nline", "back\\nslash", "žluť", "x" * 150, "1 ./2"]
 
 
-class ShellHere:
+@pytest.fixture
+def shell_here(tmp_path, bare_path, gnu_tools):
     """A head that is a shell on this machine."""
-
-    def __init__(self, home):
-        self.home = home
-
-    def run(self, command):
-        return subprocess.check_output(
-            ["bash", "-c", command], env={"HOME": self.home, "PATH": "/usr/bin:/bin"}
-        )
+    environment = {"HOME": tmp_path, "PATH": bare_path}
+    return SimpleNamespace(run=lambda line: subprocess.check_output(["bash", "-c", line], env=environment))
 
 
 @pytest.mark.parametrize("form", ["{}", "~/{}", "HOME/{}"])
-def test_any_name_on_the_head_stays_text(tmp_path, monkeypatch, form):
+def test_any_name_on_the_head_stays_text(tmp_path, shell_here, monkeypatch, form):
     monkeypatch.setattr(fetching, "_BATCH_FILES", 3)
     folder = "out; $(touch y) 'z'"
     files = {name: name.encode() + bytes(range(256)) for name in ODD_NAMES}
     for name, content in (files | {".half.partial": b""}).items():
         (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / folder / name).write_bytes(content)
-    source = HeadSource(ShellHere(tmp_path), form.replace("HOME", str(tmp_path)).format(folder))
+    source = HeadSource(shell_here, form.replace("HOME", str(tmp_path)).format(folder))
     assert source.list() == {name: len(content) for name, content in files.items()}
     assert dict(source.read_many({"vanished": 1, **source.list()})) == files
 
 
-def test_a_missing_folder_on_the_head_is_empty(tmp_path):
-    source = HeadSource(ShellHere(tmp_path), "absent")
+def test_a_missing_folder_on_the_head_is_empty(shell_here):
+    source = HeadSource(shell_here, "absent")
     assert (source.list(), source.read("manifest.json")) == ({}, None)
 
 

@@ -26,9 +26,13 @@ def node(tmp_path):
     return home
 
 
-def shell(home, script, **variables):
-    environment = {"HOME": str(home), "PATH": "/usr/bin:/bin", **variables}
-    return subprocess.run(["bash", "-c", script], env=environment, cwd=home, capture_output=True, text=True)
+@pytest.fixture
+def shell(bare_path):
+    def run(home, script, **variables):
+        environment, command = {"HOME": str(home), "PATH": bare_path, **variables}, ["bash", "-c", script]
+        return subprocess.run(command, env=environment, cwd=home, capture_output=True, text=True)
+
+    return run
 
 
 SET_UP = f"bash ~/.episweep/lab/install/setup_node.sh existing '{sys.prefix}'"
@@ -67,7 +71,7 @@ def test_the_nodes_get_this_machines_versions_with_any_build_of_torch(tmp_path):
     ],
 )
 def test_a_new_environment_gets_this_machines_build_of_torch_if_that_is_for_gpus(
-    tmp_path, monkeypatch, torch, asked, build
+    tmp_path, shell, monkeypatch, torch, asked, build
 ):
     monkeypatch.setattr(install.metadata, "version", lambda name: torch)
     install.pack(tmp_path / ".episweep/lab/install")
@@ -84,7 +88,7 @@ def test_a_new_environment_gets_this_machines_build_of_torch_if_that_is_for_gpus
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
-def test_a_node_builds_its_own_environment_and_runs_a_study_in_it(node, tmp_path):
+def test_a_node_builds_its_own_environment_and_runs_a_study_in_it(node, shell, tmp_path):
     """It downloads every library. The variables of uv, such as UV_FIND_LINKS, are passed on."""
     (node / ".episweep/lab/uv").mkdir()
     (node / ".episweep/lab/uv/uv").symlink_to(Path(sys.executable).with_name("uv"))
@@ -124,13 +128,13 @@ def test_packing_leaves_a_folder_of_other_things_alone(tmp_path):
     assert (tmp_path / "constraints.txt").read_text() == "mine"
 
 
-def test_an_existing_environment_runs_the_shipped_source(node):
+def test_an_existing_environment_runs_the_shipped_source(node, shell):
     assert shell(node, SET_UP).returncode == 0
     found = shell(node, ". ~/.episweep/lab/activate.sh; python -c 'import cluster; print(cluster.__file__)'")
     assert Path(found.stdout.strip()) == node / ".episweep/lab/site/cluster/__init__.py"
 
 
-def test_only_the_launchers_shells_gain_the_environment(node):
+def test_only_the_launchers_shells_gain_the_environment(node, shell):
     for _ in range(2):
         shell(node, SET_UP)
     from ray.autoscaler._private.command_runner import _with_interactive
@@ -144,7 +148,7 @@ def test_only_the_launchers_shells_gain_the_environment(node):
 @pytest.mark.parametrize(
     "change", ["echo other > ~/.episweep/lab/install/fingerprint.txt;", "UV_TORCH_BACKEND=cpu"]
 )
-def test_while_a_job_runs_another_set_up_is_refused_and_undone(node, monkeypatch, change):
+def test_while_a_job_runs_another_set_up_is_refused_and_undone(node, shell, monkeypatch, change):
     monkeypatch.setenv("HOME", str(node))
     launch = node / "ray_bootstrap_config.yaml"
     launch.write_text("first")
@@ -165,7 +169,7 @@ def test_windows_is_refused_with_the_way_out(tmp_path, monkeypatch):
         search.run("demo", tmp_path / "out")
 
 
-def test_an_environment_with_another_ray_is_refused(node):
+def test_an_environment_with_another_ray_is_refused(node, shell):
     (node / ".episweep/lab/install/constraints.txt").write_text("ray==1.0.0\n")
     refused = shell(node, SET_UP)
     assert refused.returncode == 1

@@ -1,6 +1,7 @@
 """Each private part of torch that `models` uses, against torch's public way to the same result.
 
-To allow a later torch, pin it in constraints.txt, raise the limit in pyproject.toml, and run these tests.
+To allow a later torch, run tests/models and tests/search/serving on it. Then raise LATEST here, and the limit
+in pyproject.toml.
 """
 
 import os
@@ -24,6 +25,7 @@ from models.lifting import fused_call, is_fused, lifted
 from models.train.optimizer import adamw
 
 ROOT = Path(__file__).parents[2]
+LATEST = Version("2.14.1")
 PRIVATE = re.compile(
     r"\b(?:torch(?:\.\w+)*\.|Variable\.)(_\w+)(?<!__)\b|_functorch\.(\w+)"
     r"|\b(?:module|model)\.(_parameters|_buffers|_modules)\b"
@@ -45,8 +47,8 @@ def test_no_torch_later_than_the_tested_one_is_allowed():
     needs = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
     [allowed] = (need.specifier for need in map(Requirement, needs) if need.name == "torch")
     pinned = Version(re.search(r"^torch==(.+)$", (ROOT / "constraints.txt").read_text(), re.MULTILINE)[1])
-    assert pinned in allowed and "2.11.0" in allowed
-    assert f"{pinned.major}.{pinned.minor + 1}.0" not in allowed
+    assert pinned in allowed and "2.11.0" in allowed and LATEST in allowed
+    assert f"{LATEST.major}.{LATEST.minor + 1}.0" not in allowed
 
 
 def test_adamws_kernel_takes_the_steps_of_torchs_optimiser():

@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from tests import tiny
@@ -7,6 +9,13 @@ from tests.search.toy import Toy
 @pytest.fixture(scope="session")
 def toy_encoder(tmp_path_factory):
     return tiny.build_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture
+def booktabs(missing):
+    """A minimal TeX has pdflatex without it."""
+    if subprocess.run(["kpsewhich", "booktabs.sty"], capture_output=True).returncode:
+        missing("needs LaTeX's package booktabs")
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import csv
 import io
 import json
 import re
-import shutil
 import subprocess
 from html.parser import HTMLParser
 
@@ -131,9 +130,9 @@ def test_a_tuned_number_is_spelt_as_a_person_would(tmp_path, value, shown):
     assert table(folder, view="settings").render().split()[-1] == shown
 
 
-def test_latex_compiles_with_booktabs_alone_and_prints_the_names(hostile, tmp_path, missing):
-    if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
-        missing("needs pdflatex and pdftotext")
+@pytest.mark.needs("pdflatex", "pdftotext")
+@pytest.mark.usefixtures("booktabs")
+def test_latex_compiles_with_booktabs_alone_and_prints_the_names(hostile, tmp_path):
     options = [{}, {"columns": "shots", "metrics": "accuracy,nll", "percent": True}, {"rows": "variant"}]
     tables = [table(hostile, **each) for each in [*options, {"view": "classes", "where": {"variant": "a|b"}}]]
     body = "".join(each.render("latex") for each in tables)

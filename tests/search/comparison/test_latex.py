@@ -1,7 +1,6 @@
 """Tables that go into a paper unedited."""
 
 import re
-import shutil
 import subprocess
 
 import numpy as np
@@ -27,10 +26,10 @@ def folder(tmp_path_factory):
     return build(tmp_path_factory.mktemp("paper"), AXES, score, unread=UNREAD, seeds=3, report=["nll", "ece"])
 
 
+@pytest.mark.needs("pdflatex")
+@pytest.mark.usefixtures("booktabs")
 @pytest.mark.parametrize("style", STYLES)
-def test_every_view_fits_its_page_and_every_label_is_its_own(folder, tmp_path, style, missing):
-    if not shutil.which("pdflatex"):
-        missing("needs pdflatex")
+def test_every_view_fits_its_page_and_every_label_is_its_own(folder, tmp_path, style):
     options = [{}, {"metrics": "accuracy"}, {"columns": "shots"}, {"columns": "shots", "metrics": "accuracy"}]
     options += [{"columns": "method", "percent": True}, {"where": {"shots": 5}, "metrics": "accuracy"}]
     options += [{"view": "effects"}, {"view": "winners"}, {"view": "classes", "where": {"shots": 5}}]

@@ -18,10 +18,11 @@ pytestmark = pytest.mark.ray
 TUNED = {"tune": {"lr": {"low": 0.001, "high": 0.1, "log": True}}, "search": {"trials": 6}}
 
 
+@pytest.mark.needs("strace", "unshare", "ip")
 def test_a_local_run_keeps_to_itself_and_agrees_with_a_run_without_ray(toy, missing):
     """From a folder whose files are named like our packages, in a namespace with no way out."""
-    if not shutil.which("strace") or subprocess.run(["unshare", "--net", "true"]).returncode:
-        missing("needs strace, and the right to make a network namespace")
+    if subprocess.run(["unshare", "--net", "strace", "true"], capture_output=True).returncode:
+        missing("needs the right to make a network namespace, and to trace a process")
     study = toy.study(
         compare={"method": ["tara_tml", "epinet"]}, variants={"a": {}, "b": {"train": "all"}}, **TUNED
     )

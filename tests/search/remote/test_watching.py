@@ -13,7 +13,7 @@ from tests.synthetic import LR, build
 
 
 @pytest.fixture
-def commands(monkeypatch):
+def commands(monkeypatch, gnu_tools):
     """A head that is this machine's shell. Gives what it was asked to run."""
     asked = []
 

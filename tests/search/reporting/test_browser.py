@@ -10,6 +10,8 @@ import pytest
 
 from tests.search.reporting.hostile import NAMES
 
+pytestmark = pytest.mark.needs("chromium")
+
 WIDTHS = (360, 1400)
 OFFLINE = [
     "--host-resolver-rules=MAP * ~NOTFOUND",
@@ -48,15 +50,14 @@ def without_network():
 
 
 @pytest.fixture(scope="module")
-def views(hostile_report, tmp_path_factory, missing):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser") or missing("needs Chromium")
+def views(hostile_report, tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
     shutil.copy(hostile_report[1].path, folder)
     frames = "".join(f'<iframe src="report.html" width="{width}" height="800"></iframe>' for width in WIDTHS)
     (folder / "frames.html").write_text(MEASURE + frames)
     options = ["--headless", "--no-sandbox", "--disable-gpu", "--allow-file-access-from-files", "--dump-dom"]
     command = [
-        browser,
+        "chromium",
         *options,
         *OFFLINE,
         f"--user-data-dir={folder}/profile",
