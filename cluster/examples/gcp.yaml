@@ -42,7 +42,7 @@ available_node_types:
           autoDelete: true
           type: PERSISTENT
           initializeParams:
-            diskSizeGb: 150
+            diskSizeGb: 80
             diskType: pd-balanced
             sourceImage: "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580"
       networkInterfaces:
@@ -59,7 +59,7 @@ available_node_types:
           autoDelete: true
           type: PERSISTENT
           initializeParams:
-            diskSizeGb: 150
+            diskSizeGb: 80
             diskType: pd-balanced
             sourceImage: "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580"
       networkInterfaces:

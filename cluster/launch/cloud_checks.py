@@ -6,7 +6,7 @@ from importlib import import_module
 
 from cluster.errors import ClusterError
 from cluster.findings import Findings
-from cluster.launch import machine_types
+from cluster.launch import cards, machine_types
 from cluster.launch.file import LaunchFile
 from cluster.launch.options import ssh_range
 from cluster.launch.prices import unpriced
@@ -25,10 +25,11 @@ def check_cloud(launch: LaunchFile) -> Findings:
     for name, node_type in launch.node_types.items():
         node_config = node_type.get("node_config", {})
         found += cloud.check_node(f"{name}.node_config", node_config)
-        if wrong := machine_types.wrong_processor(
-            launch.kind, launch.machine_types[name], cloud.image_of(node_config)
-        ):
+        image = cloud.image_of(node_config)
+        if wrong := machine_types.wrong_processor(launch.kind, launch.machine_types[name], image):
             found.problems.append(f"{name}: {wrong}")
+        if name != launch.config.get("head_node_type"):
+            found.warnings += (f"{name}: {each}" for each in _unusable_gpus(launch, name, image))
     return found + _money(launch)
 
 
@@ -63,11 +64,28 @@ def _is_private(network: ipaddress.IPv4Network) -> bool:
     return any(network.subnet_of(ipaddress.IPv4Network(private)) for private in _PRIVATE)
 
 
+def _card(launch: LaunchFile, name: str) -> str | None:
+    """What names the GPUs of this type of node, if it has any."""
+    machine_type = launch.machine_types[name]
+    match launch.node_types[name].get("node_config", {}).get("guestAccelerators"):
+        case [{"acceleratorType": accelerator}, *_]:
+            return str(accelerator).rpartition("/")[2]
+    return machine_type if machine_types.has_gpus(launch.kind, machine_type) else None
+
+
+def _unusable_gpus(launch: LaunchFile, name: str, image: str) -> Iterator[str]:
+    if "EPISWEEP_GPUS=1" not in launch.head_start or not (card := _card(launch, name)):
+        return
+    yield from cards.obstacles(card, image, launch.torch_build)
+    own = machine_types.gpus_on_gcp(launch.machine_types[name]) if launch.kind == "gcp" else None
+    told = launch.node_types[name].get("resources", {}).get("GPU", 0)
+    if own and told != own:
+        yield f"resources.GPU is {told}, and {launch.machine_types[name]} has {own}"
+
+
 def _promised_gpus(launch: LaunchFile) -> Iterator[str]:
     has_gpus = any(
-        machine_types.has_gpus(launch.kind, launch.machine_types[name])
-        or "guestAccelerators" in node_type.get("node_config", {})
-        or (launch.kind == "aws" and node_type.get("resources", {}).get("GPU"))
+        _card(launch, name) or (launch.kind == "aws" and node_type.get("resources", {}).get("GPU"))
         for name, node_type in launch.node_types.items()
     )
     if "EPISWEEP_GPUS=1" in launch.head_start and not has_gpus:

@@ -1,5 +1,6 @@
 """A launch file, as read from disk."""
 
+import re
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -117,6 +118,15 @@ class LaunchFile:
             if remote.startswith("~/.episweep/") and remote.endswith("/install"):
                 return Path(local).expanduser()
         return None
+
+    @property
+    def torch_build(self) -> str | None:
+        """The one that its nodes install, empty for the usual one. None if they install none."""
+        commands = "\n".join(self.config.get("setup_commands", []))
+        set_up = re.search(r"(?:UV_TORCH_BACKEND=(\S+) )?bash \S+/setup_node.sh new", commands)
+        if not (set_up and self.packed and (packed := self.packed / "torch-build.txt").is_file()):
+            return None
+        return set_up[1] or packed.read_text().strip()
 
     def require_sdk(self) -> None:
         if self.kind in _SDKS:

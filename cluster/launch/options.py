@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from cluster.errors import ClusterError
-from cluster.launch import machine_types
+from cluster.launch import cards, machine_types
 
 _AWS_IMAGE = (
     "resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
@@ -67,6 +67,11 @@ class LaunchOptions(BaseModel):
     gpus: int = Field(0, ge=0)
     """On each worker."""
 
+    @property
+    def build(self) -> str | None:
+        """The build of torch that the nodes are told to install."""
+        return self.torch_build
+
     @model_validator(mode="after")
     def _leave_an_existing_environment_alone(self) -> Self:
         if self.environment and (self.pip or self.torch_build):
@@ -94,7 +99,21 @@ class CloudOptions(LaunchOptions):
         own = (
             machine_types.gpus_on_gcp(kind) if cls.provider == "gcp" else machine_types.has_gpus("aws", kind)
         )
+        if own is None and "gpus" not in given:
+            raise ValueError(f"the name {kind} does not tell its GPUs; give --gpus")
         return {"gpus": int(own or bool(given.get("accelerator"))), **given}
+
+    @property
+    def card(self) -> str:
+        return self.worker_type
+
+    @property
+    def build(self) -> str | None:
+        if self.torch_build or self.environment:
+            return self.torch_build
+        if not self.gpus:
+            return "cpu"
+        return cards.OLD_BUILD if cards.is_old(self.card) else None
 
     def prices(self, region: str) -> dict[str, float | None]:
         """By machine type. None where neither the user nor the list gives one."""
@@ -131,6 +150,12 @@ class GcpOptions(CloudOptions):
     worker_cpus: int | None = Field(None, ge=1)
     accelerator: str | None = None
     image: str = _GCP_IMAGE
+    disk_gb: int = Field(80, ge=50)
+    """The head, four workers and one that is being replaced fit a region's usual quota of 500 GB of SSD."""
+
+    @property
+    def card(self) -> str:
+        return self.accelerator or self.worker_type
 
     @property
     def region(self) -> str:
@@ -139,8 +164,7 @@ class GcpOptions(CloudOptions):
     @property
     def cpus(self) -> int:
         """Ray must be told a GCP worker's size before it has started one."""
-        named = re.fullmatch(r"\w+-[a-z]+-(\d+)", self.worker_type)
-        return self.worker_cpus or (int(named[1]) if named else 0)
+        return self.worker_cpus or machine_types.cpus_on_gcp(self.worker_type)
 
     @model_validator(mode="after")
     def _know_the_workers(self) -> Self:

@@ -42,14 +42,12 @@ def render(options: LaunchOptions, file: str, packed: str) -> str:
         arguments = ["existing", options.environment]
     else:
         arguments = ["new", options.provider if isinstance(options, CloudOptions) else "", *options.pip]
-    is_for_cpus = isinstance(options, CloudOptions) and not (options.gpus or options.environment)
-    build = options.torch_build or ("cpu" if is_for_cpus else None)
     return templates.get_template(f"{options.provider}.yaml.j2").render(
         o=options,
         file=shlex.quote(" ".join(file.splitlines())),
         home=home,
         packed=packed,
         disk_on_gcp=disk_on_gcp,
-        setup=(f"UV_TORCH_BACKEND={build} " if build else "")
+        setup=(f"UV_TORCH_BACKEND={options.build} " if options.build else "")
         + f"bash {home}/install/setup_node.sh {shlex.join(arguments)}",
     )

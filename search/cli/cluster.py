@@ -60,7 +60,7 @@ def init(
     head_type: Annotated[Text, _option("Clouds: the head's machine type.")] = None,
     worker_type: Annotated[Text, _option("Clouds: the workers' machine type.")] = None,
     image: Annotated[Text, _option("Clouds: an image with NVIDIA's driver. Default: Ubuntu 24.04.")] = None,
-    disk_gb: Annotated[int | None, _option("Clouds: each node's disk. Default: 150.")] = None,
+    disk_gb: Annotated[int | None, _option("Clouds: each node's disk. Default: 150; gcp: 80.")] = None,
     region: Annotated[Text, _option("aws: the region. Default: us-east-1.")] = None,
     bucket: Annotated[Texts, _option("aws: a bucket that nodes may use. Repeatable. Default: all.")] = None,
     project: Annotated[Text, _option("gcp: the project's id.")] = None,

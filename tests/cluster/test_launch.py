@@ -10,13 +10,14 @@ from cluster.launch.checking import check_launch_file
 from cluster.launch.file import LaunchFile
 from cluster.launch.options import launch_options
 from cluster.launch.prices import Prices, prices_of
-from cluster.launch.writing import write_launch_file
+from cluster.launch.writing import render, write_launch_file
 from search.cli import build
 from tests.cluster.examples import FOLDER, OPTIONS, example
 
 
 @pytest.fixture
-def write(tmp_path):
+def write(tmp_path, monkeypatch):
+    monkeypatch.setattr("cluster.install._torch_build", lambda: "")
     (tmp_path / "key").touch()
 
     def write(provider, **changes):
@@ -90,10 +91,69 @@ def test_a_cluster_with_no_gpus_promises_none_and_gets_a_torch_for_cpus(write, p
 
 
 @pytest.mark.parametrize(
-    ("kind", "gpus"), [("g2-standard-8", 1), ("g2-standard-48", 4), ("a2-highgpu-8g", 8)]
+    ("kind", "gpus"),
+    {
+        "g2-standard-32": 1,
+        "g2-standard-48": 4,
+        "g2-custom-24-110592": 2,
+        "g4-standard-48": 1,
+        "g4-standard-96": 2,
+        "g4-standard-192": 4,
+        "g4-standard-384": 8,
+        "a2-megagpu-16g": 16,
+        "a3-edgegpu-8g-nolssd": 8,
+        "g1-small": 0,
+    }.items(),
 )
-def test_ray_is_told_the_gpus_of_a_gcp_machine(write, kind, gpus):
-    assert write("gcp", worker_type=kind, worker_cpus=8).node_types["worker"]["resources"]["GPU"] == gpus
+def test_ray_is_told_the_gpus_of_a_gcp_machine(kind, gpus):
+    options = launch_options("gcp", **OPTIONS["gcp"], worker_type=kind, worker_cpus=8)
+    worker = yaml.safe_load(render(options, "", ""))["available_node_types"]["worker"]
+    assert worker["resources"]["GPU"] == gpus
+
+
+V100 = {"worker_type": "n1-standard-8", "accelerator": "nvidia-tesla-v100"}
+
+
+@pytest.mark.parametrize(
+    ("provider", "changes", "here", "message"),
+    [
+        ("aws", {"worker_type": "p3.2xlarge"}, "", "too old for the image's open NVIDIA driver"),
+        ("aws", {"worker_type": "p3.2xlarge", "image": "ami-1"}, "cu130", None),
+        ("aws", {"worker_type": "p3.2xlarge", "gpus": 0}, "", None),
+        ("aws", {"worker_type": "p2.xlarge", "image": "ami-1"}, "", "no build of torch"),
+        ("aws", {"worker_type": "g6f.xlarge"}, "", "a part of a GPU"),
+        ("aws", {"worker_type": "p6-b200.48xlarge"}, "cu126", "give --torch-build cu130"),
+        ("aws", {"worker_type": "p6-b200.48xlarge", "environment": "/env"}, "cu126", None),
+        ("aws", {"worker_type": "g4dn.xlarge"}, "cu126", None),
+        ("aws", {}, "rocm7.1", "rocm7.1 build cannot run on g5.xlarge"),
+        ("gcp", V100, "", "too old for the image's open NVIDIA driver"),
+        ("gcp", V100 | {"image": "mine"}, "", None),
+        ("gcp", V100 | {"image": "mine", "torch_build": "cu128"}, "", "give --torch-build cu126"),
+        ("gcp", {"worker_type": "g4-standard-24"}, "", "a part of a GPU"),
+        ("gcp", {"worker_type": "g4-standard-96"}, "cu126", "give --torch-build cu130"),
+        ("gcp", {"worker_type": "g4-standard-96", "torch_build": "cu130"}, "cu126", None),
+        ("gcp", {"worker_type": "g4-standard-96", "gpus": 1}, "", "GPU is 1, and g4-standard-96 has 2"),
+        ("gcp", {"worker_type": "g9-standard-96", "gpus": 3}, "", None),
+    ],
+)
+def test_gpus_that_a_node_could_not_use_are_a_warning(write, monkeypatch, provider, changes, here, message):
+    """`here` is this machine's build of torch."""
+    monkeypatch.setattr("cluster.install._torch_build", lambda: here)
+    found = check_launch_file(write(provider, worker_price=1, **changes))
+    warnings = [each for each in found.warnings if "may be new" not in each]
+    assert found.problems == [] and [message in each for each in warnings] == ([True] if message else [])
+
+
+def test_a_file_edited_to_an_old_card_is_told_its_build_of_torch(write):
+    found = edited(write("aws", image="ami-1"), 'Type: "g5.xlarge"', 'Type: "p3.8xlarge"')
+    assert "usual build cannot run on p3.8xlarge; give --torch-build cu126" in found.warnings[0]
+
+
+def test_the_default_disks_on_gcp_fit_the_usual_quota_while_a_worker_is_replaced(write):
+    launch = write("gcp")
+    disks = (each["node_config"]["disks"][0]["initializeParams"] for each in launch.node_types.values())
+    head, worker = (disk["diskSizeGb"] for disk in disks)
+    assert head + (launch.config["max_workers"] + 1) * worker <= 500
 
 
 def test_a_gcp_head_gets_no_hard_disk_and_a_new_series_its_own_kind(write):
@@ -143,6 +203,7 @@ def test_users_text_stays_text_in_the_shell_and_in_yaml(write):
         ("aws", {"zone": "x"}, "aws takes no --zone"),
         ("aws", {"max_workers": 0}, "--max-workers"),
         ("aws", {"pip": ["git+https://me:pw@example.org/x"]}, "password or token"),
+        ("gcp", {"worker_type": "g9-standard-96"}, "does not tell its GPUs; give --gpus"),
         ("gcp", {"worker_type": "a2-highgpu-1g"}, "--worker-cpus"),
         ("gcp", {"worker_type": "n1-standard-8", "gpus": 1}, "--accelerator"),
         ("aws", {"worker_type": "m6i.4xlarge", "gpus": 1}, "has no NVIDIA GPU"),
