@@ -28,5 +28,9 @@ Fuse = Annotated[
 ]
 Track = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME", help="Also log each trial to tensorboard, mlflow or wandb. Repeatable."),
+    typer.Option(
+        metavar="NAME",
+        help="Also log trials to tensorboard, mlflow or wandb. Online, wandb gets the final ones. "
+        "NAME:all or NAME:final chooses. Repeatable.",
+    ),
 ]

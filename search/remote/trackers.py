@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from cluster.errors import ClusterError
 from cluster.storage import is_uri
 from cluster.survey import Survey
-from search.tracking.declared import CLIENTS, MLFLOW_URI, check_destinations
+from search.tracking.declared import CLIENTS, MLFLOW_URI, check_destinations, clients_of
 
 _WANDB_LOGINS = {"WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"}
 
 
 def check_trackers(names: Sequence[str], survey: Survey) -> list[str]:
     """Gives warnings. A head with an older episweep tells of no packages, and knows no trackers."""
+    names = clients_of(names)
     for name in names:
         packages = CLIENTS[name].packages
         if not {*packages} & {*survey.packages}:

@@ -146,7 +146,7 @@ def run(
         must_end = bool(output.lost or (schedule and schedule.stopped == INTERRUPTED))
         if not must_end:
             feed.catch_up(manifest.slots, ended)
-        feed.finish(hurry=must_end)
+        feed.finish(hurry=must_end, only_logs=not (trained or address))
         if not (stopped or must_end):
             feed.warn_of_others(manifest.slots)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 
 from search.errors import StudyError
-from search.tracking.record import TrialRecord
+from search.tracking.record import STAGES, TrialRecord
 
 MLFLOW_URI = "MLFLOW_TRACKING_URI"
 
@@ -37,21 +37,30 @@ CLIENTS = {
         ),
     ),
 }
+CHOICES = {"": None, "all": STAGES, "final": ("final",)}
+"""The stages that a word after the client's name asks for, as in `wandb:all`. With none, the client says."""
 
 
 def tracker_names(track: str | Sequence[str]) -> tuple[str, ...]:
-    names = tuple(dict.fromkeys([track] if isinstance(track, str) else track))
-    for name in names:
-        if name not in CLIENTS:
+    """One for each client, as it was last named."""
+    names = {}
+    for name in [track] if isinstance(track, str) else track:
+        client, _, choice = name.partition(":")
+        if client not in CLIENTS or choice not in CHOICES:
             raise StudyError(
                 f"--track {name}: there is no such tracker. Choose from {', '.join(CLIENTS)}, "
-                "with one --track for each"
+                "with one --track for each. Add :all or :final to choose the trials"
             )
-    return names
+        names[client] = name
+    return tuple(names.values())
+
+
+def clients_of(names: Sequence[str]) -> list[str]:
+    return [name.partition(":")[0] for name in names]
 
 
 def check_installed(names: Sequence[str]) -> None:
-    for name in names:
+    for name in clients_of(names):
         # A folder of logs with the client's name would pass for a package, though one with no origin.
         if (found := find_spec(name)) is None or found.origin is None:
             raise StudyError(
@@ -62,7 +71,7 @@ def check_installed(names: Sequence[str]) -> None:
 
 def check_destinations(names: Sequence[str], is_bucket: bool, variables: Collection[str]) -> None:
     """`variables` are the names of those that the run has."""
-    if "mlflow" in names and is_bucket and MLFLOW_URI not in variables:
+    if "mlflow" in clients_of(names) and is_bucket and MLFLOW_URI not in variables:
         raise StudyError(
             f"--track mlflow cannot keep its database in a bucket; set {MLFLOW_URI} to a tracking server, "
             "and on a cluster pass it on with --env"

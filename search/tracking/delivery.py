@@ -2,12 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from queue import SimpleQueue
 
 from search.tracking.causes import cause_of
 from search.tracking.describing import StoredTrial
-from search.tracking.record import Tracker, TrialRecord
+from search.tracking.record import STAGES, Tracker, TrialRecord
 
 
 class Delivery:
@@ -31,7 +31,9 @@ class Delivery:
         self.last_success = 0.0
         """On the monotonic clock."""
         self._callback, self._describe, self._warn = callback, describe, warn
-        self._offered = self._skipped = self._failed = 0
+        self._stages: Collection[str] = STAGES
+        self._offered: list[tuple[str, str]] = []
+        self._failed = 0
         self._is_abandoned = False
         self._queue: SimpleQueue[StoredTrial | None] = SimpleQueue()
         self._ended = threading.Event()
@@ -40,7 +42,7 @@ class Delivery:
 
     @property
     def missed(self) -> int:
-        return self._offered - self._skipped - self.delivered
+        return sum(self._wants(*each) for each in self._offered) - self.delivered
 
     @property
     def waiting(self) -> int:
@@ -51,7 +53,7 @@ class Delivery:
             self._thread.start()
 
     def offer(self, trial: StoredTrial) -> None:
-        self._offered += 1
+        self._offered.append((trial.key, trial.slot.stage))
         if not self.is_off:
             self._queue.put(trial)
 
@@ -68,6 +70,9 @@ class Delivery:
         self._is_abandoned = True
         self.end()
 
+    def _wants(self, key: str, stage: str) -> bool:
+        return stage in self._stages and key not in self.held
+
     def _run(self) -> None:
         try:
             self._deliver()
@@ -76,16 +81,16 @@ class Delivery:
 
     def _deliver(self) -> None:
         try:
-            self.held = set(self.tracker.logged()) if self.tracker else set()
-            self.where = self.tracker.where() if self.tracker else ""
+            if self.tracker:
+                self.held, self._stages = set(self.tracker.logged()), self.tracker.stages()
+                self.where = self.tracker.where()
         except BaseException as error:
             self.is_off = True
             self._fail("is off for this run", error)
             return
         self.last_success = time.monotonic()
         while (trial := self._queue.get()) and not self._is_abandoned:
-            if trial.key in self.held:
-                self._skipped += 1
+            if not self._wants(trial.key, trial.slot.stage):
                 continue
             try:
                 self._callback(self._describe(trial))

@@ -17,7 +17,7 @@ from search.vocabulary import EndedTrial
 from search.workers.limits import on_interrupt, raise_interrupt
 
 PATIENCE = 60.0
-"""Seconds that a finished run waits for a callback which gets no trial logged."""
+"""Seconds that a finished run waits for a callback which gets no trial logged, or for a tracker in all."""
 GRACE = 3.0
 """Seconds that an interrupted run waits in all."""
 
@@ -70,17 +70,20 @@ class Feed:
         for delivery in self._deliveries:
             delivery.offer(StoredTrial(record, slot, ended))
 
-    def finish(self, hurry: bool) -> None:
-        """Wait for the callbacks as long as they get on, and say what became of each."""
+    def finish(self, hurry: bool, only_logs: bool) -> None:
+        """Wait for the callbacks, and say what became of each.
+
+        A tracker can catch up later, so only a run that does nothing else waits as long as it gets on.
+        """
         for delivery in self._deliveries:
             delivery.end()
-        stalled: list[Delivery] = []
+        given_up: dict[Delivery, str] = {}
         with suppress(KeyboardInterrupt, SystemExit), on_interrupt(raise_interrupt):
-            self._wait(hurry, stalled)
+            self._wait(hurry, only_logs, given_up)
         for delivery in self._deliveries:
             was_cut = not delivery.has_ended()
             delivery.abandon()
-            cause = f"it logged nothing for {PATIENCE:g} s" if delivery in stalled else "the run was stopped"
+            cause = given_up.get(delivery, "the run was stopped")
             self._conclude(delivery, delivery.error or (cause if was_cut and delivery.missed else None))
 
     def warn_of_others(self, slots: Iterable[Slot]) -> None:
@@ -101,14 +104,18 @@ class Feed:
         self._output.check()  # Trackers write there too, and would make a renamed folder anew.
         return described(trial, self._manifest)
 
-    def _wait(self, hurry: bool, stalled: list[Delivery]) -> None:
+    def _wait(self, hurry: bool, only_logs: bool, given_up: dict[Delivery, str]) -> None:
         start = time.monotonic()
         next_line = start + _FIRST_LINE_SECONDS
-        while busy := [each for each in self._deliveries if not each.has_ended() and each not in stalled]:
+        while busy := [each for each in self._deliveries if not each.has_ended() and each not in given_up]:
             now = time.monotonic()
             if hurry and now - start > GRACE:
                 return
-            stalled += (each for each in busy if now - max(start, each.last_success) > PATIENCE)
+            for each in busy:
+                if now - max(start, each.last_success) > PATIENCE:
+                    given_up[each] = f"it logged nothing for {PATIENCE:g} s"
+                elif each.tracker and not only_logs and now - start > PATIENCE:
+                    given_up[each] = f"the run waits {PATIENCE:g} s for a tracker"
             if now >= next_line and not hurry:
                 left = ", ".join(f"{each.name} (up to {counted(each.waiting, 'trial')})" for each in busy)
                 self._say(f"The results are stored. Still logging to {left}; Ctrl-C stops that.")

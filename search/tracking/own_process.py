@@ -20,7 +20,7 @@ from typing import IO, Any, cast
 
 from cluster.storage import Folder
 from search.tracking.causes import TrackerError, cause_of
-from search.tracking.declared import CLIENTS
+from search.tracking.declared import CHOICES, CLIENTS
 from search.tracking.record import Tracker, TrialRecord
 
 _EXIT_SECONDS = 5.0
@@ -30,7 +30,8 @@ class InOwnProcess(Tracker):
     """The process starts with the first call, and again with the next if it has died."""
 
     def __init__(self, name: str, folder: Folder, study: str) -> None:
-        client = CLIENTS[name]
+        name, _, choice = name.partition(":")
+        client, self._stages = CLIENTS[name], CHOICES[choice]
         self._tracker = (name, str(folder), study)
         self._folder = Path.cwd()
         self._environment = {**client.defaults} | {
@@ -45,6 +46,9 @@ class InOwnProcess(Tracker):
 
     def __call__(self, record: TrialRecord) -> None:
         self._ask("__call__", record)
+
+    def stages(self) -> tuple[str, ...]:
+        return self._stages or tuple(self._ask("stages"))
 
     def where(self) -> str:
         return str(self._ask("where"))

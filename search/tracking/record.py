@@ -1,9 +1,11 @@
 """What `on_record` is given, and the kind of callback that can catch up on earlier trials."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
+
+STAGES = ("tune", "final")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +63,10 @@ class Tracker(ABC):
     @abstractmethod
     def __call__(self, record: TrialRecord) -> None:
         """Log the trial, or raise."""
+
+    def stages(self) -> Collection[str]:
+        """It is given only trials of these."""
+        return STAGES
 
     def where(self) -> str:
         """Where the trials are to be seen, for the line that ends a run."""

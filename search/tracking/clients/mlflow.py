@@ -7,6 +7,7 @@ from pathlib import Path
 
 import mlflow
 from mlflow.entities import Metric, Param, ViewType
+from mlflow.utils.uri import is_databricks_uri
 
 from cluster.storage import Folder
 from search.store import schema
@@ -71,6 +72,11 @@ class Log(Tracker):
             found = self._client.get_experiment(number)
         else:
             name = name or fields.shortened(study, _LONGEST_NAME)
+            if is_databricks_uri(self._uri) and not name.startswith("/"):
+                raise TrackerError(
+                    f"on Databricks an experiment's name is a path in the workspace, and {name!r} is none; "
+                    "set MLFLOW_EXPERIMENT_NAME to one such as /Users/you@example.com/my-study"
+                )
             found = self._client.get_experiment_by_name(name) or self._client.get_experiment(
                 self._client.create_experiment(name)
             )

@@ -15,7 +15,7 @@ from search.hashing import digest
 from search.store import schema
 from search.tracking.causes import TrackerError
 from search.tracking.clients import fields
-from search.tracking.record import Tracker, TrialRecord
+from search.tracking.record import STAGES, Tracker, TrialRecord
 
 _LONGEST_NAME = 128
 _REFUSED = re.compile(r'filestream: fatal error: (.*?)(?:url=|")')
@@ -73,6 +73,10 @@ class Log(Tracker):
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
                 self._log(record, run_id, scratch)
         self._folder.write(f"{self._receipts}/{record.key}.txt", b"")
+
+    def stages(self) -> tuple[str, ...]:
+        """Online, a run takes seconds to open and to close, and most trials are tuning trials."""
+        return STAGES if self._is_offline else ("final",)
 
     def where(self) -> str:
         if not self._is_offline:

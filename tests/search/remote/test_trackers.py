@@ -18,7 +18,7 @@ __all__ = ["head"]
 
 def test_trackers_reach_the_job_and_its_resumption(head, study):
     head.facts = {"packages": ["tensorboard", "mlflow", "wandb"]}
-    options = ["--track=tensorboard", "--track=mlflow", "--track=wandb"]
+    options = ["--track=tensorboard", "--track=mlflow", "--track=wandb:all"]
     result = CliRunner().invoke(build(), ["cluster", "submit", str(study), "--out", "/out", *options])
     resume()
     assert [shlex.split(command)[-3:] for _, command, _, _ in head.sent] == [options] * 2

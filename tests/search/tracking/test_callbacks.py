@@ -140,6 +140,48 @@ def test_a_hanging_callback_holds_up_neither_the_trials_nor_the_end(toy, monkeyp
     assert "logged nothing" in result.tracking_errors["on_record"]
 
 
+class Slow(Kept):
+    """Each final trial takes it 40 s of the clock, and starts only once the run waits and has looked."""
+
+    def __init__(self):
+        super().__init__()
+        self.now, self.looks = 0.0, threading.Semaphore(0)
+
+    def monotonic(self):
+        if threading.current_thread() is threading.main_thread():
+            self.looks.release()
+        return self.now
+
+    def stages(self):
+        return ["final"]
+
+    def __call__(self, record):
+        while self.looks.acquire(blocking=False):
+            pass
+        self.looks.acquire()
+        self.looks.acquire()
+        super().__call__(record)
+        self.now += 40
+
+
+def test_a_slow_tracker_holds_up_only_a_run_that_does_nothing_else(toy, monkeypatch, capsys):
+    study, slow = toy.study(**TUNED, seeds=3), Slow()
+    for module in ("feed", "delivery"):
+        monkeypatch.setattr(f"search.tracking.{module}.time", slow)
+    result = toy.run(study, on_record=slow)
+    assert (result.exit_code, result.tracking_errors) == (
+        0,
+        {"on_record": "the run waits 60 s for a tracker"},
+    )
+    assert len(slow.records) == 2 and "lacks up to 4 trials" in capsys.readouterr().err
+    (thread,) = (each for each in threading.enumerate() if each.name == "on_record")
+    slow.looks.release(2)
+    thread.join()
+
+    assert toy.run(study, on_record=slow).tracking_errors == {}
+    assert slow.ids == sorted(row["trial_id"] for row in toy.trials(stage="final"))
+
+
 def test_a_trial_that_is_retried_is_logged_again_beside_its_failure(toy):
     study, kept = toy.odd_study({"act": "crash"}, seeds=1), Kept()
     for retry in (False, False, True):
@@ -166,7 +208,8 @@ async def never_awaited(record):
     ("options", "message"),
     [
         ({"track": ["tensorboard", "neptune"]}, "neptune.*tensorboard, mlflow, wandb"),
-        ({"track": "mlflow", "out": "s3://bucket/out"}, "MLFLOW_TRACKING_URI"),
+        ({"track": "wandb:best"}, ":all or :final"),
+        ({"track": "mlflow:final", "out": "s3://bucket/out"}, "MLFLOW_TRACKING_URI"),
         ({"track": "wandb"}, r"pip install '\.\[wandb\]'"),
         ({"on_record": "wandb"}, "callable"),
         ({"on_record": never_awaited}, "plain function"),

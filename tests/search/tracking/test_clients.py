@@ -147,6 +147,29 @@ def test_wandb_online_resumes_a_run_that_was_cut_short_and_fills_another_project
     assert [run["project"] == "another" for run in wandb_online.values()] == [False, True]
 
 
+def test_wandb_online_gets_the_final_trials_and_the_others_on_request(toy, wandb_online):
+    study = toy.study(tune={"lr": [0.01, 0.02]}, seeds=1)
+    assert toy.run(study, track="wandb").tracking_errors == {}
+    assert [run["jobType"] for run in wandb_online.values()] == ["final"]
+    assert toy.run(study, track=["wandb", "wandb:all", "tensorboard:final"]).tracking_errors == {}
+    assert [run["jobType"] for run in wandb_online.values()] == ["final", "tune", "tune"]
+    assert [run.parameters["stage"] for run in in_tensorboard(toy.out)] == ["final"]
+
+
+@pytest.mark.parametrize("uri", ["databricks", "databricks://profile"])
+def test_databricks_needs_a_path_as_the_experiments_name_and_says_so(tmp_path, monkeypatch, uri):
+    from search.tracking.clients.mlflow import Log
+
+    client = mlflow_client(tmp_path)
+    monkeypatch.setattr("mlflow.MlflowClient", lambda uri: client)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    with pytest.raises(TrackerError, match=r"'moods' is none; set MLFLOW_EXPERIMENT_NAME"):
+        Log(Folder(tmp_path), "moods")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "/Users/me/moods")
+    Log(Folder(tmp_path), "moods")(GOOD)
+    assert len(client.search_runs([client.get_experiment_by_name("/Users/me/moods").experiment_id])) == 1
+
+
 def test_wandb_does_not_count_a_run_whose_scores_the_server_refused(tmp_path, wandb_online):
     with tracker("wandb", tmp_path) as log:
         log(replace(GOOD, curves=[]))
