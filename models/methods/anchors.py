@@ -25,14 +25,12 @@ class PoincareAnchors(nn.Module):
     """In double precision: near the boundary, single precision cannot tell points apart."""
 
     def __init__(self, count: int, size: int, curvature: float) -> None:
-        from geoopt import ManifoldParameter
-
-        from models.methods.poincare import Ball
+        from models.methods.poincare import Ball, geoopt
 
         super().__init__()
         self.ball = Ball(curvature)
         start = torch.randn(count, size, dtype=torch.float64) * _START / math.sqrt(size * curvature)
-        self.points = ManifoldParameter(start, manifold=self.ball)
+        self.points = geoopt.ManifoldParameter(start, manifold=self.ball)
 
     def forward(self, h: Tensor) -> Tensor:
         """Tangent vectors at the origin, [rows, size], to distances [rows, anchors]."""

@@ -5,13 +5,16 @@ to them. Points are rows, and any axes may come before.
 """
 
 import math
+import warnings
 from typing import Any
 
-import geoopt
 import torch
 from torch import Tensor
 
 from models.lifting import lifted
+
+with warnings.catch_warnings(action="ignore", category=FutureWarning):  # That it uses torch.jit.script.
+    import geoopt
 
 # geoopt's limits in double precision, at curvature −1.
 _LARGEST_NORM = 1 - 1e-5
