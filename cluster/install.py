@@ -21,7 +21,7 @@ _PACKAGES = ("episweep", "search", "models", "data_prep", "cluster")
 _ROOT = Path(__file__).resolve().parents[1]
 _LARGEST_FILE = 8 << 20
 """A checkout may hold a user's weights or results beside the code."""
-_CHOSEN_BY_TORCH = ("nvidia-", "cuda-", "triton")
+_CHOSEN_BY_TORCH = re.compile("nvidia-(?!ml-py)|cuda-|triton")
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: {PROJECT}\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -115,6 +115,6 @@ def _pins() -> list[str]:
         name = (installed.name or "").lower().replace("_", "-")
         origin = installed.read_text("direct_url.json") or ""
         unpublished = '"vcs_info"' in origin or '"editable"' in origin
-        if name and name != PROJECT and not unpublished and not name.startswith(_CHOSEN_BY_TORCH):
+        if name and name != PROJECT and not unpublished and not _CHOSEN_BY_TORCH.match(name):
             pins.setdefault(name, installed.version.partition("+")[0])
     return [f"{name}=={version}" for name, version in sorted(pins.items())]
