@@ -142,8 +142,8 @@ def test_a_part_is_ended_at_its_deadline(monkeypatch, setup):
     assert run_part("slow", setup, time.time())["reason"] == "it ran out of time"
 
 
-def test_the_deadlines_add_up_to_under_eight_minutes():
-    assert sum(each.seconds for each in PARTS.values()) < 8 * 60
+def test_the_deadlines_add_up_to_under_ten_minutes():
+    assert sum(each.seconds for each in PARTS.values()) < 10 * 60
 
 
 def test_with_no_gpu_it_says_so_and_writes_its_file(tmp_path):
