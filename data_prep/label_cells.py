@@ -20,7 +20,7 @@ from data_prep.spec import NOT_LABELLED, DataSpec
 _LIST_MARKS = {"|": "[|｜]", ";": "[;；]", ",": "[,，]", "#": "(?<=[^ ])#(?=[^#])"}
 """A `#` at either end is part of the label, as in `C#` and `#1`."""
 _ANY_MARK = re.compile(r" [^\W\d]{2,3} |[^\w\s]+|_+|\s")
-_IN_NAMES = re.compile(r"[-–\w .:/>&'’()\[\]]+")
+_IN_NAMES = re.compile(r"[-–—\w .:/\\>›»→&'’()\[\]]+")
 """Marks that a class may share with its subclass or its opposite, as in `spam` and `not spam`."""
 _BRACKETS = re.compile(r"(?:c|array|frozenset)?(?:\[.*\]|\(.*\)|\{.*\}|<.*>)", re.DOTALL)
 _SAMPLE, _MOST_MARKS = 2000, 20
@@ -105,6 +105,8 @@ def _usual_pattern(values: Sequence[Any], known: set[str], spec: DataSpec, notes
     lists = [value for value in values if isinstance(value, list)]
     alone = known.union(map(fold, set(cells).union(*lists)))
     for mark, pattern in _LIST_MARKS.items():
+        if mark == (spec.tree_separator or "").strip():
+            continue
         # Tools join labels by `#` and people seldom write it in one, so one known part will do.
         joined, enough = _joined(cells, pattern).values(), any if mark == "#" else all
         of_labels = sum(enough(part in alone and part[0] != mark for part in own) for own in joined)

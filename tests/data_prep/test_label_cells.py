@@ -222,3 +222,11 @@ def test_a_class_of_training_is_never_cut_in_a_new_file(write):
     other = write([HEADER, ("new", "arts, culture"), ("newer", "news")], "other.csv")
     [data] = load(DataSpec(file=train, several_labels="multi", tests={"other": other}))
     assert data.tests["other"].labels.tolist() == [[1, 0, 0], [0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("mark", "is_stated"), [(" → ", False), (" » ", False), (" — ", False), ("\\", False), ("#", True)]
+)
+def test_a_topic_beside_its_subtopics_is_a_class(summarise, mark, is_stated):
+    classes = dict.fromkeys(["fees", f"fees{mark}refund", f"fees{mark}late", "app", f"app{mark}login"], 2)
+    assert summarise(numbered(**classes), **{"tree_separator": mark} if is_stated else {}).classes == classes
