@@ -59,8 +59,10 @@ def split(
             "so it holds free text or ids, not classes; set `label` to the column of classes. If its cells "
             "join several labels, set `label_separator` and `several_labels: multi`"
         )
-    if not (known or is_kept) and (doubt := _doubt(labels, pattern, spec)):
-        if not is_stated:
+    mark, doubt = ("", None) if known or is_kept else _doubt(labels, pattern, spec)
+    if doubt:
+        # A hyphen mostly names a class between two others, as in `medium-high`.
+        if not is_stated and (mark != "-" or spec.several_labels == "multi"):
             raise DataError(
                 f"labels in column {column!r} look like {doubt}. If each is one class, set "
                 "`several_labels: keep`, or a `label_separator` that none of them holds"
@@ -158,8 +160,8 @@ def _are_labels(parts: list[str], mark: str, alone: set[str]) -> bool:
     return (all if may_be_name else any)(part in alone for part in parts)
 
 
-def _doubt(labels: list[str], pattern: str | None, spec: DataSpec) -> str | None:
-    """Why these labels may be no classes. Those that the user has named are beyond doubt."""
+def _doubt(labels: list[str], pattern: str | None, spec: DataSpec) -> tuple[str, str | None]:
+    """The mark in these labels, and why they may be no classes. Those that the user named are classes."""
     alone, named = set(map(fold, labels)), spec.named_labels()
     labels = [label for label in labels if fold(label) not in named]
     opened = {label: sum(map(label.count, "[({")) - sum(map(label.count, "])}")) for label in labels}
@@ -167,9 +169,9 @@ def _doubt(labels: list[str], pattern: str | None, spec: DataSpec) -> str | None
     if pattern and min(opened.values(), default=0) < 0 < max(opened.values()):
         pieces += [label for label, count in opened.items() if count]
     if pieces:
-        return f"lists or pieces of one: {listed(pieces, 3)}. Set `label_separator` to what joins the labels"
+        return "", f"lists or pieces of one: {listed(pieces, 3)}. Set `label_separator` to what joins them"
     mark, joined = _joining_mark(labels, alone, spec)
     if not joined:
-        return None
+        return "", None
     typed = {" ": "space", "\n": "newline", "\t": "tab"}.get(mark, json.dumps(mark, ensure_ascii=False))
-    return f"several joined: {listed(joined, 3)}. To cut them apart, set `label_separator: {typed}`"
+    return mark, f"several joined: {listed(joined, 3)}. To cut them apart, set `label_separator: {typed}`"

@@ -230,3 +230,11 @@ def test_a_class_of_training_is_never_cut_in_a_new_file(write):
 def test_a_topic_beside_its_subtopics_is_a_class(summarise, mark, is_stated):
     classes = dict.fromkeys(["fees", f"fees{mark}refund", f"fees{mark}late", "app", f"app{mark}login"], 2)
     assert summarise(numbered(**classes), **{"tree_separator": mark} if is_stated else {}).classes == classes
+
+
+def test_a_class_between_two_others_is_read_with_a_note_unless_rows_have_several_labels(summarise):
+    classes = dict.fromkeys(["left", "left-center", "center", "right-center", "right"], 2)
+    found = summarise(numbered(**classes))
+    assert found.classes == classes and any('`label_separator: "-"`' in note for note in found.notes)
+    with pytest.raises(DataError, match='`label_separator: "-"`'):
+        summarise(numbered(**classes), several_labels="multi")
