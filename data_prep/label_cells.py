@@ -19,10 +19,12 @@ from data_prep.spec import NOT_LABELLED, DataSpec
 
 _LIST_MARKS = {"|": "[|｜]", ";": "[;；]", ",": "[,，]", "#": "(?<=[^ ])#(?=[^#])"}
 """A `#` at either end is part of the label, as in `C#` and `#1`."""
-_ANY_MARK = re.compile(r" [^\W\d]{2,3} |[^\w\s]+|_+|\s")
+_ANY_MARK = re.compile(r" [^\W\d]{1,3} |[^\w\s]+|_+|\s")
 _IN_NAMES = re.compile(r"[-–—\w .:/\\>›»→&'’()\[\]]+")
 """Marks that a class may share with its subclass or its opposite, as in `spam` and `not spam`."""
 _BRACKETS = re.compile(r"(?:c|array|frozenset)?(?:\[.*\]|\(.*\)|\{.*\}|<.*>)", re.DOTALL)
+_GAP = re.compile(r"[,;|]|><|\]\[")
+"""Between the items of a list."""
 _SAMPLE, _MOST_MARKS = 2000, 20
 
 
@@ -112,7 +114,8 @@ def _usual_pattern(values: Sequence[Any], known: set[str], spec: DataSpec, notes
         # Tools join labels by `#` and people seldom write it in one, so one known part will do.
         joined, enough = _joined(cells, pattern).values(), any if mark == "#" else all
         of_labels = sum(enough(part in alone and part[0] != mark for part in own) for own in joined)
-        if of_labels > len(joined) / 3:
+        is_longer = any(part.endswith(mark) and part not in alone for own in joined for part in own)
+        if of_labels > len(joined) / 3 and not is_longer:
             return pattern
     if spec.several_labels != "multi" or any(len(own) > 1 for own in lists):
         return None
@@ -165,7 +168,7 @@ def _doubt(labels: list[str], pattern: str | None, spec: DataSpec) -> tuple[str,
     alone, named = set(map(fold, labels)), spec.named_labels()
     labels = [label for label in labels if fold(label) not in named]
     opened = {label: sum(map(label.count, "[({")) - sum(map(label.count, "])}")) for label in labels}
-    pieces = [label for label in labels if _BRACKETS.fullmatch(label) and re.search("[,;|]", label)]
+    pieces = [label for label in labels if _BRACKETS.fullmatch(label) and _GAP.search(label)]
     if pattern and min(opened.values(), default=0) < 0 < max(opened.values()):
         pieces += [label for label, count in opened.items() if count]
     if pieces:

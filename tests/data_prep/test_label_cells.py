@@ -29,7 +29,9 @@ def test_a_usual_mark_is_read_in_either_width(write, mark):
 
 
 @pytest.mark.parametrize("mode", ["drop", "first", "multi"])
-@pytest.mark.parametrize("mark", ["、", "،", "+", " + ", "/", " & ", "::", "_", "·", " and ", "\n", "\t"])
+@pytest.mark.parametrize(
+    "mark", ["、", "،", "+", " + ", "/", " & ", "::", "_", "·", " and ", " y ", "##", "###", "\n", "\t"]
+)
 def test_any_other_mark_is_refused_with_the_option_that_reads_it(write, mark, mode):
     path = write(joined(mark))
     with pytest.raises(DataError, match="several joined") as refusal:
@@ -53,10 +55,13 @@ def test_short_labels_and_hashtags_between_spaces_are_cut_at_the_spaces(write, n
     assert read_sets(write(joined(" ", names)))["text 5"] == set(names)
 
 
-def test_tags_in_brackets_of_their_own_are_read_by_the_separator_that_is_advised(write):
-    path = write(table(lambda own: "".join(f"<{NAMES[at]}>" for at in own)))
-    with pytest.raises(DataError, match='`label_separator: "<"`'):
-        read(path)
+def test_tags_in_brackets_of_their_own_are_refused_until_their_separator_is_stated(write):
+    def tags(own):
+        return "".join(f"<{NAMES[at]}>" for at in own)
+
+    with pytest.raises(DataError, match="lists or pieces of one.*`label_separator`"):
+        read_sets(write(table(tags, SETS[:4])))
+    path = write(table(tags))
     assert read_sets(path, label_separator="<") == read_sets(path, label_separator="><") == EXPECTED
 
 
