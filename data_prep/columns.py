@@ -14,6 +14,8 @@ from data_prep.names import LABEL_COLUMNS, SPLITS, TEXT_COLUMNS, choices, fold, 
 from data_prep.notes import Notes
 
 _SAMPLE_ROWS = 2000
+_ANOTHER_LABEL = re.compile(r"(?!pred)([^.]*[^a-z.])?labels?([-_ ]?(\d+|text|name))?")
+"""Such as `gold_label` and `label_2`. `label_source` and `predicted_label` only speak of the label."""
 _IF_SEVERAL = {
     "text": "`pair` to the two sides of a pair",
     "label": "to several if they are one-hot, with `several_labels: multi` if a row may have several",
@@ -57,6 +59,9 @@ def check_no_pair(table: Table, text: str, taken: Iterable[str]) -> None:
     """A guessed text column with another named as its second side is a tie."""
     sides = re.compile(rf"({re.escape(text)}|text|sentence)[_ ]?(pair|2|b)|pair|hypothesis")
     seconds = [name for name in table.columns if sides.fullmatch(name) and name not in (text, *taken)]
+    seconds = [
+        own for own in seconds if holds_sentences(table, own) or not _are_few(_sample(table.columns[own]))
+    ]
     _only([text, *(name for name in seconds if not holds_ids(table, name))], table, "text")
 
 
@@ -68,14 +73,17 @@ def find_label(table: Table, typed: str | None, taken: Iterable[str]) -> str:
     parents = {name.rpartition(".")[0] for name in free}
     found = usual_labels(name for name in free if name not in parents or _sample(table.columns[name]))
     if len(found) == 1:
-        alike = (name for name in free if "." not in name and re.search(r"(?<![a-z])labels?(?![a-z])", name))
-        found += [name for name in recurring(table, alike) if _divides_otherwise(table, name, found[0])]
+        found += _rivals(table, filter(_ANOTHER_LABEL.fullmatch, free), found[0])
     elif not found:
         samples = {name: sample for name in free if (sample := _sample(table.columns[name]))}
         few = [name for name, cells in samples.items() if _are_few(cells)]
         found = [name for name in few if len(set(samples[name])) > 1] or few
         found = found or [name for name, cells in samples.items() if not _are_ids(cells) or len(samples) == 1]
     return _only(found, table, "label")
+
+
+def _rivals(table: Table, names: Iterable[str], label: str) -> list[str]:
+    return [name for name in recurring(table, names) if _divides_otherwise(table, name, label)]
 
 
 def _divides_otherwise(table: Table, one: str, other: str) -> bool:

@@ -75,3 +75,9 @@ def test_classes_that_are_named_like_splits_are_no_splits(summarise):
     rows = table(id=str, mode=lambda n: ["train", "bus"][n % 2])
     assert summarise(rows).classes == {"bus": 6, "train": 6}
     assert summarise(table(id=str, topic=lambda n: ["dev", "test"][n % 2])).classes == {"dev": 6, "test": 6}
+
+
+@pytest.mark.parametrize("name", ["label_source", "label_confidence", "predicted_label", "pair", "text2"])
+def test_a_column_about_the_label_or_with_no_texts_is_no_tie(write, name):
+    cells = [""] * 3 if name == "text2" else ["EUR/USD", "by hand", "high"]
+    assert read(write(table(label=ab, **{name: lambda n: cells[n % 3]}))) == read(write(table(label=ab)))
