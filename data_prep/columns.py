@@ -82,6 +82,12 @@ def find_label(table: Table, typed: str | None, taken: Iterable[str]) -> str:
     return _only(found, table, "label")
 
 
+def other_labels(table: Table, names: Iterable[str], label: str) -> list[str]:
+    """The columns that could be the label too. Beside one that is called so, they need a label's name."""
+    likely = (name for name in names if "label" not in label or "label" in name or usual_labels([name]))
+    return _rivals(table, likely, label)
+
+
 def _rivals(table: Table, names: Iterable[str], label: str) -> list[str]:
     return [name for name in recurring(table, names) if _divides_otherwise(table, name, label)]
 

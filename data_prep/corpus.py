@@ -93,7 +93,9 @@ def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) 
     text_columns, label_column = _roles(first, spec)
     if spec.label is None and spec.preset is None:
         taken = {*text_columns, label_column, *_taken(first, spec)}
-        if others := columns.recurring(first, (name for name in own_columns if name not in taken)):
+        if others := columns.other_labels(
+            first, (own for own in own_columns if own not in taken), label_column
+        ):
             notes.add(f"Column {label_column!r} is the label, but {listed(others)} could be (see `label`).")
     texts, cells, given = [], [], []
     sizes, same_columns = [], True

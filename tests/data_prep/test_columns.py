@@ -81,3 +81,11 @@ def test_classes_that_are_named_like_splits_are_no_splits(summarise):
 def test_a_column_about_the_label_or_with_no_texts_is_no_tie(write, name):
     cells = [""] * 3 if name == "text2" else ["EUR/USD", "by hand", "high"]
     assert read(write(table(label=ab, **{name: lambda n: cells[n % 3]}))) == read(write(table(label=ab)))
+
+
+def test_a_column_called_label_leaves_no_doubt_about_plain_ones_or_its_own_ids(summarise):
+    def doubts(**columns):
+        return [note for note in summarise(table(**columns)).notes if "could be" in note]
+
+    assert not doubts(label=lambda n: n % 2, label_text=ab, source=lambda n: n % 3)
+    assert doubts(topic=ab, source=lambda n: n % 3)
