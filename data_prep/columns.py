@@ -104,8 +104,10 @@ def find_split(table: Table, taken: Iterable[str]) -> list[str]:
     free = [name for name in table.columns if name not in taken and not usual_labels([name])]
     shares = {}
     for name in free if len(table.columns) > 2 else {"split"}.intersection(free):
-        cells = set(_sample(table.columns[name]))
-        shares[name] = sum(cell.casefold() in SPLITS for cell in cells) / max(len(cells), 1)
+        cells = {cell.casefold() for cell in spread(table.columns[name])}
+        # With no training row, `dev` and `test` mean something else, such as a team.
+        if name == "split" or any(SPLITS.get(cell or "train") == "train" for cell in cells):
+            shares[name] = len(cells & SPLITS.keys()) / max(len(cells - {""}), 1)
     return ["split"] if shares.get("split") else [name for name, share in shares.items() if share > 0.5]
 
 

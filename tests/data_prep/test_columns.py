@@ -89,3 +89,8 @@ def test_a_column_called_label_leaves_no_doubt_about_plain_ones_or_its_own_ids(s
 
     assert not doubts(label=lambda n: n % 2, label_text=ab, source=lambda n: n % 3)
     assert doubts(topic=ab, source=lambda n: n % 3)
+
+
+def test_a_column_with_no_training_row_gives_no_splits(summarise):
+    assert not summarise(table(label=ab, environment=lambda n: ["dev", "test"][n // 6])).own_splits
+    assert summarise(table(label=ab, held=lambda n: ["", "", "dev", "test"][n // 3])).own_splits
