@@ -124,9 +124,9 @@ def _own_study(
 
 
 def _beside_records(listed: Mapping[str, int], weights: bool) -> dict[str, int]:
-    """Files at the top are the source's own state, or are derived again here; so are the tables."""
+    """Files at the top are the source's own state, or are derived again here; so are tables and figures."""
     left = {schema.RECORDS, schema.CHECKPOINTS, schema.TABLES, *(() if weights else [schema.WEIGHTS])}
-    left |= {schema.INDEX_PARTS, SET_ASIDE, *_NOT_PULLED}
+    left |= {schema.INDEX_PARTS, schema.FIGURES, SET_ASIDE, *_NOT_PULLED}
     return {name: size for name, size in listed.items() if "/" in name and name.partition("/")[0] not in left}
 
 

@@ -22,11 +22,11 @@ from search.reporting import facts
 from search.reporting.charts.canvas import Chart
 from search.reporting.findings import find
 from search.reporting.sections import MOST_CHARTS, chart_style, free_name, sections
+from search.store.schema import FIGURES
 from search.study.writing import as_yaml
 from search.terminal import tell
 
 PAGE = "report.html"
-FIGURES = "figures"
 _TABLE_WIDTH = 125
 
 

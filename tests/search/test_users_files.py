@@ -176,6 +176,17 @@ def test_pulls_of_a_growing_study_set_aside_only_what_the_user_changed(tmp_path)
     assert set_aside(home) == {"logs/train.log": b"mine"}
 
 
+def test_a_report_on_pulled_results_meets_no_figures_of_the_sources_report(tmp_path):
+    out, home = tmp_path / "out", tmp_path / "home"
+    for seeds in (2, 3):
+        synthetic.build(out, {"shots": [5, 10]}, lambda trial: trial.seed / 10, seeds=seeds)
+        if seeds == 2:
+            assert search.report(out).figures
+        search.pull(out, home)
+    search.report(home)
+    assert not set_aside(home)
+
+
 def test_an_earlier_releases_tables_may_have_been_edited_and_so_are_kept_once(tmp_path):
     home = shutil.copytree(pins.PINNED / "output", tmp_path / "home")
     (home / "tables/comparison.tex").write_text("with my caption")
