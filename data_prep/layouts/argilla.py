@@ -10,7 +10,7 @@ from data_prep.literals import parsed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
-_SIGN = re.compile(r"_server_id|annotation_agent|.+\.responses\.users|.+-suggestion-metadata")
+_SIGN = re.compile(r".+\.responses\.users|.+-suggestion-metadata")
 _UNSUBMITTED = ("draft", "discarded", "pending", "default", "edited")
 _NO_DATA = re.compile(
     r"(.+[-.])?(responses|suggestions?)([-.].+)?|(annotation|prediction)(_agent)?|vectors?(\..+)?"
@@ -19,7 +19,8 @@ _NO_DATA = re.compile(
 
 
 def recognises(first: Mapping[str, Any]) -> bool:
-    return any(map(_SIGN.fullmatch, first))
+    has_keys = {"_server_id", "status"} <= first.keys() or {"annotation", "annotation_agent"} <= first.keys()
+    return has_keys or any(map(_SIGN.fullmatch, first))
 
 
 def rows(
@@ -29,7 +30,7 @@ def rows(
     notes.add(f"{name} is read as an Argilla export. Suggestions do not count.")
     # `to_json` gives no response a status. Only a completed record is known to have a submitted one.
     has_completed = any(record.get("status") == "completed" for record in records)
-    tasks = []
+    tasks, named = [], spec.named_columns()
     for number, record in enumerate(records, 1):
         given: dict[str, list[list[str]]] = {}
         is_judged, place = False, f"row {number} of {name}"
@@ -45,8 +46,8 @@ def rows(
             # Spans and rankings are lists of records, and give no class.
             if labels := [str(item) for item in items if not isinstance(item, dict)]:
                 given.setdefault(question, []).append(labels)
-        own = (key for key in record if not (_NO_DATA.fullmatch(key) or f"{key}-suggestion" in record))
-        data = {key: record[key] for key in own}
+        own = (key for key in record if key in named or not _NO_DATA.fullmatch(key))
+        data = {key: record[key] for key in own if f"{key}-suggestion" not in record}
         tasks.append(answers.Task(data | answers.mapping(parsed(record.get("fields"))), given, is_judged))
     questions = list(dict.fromkeys(question for task in tasks for question in task.answers))
     return answers.rows(tasks, questions or ["label"], name, spec, notes)

@@ -79,3 +79,15 @@ def test_an_annotators_id_in_any_list_of_records_is_no_class(write):
     path = write(as_json_lines([*rows, {"text": UNSEEN, "label": []}]))
     assert read(path) == read(path, label="label.value") == SINGLE * 3
     assert "label.user" in data_prep.summarise(DataSpec(file=path)).columns
+
+
+@pytest.mark.parametrize("name", ["_server_id", "annotation_agent"])
+def test_a_plain_table_that_kept_one_of_argillas_columns_is_no_export(write, name):
+    rows = [("text", "label", name), ("late again", "delivery", "1"), ("too dear", "billing", "2")]
+    assert read(write(rows)) == [row[:2] for row in rows[1:]]
+
+
+def test_a_field_with_the_name_of_one_of_argillas_own_is_read_if_it_is_named(write):
+    header = ("explanation", "topic.responses", "topic.responses.users")
+    path = write([header, ("late again", "['delivery']", "['u']"), ("too dear", "['billing']", "['u']")])
+    assert read(path, text="explanation") == [("late again", "delivery"), ("too dear", "billing")]
