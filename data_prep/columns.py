@@ -73,7 +73,7 @@ def find_label(table: Table, typed: str | None, taken: Iterable[str]) -> str:
     parents = {name.rpartition(".")[0] for name in free}
     found = usual_labels(name for name in free if name not in parents or _sample(table.columns[name]))
     if len(found) == 1:
-        found += _rivals(table, filter(_ANOTHER_LABEL.fullmatch, free), found[0])
+        found += rivals(table, filter(_ANOTHER_LABEL.fullmatch, free), found[0])
     elif not found:
         samples = {name: sample for name in free if (sample := _sample(table.columns[name]))}
         few = [name for name, cells in samples.items() if _are_few(cells)]
@@ -82,13 +82,7 @@ def find_label(table: Table, typed: str | None, taken: Iterable[str]) -> str:
     return _only(found, table, "label")
 
 
-def other_labels(table: Table, names: Iterable[str], label: str) -> list[str]:
-    """The columns that could be the label too. Beside one that is called so, they need a label's name."""
-    likely = (name for name in names if "label" not in label or "label" in name or usual_labels([name]))
-    return _rivals(table, likely, label)
-
-
-def _rivals(table: Table, names: Iterable[str], label: str) -> list[str]:
+def rivals(table: Table, names: Iterable[str], label: str) -> list[str]:
     return [name for name in recurring(table, names) if _divides_otherwise(table, name, label)]
 
 

@@ -93,9 +93,7 @@ def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) 
     text_columns, label_column = _roles(first, spec)
     if spec.label is None and spec.preset is None:
         taken = {*text_columns, label_column, *_taken(first, spec)}
-        if others := columns.other_labels(
-            first, (own for own in own_columns if own not in taken), label_column
-        ):
+        if others := columns.rivals(first, (own for own in own_columns if own not in taken), label_column):
             notes.add(f"Column {label_column!r} is the label, but {listed(others)} could be (see `label`).")
     texts, cells, given = [], [], []
     sizes, same_columns = [], True

@@ -83,11 +83,11 @@ def test_a_column_about_the_label_or_with_no_texts_is_no_tie(write, name):
     assert read(write(table(label=ab, **{name: lambda n: cells[n % 3]}))) == read(write(table(label=ab)))
 
 
-def test_a_column_called_label_leaves_no_doubt_about_plain_ones_or_its_own_ids(summarise):
+def test_the_labels_own_ids_are_not_offered_as_another_label(summarise):
     def doubts(**columns):
         return [note for note in summarise(table(**columns)).notes if "could be" in note]
 
-    assert not doubts(label=lambda n: n % 2, label_text=ab, source=lambda n: n % 3)
+    assert not doubts(label=lambda n: n % 2, label_text=ab)
     assert doubts(topic=ab, source=lambda n: n % 3)
 
 

@@ -271,7 +271,9 @@ def test_no_other_field_of_prodigy_brings_a_rejected_task_back(write, fields, fi
 
 
 def test_label_studio_says_when_its_label_column_is_one_of_several(summarise):
-    tasks = [task(text, annotation([label], "topic"), annotation([label[0]])) for text, label in ROWS]
+    tasks = [
+        task(text, annotation([label], "topic"), annotation(["ab"[len(text) % 2]])) for text, label in ROWS
+    ]
     assert any("but 'mood' could be" in note for note in summarise(json.dumps(tasks)).notes)
     flat = as_table([row | {"label": row["id"] % 2} for row in flat_tasks(json.dumps)])
     assert any("but 'mood' could be" in note for note in summarise(flat).notes)
