@@ -109,13 +109,11 @@ def _usual_pattern(values: Sequence[Any], known: set[str], spec: DataSpec, notes
     lists = [value for value in values if isinstance(value, list)]
     alone = known.union(map(fold, set(cells).union(*lists)))
     for mark, pattern in _LIST_MARKS.items():
-        if mark == (spec.tree_separator or "").strip():
-            continue
         # Tools join labels by `#` and people seldom write it in one, so one known part will do.
         joined, enough = _joined(cells, pattern).values(), any if mark == "#" else all
         of_labels = sum(enough(part in alone and part[0] != mark for part in own) for own in joined)
         is_longer = any(part.endswith(mark) and part not in alone for own in joined for part in own)
-        if of_labels > len(joined) / 3 and not is_longer:
+        if of_labels > len(joined) / 3 and not is_longer and mark != (spec.tree_separator or "").strip():
             return pattern
     if spec.several_labels != "multi" or any(len(own) > 1 for own in lists):
         return None

@@ -122,7 +122,6 @@ class _Gallery:
     def __init__(self, progress: Callable[[str], None]) -> None:
         self.files: dict[str, bytes] = {}
         self.progress = progress
-        self.names: list[str] = []
 
     def section(self, title: str, kinds: Sequence[Iterator[Chart]], pages: Sequence[Page]) -> _Section:
         self.progress(title)
@@ -134,8 +133,7 @@ class _Gallery:
         return _Section(title, pictures, list(pages), more)
 
     def _save(self, chart: Chart) -> _Picture:
-        name = free_name(chart, self.names)
-        self.names.append(name)
+        name = free_name(chart, [Path(file).stem for file in self.files])
         png, pdf = chart.save()
         self.files |= {f"{FIGURES}/{name}.png": png, f"{FIGURES}/{name}.pdf": pdf}
         return _Picture(name, chart.title, chart.caption, base64.b64encode(png).decode())
