@@ -59,7 +59,7 @@ def test_tags_in_brackets_of_their_own_are_refused_until_their_separator_is_stat
     def tags(own):
         return "".join(f"<{NAMES[at]}>" for at in own)
 
-    with pytest.raises(DataError, match="lists or pieces of one.*`label_separator`"):
+    with pytest.raises(DataError, match=r"lists or pieces of one.*`label_separator`"):
         read_sets(write(table(tags, SETS[:4])))
     path = write(table(tags))
     assert read_sets(path, label_separator="<") == read_sets(path, label_separator="><") == EXPECTED
