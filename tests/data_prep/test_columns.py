@@ -75,3 +75,22 @@ def test_classes_that_are_named_like_splits_are_no_splits(summarise):
     rows = table(id=str, mode=lambda n: ["train", "bus"][n % 2])
     assert summarise(rows).classes == {"bus": 6, "train": 6}
     assert summarise(table(id=str, topic=lambda n: ["dev", "test"][n % 2])).classes == {"dev": 6, "test": 6}
+
+
+@pytest.mark.parametrize("name", ["label_source", "label_confidence", "predicted_label", "pair", "text2"])
+def test_a_column_about_the_label_or_with_no_texts_is_no_tie(write, name):
+    cells = [""] * 3 if name == "text2" else ["EUR/USD", "by hand", "high"]
+    assert read(write(table(label=ab, **{name: lambda n: cells[n % 3]}))) == read(write(table(label=ab)))
+
+
+def test_the_labels_own_ids_are_not_offered_as_another_label(summarise):
+    def doubts(**columns):
+        return [note for note in summarise(table(**columns)).notes if "could be" in note]
+
+    assert not doubts(label=lambda n: n % 2, label_text=ab)
+    assert doubts(topic=ab, source=lambda n: n % 3)
+
+
+def test_a_column_with_no_training_row_gives_no_splits(summarise):
+    assert not summarise(table(label=ab, environment=lambda n: ["dev", "test"][n // 6])).own_splits
+    assert summarise(table(label=ab, held=lambda n: ["", "", "dev", "test"][n // 3])).own_splits

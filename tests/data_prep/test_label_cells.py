@@ -29,7 +29,9 @@ def test_a_usual_mark_is_read_in_either_width(write, mark):
 
 
 @pytest.mark.parametrize("mode", ["drop", "first", "multi"])
-@pytest.mark.parametrize("mark", ["、", "،", "+", " + ", "/", " & ", "::", "_", "·", " and ", "\n", "\t"])
+@pytest.mark.parametrize(
+    "mark", ["、", "،", "+", " + ", "/", " & ", "::", "_", "·", " and ", " y ", "##", "###", "\n", "\t"]
+)
 def test_any_other_mark_is_refused_with_the_option_that_reads_it(write, mark, mode):
     path = write(joined(mark))
     with pytest.raises(DataError, match="several joined") as refusal:
@@ -53,10 +55,13 @@ def test_short_labels_and_hashtags_between_spaces_are_cut_at_the_spaces(write, n
     assert read_sets(write(joined(" ", names)))["text 5"] == set(names)
 
 
-def test_tags_in_brackets_of_their_own_are_read_by_the_separator_that_is_advised(write):
-    path = write(table(lambda own: "".join(f"<{NAMES[at]}>" for at in own)))
-    with pytest.raises(DataError, match='`label_separator: "<"`'):
-        read(path)
+def test_tags_in_brackets_of_their_own_are_refused_until_their_separator_is_stated(write):
+    def tags(own):
+        return "".join(f"<{NAMES[at]}>" for at in own)
+
+    with pytest.raises(DataError, match=r"lists or pieces of one.*`label_separator`"):
+        read_sets(write(table(tags, SETS[:4])))
+    path = write(table(tags))
     assert read_sets(path, label_separator="<") == read_sets(path, label_separator="><") == EXPECTED
 
 
@@ -222,3 +227,19 @@ def test_a_class_of_training_is_never_cut_in_a_new_file(write):
     other = write([HEADER, ("new", "arts, culture"), ("newer", "news")], "other.csv")
     [data] = load(DataSpec(file=train, several_labels="multi", tests={"other": other}))
     assert data.tests["other"].labels.tolist() == [[1, 0, 0], [0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("mark", "is_stated"), [(" → ", False), (" » ", False), (" — ", False), ("\\", False), ("#", True)]
+)
+def test_a_topic_beside_its_subtopics_is_a_class(summarise, mark, is_stated):
+    classes = dict.fromkeys(["fees", f"fees{mark}refund", f"fees{mark}late", "app", f"app{mark}login"], 2)
+    assert summarise(numbered(**classes), **{"tree_separator": mark} if is_stated else {}).classes == classes
+
+
+def test_a_class_between_two_others_is_read_with_a_note_unless_rows_have_several_labels(summarise):
+    classes = dict.fromkeys(["left", "left-center", "center", "right-center", "right"], 2)
+    found = summarise(numbered(**classes))
+    assert found.classes == classes and any('`label_separator: "-"`' in note for note in found.notes)
+    with pytest.raises(DataError, match='`label_separator: "-"`'):
+        summarise(numbered(**classes), several_labels="multi")
