@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+import scipy
 
 from search.deciding.boundaries import ALPHA
 from search.deciding.finals import Floats, mean_of
@@ -37,7 +37,7 @@ def summarise(values: Floats) -> Summary:
     # Measured from a value of the row, so that equal values give an sd of exactly zero.
     shifted = values - np.fmax.reduce(values, axis=1, keepdims=True)
     sd = np.sqrt(np.nansum((shifted - mean_of(shifted)[:, None]) ** 2, axis=1) / freedom)
-    return Summary(n, mean, sd, stdtrit(freedom, 1 - ALPHA / 2) * sd / np.sqrt(freedom + 1))
+    return Summary(n, mean, sd, scipy.special.stdtrit(freedom, 1 - ALPHA / 2) * sd / np.sqrt(freedom + 1))
 
 
 def win_share(gains: Floats) -> Floats:

@@ -17,6 +17,7 @@ from models.types import PAIR_JOINER
 _NEARLY_ALL = 0.99
 _BYTES_TOKENISED = 1_000_000
 """For each encoder, which then takes under a second. Beyond that, a sample stands for the texts."""
+_THREADS = 4
 
 
 class Lengths:
@@ -59,6 +60,7 @@ class Lengths:
             starts = np.append(0, np.arange(1, len(self), step))[: len(self)]  # The longest stands alone.
             weights = np.diff(starts, append=len(self))
             texts = self._texts.take(longest_first[starts + weights // 2]).to_pylist()
-            ids = load_vocabulary(encoder).split([text[:most].replace(PAIR_JOINER, " ") for text in texts])
+            texts = [text[:most].replace(PAIR_JOINER, " ") for text in texts]
+            ids = load_vocabulary(encoder).split(texts, _THREADS)
             self._sampled[encoder] = np.array(list(map(len, ids))), weights
         return self._sampled[encoder]
