@@ -1,4 +1,4 @@
-"""What cutting down a run's own Ray saves, and what its workers' early imports save."""
+"""What cutting down a run's own Ray saves, and what telling its workers to collect garbage rarely saves."""
 
 import shutil
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ main()
 """
 _UNDO = {
     "": "",
-    "`lean_ray`": "lean_ray.lean_start = lambda ahead: nullcontext(); "
+    "`lean_ray`": "lean_ray.lean_start = lambda _: nullcontext(); "
     "lean_ray.SYSTEM_CONFIG = {k: v for k, v in lean_ray.SYSTEM_CONFIG.items() if 'preload' in k}",
     "`preload`": "del lean_ray.SYSTEM_CONFIG['preload_python_modules']",
 }

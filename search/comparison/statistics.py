@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 import scipy
+from numpy.typing import NDArray
 
 from search.deciding.boundaries import ALPHA
 from search.deciding.finals import Floats, mean_of

@@ -18,7 +18,7 @@ from cluster.errors import ClusterError
 from cluster.launch.file import LaunchFile
 from models.user_code.namesakes import namesakes_in
 from search.errors import StudyError
-from search.on_ray.local_ray import IMPORTS_AHEAD, joined_ray, local_ray
+from search.on_ray.local_ray import joined_ray, local_ray
 from search.placement import machines
 from search.placement.allocation import (
     Allocation,
@@ -98,24 +98,20 @@ class OwnRay:
     @contextmanager
     def start(self, setup: WorkerSetup, post: Post) -> Iterator[Workers]:
         allocation = setup.allocation
-        # Ray would set this only once a process has its task, which is after NumPy has started its threads.
-        variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(allocation.threads))}
+        variables = {}
         cards, places = roomiest_first(allocation), allocation.workers
         if cards:
             # Ray fills them in this order. A worker whose GPU fills up is followed by one on another.
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(card.uuid for card in cards)
             places = len(cards) * workers_sharing(allocation.gpus)
         cpus = max(int(self._machine.cpus), math.ceil(places * allocation.cpus))
-        with local_ray(cpus, len(cards), ahead=min(allocation.workers, setup.trials), variables=variables):
-            from search.on_ray.lean_ray import in_started_processes
-            from search.on_ray.mailbox import start_mailbox
-
-            capacity = Capacity(
-                places, beside_gpus=allocation.cpu_workers, most_working=self._request.workers or math.inf
-            )
-            mailbox = start_mailbox({IMPORTS_AHEAD: ""})
-            with in_started_processes(), _tune_workers(mailbox, setup, post, lambda _: capacity) as workers:
-                yield workers
+        most = self._request.workers or math.inf
+        capacity = Capacity(places, beside_gpus=allocation.cpu_workers, most_working=most)
+        with (
+            local_ray(cpus, len(cards), variables=variables),
+            _tune_workers(setup, post, lambda _: capacity) as workers,
+        ):
+            yield workers
 
 
 class GivenRay:
@@ -139,9 +135,7 @@ class GivenRay:
         return allocate(self._request, self._nodes, needs, self._may_grow)
 
     def start(self, setup: WorkerSetup, post: Post) -> AbstractContextManager[Workers]:
-        from search.on_ray.mailbox import start_mailbox
-
-        return _tune_workers(start_mailbox(), setup, post, partial(self._capacity, setup.allocation))
+        return _tune_workers(setup, post, partial(self._capacity, setup.allocation))
 
     def _capacity(self, allocation: Allocation, avoided: frozenset[str]) -> Capacity:
         when, without, _ = self._counted
@@ -196,9 +190,11 @@ class GivenRay:
 
 
 def _tune_workers(
-    mailbox: object, setup: WorkerSetup, post: Post, capacity: Callable[[frozenset[str]], Capacity]
+    setup: WorkerSetup, post: Post, capacity: Callable[[frozenset[str]], Capacity]
 ) -> AbstractContextManager[Workers]:
-    """The mailbox's process starts while this one imports Tune."""
+    from search.on_ray.mailbox import start_mailbox
+
+    mailbox = start_mailbox()  # Its process starts while this one imports Tune.
     from search.on_ray.tune_workers import TuneWorkers
 
     return TuneWorkers(mailbox, setup, post, capacity).running()

@@ -5,28 +5,28 @@ Ray has no switches for most of them, so this reaches into its private modules, 
 
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
-import ray
-from ray._private import node, ray_constants, services, utils
+from ray._private import node, ray_constants, services, utils, worker
 
 SYSTEM_CONFIG = {
-    "enable_worker_prestart": True,
+    # Ray would start a process for each core.
+    "enable_worker_prestart": False,
     "prestart_worker_first_driver": False,
-    "idle_worker_killing_time_threshold_ms": 60_000,  # Or those that started ahead end before Tune asks.
     "enable_metrics_collection": False,
     "preload_python_modules": ["episweep._worker", "search.on_ray.preload"],
 }
-_NO_AGENT = {
-    # The agent serves the dashboard, and Ray waits for it. Its stand-in must take any flags, and never end.
-    "--dashboard_agent_command": 'sh -c "exec sleep 2000000000" agent',
-    "--dashboard_agent_listen_port": -1,
-    "--metrics-agent-port": -1,
-    "--metrics_export_port": -1,
-}
+_STAND_IN = 'sh -c "exec sleep 2000000000" agent'
+"""For an agent, which Ray would wait for. It must take any flags, and never end."""
+_NO_DASHBOARD_AGENT = (
+    f"--dashboard_agent_command={_STAND_IN}",
+    "--dashboard_agent_listen_port=-1",
+    "--metrics-agent-port=-1",
+    "--metrics_export_port=-1",
+)
+_NO_ENVIRONMENT_AGENT = (f"--runtime_env_agent_command={_STAND_IN}", "--runtime_env_agent_port=-1")
 _USUAL_START_SECONDS = 5.0
 
 
@@ -52,14 +52,20 @@ class _LeanNode(node.Node):
         super().kill_all_processes(**options | {"allow_graceful": False})
 
 
+def is_lean() -> bool:
+    """Whether the Ray that this process has joined is one that it started so."""
+    return isinstance(worker._global_node, _LeanNode)
+
+
 @contextmanager
-def lean_start(ahead: int) -> Iterator[None]:
-    """For the call of `ray.init`. So many workers' processes start `ahead`, together with the node."""
-    start, flags = services.start_ray_process, _NO_AGENT | {"--num_prestart_python_workers": ahead}
+def lean_start(has_environment: bool) -> Iterator[None]:
+    """For the call of `ray.init`. Only a job that `has_environment` of its own needs the agent for those."""
+    start = services.start_ray_process
+    flags = _NO_DASHBOARD_AGENT + (() if has_environment else _NO_ENVIRONMENT_AGENT)
 
     def start_process(command: list[str], kind: str, **options: Any) -> Any:
         if kind == ray_constants.PROCESS_TYPE_RAYLET:  # Of a flag that stands twice, the last counts.
-            command = [*command, *(f"{flag}={value}" for flag, value in flags.items())]
+            command = [*command, *flags]
         return start(command, kind, **options)
 
     with (
@@ -68,10 +74,3 @@ def lean_start(ahead: int) -> Iterator[None]:
         patch.object(utils, "get_dashboard_dependency_error", ImportError),  # Looking takes 0.2 s.
     ):
         yield
-
-
-def in_started_processes() -> AbstractContextManager[object]:
-    """Tune's actors take the processes that started ahead, which an environment of their own would forbid."""
-    from ray.tune.execution.class_cache import _ActorClassCache
-
-    return patch.object(_ActorClassCache, "get", staticmethod(cache(ray.remote)))

@@ -21,9 +21,7 @@ from search.on_ray import janitor
 from search.placement import allowance
 
 REAL_HOME = "EPISWEEP_REAL_HOME"
-IMPORTS_AHEAD = "EPISWEEP_IMPORTS_AHEAD"
 
-_ROOT = str(Path(__file__).parents[2])
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -72,12 +70,12 @@ def _quoted_python() -> dict[str, str] | None:
 
 @contextmanager
 def local_ray(
-    cpus: int, gpus: int = 0, *, ahead: int = 0, variables: Mapping[str, str] = {}, lean: bool = True
+    cpus: int, gpus: int = 0, *, variables: Mapping[str, str] = {}, lean: bool = True
 ) -> Iterator[None]:
     """The GPUs are logical: Ray places trials on them whether or not they exist.
 
-    So many workers' processes start `ahead` and import torch. Ray's processes get the `variables`.
-    Without `lean`, Ray starts all that a plain `ray.init()` would, but for the dashboard.
+    Ray's processes get the `variables`. Without `lean`, Ray starts all that a plain `ray.init()` would, but
+    for the dashboard.
     """
     # Short, because the paths of Ray's sockets may have no more than 107 bytes.
     parent = tempfile.gettempdir()
@@ -95,9 +93,7 @@ def local_ray(
         "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or site.getuserbase(),
         janitor.MARK: str(folder),
         "SPT_NOENV": "1",  # Or a worker's new title would overwrite the mark in its environment.
-        # A process that starts ahead imports episweep before it has heard of the driver's path.
-        "PYTHONPATH": os.pathsep.join(filter(None, [_ROOT, os.environ.get("PYTHONPATH")])),
-        IMPORTS_AHEAD: "1" if ahead else "",
+        "PL_DISABLE_FORK": "1",  # As Tune would set it: Lightning must not fork a worker.
         **variables,
     }
     with ExitStack() as stack:
@@ -120,7 +116,7 @@ def local_ray(
         # Ray puts the driver's folder first on its workers' path, where a user's `models.py` would win.
         with environment(for_children), chdir(folder), ExitStack() as starting:
             if lean:
-                starting.enter_context(lean_start(ahead))
+                starting.enter_context(lean_start(bool(_quoted_python())))
                 starting.enter_context(_children_deaf_to_sigterm())
             ray.init(
                 "local",
@@ -131,7 +127,7 @@ def local_ray(
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,
-                job_config=ray.job_config.JobConfig(_py_driver_sys_path=[_ROOT]),
+                job_config=ray.job_config.JobConfig(_py_driver_sys_path=[str(Path(__file__).parents[2])]),
                 _temp_dir=str(folder),
                 _system_config=dict(SYSTEM_CONFIG) if lean else None,
             )

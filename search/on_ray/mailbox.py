@@ -14,13 +14,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 _MOST_WORKERS = 100_000
 
 
-def start_mailbox(variables: dict[str, str] | None = None) -> Any:
-    """With `variables` it gets a new process, and none of those that started ahead."""
+def start_mailbox() -> Any:
     node = ray.get_runtime_context().get_node_id()
     return (
         ray.remote(Mailbox)
         .options(
-            runtime_env={"env_vars": variables} if variables else None,
             num_cpus=0,  # A head node may have none to give.
             enable_task_events=False,  # Noting each call for the dashboard costs a third of its time.
             max_concurrency=_MOST_WORKERS,

@@ -9,15 +9,19 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 from unittest.mock import patch
 
+import ray
 from ray import tune
 from ray.air._internal import usage
+from ray.tune.execution.class_cache import _ActorClassCache
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from search.on_ray.lean_ray import is_lean
 from search.on_ray.local_ray import environment
 from search.on_ray.trainable import TrainableSetup, WorkerTrainable
 from search.workers.backend import Lost, Post, Stop
@@ -35,6 +39,11 @@ _ENVIRONMENT = {
     "TUNE_WARN_THRESHOLD_S": "1000000",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
+
+
+def _inheriting_variables() -> AbstractContextManager[object]:
+    """Tune would pass some to its actors in an environment of their own, and each would import Ray twice."""
+    return patch.object(_ActorClassCache, "get", staticmethod(cache(ray.remote)))
 
 
 class _Silent(tune.ProgressReporter):
@@ -77,6 +86,7 @@ class TuneRun:
             environment(_ENVIRONMENT),
             # For its usage statistics Tune would import MLflow and W&B, even with the statistics off.
             patch.object(usage, "tag_callbacks"),
+            _inheriting_variables() if is_lean() else nullcontext(),
             tempfile.TemporaryDirectory(prefix="episweep-") as scratch,
         ):
             thread = threading.Thread(target=self._run, args=(scratch,), name="tune", daemon=True)

@@ -97,7 +97,7 @@ def _worker_setup(schedule: Schedule, allocation: Allocation, folder: Folder) ->
     for named in design.paths:
         sizes = {file.relative_to(named.folder).as_posix(): file.stat().st_size for file in named.members()}
         encoders[named.revision] = Folder(named.folder), sizes
-    return WorkerSetup(rules, allocation, folder, encoders, schedule.remaining().total())
+    return WorkerSetup(rules, allocation, folder, encoders)
 
 
 def _summary(schedule: Schedule, placement: Placement) -> str:

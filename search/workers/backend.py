@@ -77,8 +77,6 @@ class WorkerSetup:
     folder: Folder
     encoders: Mapping[str, tuple[Folder, Mapping[str, int]]]
     """By revision: the driver's folder of each encoder and named path, and the sizes of its files."""
-    trials: int
-    """How many are left to run, at least."""
 
 
 @dataclass(frozen=True)

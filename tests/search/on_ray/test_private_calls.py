@@ -45,25 +45,17 @@ def test_a_runs_own_ray_starts_no_needless_process_and_its_workers_collect_rarel
         threshold = ray.get(ray.remote(lambda: gc.get_threshold()[0]).remote())
     assert "raylet" in commands and threshold > 10_000
     assert not any(name in commands for name in ("monitor.py", "dashboard.py"))
-    assert not any("dashboard/agent.py" in word for each in programs for word in each[:3])
+    assert not any("agent" in word.lower() for each in programs for word in each[:3])
 
 
 @pytest.mark.ray
-def test_workers_take_the_processes_that_started_ahead_and_tune_imports_no_tracker(toy):
-    (toy.folder / "born.py").write_text(
-        "import psutil, sys\n"
-        "def train(config):\n"
-        "    siblings = psutil.Process().parent().children()\n"
-        "    mailbox = [each for each in siblings if 'Mailbox' in ' '.join(each.cmdline())]\n"
-        "    return {'lead': mailbox[0].create_time() - psutil.Process().create_time()}\n"
+def test_a_run_needs_no_agent_of_rays_and_tune_imports_no_tracker(toy):
+    timed = os.environ | {"PYTHONPROFILEIMPORTTIME": "1", "AWS_SESSION_TOKEN": "inherited"}
+    (toy.folder / "f.py").write_text(
+        "import os\ndef train(config):\n    return len(os.environ['AWS_SESSION_TOKEN'])\n"
     )
-    study = {
-        "fixed": {"method": "./born.py:train"},
-        "metric": {"name": "lead", "goal": "maximize"},
-        "seeds": 1,
-    }
-    (toy.folder / "born.yaml").write_text(json.dumps(study))
-    timed = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    done = toy.command("run", "born.yaml", "--out", toy.out, "--workers", 1, env=timed)
-    assert done.returncode == 0 and toy.trials()[0]["test_lead"] > 0
+    study = {"fixed": {"method": "./f.py:train"}, "metric": {"name": "size", "goal": "maximize"}, "seeds": 1}
+    (toy.folder / "f.yaml").write_text(json.dumps(study))
+    done = toy.command("run", "f.yaml", "--out", toy.out, "--workers", 1, "--wait", 120, env=timed)
+    assert done.returncode == 0 and toy.trials()[0]["test_size"] == len("inherited")
     assert not re.search(r"\| +(mlflow|wandb)$", done.stderr, re.MULTILINE)
