@@ -12,7 +12,7 @@ from search.planning.work import Work
 
 START_SECONDS = 3.0
 """Reading the study and its data, and importing torch."""
-RAY_SECONDS = 4.5
+RAY_SECONDS = 3.0
 """What starting and stopping a Ray adds to that."""
 
 _EFFICIENCY = 0.7
