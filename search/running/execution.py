@@ -11,6 +11,7 @@ from search.features.cache import trim_cache
 from search.features.requests import FeatureRequests
 from search.placement.allocation import Allocation
 from search.placement.groups import Placement
+from search.planning.design import Design
 from search.running.dispatcher import Dispatcher
 from search.running.event_loop import INTERRUPTED, EventLoop, Events
 from search.running.progress import Display
@@ -48,7 +49,7 @@ def execute(
         with suppress(*_INTERRUPTS), ExitStack() as running:
             try:
                 if not schedule.is_done:
-                    setup = _worker_setup(schedule, placement.allocation, output.folder)
+                    setup = _worker_setup(schedule.design, placement.allocation, output.folder)
                     writer.describe_now(schedule.described_in(manifest), schedule.points)
                     display.say(_summary(schedule, placement))
                     workers = running.enter_context(backend.start(setup, events.put))
@@ -77,9 +78,9 @@ def execute(
         trim_cache()
 
 
-def _worker_setup(schedule: Schedule, allocation: Allocation, folder: Folder) -> WorkerSetup:
+def _worker_setup(design: Design, allocation: Allocation, folder: Folder) -> WorkerSetup:
     """It downloads the encoders that this machine lacks."""
-    design, study = schedule.design, schedule.design.study
+    study = design.study
     rules = Rules(
         metric=study.metrics[0],
         keep_models=study.keep_models,

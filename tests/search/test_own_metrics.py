@@ -63,7 +63,9 @@ def assert_same_rows(out, one, other, **options):
 
 
 @pytest.mark.parametrize(("own", "built_in"), [(RIGHT, "accuracy"), (SURPRISE, "nll")])
-def test_an_own_metric_tunes_stops_and_decides_as_its_built_in_twin(toy, own, built_in):
+def test_an_own_metric_tunes_stops_and_decides_as_its_built_in_twin(toy, monkeypatch, own, built_in):
+    # Only of a built-in metric is it known that it counts answers, which a tuning's rating makes use of.
+    monkeypatch.setattr("search.scheduling.cell_search.counts_answers", lambda metric: False)
     keys = TUNED | {"compare": {"hidden_size": [2, 20]}, "decide": {"margin": 0.3, "most": 4}}
     keys["search"] = {"early_stopping": "asha"}
     tables = []

@@ -125,7 +125,7 @@ class Box:
         allocation = allocate(request, [Node(64, cards=cards)], needs)
         self.sharing, self.most = workers_sharing(allocation.gpus), request.workers or math.inf
         self.given = [int(c.uuid) for c in (roomiest_first(allocation) if self.is_own_ray else cards)]
-        rules = _worker_setup(schedule, allocation, Folder(toy.out)).rules
+        rules = _worker_setup(design, allocation, Folder(toy.out)).rules
         with monkeypatch.context() as patch:
             patch.setattr(time, "monotonic", lambda: self.now)
             self.placement = Placement(request, allocation, needs)
