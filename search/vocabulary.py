@@ -26,7 +26,7 @@ from models.settings.whole import AnyConfig
 from models.types import Labels
 from search.deciding.finals import Final
 from search.planning.demand import Demand
-from search.planning.hardware import HALF_PRECISIONS
+from search.planning.hardware import Hardware
 from search.planning.trials import Trial
 from search.store.manifest import Slot
 from search.store.records import Record
@@ -114,7 +114,7 @@ class Card:
         return "bf16" if self.capability >= (8, 0) else "fp16" if self.capability >= (7, 0) else None
 
     def does(self, half: str | None) -> bool:
-        return HALF_PRECISIONS.index(self.half) <= HALF_PRECISIONS.index(half)
+        return half is None or not Hardware(True, self.half).emulates(half)
 
 
 @dataclass(frozen=True)

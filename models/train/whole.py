@@ -12,9 +12,9 @@ from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
+import scipy  # Its submodules load on first use, so a head's first trial does not wait for them.
 import torch
 from numpy.typing import NDArray
-from scipy import sparse
 from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
@@ -176,7 +176,7 @@ class WholeModel(Model):
 def _as_array(found: Any) -> Probabilities:
     if torch.is_tensor(found):
         found = found.detach().cpu().double()
-    return np.asarray(found.toarray() if sparse.issparse(found) else found, float)
+    return np.asarray(found.toarray() if scipy.sparse.issparse(found) else found, float)
 
 
 def _sum_to_one(probabilities: Probabilities) -> bool:

@@ -129,7 +129,7 @@ class GpuMemory:
 
     def is_the_most(self, place: Place) -> bool:
         """No GPU could offer a trial notably more, even if all other programs left."""
-        there = (gpu for at, gpu in self._gpus.items() if at.gpu and not (gpu.is_gone or at in self.broken))
+        there = (gpu for at, gpu in self._gpus.items() if not (gpu.is_gone or at in self.broken))
         sizes = (gpu.card.memory for gpu in there)
         return self.ours(place) >= nearly_all(max(sizes, default=0.0))
 

@@ -47,9 +47,8 @@ def seen_now(card: Card) -> Card:
         return card
     try:
         handle = _handles[card.uuid]
-        memory = _if_told(
-            pynvml.nvmlDeviceGetMemoryInfo, handle
-        )  # A GPU that shares the CPU's does not tell.
+        # A GPU that shares the CPU's memory does not tell it.
+        memory = _if_told(pynvml.nvmlDeviceGetMemoryInfo, handle)
         mode = None if ":" in card.number else _if_told(pynvml.nvmlDeviceGetComputeMode, handle)
         processes = _if_told(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
     except pynvml.NVMLError as error:

@@ -120,7 +120,8 @@ class Dispatcher:
     def release(self, job: Job) -> None:
         """It has ended, and holds no memory. `accept` follows."""
         running = self._running[id(job)]
-        self.placement.gpus.release(running.place, running.memory)
+        if running.place.gpu:
+            self.placement.gpus.release(running.place, running.memory)
 
     def accept(
         self, job: Job, report: Report, believes: Callable[[Record, str], bool], was_squeezed: bool = False
@@ -295,7 +296,8 @@ class Dispatcher:
 
     def _hold(self, running: _Running) -> Job:
         self._running[id(running.job)] = running
-        self.placement.gpus.hold(running.place, running.memory)
+        if running.place.gpu:
+            self.placement.gpus.hold(running.place, running.memory)
         return running.job
 
     def _conclude(self, group: Group, ended: GroupReport, place: Place, was_squeezed: bool) -> list[Record]:
@@ -315,7 +317,7 @@ class Dispatcher:
         fitting = min(
             ended.split_because.get(OUT_OF_MEMORY, size), size // 2 if ended.out_of_memory else size
         )
-        if fitting < size > 1 and not was_squeezed:
+        if size > 1 and fitting < size and not was_squeezed:
             placement.shrink_on(group, place, fitting)
         trials, records = {each.trial.id: each for each in group.members}, []
         for record in ended.records:

@@ -9,7 +9,7 @@ import pynvml
 
 from search.comparison.wording import counted, listed
 from search.placement import machines, nvml, torch_build
-from search.placement.allocation import Needs, Request, allocate, roomiest_first
+from search.placement.allocation import Needs, Request, allocate
 from search.placement.gpu_memory import GpuMemory
 from search.planning.memory import Memory
 from search.running.gpu_use import gpu_notes
@@ -81,7 +81,7 @@ def doctor() -> Checkup:
         torch=str(torch_build.installed()),
         driver=driver,
         gpus=sorted(allocation.cards, key=lambda card: (len(card.number), card.number)),
-        precision=(half if roomiest_first(allocation) else None) or "fp32",
+        precision=(half if gpu else None) or "fp32",
         workers=workers,
         notes=gpu_notes(request, allocation, needs),
     )

@@ -66,7 +66,7 @@ class Gpu:
     def spoilt_by(self) -> str | None:
         """After some errors, such as a failed assertion in a kernel, CUDA refuses all else in the process."""
         try:
-            if self._is_open:
+            if self._device not in (None, "cpu"):
                 torch.cuda.synchronize(self._device)
         except RuntimeError as error:
             return first_line(error)
@@ -77,10 +77,6 @@ class Gpu:
         for error in errors if self._card else ():
             if _OF_THE_HARDWARE.search(str(error)):
                 raise GpuTrouble(first_line(error))
-
-    @property
-    def _is_open(self) -> bool:
-        return self._device not in (None, "cpu")
 
 
 def first_line(error: BaseException) -> str:
