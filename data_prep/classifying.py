@@ -1,24 +1,28 @@
-"""From a column of cells as typed to each row's class, or to its marks under `several_labels: multi`."""
+"""From a column of cells as typed to each row's class, its number, or its marks for several labels."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from data_prep import arrays, label_cells, labels, limits, trees
+from data_prep import arrays, label_cells, labels, limits, numbers, trees
 from data_prep.errors import DataError
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
-from data_prep.types import Tree
+from data_prep.types import NUMBER_TREE, Tree
 
 _SEVERAL = {
     "drop": ("Rows with several labels, left out (`several_labels: multi` keeps them)", 0),
     "first": ("Rows with several labels, given their first", 1),
     "keep": ("Rows with several labels, whose combination is their class", None),
 }
+
+Classified = tuple[Tree, NDArray[np.intp], NDArray[Any], dict[str, str]]
+"""The classes, the rows that stay, their labels, and each typed label's class."""
 
 
 def classify(
@@ -29,11 +33,21 @@ def classify(
     spec: DataSpec,
     base: Path,
     notes: Notes,
-    known: Collection[str],
-) -> tuple[Tree, NDArray[np.intp], NDArray[np.int64], dict[str, str]]:
-    """The classes, the rows that stay, their labels, and each typed label's class. `place` locates a row."""
+    known: Mapping[str, str],
+) -> Classified:
+    """`place` locates a row. `known` has the class of each label that a trained model knows."""
     distinct, codes = arrays.encode(cells)
-    split = label_cells.split(distinct, len(cells), column, spec, notes, known)
+    if spec.target == "number":
+        typed = [known.get(cell := own.strip(), cell) for own in distinct.to_pylist()]
+        return _numbers(typed, codes, column, place, spec, notes)
+    if spec.target == "ordinal":
+        split: list[list[str] | None] = [
+            [own] * bool(own) for own in numbers.as_ratings(distinct.to_pylist())
+        ]
+    else:
+        if not (known or spec.says_labels_are_classes):
+            numbers.refuse_measurements(distinct.to_pylist(), column)
+        split = label_cells.split(distinct, len(cells), column, spec, notes, known)
     used = [_used(own, spec) for own in split]
     fates = [fate for _, fate in used]
     for fate in dict.fromkeys(filter(None, fates)):
@@ -46,6 +60,7 @@ def classify(
     if not classes:
         raise DataError(f"no row has both a text and a label in column {column!r}. {' '.join(notes)}")
     limits.check(len(classes), limits.CLASSES, f"classes in column {column!r}")
+    classes = classes if known else tuple(numbers.order_of(class_of, spec))
     position_of = {name: position for position, name in enumerate(classes)}
     positions = [[position_of[class_of[label]] for label in own if class_of[label]] for own, _ in used]
     if spec.several_labels == "multi":
@@ -64,6 +79,33 @@ def classify(
         tree, after = trees.build(classes, before, coarse, spec, notes)
         found = after
     return tree, rows, found, _through_tree(class_of, classes, before, tree.classes, after)
+
+
+def _numbers(
+    typed: list[str],
+    codes: NDArray[np.integer],
+    column: str,
+    place: Callable[[int], str],
+    spec: DataSpec,
+    notes: Notes,
+) -> Classified:
+    """`typed` are the distinct cells, and `codes` give each row's."""
+    cells = typed
+    if spec.named_labels() or spec.keep:
+        cells = labels.chosen(typed, np.bincount(codes).tolist(), spec, notes)
+    values = numbers.values_of(cells)
+    is_blank = np.zeros(len(cells), bool)
+    for at in np.flatnonzero(np.isnan(values)).tolist():
+        if not labels.is_missing(cells[at]):
+            raise numbers.wrong_number(cells[at], place(int((codes == at).argmax())), column)
+        is_blank[at] = cells[at] == typed[at]
+    if len(blank := np.flatnonzero(is_blank[codes])):
+        notes.tally("Rows with no label, left out", place(int(blank[0])), len(blank))
+    rows = np.flatnonzero(~np.isnan(values)[codes])
+    if not len(rows):
+        raise DataError(f"no row has both a text and a number in column {column!r}. {' '.join(notes)}")
+    changed = {before: after for before, after in zip(typed, cells, strict=True) if before != after}
+    return NUMBER_TREE, rows, values[codes[rows]] + 0.0, changed
 
 
 def _used(own: list[str] | None, spec: DataSpec) -> tuple[list[str], str]:

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,8 +36,8 @@ class Corpus:
     texts: pa.LargeStringArray
     hashes: NDArray[np.uint64]
     """Of each text."""
-    labels: NDArray[np.int64]
-    """In either form of `label_sets`."""
+    labels: NDArray[Any]
+    """In any form of `label_sets`."""
     tree: Tree
     given: NDArray[np.int64]
     """The split that each row came in. Rows that came in none count as TRAIN."""
@@ -60,6 +61,12 @@ class Corpus:
         return [name for name in self.tree.classes if name not in self.reading.unknown]
 
     @property
+    def only_label(self) -> str | None:
+        """Set if all rows have the same, which leaves nothing to learn."""
+        names, _ = label_sets.as_classes(self.tree.classes, self.labels)
+        return names[0] if len(names) < 2 else None
+
+    @property
     def roles(self) -> str:
         """Says which columns were read."""
         used = (*self.reading.text, self.reading.label, *self.one_hot_columns)
@@ -80,11 +87,11 @@ class Corpus:
             digest.update(json.dumps(list(map(fold, self.reading.unknown))).encode())
         for rows in splits:
             for values in (np.array([len(rows)]), self.hashes[rows], self.labels[rows]):
-                digest.update(values.astype("<u8").tobytes())
+                digest.update(values.astype("<f8" if label_sets.are_numbers(values) else "<u8").tobytes())
         return digest.hexdigest()[:32]
 
 
-def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) -> Corpus:
+def read(spec: DataSpec, base: Path, notes: Notes, known: Mapping[str, str] | None = None) -> Corpus:
     """With `known` labels the caller checks the rest, so a row or two a class is no sign of free text."""
     spec, parts = presets.read(spec, base, notes)
     own_columns = tuple(parts[0][1].columns)
@@ -128,7 +135,7 @@ def read(spec: DataSpec, base: Path, notes: Notes, known: Collection[str] = ()) 
         spec,
         base,
         notes,
-        known,
+        known or {},
     )
     rows = rows[labelled]
     if spec.several_labels == "multi":
@@ -195,7 +202,7 @@ def _with_one_hot_read(
 ) -> tuple[DataSpec, list[Part], tuple[str, ...]]:
     """With one-hot labels turned into a plain column that `label` names; and the columns they stood in."""
     first = parts[0][1]
-    found = one_hot.find(first, spec, spec.named_columns())
+    found = None if spec.target == "number" else one_hot.find(first, spec, spec.named_columns())
     if found is None:
         return spec, parts, ()
     names = tuple(one_hot.classes_of(first, found))

@@ -1,15 +1,38 @@
-"""Labels in either form: [rows] of positions among the classes, or [rows, classes] of 0 and 1."""
+"""Labels in any form: [rows] of positions among the classes or of floats, or [rows, classes] of 0 and 1."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+RANGES = 5
+"""Numbers are split and sampled in so many parts of their range, with about as many rows in each."""
 
-def counts(labels: NDArray[np.integer], classes: int) -> NDArray[np.int64]:
-    """The rows of each class."""
+
+def are_numbers(labels: NDArray[Any]) -> bool:
+    return bool(labels.dtype.kind == "f")
+
+
+def counts(labels: NDArray[Any], classes: int) -> NDArray[np.int64]:
+    """The rows of each class. Numbers count as one class."""
+    if are_numbers(labels):
+        return np.array([len(labels)])
     return np.asarray(labels.sum(0)) if labels.ndim == 2 else np.bincount(labels, minlength=classes)
 
 
-def kinds(labels: NDArray[np.int64]) -> NDArray[np.int64]:
+def as_classes(names: Sequence[str], labels: NDArray[Any]) -> tuple[Sequence[str], NDArray[np.int64]]:
+    """Numbers become the parts of their range, and equal ones share a part. Other labels stay as they are."""
+    if not are_numbers(labels):
+        return names, labels
+    distinct, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    middles = (np.cumsum(sizes) - sizes / 2) / len(labels)
+    _, starts, parts = np.unique((RANGES * middles).astype(int), return_index=True, return_inverse=True)
+    ends = zip(distinct[starts], np.maximum.reduceat(distinct, starts), strict=True)
+    return [f"{low:.10g}" + f" to {high:.10g}" * bool(high > low) for low, high in ends], parts[codes]
+
+
+def kinds(labels: NDArray[Any]) -> NDArray[Any]:
     """[rows]: equal for rows with the same labels."""
     if labels.ndim == 1:
         return labels
@@ -21,10 +44,10 @@ def with_none(marks: NDArray[np.integer]) -> NDArray[np.bool_]:
     return np.column_stack([marks > 0, ~marks.any(1)])
 
 
-def strata(labels: NDArray[np.integer]) -> NDArray[np.int64]:
+def strata(labels: NDArray[Any]) -> NDArray[np.int64]:
     """[rows]: what splits and samples keep in proportion. Of several labels, that is the rarest."""
     if labels.ndim == 1:
-        return np.asarray(labels, np.int64)
+        return np.asarray(as_classes((), labels)[1], np.int64)
     marks = with_none(labels)
     by_rarity = np.argsort(marks.sum(0), kind="stable")
     return np.asarray(by_rarity[marks[:, by_rarity].argmax(1)])

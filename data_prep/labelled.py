@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from data_prep import arrays, copies, corpus, label_sets, labels, new_files, one_hot
 from data_prep.errors import DataError
@@ -18,6 +19,11 @@ from data_prep.types import Split
 
 _LEFT_OUT, UNKNOWN = -1, -2
 """The labels of rows whose class training left out, or set apart as `unknown`."""
+
+
+def are_unknown(found: NDArray[Any]) -> NDArray[np.bool_]:
+    """[rows], from the labels that `read_labelled` gives."""
+    return (found == UNKNOWN).reshape(len(found), -1).any(1) & (not label_sets.are_numbers(found))
 
 
 def read_tests(training: corpus.Corpus, base: Path, notes: Notes) -> dict[str, Split]:
@@ -69,10 +75,13 @@ def read_labelled(
         raise DataError(f"{path.name} lacks the label columns {listed(sorted(lacking))}, which training had")
     if not options.get("label") and not has_label:
         changes["label"] = None
-    rows = corpus.read(spec.model_copy(update=changes), Path(), notes, [*classes, *trained.classes])
+    class_of = {name: name for name in classes} | trained.classes
+    rows = corpus.read(spec.model_copy(update=changes), Path(), notes, class_of)
     notes.add(f"The labels are read from column {rows.reading.label!r} (see --label).")
 
     chosen = _of_split(rows, only, path, notes)
+    if spec.target == "number":
+        return Split(arrays.take(rows.texts, chosen), rows.labels[chosen])
     found = [rows.tree.classes[position] for position in np.flatnonzero(rows.counts(chosen))]
     known = _positions(classes, trained, spec)
     if unknown := [name for name in found if labels.key(name, spec) not in known]:

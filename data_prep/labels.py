@@ -20,6 +20,11 @@ def key(name: str, spec: DataSpec) -> str:
     return tidy(name) if spec.keep_case else fold(name)
 
 
+def is_missing(name: str) -> bool:
+    """It is empty, or what programs write for a missing value."""
+    return not name.strip() or fold(name) in _MISSING_LOOKS
+
+
 def check_known(option: str, typed: Iterable[str], known: Iterable[str], spec: DataSpec) -> None:
     """Refuses a label that the user typed and the data lacks. A preset may name more than a copy holds."""
     known = list(known)
@@ -37,12 +42,16 @@ def to_classes(
     if spec.names is not None:
         labels = _named(labels, spec.names, spec.named_labels(), base, notes)
     labels = _one_spelling(labels, rows, spec, notes)
-    labels = _renamed(labels, spec)
-    labels = _kept(labels, rows, spec, notes)
+    labels = chosen(labels, rows, spec, notes)
     classes = tuple(in_order(set(labels) - {""}))
-    if odd := [name for name in classes if fold(name) in _MISSING_LOOKS]:
+    if odd := [name for name in classes if is_missing(name)]:
         notes.add(f"Kept as classes: {listed(odd)}. If that means no label, list it under `drop`.")
     return classes, dict(zip(counts, labels, strict=True))
+
+
+def chosen(labels: Sequence[str], counts: Sequence[int], spec: DataSpec, notes: Notes) -> list[str]:
+    """Each label after `rename` and `merge`. Empty where `drop` or `keep` leaves it out."""
+    return _kept(_renamed(labels, spec), counts, spec, notes)
 
 
 def _named(

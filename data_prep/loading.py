@@ -7,7 +7,7 @@ import numpy as np
 
 from data_prep import checks, corpus, leaks, splitting, trees
 from data_prep.errors import DataError
-from data_prep.labelled import UNKNOWN, read_tests
+from data_prep.labelled import are_unknown, read_tests
 from data_prep.names import listed
 from data_prep.notes import Notes
 from data_prep.presets import PRESETS
@@ -23,10 +23,8 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
         notes.add(rows.roles)
     checks.refuse_unshared_classes(rows)
     tree = rows.tree
-    if len(tree.classes) < 2:
-        raise DataError(
-            f"every row has the label {tree.classes[0]!r}; a classifier needs two classes or more"
-        )
+    if rows.only_label:
+        raise DataError(f"every row has the label {rows.only_label!r}; a model needs two classes or more")
     tests = read_tests(rows, Path(base), notes)
     folds, of_splits = leaks.split(rows, spec.default_folds, tests, notes)
     findings = checks.check_rows(rows) + of_splits
@@ -34,7 +32,7 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
     settings = dict(PRESETS[spec.preset].settings) if spec.preset else {}
     if ids:
         settings["name_weight"] = 0.0
-    is_apart = {name: (own.labels == UNKNOWN).reshape(len(own), -1).any(1) for name, own in tests.items()}
+    is_apart = {name: are_unknown(own.labels) for name, own in tests.items()}
     known_tests = {name: tests[name].among(np.flatnonzero(~own)) for name, own in is_apart.items()}
     unknown_tests = {
         name: tests[name].among(np.flatnonzero(own)) for name, own in is_apart.items() if own.any()

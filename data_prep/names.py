@@ -1,5 +1,6 @@
 """How the names of columns, labels and splits are compared, and the usual ones."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -21,6 +22,7 @@ SPLITS = {
     **dict.fromkeys(("validation", "validate", "valid", "val", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_NUMBER = re.compile(r"[-+−]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def tidy(name: str) -> str:
@@ -40,11 +42,18 @@ def split_in(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
-def in_order(names: Iterable[str]) -> list[str]:
-    """Sorted without regard to case, with 2 before 10."""
+def number_in(name: str) -> float | None:
+    """None unless the whole of it is a finite number."""
+    number = float(name.replace("−", "-")) if _NUMBER.fullmatch(name) else math.inf
+    return number if math.isfinite(number) else None
 
-    def key(name: str) -> tuple[str, str, str]:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), fold(name)), fold(name), name
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Numbers by their size, and then the others without regard to case, with a2 before a10."""
+
+    def key(name: str) -> tuple[float, str, str, str]:
+        number, padded = number_in(name), re.sub(r"\d+", lambda digits: digits[0].zfill(20), fold(name))
+        return math.inf if number is None else number, padded, fold(name), name
 
     return sorted(names, key=key)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 LAYOUT_OPTIONS = ("separator", "quoting", "header", "skip", "surplus", "sheet", "records")
 """These describe one file, and may not suit the next."""
-ROW_OPTIONS = ("max_characters", "several_labels", "label_separator", "missing_marks", "keep_case")
+ROW_OPTIONS = ("target", "max_characters", "several_labels", "label_separator", "missing_marks", "keep_case")
 """These hold for every file."""
 OPTIONS = ("encoding", *LAYOUT_OPTIONS, *ROW_OPTIONS)
 
@@ -31,6 +31,11 @@ class Reading:
     @property
     def has_several_labels(self) -> bool:
         return self.options.get("several_labels") == "multi"
+
+    @property
+    def target(self) -> str:
+        """`classes`, `ordinal` or `number`; or `several_labels`."""
+        return "several_labels" if self.has_several_labels else self.options.get("target", "classes")
 
     def among(self, names: tuple[str, ...]) -> dict[str, Any]:
         return {name: self.options[name] for name in names if name in self.options}

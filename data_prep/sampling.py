@@ -13,18 +13,21 @@ _SHOTS, _VALIDATION = range(2)
 def sample_shots(labels: NDArray[np.integer], shots: int, seed: int) -> NDArray[np.int64]:
     """The positions, ascending, of up to `shots` rows a class. A seed's 5 shots are among its 10.
 
-    With several labels to a row, each label gets at least that many, and so do the rows with none.
+    With several labels to a row, each label gets at least that many, and so do the rows with none. Of
+    numbers, each part of the range gets that many.
     """
     if labels.ndim == 2:
         return _draw_for_each_label(label_sets.with_none(labels), shots, seed, _SHOTS)
+    labels = label_sets.strata(labels)
     counts = np.bincount(labels)
     return _draw(labels, counts, np.minimum(counts, shots), seed, _SHOTS)
 
 
 def short_classes(dataset: Dataset, shots: int) -> list[tuple[str, int]]:
     """The classes with fewer training rows than `shots`, and how many each has."""
-    counts = label_sets.counts(dataset.train.labels, len(dataset.classes)).tolist()
-    return [(name, count) for name, count in zip(dataset.classes, counts, strict=True) if count < shots]
+    names, labels = label_sets.as_classes(dataset.classes, dataset.train.labels)
+    counts = label_sets.counts(labels, len(names)).tolist()
+    return [(name, count) for name, count in zip(names, counts, strict=True) if count < shots]
 
 
 def sample_validation(

@@ -34,6 +34,14 @@ TEST_OPTIONS = (
     *("encoding", *LAYOUT_OPTIONS, "label_separator", "missing_marks"),
 )
 """What an entry under `tests` can say. `split` there picks one of the file's own splits."""
+_NOT_WITH: dict[str | None, tuple[str, ...]] = {
+    "ordinal": ("several_labels", "label_separator", "unknown", "level"),
+    "number": (
+        *("several_labels", "label_separator", "unknown", "level"),
+        *("order", "names", "words", "tree", "tree_separator"),
+    ),
+}
+"""The options that each target refuses."""
 
 
 def _one_or_many(value: Any) -> Any:
@@ -84,6 +92,9 @@ class DataSpec(BaseModel):
 
     label: str | tuple[str, ...] | None = None
     """Several columns are one-hot."""
+    target: Literal["classes", "ordinal", "number"] | None = None
+    """Left out, it is `classes`, unless the labels look like measurements."""
+    order: Names = ()
     names: Names | None = None
     rename: dict[str, str] = {}
     merge: dict[str, Names] = {}
@@ -118,6 +129,12 @@ class DataSpec(BaseModel):
         copy = self.model_copy()
         copy._default_folds = count
         return copy
+
+    @property
+    def says_labels_are_classes(self) -> bool:
+        """Whatever they look like."""
+        lists = self.several_labels != "drop" or self.label_separator
+        return bool(self.target or self.preset or self.names or self.merge or self.keep or lists)
 
     def local_paths(self) -> dict[str, str]:
         """The fields that name local files or folders, with their paths as typed."""
@@ -255,6 +272,13 @@ class DataSpec(BaseModel):
             raise ValueError(
                 "a column cannot give the coarse classes of several labels; list them under `tree`"
             )
+        for option in _NOT_WITH.get(self.target, ()):
+            if getattr(self, option) != DataSpec.model_fields[option].default:
+                raise ValueError(f"`{option}` does not go with `target: {self.target}`; remove one of them")
+        if self.target == "number" and isinstance(self.label, tuple):
+            raise ValueError("`target: number` predicts one number, so `label` must name one column")
+        if len(set(self.order)) < len(self.order):
+            raise ValueError("`order` names a class twice")
         for one, other in (("split", "folds"), ("tree", "tree_separator"), ("text", "pair")):
             if getattr(self, one) is not None and getattr(self, other) is not None:
                 raise ValueError(f"`{one}` and `{other}` exclude each other; keep one")

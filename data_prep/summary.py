@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays, checks, corpus, label_sets, leaks, pairs, trees
+from data_prep import arrays, checks, corpus, label_sets, leaks, numbers, pairs, trees
 from data_prep.checks import Finding
 from data_prep.errors import DataError
 from data_prep.labelled import read_tests
@@ -19,6 +19,7 @@ class Summary:
     rows: int
     """The rows that are used."""
     classes: dict[str, int]
+    """Their rows. Under `target: number`, they are the parts of the range that shots are drawn from."""
     fingerprint: str
     """A hash of the texts and labels, whatever the form of the file and the order of its rows."""
     rows_read: int
@@ -51,6 +52,17 @@ class Summary:
     """A sentence that says which columns were read."""
     ids: tuple[str, ...] = ()
     """The classes whose labels are mere ids, with no words for a model to read."""
+    target: str = "classes"
+    spread: float = 0.0
+    """Where the labels have an order, their standard deviation."""
+
+    @property
+    def of_what(self) -> str:
+        """The words that follow a count of rows."""
+        if self.target == "number":
+            low, high = next(iter(self.classes)).split()[0], next(reversed(self.classes)).split()[-1]
+            return f"rows with numbers from {low} to {high}"
+        return f"rows in {len(self.classes):,} {'ordered ' * (self.target == 'ordinal')}classes"
 
 
 def summarise(spec: DataSpec, base: Path = Path()) -> Summary:
@@ -65,11 +77,13 @@ def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tupl
     checks.refuse_unshared_classes(rows)
     tree = rows.tree
     findings = checks.check_rows(rows)
-    if len(tree.classes) < 2:
+    if rows.only_label:
         findings.append(Finding("unusable", 1, "There is one class only; a classifier needs two or more."))
 
+    names, classes = label_sets.as_classes(tree.classes, rows.labels)
+
     def by_class(labels: np.ndarray) -> dict[str, int]:
-        return dict(zip(tree.classes, label_sets.counts(labels, len(tree.classes)).tolist(), strict=True))
+        return dict(zip(names, label_sets.counts(labels, len(names)).tolist(), strict=True))
 
     if rows.reading.unknown:
         notes.add(
@@ -85,16 +99,16 @@ def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tupl
     else:
         findings += of_splits
         for split, name in enumerate(corpus.SPLIT_NAMES):
-            if len(own := rows.labels[folds[0] == split]):
+            if len(own := classes[folds[0] == split]):
                 splits[name], sizes[name] = by_class(own), len(own)
     branches: dict[str, tuple[str, ...]] = dict.fromkeys(tree.coarse_classes, ())
     for name, parent in zip(tree.classes, tree.coarse_of, strict=True):
         branches[tree.coarse_classes[parent]] += (name,)
     ordered = np.lexsort((label_sets.kinds(rows.labels), rows.hashes))
-    firsts = label_sets.first_rows(rows.labels)
+    firsts = label_sets.first_rows(classes)
     summary = Summary(
         rows=len(rows.labels),
-        classes=by_class(rows.labels),
+        classes=by_class(classes),
         fingerprint=rows.fingerprint(
             ordered[rows.given[ordered] == split] for split in range(len(corpus.SPLIT_NAMES))
         ),
@@ -108,7 +122,7 @@ def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tupl
         tree={} if tree.coarse_classes == tree.classes else branches,
         examples={
             name: pairs.readable(rows.texts[firsts[at]].as_py()[:200]) if at in firsts else ""
-            for at, name in enumerate(tree.classes)
+            for at, name in enumerate(names)
         },
         notes=tuple(notes),
         findings=tuple(findings),
@@ -119,5 +133,14 @@ def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tupl
         folds=len(folds) or 1,
         roles=rows.roles,
         ids=trees.ids_among(rows.known, rows.spec),
+        target=rows.reading.target,
+        spread=_spread(rows),
     )
     return summary, arrays.take(rows.texts, ordered[:most]).to_pylist()
+
+
+def _spread(rows: corpus.Corpus) -> float:
+    if rows.spec.target not in ("ordinal", "number"):
+        return 0.0
+    values = numbers.values_of(rows.tree.classes)
+    return float((rows.labels if np.isnan(values).any() else values[rows.labels]).std())

@@ -42,8 +42,11 @@ def build(
             raise DataError("`level` is coarse, but there is no tree; set `tree` or `tree_separator`")
         pairs = [(parent, parent) for _, parent in pairs]
     parent_of = dict(pairs[position] for position in np.flatnonzero(np.bincount(labels)))
-    names = in_order(parent_of)
-    coarse_names = in_order(set(parent_of.values()))
+    # Names that the tree has made have no place in the order of `classes`.
+    names, coarse_names = (
+        [name for name in classes if name in own] if own <= set(classes) else in_order(own)
+        for own in (set(parent_of), set(parent_of.values()))
+    )
     check_known("words", spec.words, [*names, *coarse_names], spec)
     words = {key(name, spec): own for name, own in spec.words.items()}
     position_of = {name: position for position, name in enumerate(names)}

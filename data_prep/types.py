@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +16,12 @@ from data_prep.reading import Reading
 class Split:
     """Texts, and for each the position of its class in `Dataset.classes`.
 
-    Under `several_labels: multi`, labels are [rows, classes] of 0 and 1. A pair is one text, as in `pairs`.
+    Under `several_labels: multi`, labels are [rows, classes] of 0 and 1, and under `target: number` they
+    are floats. A pair is one text, as in `pairs`.
     """
 
     texts: pa.LargeStringArray
-    labels: NDArray[np.int64]
+    labels: NDArray[Any]
     groups: NDArray[np.uint64] | None = None
     """Equal for rows that are no independent draws: copies of a text, or rows of one `group`."""
 
@@ -40,6 +42,10 @@ class Tree:
     coarse_words: tuple[tuple[str, ...], ...]
     coarse_of: tuple[int, ...]
     """For each class, its position in `coarse_classes`. With no tree, each class is its own."""
+
+
+NUMBER_TREE = Tree(("value",), (("value",),), ("value",), (("value",),), (0,))
+"""A number is predicted as one output, which stands where the classes would."""
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,8 @@ class Context:
     terms: frozenset[str]
     """The loss terms that are not dropped."""
     target: Target = ONE_CLASS
-    """Where `target.has_several`, labels are [rows, classes] of 0 and 1, and each logit gets a sigmoid."""
+    """Where `target.has_several`, labels are [rows, classes] of 0 and 1, and each logit gets a sigmoid.
+    Without `target.has_classes` there is one output, and labels are numbers of mean 0 and variance 1."""
 
     @property
     def classes(self) -> int:

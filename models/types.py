@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,8 +38,8 @@ class Rows:
     """Labelled texts. The arrays may be read-only views of shared memory."""
 
     texts: Sequence[str]
-    labels: NDArray[np.int64]
-    """[rows] of positions in `Labels.names`; or with several labels to a row, [rows, classes] of 0 and 1."""
+    labels: NDArray[Any]
+    """[rows] of positions in `Labels.names`, or of numbers. Several are [rows, classes] of 0 and 1."""
     weights: NDArray[np.float64] | None = None
     """Each row's weight in the metrics, when a balanced sample stands for an unbalanced split."""
     features: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
@@ -116,18 +116,18 @@ def _absent() -> NDArray[np.float32]:
 class Predictions:
     """A model's answers on some rows, in their order. What was not measured is empty."""
 
-    prediction: NDArray[np.int64]
-    """[rows] of positions in `Labels.names`; or with several labels to a row, [rows, classes] of 0 and 1."""
+    prediction: NDArray[Any]
+    """In the form of `Rows.labels`."""
     probabilities: NDArray[np.float32]
-    """[rows, classes], averaged over the epistemic indices. The fields below are [rows]."""
+    """[rows, classes], averaged over the epistemic indices. Numbers have no classes. The rest are [rows]."""
     total: NDArray[np.float32] = field(default_factory=_absent)
     """The entropy of `probabilities`, in nats."""
     aleatoric: NDArray[np.float32] = field(default_factory=_absent)
     """The mean entropy under each index."""
     epistemic: NDArray[np.float32] = field(default_factory=_absent)
     """Total less aleatoric. Zero for a plain model."""
-    variance: NDArray[np.float32] = field(default_factory=_absent)
-    """Each class's variance of probability over the indices, summed. Zero for a plain model."""
+    variance: NDArray[Any] = field(default_factory=_absent)
+    """Over the indices: of the number, or of each class's probability, summed. Zero for a plain model."""
     novelty: NDArray[np.float32] = field(default_factory=_absent)
     """Higher for a text that seems to be of no known class. The setting `novelty` defines it."""
     nll: NDArray[np.float32] = field(default_factory=_absent)
@@ -135,6 +135,11 @@ class Predictions:
     """Of the pair that each row starts. Its mean is the metric."""
     h: NDArray[np.float32] | None = None
     """[rows, size]: the vectors that the classes were scored from, if they were asked for."""
+
+    @property
+    def spread(self) -> NDArray[Any]:
+        """A number's standard deviation over the indices."""
+        return np.asarray(np.sqrt(self.variance))
 
 
 @dataclass

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from models.encoders.sentence_modules import sentence_vectors
 from models.methods.mlp import Mlp
+from models.targets.number import UNITS
 from models.train.model import Classifier
 
 
@@ -70,6 +71,9 @@ def folded(model: Classifier, tensors: Mapping[str, Tensor]) -> Folded:
         output = Affine.of(head.output, head.output.in_features)
     else:
         hidden, output = None, Affine.of(lambda pooled: head(views(pooled)).logits, size)
+    if UNITS in calibration:
+        mean, deviation = calibration[UNITS].tolist()
+        return Folded(hidden, Affine(deviation * output.weight, mean + deviation * output.bias))
     shifted = Affine(output.weight, output.bias + calibration.get("shift", 0))
     return Folded(hidden, shifted.times(1 / float(calibration.get("temperature", 1))))
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from models.errors import ModelError
 from models.head import checked
 from models.saved.predictor import Predictor
+from models.targets.number import UNITS
 from models.train.evaluation import calibrated
 from models.train.model import Classifier
 
@@ -22,12 +23,16 @@ class Outputs(nn.Module):
         super().__init__()
         self.head, self._config = model.head.requires_grad_(False), model.config
         self._calibration, self._least = model.calibration, predictor.threshold
-        self.names = ["probabilities", "prediction", *predictor.uncertainties]
+        self.names = ["probabilities"] * model.target.has_classes + ["prediction", *predictor.uncertainties]
         self.by_row = bool(model.config.source)
         """A user's head may count its rows in Python, so that a trace holds only for as many as it saw."""
 
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
         target, logits = self._config.target, checked(self.head(features), self.head, len(features)).logits
+        if not target.has_classes:
+            (mean, deviation), each = self._calibration[UNITS].tolist(), logits[:, :, 0].double()
+            spread = (each - each.mean(0)).square().mean(0).sqrt()
+            return (mean + deviation * each.mean(0), deviation * spread)[: len(self.names)]
         logits = calibrated(logits, self._calibration)
         each = target.probabilities(logits, 2)
         probabilities = each.mean(0)
@@ -49,9 +54,12 @@ class Outputs(nn.Module):
     def _prediction(self, probabilities: Tensor) -> Tensor:
         if "thresholds" in self._calibration:
             return (probabilities >= self._calibration["thresholds"]).long()
+        chosen = probabilities.argmax(1)
+        if self._config.target.has_order:
+            chosen = (probabilities[:, :-1].cumsum(1) < 0.5).long().sum(1)
         # NaN is under every threshold, so a row with no probabilities gets no class either.
         is_sure = probabilities.amax(1) >= _rounded_up(self._least or 0.0)
-        return torch.where(is_sure & ~probabilities[:, 0].isnan(), probabilities.argmax(1), ABSTAINED)
+        return torch.where(is_sure & ~probabilities[:, 0].isnan(), chosen, ABSTAINED)
 
     def check_traceable(self, features: Tensor) -> None:
         """A trace would keep the one branch, or the one number, that its example gave."""

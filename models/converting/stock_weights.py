@@ -28,6 +28,8 @@ def stock_model(model: Classifier, pad: int) -> Any:
     settings.update({**stock.config, "id2label": dict(enumerate(names)), "dtype": "float32"})
     settings.label2id = {name: number for number, name in enumerate(names)}
     settings.problem_type = f"{'multi' if config.target.has_several else 'single'}_label_classification"
+    if not config.target.has_classes:
+        settings.problem_type = "regression"
     if architecture.causal:
         # A decoder's head finds the last token by it.
         settings.pad_token_id = pad

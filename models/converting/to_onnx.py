@@ -46,6 +46,7 @@ _MEANINGS = {
     "aleatoric": "the mean entropy under one epistemic index",
     "epistemic": "`uncertainty` less `aleatoric`",
     "novelty": "higher for a text that seems to be of none of the classes",
+    "spread": "the standard deviation of the number over the epistemic indices",
 }
 
 
@@ -124,28 +125,31 @@ def _body(tokenization: Tokenization) -> str:
 
 
 def _printing(predictor: Predictor, tokenization: Tokenization) -> str:
-    named = "labels[prediction]"
+    opening, named = f"{usage.example_texts(tokenization)}\nanswers = classify(texts)\n", "labels[prediction]"
+    if not predictor.config.target.has_classes:
+        return f'{opening}print(answers["prediction"])'
     if predictor.config.target.has_several:
         named = "[label for label, is_given in zip(labels, prediction) if is_given]"
     elif predictor.threshold is not None:
         named = f"None if prediction == {ABSTAINED} else {named}"
     return (
-        f"{usage.example_texts(tokenization)}\nanswers = classify(texts)\n"
-        'for prediction, probabilities in zip(answers["prediction"], answers["probabilities"]):\n'
+        f'{opening}for prediction, probabilities in zip(answers["prediction"], answers["probabilities"]):\n'
         f"    print({named}, probabilities)"
     )
 
 
 def _about_outputs(predictor: Predictor) -> list[str]:
-    prediction = f"[rows] | the position of the class in `{LABELS}`"
-    if predictor.config.target.has_several:
+    target, prediction = predictor.config.target, f"[rows] | the position of the class in `{LABELS}`"
+    if not target.has_classes:
+        prediction = "[rows] | the number"
+    elif target.has_several:
         prediction = "[rows, classes] | 1 where a label's probability reaches its threshold, else 0"
     elif predictor.threshold is not None:
         prediction += f", or {ABSTAINED} where the model abstains"
     return [
         "| output | shape | meaning |",
         "| --- | --- | --- |",
-        f"| `probabilities` | [rows, classes] | in the order of `{LABELS}` |",
+        *[f"| `probabilities` | [rows, classes] | in the order of `{LABELS}` |"] * target.has_classes,
         f"| `prediction` | {prediction} |",
         *(f"| `{name}` | [rows] | {_MEANINGS[name]} |" for name in predictor.uncertainties),
     ]

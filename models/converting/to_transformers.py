@@ -16,6 +16,7 @@ from models.converting.tokenizing import Piece, Tokenization, framed
 from models.converting.usage import Text, Usage
 from models.encoders.library import quietly
 from models.saved.predictor import Predictor
+from models.targets.one import Ordinal
 from models.train.model import Classifier
 
 _LOADING = """classifier = pipeline(
@@ -44,7 +45,9 @@ def write(folder: Path, predictor: Predictor, model: Classifier, tokenization: T
     (folder / "tokenizer_config.json").write_text(json.dumps(declared, indent=2) + "\n", encoding="utf-8")
     return Usage(
         "transformers and torch",
-        usage.standard_imports(tokenization) + "\n\nfrom transformers import pipeline",
+        usage.standard_imports(tokenization)
+        + "\nfrom itertools import accumulate" * isinstance(model.target, Ordinal)
+        + "\n\nfrom transformers import pipeline",
         _body(tokenization),
         _printing(predictor, model, tokenization),
         [_about_pipeline(model, tokenization), "", usage.about_preparing(tokenization)],
@@ -57,7 +60,8 @@ def answers(
     names: Sequence[str],
 ) -> dict[str, NDArray]:
     scores = ({each["label"]: each["score"] for each in row} for row in classify(texts))
-    return {"probabilities": np.array([[row[name] for name in names] for row in scores])}
+    found = np.array([[row[name] for name in names] for row in scores])
+    return {"probabilities": found} if names[1:] else {"prediction": found[:, 0]}
 
 
 def _tokenizer(tokenization: Tokenization) -> Tokenizer:
@@ -96,15 +100,21 @@ def _body(tokenization: Tokenization) -> str:
 
 
 def _printing(predictor: Predictor, model: Classifier, tokenization: Tokenization) -> str:
-    rule, named = "", 'scores[0]["label"]'
+    rule, each, named = "", "", 'scores[0]["label"]'
     if model.config.target.has_several:
         thresholds = model.calibration["thresholds"].tolist()
         rule = f"THRESHOLDS = {dict(zip(model.labels.names, thresholds, strict=True))!r}\n"
         named = '[each["label"] for each in scores if each["score"] >= THRESHOLDS[each["label"]]]'
+    elif not model.target.has_classes:
+        named = 'scores[0]["score"]'
+    elif model.target.has_order:
+        rule = f"ORDER = {list(model.labels.names)!r}\n"
+        named = "ORDER[sum(share < 0.5 for share in accumulate(shares[label] for label in ORDER[:-1]))]"
+        each = '    shares = {each["label"]: each["score"] for each in scores}\n'
     elif predictor.threshold is not None:
         rule = f"THRESHOLD = {predictor.threshold!r}  # The model abstains below this.\n"
         named += ' if scores[0]["score"] >= THRESHOLD else None'
-    loop = f"for scores in classify(texts):\n    print({named}, scores)"
+    loop = f"for scores in classify(texts):\n{each}    print({named}, scores)"
     return f"{rule}{usage.example_texts(tokenization)}\n{loop}"
 
 
@@ -114,8 +124,9 @@ def _about_pipeline(model: Classifier, tokenization: Tokenization) -> str:
         " A text that holds the spelling of a special token, such as `</s>` or `[SEP]`, may get other "
         "probabilities than in episweep."
     )
+    gets = "every class with its probability, the likeliest first" if model.target.has_classes else "a number"
     return (
-        "Each text gets every class with its probability, the likeliest first. Keep `truncation=True`, or "
+        f"Each text gets {gets}. Keep `truncation=True`, or "
         "long texts are not cut as they were in training. The tokenizer adds any prefix."
         + spelled * bool(tokenization.vocabulary.spellings())
         + "\n\nThe head was rewritten to fit the stock class, partly with very small and very large weights."

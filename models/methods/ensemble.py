@@ -36,7 +36,7 @@ class Ensemble(Head):
         self.prior = Members(context).requires_grad_(False)
 
     def prepare(self, sample: Sample) -> None:
-        start_at_base_rates(self.learned.output_bias, self.context, sample)
+        start_at_base_rates(self.learned.output, self.learned.output_bias, self.context, sample)
 
     def forward(self, x: Tensor) -> Output:
         features = self.standardizer(x).flatten(1)

@@ -14,8 +14,13 @@ def glorot(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-def start_at_base_rates(bias: Tensor, context: Context, sample: Sample) -> None:
-    """From 0.5 for each of several labels, a short training would only learn that most are rare."""
+def start_at_base_rates(weight: Tensor, bias: Tensor, context: Context, sample: Sample) -> None:
+    """From 0.5 for each of several labels, a short training would only learn that most are rare.
+
+    A number starts at the mean, since random weights would leave noise in it that few rows cannot undo.
+    """
+    if not context.target.has_classes:
+        weight.zero_()
     if context.target.has_several and getattr(context.settings, "on_top_of", "none") == "none":
         is_balanced = getattr(context.settings, "class_weight", "none") == "balanced"
         bias.copy_(base_odds(sample.labels) * (not is_balanced))
@@ -29,7 +34,7 @@ class Mlp(Head):
         self.output = glorot(context.settings.hidden_size, context.classes)
 
     def prepare(self, sample: Sample) -> None:
-        start_at_base_rates(self.output.bias, self.context, sample)
+        start_at_base_rates(self.output.weight, self.output.bias, self.context, sample)
 
     def forward(self, x: Tensor) -> Output:
         return self.base(self.standardizer(x).flatten(1))

@@ -1,4 +1,4 @@
-"""Logistic regression on TF-IDF. It is written as a user would write a whole model."""
+"""Logistic or ridge regression on TF-IDF. It is written as a user would write a whole model."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from scipy import sparse, special
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils.class_weight import compute_sample_weight
 
 from models.methods.dual_logistic import CERTAIN, fit_dual, through
@@ -63,6 +63,14 @@ class Tfidf:
         for vectorizer in self._vectorizers:
             vectorizer.fit([text for side in _sides(texts) for text in side])
         x, self._has_several = self._features(texts), labels.ndim == 2
+        if labels.dtype.kind == "f":
+            ridge = Ridge(1 / self._regression.C, tol=1e-6).fit(x, labels)
+            self.classes_, self._weight, self._bias = (
+                np.empty(0),
+                ridge.coef_[None],
+                np.array([ridge.intercept_]),
+            )
+            return self
         self.classes_ = np.arange(labels.shape[1]) if self._has_several else np.unique(labels)
         each = _BYTES_A_WEIGHT_OF_SEVERAL if self._has_several else _BYTES_A_WEIGHT
         if each * len(self.classes_) * x.shape[1] > MOST_BYTES:
@@ -87,6 +95,10 @@ class Tfidf:
             return np.zeros((1, x.shape[1])), np.full(1, CERTAIN if labels[0] else -CERTAIN)
         self._regression.fit(x, labels)
         return self._regression.coef_, self._regression.intercept_
+
+    def predict(self, texts: Texts) -> NDArray[np.float64]:
+        """For numbers."""
+        return np.asarray(self._features(texts) @ self._weight[0] + self._bias)
 
     def predict_proba(self, texts: Texts) -> NDArray[np.float64]:
         x, weight = self._features(texts), self._weight.T

@@ -1,5 +1,7 @@
 """A collapse, in which a model gives one answer whatever the text, and what that would cost."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from models.metrics.scored import TAU, Scored
@@ -7,11 +9,14 @@ from models.metrics.sums import Array, Integers
 
 _LEAST_VARIETY = 0.05
 _TILT = 1e-3
+_FARTHEST = 0.01
+"""Of rows with numbers, this share stands for the rarest class."""
 
 
-def is_collapsed(labels: Integers, predicted: Integers) -> bool:
-    """It departs from its commonest answer under a twentieth as often as the labels do from theirs."""
-    return _unusual_rows(predicted) < _LEAST_VARIETY * _unusual_rows(labels)
+def is_collapsed(rows: Scored) -> bool:
+    """It departs from its usual answer under a twentieth as often, or as far, as the labels do."""
+    variety = _unusual_rows if rows.target.has_classes else np.std
+    return bool(variety(rows.predicted) < _LEAST_VARIETY * variety(rows.labels))
 
 
 def _unusual_rows(answers: Integers) -> int:
@@ -22,12 +27,23 @@ def _unusual_rows(answers: Integers) -> int:
 
 
 def collapsed(rows: Scored) -> Scored:
-    """The same rows after the deepest collapse: to the rarest class, or with several labels to none."""
-    return _guessing(rows, np.ones(len(rows.labels), bool), _rarest(rows))
+    """The same rows after the deepest collapse: to the rarest class, or with several labels to none.
+
+    A model of ordered classes that knows nothing gives the middle one, and a model of numbers their mean.
+    """
+    if not rows.target.has_classes:
+        return replace(rows, predicted=np.full(len(rows.labels), rows.labels.mean()))
+    answer = (len(rows.target.values) - 1) // 2 if rows.target.has_order else _rarest(rows)
+    return _guessing(rows, np.ones(len(rows.labels), bool), answer)
 
 
 def rare_rows_at_stake(rows: Scored) -> tuple[Scored, Scored, int]:
     """With the rows of the rarest class all answered right; with them all missed; and their number."""
+    if not rows.target.has_classes:
+        distances = np.abs(rows.labels - rows.labels.mean())
+        is_rare = distances >= np.quantile(distances, 1 - _FARTHEST)
+        right, missed = (np.where(is_rare, own, rows.predicted) for own in (rows.labels, rows.labels.mean()))
+        return replace(rows, predicted=right), replace(rows, predicted=missed), int(is_rare.sum())
     rarest, labels, classes = _rarest(rows), rows.labels, len(rows.counts.true)
     is_rare = labels[:, rarest] > 0 if labels.ndim == 2 else labels == rarest
     sure = labels[is_rare] if labels.ndim == 2 else np.arange(classes) == rarest
@@ -50,7 +66,9 @@ def _with(rows: Scored, chosen: Array, predicted: Array | int, probabilities: Ar
     """Other answers on the chosen rows."""
     is_read = rows.probabilities.shape[-1] or rows.joint_nlls is not None
     shape = len(rows.labels), len(rows.counts.true) if is_read else 0
-    other = type(rows)(rows.labels, rows.predicted.copy(), np.zeros(shape, np.float32), rows.sums)
+    other = type(rows)(
+        rows.labels, rows.predicted.copy(), np.zeros(shape, np.float32), rows.sums, rows.target
+    )
     other.predicted[chosen] = predicted
     if rows.probabilities.shape[-1]:
         other.probabilities[:] = rows.probabilities

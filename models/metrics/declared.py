@@ -18,6 +18,8 @@ class Metric:
     """It runs from 0 to this."""
     needs_unknown: bool = False
     """Only a trial with rows of unknown classes has it."""
+    needs_classes: bool = True
+    needs_order: bool = False
     on_request: bool = False
     """It is slow, so a trial measures it only if something is chosen by it."""
 
@@ -36,6 +38,11 @@ METRICS: Mapping[str, Metric] = {
     "aurc": Metric("AURC", maximize=False, span=1),
     "auroc": Metric("AUROC", maximize=True, span=1, on_request=True),
     "ood_auroc": Metric("OOD AUROC", maximize=True, span=1, needs_unknown=True),
+    "mae": Metric("MAE", maximize=False, needs_classes=False, needs_order=True),
+    "rmse": Metric("RMSE", maximize=False, needs_classes=False, needs_order=True),
+    "pearson": Metric("Pearson's r", maximize=True, span=1, needs_classes=False, needs_order=True),
+    "spearman": Metric("Spearman's rho", maximize=True, span=1, needs_classes=False, needs_order=True),
+    "kappa": Metric("Quadratic kappa", maximize=True, span=1, needs_order=True),
     "mean_cosine": Metric("Mean cosine", maximize=False, geometry=True),
     "singular_median": Metric("Median singular value", maximize=True, geometry=True),
     "singular_variance": Metric("Variance of singular values", maximize=False, geometry=True),
@@ -49,7 +56,7 @@ TUNABLE: tuple[str, ...] = tuple(name for name, metric in METRICS.items() if not
 SCORES: tuple[str, ...] = tuple(
     name for name in TUNABLE if not (METRICS[name].needs_unknown or METRICS[name].on_request)
 )
-"""Those that they always have."""
+"""Those that they always have, if their target does."""
 
 _OWN_KEY = re.compile(r"(.+)@(max|min)(-[0-9a-f]{12})?", re.DOTALL)
 

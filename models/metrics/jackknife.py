@@ -40,7 +40,7 @@ def without_each_row(formula: Formula, rows: Scored) -> Floats:
     """The scores of a formula of sums."""
     size = len(rows.labels)
     distinct, places = (np.arange(size), np.arange(size)) if formula.reads else rows.alike()
-    classes = rows.probabilities.shape[-1] or len(rows.counts.true)
+    classes = (rows.probabilities.shape[-1] or len(rows.counts.true)) if rows.target.has_classes else 1
     step = max(_NUMBERS_AT_ONCE // classes, 1)
     parts = (distinct[start : start + step] for start in range(0, len(distinct), step))
     return np.concatenate([formula.of(rows.summed_by(SumsWithout(size, own))) for own in parts])[places]

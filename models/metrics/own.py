@@ -31,7 +31,8 @@ def metric_names(metrics: Metrics) -> list[str]:
 
 @dataclass(frozen=True)
 class OwnMetric:
-    """`score(labels, probabilities) -> float`. It also gets `predictions` and `sample_weight` if it asks."""
+    """`score(labels, probabilities) -> float`. It also gets `predictions`, `values` and `sample_weight` if it
+    asks. Numbers have no probabilities, so their predictions come second."""
 
     name: str
     """As it was typed."""
@@ -67,12 +68,19 @@ class OwnMetric:
             further["sample_weight"] = weights[kept] / weights[kept].mean()
         elif np.ptp(weights[kept]):
             kept = np.repeat(kept, _repeats(weights[kept]))
-        if "predictions" in asked:
+        second = rows.probabilities
+        if not rows.target.has_classes or [*asked][1:2] == ["predictions"]:
+            second = rows.predicted
+        if "predictions" in [*asked][2:]:
             further["predictions"] = rows.predicted[kept]
+        if "values" in [*asked][2:]:
+            if not rows.target.values:
+                raise ModelError(f"the metric {self.name} asks for `values`, which needs numbered classes")
+            further["values"] = np.array(rows.target.values)
         try:
             # Each is a copy, which the function may change.
             with printing_aside():
-                score = function(rows.labels[kept], rows.probabilities[kept], **further)
+                score = function(rows.labels[kept], second[kept], **further)
         # The user's function may raise anything.
         except Exception as error:
             raise ModelError(f"the metric {self.name} failed: {type(error).__name__}: {error}") from error

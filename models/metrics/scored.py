@@ -1,13 +1,14 @@
 """What every metric is a function of: some rows' labels, and a model's answers on them."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from models.metrics.declared import METRICS
 from models.metrics.sums import Array, Floats, Integers, Sums
 
 TAU = 10
@@ -24,16 +25,50 @@ class Counts(NamedTuple):
     called: Floats
 
 
-@dataclass
-class Scored(ABC):
-    """Each kind of target has a subclass. An axis of trials may come first in every array."""
+@dataclass(frozen=True)
+class LabelKind:
+    """What metrics need to know of a kind of target."""
 
-    labels: Integers
-    predicted: Integers
+    name: ClassVar[str]
+    wording: ClassVar[str]
+    """What the labels are, in messages."""
+    has_classes: ClassVar[bool] = True
+    has_order: ClassVar[bool] = False
+    has_several: ClassVar[bool] = False
+
+    values: tuple[float, ...] = ()
+    """The number that each class stands for, where `of_classes` has found them."""
+
+    def of_classes(self, names: Sequence[str]) -> Self:
+        """The same for one data set."""
+        try:
+            values = tuple(float(name.replace("−", "-")) for name in names)
+        except ValueError:
+            return self
+        return replace(self, values=values) if np.isfinite(values).all() else self
+
+    def has(self, metric: str) -> bool:
+        """A user's own metric suits any."""
+        own = METRICS.get(metric)
+        if own is None or own.geometry:
+            return True
+        return (self.has_classes or not own.needs_classes) and (self.has_order or not own.needs_order)
+
+
+@dataclass
+class Scored:
+    """An axis of trials may come first in every array.
+
+    Each kind of target has a subclass, with the methods that its metrics need.
+    """
+
+    labels: Array
+    predicted: Array
     """In the form of `labels`."""
     probabilities: Floats
     """[rows, classes]. A metric that counts only decisions needs none, and may be given no columns."""
     sums: Sums
+    target: LabelKind
     exact_nlls: Floats | None = None
     """From the logits, where those are at hand."""
     joint_nlls: Floats | None = None
@@ -66,41 +101,45 @@ class Scored(ABC):
         """[rows]: the probability of the prediction."""
         return self._confidence()
 
-    @abstractmethod
-    def _counts(self) -> Counts: ...
+    def _counts(self) -> Counts:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _nlls(self) -> Floats: ...
+    def _nlls(self) -> Floats:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _right(self) -> Array: ...
+    def _right(self) -> Array:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _confidence(self) -> Floats: ...
+    def _confidence(self) -> Floats:
+        raise NotImplementedError
 
-    @abstractmethod
     def squared_errors(self) -> Floats:
         """[rows]: summed over the classes."""
+        raise NotImplementedError
 
-    @abstractmethod
     def log_odds(self) -> Floats:
         """[options, rows, choices]: of each option against the right one, in each choice that a row has."""
+        raise NotImplementedError
 
-    @abstractmethod
     def claims(self) -> tuple[Floats, Array]:
         """[rows, any]: the probabilities whose calibration counts, and whether each came true."""
+        raise NotImplementedError
 
-    @abstractmethod
     def rankings(self) -> tuple[Floats, Array]:
         """[rows, any]: the columns that AUROC is averaged over, and the rows that each should put first."""
+        raise NotImplementedError
 
-    @abstractmethod
     def averaged_classes(self) -> Array:
         """[classes]: true for those that macro F1 is the mean of."""
+        raise NotImplementedError
 
-    @abstractmethod
     def correlation(self) -> Floats:
         """Matthews's, of the labels and the predictions."""
+        raise NotImplementedError
+
+    def as_numbers(self) -> tuple[Floats, Floats]:
+        """[rows]: the labels and the predictions, where those have an order."""
+        raise NotImplementedError
 
     def alike(self) -> tuple[Integers, Integers]:
         """One row for each distinct pair of label and prediction, and each row's place among those."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from models.metrics import ordered
 from models.metrics.ranking import risk_curve, weights_below
 from models.metrics.scored import Scored, ratio
 from models.metrics.sums import Floats, Integers
@@ -109,5 +110,10 @@ FORMULAS: Mapping[str, Formula] = {
     "aurc": Formula(_aurc, is_of_sums=False),
     "auroc": Formula(_auroc),
     "ood_auroc": Formula(_auroc, ("novelty",)),
+    "mae": Formula(ordered.mae, ()),
+    "rmse": Formula(ordered.rmse, ()),
+    "pearson": Formula(ordered.pearson, ()),
+    "spearman": Formula(ordered.spearman, (), is_of_sums=False),
+    "kappa": Formula(ordered.kappa, ()),
 }
 """`ood_auroc` is given the rows of `targets.one.known_and_unknown`."""

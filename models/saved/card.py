@@ -8,6 +8,7 @@ from typing import Any
 from models.encoders.description import Encoder
 from models.settings.config import Config
 from models.settings.whole import AnyConfig
+from models.targets import Target
 from models.types import Labels
 
 UNTUNED_CARD = """# The encoder before fine-tuning
@@ -34,14 +35,13 @@ def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any], usag
     `usage` holds the lines on how to use a converted model.
     """
     lines = [
-        "# A text classifier trained with episweep",
+        f"# A text {'classifier' if config.target.has_classes else 'regressor'} trained with episweep",
         "",
         f"The method {_code(config.values['method'])}"
         + (_on_encoder(config.encoder) if isinstance(config, Config) else "")
         + ".",
         "",
-        f"Classes: {', '.join(map(_code, labels.names))}."
-        + " A text may get any number of them." * config.target.has_several,
+        _about_labels(config.target, labels),
         *_about_texts(about.get("reading") or {}),
         *_about_length(config),
         *_about_limits(about.get("limits") or ()),
@@ -61,6 +61,16 @@ def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any], usag
         reason = "" if about.get("scored", True) else ": it was refitted on all rows, and none was held out"
         lines += ["", "## Scores", "", f"This model is unscored{reason}."]
     return "\n".join([*lines, *_table("Settings", config.values.items()), ""])
+
+
+def _about_labels(target: Target, labels: Labels) -> str:
+    if not target.has_classes:
+        return "It predicts a number, in the unit of its training labels."
+    return (
+        f"Classes: {', '.join(map(_code, labels.names))}."
+        + " A text may get any number of them." * target.has_several
+        + " They run from low to high, and it predicts the median one, not the likeliest." * target.has_order
+    )
 
 
 def _own_usage(config: AnyConfig, about: Mapping[str, Any]) -> list[str]:

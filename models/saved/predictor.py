@@ -44,13 +44,15 @@ class Predictor:
     @property
     def uncertainties(self) -> dict[str, str]:
         """The columns that `episweep predict` gives for this model, and each one's field of `Predictions`."""
+        if not self.config.target.has_classes:
+            return {"spread": "spread"} if self.epistemic else {}
         parts = {"aleatoric": "aleatoric", "epistemic": "epistemic"} if self.epistemic else {}
         has_unknown = bool((self.about.get("reading") or {}).get("unknown"))
         return {"uncertainty": "total", **parts, **({"novelty": "novelty"} if has_unknown else {})}
 
     def abstains(self, answers: Predictions) -> NDArray[np.bool_]:
         """[rows]: true where its prediction is not to be used."""
-        return answers.probabilities.max(1).astype(float) < (self.threshold or 0.0)
+        return answers.probabilities.max(1, initial=0).astype(float) < (self.threshold or 0.0)
 
     def predict(
         self, texts: Sequence[str] | Sequence[tuple[str, str]], *, keep_h: bool = False

@@ -54,6 +54,7 @@ def _metric(value: Any) -> str:
 
 
 ARE_PAIRS = Condition("the texts are pairs", lambda now: now.is_paired)
+ARE_NUMBERS = Condition("`target` is `number`", lambda now: not now.target.has_classes)
 LEARNS = Condition("the method learns", lambda now: now.method.fit != "none")
 CLOZE = Condition("the method is a cloze method", lambda now: now.method.cloze)
 STEPS = Condition("training takes steps", lambda now: now.takes_steps)
@@ -392,7 +393,7 @@ SHARED = (
         "is one threshold that maximises micro F1, and `half` is 0.5. Under `each`, a label with fewer than "
         "10 validation rows uses the shared one.",
         choices=("each", "shared", "half"),
-        when=Condition("rows have several labels", lambda now: now.has_several_labels),
+        when=Condition("rows have several labels", lambda now: now.target.has_several),
     ),
     Setting(
         "novelty",

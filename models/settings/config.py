@@ -9,11 +9,11 @@ from typing import Any
 
 from models.encoders.description import Encoder
 from models.encoders.recipe import FeatureRecipe
-from models.settings.declaration import PAIRED, SEVERAL_LABELS, Method, Situation
+from models.settings.declaration import PAIRED, Method, Situation, target_in
 from models.settings.lookup import find_method
 from models.settings.paths import NamedPath, with_texts
 from models.settings.typed import Settings
-from models.targets import Target, target_of
+from models.targets import Target
 from models.user_code.importing import load_class
 from models.user_code.source import Source
 
@@ -50,7 +50,7 @@ class BaseConfig:
 
     @property
     def target(self) -> Target:
-        return target_of(SEVERAL_LABELS in self.values)
+        return target_in(self.values)
 
     @property
     def is_paired(self) -> bool:

@@ -11,10 +11,11 @@ from typing import Any, Literal
 from models.encoders.description import Encoder
 from models.encoders.sentence import Sentence
 from models.errors import ModelError
+from models.targets import ONE_CLASS, TARGETS, Target
 
-PAIRED, SEVERAL_LABELS = "data.pair", "data.several_labels"
-READS_VALIDATION = "fit.validation"
-FACTS = (PAIRED, SEVERAL_LABELS, READS_VALIDATION)
+PAIRED, READS_VALIDATION = "data.pair", "fit.validation"
+OF_TARGETS = {name: f"data.{name}" for name in TARGETS if name != ONE_CLASS.name}
+FACTS = (PAIRED, *OF_TARGETS.values(), READS_VALIDATION)
 """What the data and a whole model are like. Each stands among a trial's settings, as true, where it holds."""
 IMPLIED = "study.implied"
 """Among the values to resolve, it lists those that the study does not state, such as a preset's template."""
@@ -25,6 +26,10 @@ def suggest(typed: object, valid: Iterable[str]) -> str:
     valid = list(valid)
     nearest = difflib.get_close_matches(str(typed), valid, n=1)
     return (f"did you mean {nearest[0]!r}? " if nearest else "") + f"Valid: {', '.join(valid)}"
+
+
+def target_in(values: Mapping[str, Any]) -> Target:
+    return next((TARGETS[name] for name, fact in OF_TARGETS.items() if fact in values), ONE_CLASS)
 
 
 @dataclass(frozen=True)
@@ -46,8 +51,8 @@ class Situation:
         return PAIRED in self.values
 
     @property
-    def has_several_labels(self) -> bool:
-        return SEVERAL_LABELS in self.values
+    def target(self) -> Target:
+        return target_in(self.values)
 
     @property
     def base(self) -> str:
@@ -205,6 +210,8 @@ class Method:
     """Its `losses` gives the term `classification`, in place of the cross-entropy."""
     whole: bool = False
     """It is no head, but a model that fits and predicts from texts, or a function."""
+    answers_with: tuple[str, ...] = ("predict_proba",)
+    """Which a whole model has of `predict_proba`, for classes, and `predict`, for numbers."""
     is_function: bool = False
     """It finds its own data, and returns its own scores."""
     takes_any: bool = False

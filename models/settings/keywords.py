@@ -29,7 +29,11 @@ def keywords(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def is_whole(model: object) -> bool:
-    return isinstance(model, type) and all(hasattr(model, name) for name in ("fit", "predict_proba"))
+    return isinstance(model, type) and hasattr(model, "fit") and bool(_answers_with(model))
+
+
+def _answers_with(model: object) -> tuple[str, ...]:
+    return tuple(name for name in ("predict_proba", "predict") if hasattr(model, name))
 
 
 def declare(model: Any, name: str, home: str) -> Method:
@@ -44,6 +48,7 @@ def declare(model: Any, name: str, home: str) -> Method:
         _declare_whole(model, name, home),
         settings=tuple(settings),
         takes_any=inspect.Parameter.VAR_KEYWORD in kinds,
+        answers_with=_answers_with(model),
         asks=_OF_FIT.intersection(keywords(model.fit)),
     )
 

@@ -62,7 +62,7 @@ def _declare(source: Source) -> Method:
             return keywords.declare_function(head, name, f"{source.module}:{name}")
         raise ModelError(
             f"the method {name} must be a function, a subclass of episweep.Head, "
-            "or a class with `fit` and `predict_proba`"
+            "or a class with `fit` and `predict_proba`, or for numbers `predict`"
         )
     return _declare_head(head, name, f"{source.module}:{name}")
 

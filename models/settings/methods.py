@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from models.settings.common import ARE_PAIRS, CONTRASTS, SHARED, UNLABELLED
+from models.settings.common import ARE_NUMBERS, ARE_PAIRS, CONTRASTS, SHARED, UNLABELLED
 from models.settings.declaration import Condition, Method, Setting, keeps, when
 
 _STANDARDIZE = Setting(
@@ -147,7 +147,7 @@ _PROTOTYPES = (
         low=0,
         when=Condition(
             "`unlabelled` is on, and a row has one class",
-            lambda now: UNLABELLED.holds(now) and not now.has_several_labels,
+            lambda now: UNLABELLED.holds(now) and not now.target.has_several,
         ),
     ),
 )
@@ -343,11 +343,17 @@ _DECLARED = (
                 high=8,
             ),
             Setting(
-                "tfidf_penalty", 0.1, "The L2 penalty, which is scikit-learn's 1 / C.", low=0, exclusive=True
+                "tfidf_penalty",
+                0.1,
+                "The L2 penalty, which is scikit-learn's 1 / C, or for numbers its ridge's alpha.",
+                low=0,
+                exclusive=True,
+                unless=((ARE_NUMBERS, 1.0),),
             ),
             *(replace(setting, when=None) for setting in SHARED if setting.name == "class_weight"),
         ),
         whole=True,
+        answers_with=("predict_proba", "predict"),
     ),
 )
 

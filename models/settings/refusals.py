@@ -2,13 +2,24 @@
 
 from models.encoders.layouts import UNSUPPORTED
 from models.errors import ModelError
-from models.settings.config import Config
+from models.settings.config import BaseConfig, Config
 
 _LEAST_CONTRASTED = 4
+_ALLOWED_FOR_NUMBERS = {
+    "on_top_of": ("none",),
+    "label_smoothing": (0,),
+    "class_weight": ("none",),
+    "class_frequencies": ("training",),
+    "calibrate": ("none",),
+    "novelty": ("auto",),
+    "acquire": ("none", "random", "variance"),
+}
+"""All other values of these settings act on classes or their probabilities."""
 
 
 def refuse_nonsense(config: Config) -> None:
     """Raises a ModelError that gives the reason."""
+    check_numbers(config)
     _check_encoder(config)
     _check_pooling(config)
     _check_training(config)
@@ -156,3 +167,25 @@ def _check_several_labels(config: Config) -> None:
             "class_frequencies: estimated shares the rows out among the classes, so it needs one label to a "
             "row; with several, `thresholds` adapts to their frequencies"
         )
+
+
+def check_numbers(config: BaseConfig) -> None:
+    if config.target.has_classes:
+        return
+    method, cure = config.method, "If the numbers are few, `target: ordinal` makes them ordered classes"
+    if method.cloze or method.base != "none" or (method.whole and "predict" not in method.answers_with):
+        own = (
+            "give it `predict(texts)`"
+            if method.whole and config.source
+            else "use probe, mlp, epinet or tfidf"
+        )
+        raise ModelError(
+            f"method {config.settings.method} chooses among classes, but `target` is number; {own}. {cure}"
+        )
+    for name, allowed in _ALLOWED_FOR_NUMBERS.items():
+        is_shared = not config.source or name not in (own.name for own in method.settings)
+        if is_shared and config.values.get(name, allowed[0]) not in allowed:
+            raise ModelError(
+                f"{name}: {config.values[name]} needs classes, but `target` is number, which allows only "
+                f"{', '.join(map(str, allowed))}. {cure}"
+            )

@@ -75,7 +75,7 @@ def resolve(
 ) -> AnyConfig:
     """Fills in defaults, leaves out what is not read, and refuses what makes no sense.
 
-    For pairs and for several labels to a row, set `data.pair` and `data.several_labels` to true.
+    Set those of `FACTS` that hold to true, such as `data.pair` and `data.number`.
     `half` is the half precision that the device does natively: "bf16", "fp16" or None. Left out, a GPU is
     taken to have bf16, and a CPU none. `tokens` gives the length of the texts that `max_length: auto` is to
     hold. Left out, they are taken to be short.

@@ -7,6 +7,7 @@ from typing import Any
 
 from models.settings.config import Config
 from models.settings.whole import AnyConfig
+from models.targets.one import OneClass
 
 # These act outside the batched model: on a trial's start, its rows, its rates or its scores.
 _OUTSIDE = frozenset(
@@ -74,4 +75,4 @@ def fuses_exactly(config: AnyConfig) -> bool:
     """Whether a CPU gives this trial the same bits in any company, and is quicker for the company."""
     # With one hidden unit, the layers' matrices are vectors, which torch multiplies in other ways.
     is_mlp = config.settings.method == "mlp" and config.count("hidden_size") > 1
-    return is_mlp and config.is_light and not config.target.has_several
+    return is_mlp and config.is_light and isinstance(config.target, OneClass)

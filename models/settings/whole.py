@@ -10,6 +10,7 @@ from models.errors import ModelError
 from models.settings.config import BaseConfig, Config
 from models.settings.keywords import missing_keywords
 from models.settings.paths import NamedPath
+from models.settings.refusals import check_numbers
 from models.user_code.source import Source
 
 FILES = "files/"
@@ -64,6 +65,11 @@ def refuse_for_whole(config: WholeConfig, raw: Mapping[str, Any]) -> None:
     name = config.settings.method
     if config.method.is_function:
         return
+    check_numbers(config)
+    if config.target.has_classes and "predict_proba" not in config.method.answers_with:
+        raise ModelError(
+            f"{name} needs `predict_proba` to choose among classes. Its `predict` serves `target: number`"
+        )
     if config.source and (missing := missing_keywords(config.model, config.values)):
         raise ModelError(f"{name} has no default for {', '.join(missing)}; set it under `fixed`")
     if "acquire" not in config.values and raw.get("acquire", "none") != "none":

@@ -1,7 +1,8 @@
 """Each row has one class. Labels are [rows], each a position among the classes."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
 class _Scored(Scored):
     def _counts(self) -> Counts:
         labels, predicted = self.labels[..., None], self.predicted[..., None]
-        classes = self.probabilities.shape[-1] or 1 + int(max(labels.max(), predicted.max()))
+        known = self.probabilities.shape[-1] or len(self.target.values)
+        classes = known or 1 + int(max(labels.max(), predicted.max()))
         hits = self.sums.by_kind(labels, labels == predicted, classes)
         return Counts(hits, *(self.sums.by_kind(kinds, 1.0, classes) for kinds in (labels, predicted)))
 
@@ -62,13 +64,17 @@ class _Scored(Scored):
         covariance = hits.sum(-1) * true.sum(-1) - (true * called).sum(-1)
         return ratio(covariance, np.sqrt(differing(true, true) * differing(called, called)))
 
+    def as_numbers(self) -> tuple[Floats, Floats]:
+        values = np.array(self.target.values)
+        return values[self.labels], values[self.predicted]
+
     def alike(self) -> tuple[Integers, Integers]:
         pairs = self.labels * (1 + self.predicted.max()) + self.predicted
         return np.unique(pairs, return_index=True, return_inverse=True)[1:]
 
 
 class OneClass(Target):
-    has_several = False
+    name, wording = "classes", "classes with no order"
     answered = _Scored
 
     def decide(self, probabilities: Floats, thresholds: Floats | None = None) -> Integers:
@@ -121,6 +127,23 @@ class OneClass(Target):
 
     def logits_of(self, probabilities: Floats) -> Floats:
         return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
+
+
+class Ordinal(OneClass):
+    """Classes from low to high. They are learnt as any classes are, so every method can predict them."""
+
+    name, wording = "ordinal", "ordered classes"
+    has_order = True
+
+    def of_classes(self, names: Sequence[str]) -> Self:
+        """Unless their names are rising numbers, the classes are 1 apart."""
+        values = super().of_classes(names).values
+        are_rising = values and (np.diff(values) > 0).all()
+        return replace(self, values=values if are_rising else tuple(map(float, range(len(names)))))
+
+    def decide(self, probabilities: Floats, thresholds: Floats | None = None) -> Integers:
+        """The median class, whose expected distance from the label is least."""
+        return np.asarray((probabilities[..., :-1].cumsum(-1) < 0.5).sum(-1))
 
 
 def known_and_unknown(known: Floats, unknown: Floats, *weights: Floats | None) -> Scored:

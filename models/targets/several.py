@@ -57,6 +57,7 @@ class _Scored(Scored):
 
 
 class SeveralLabels(Target):
+    name, wording = "several_labels", "several to a row"
     has_several = True
     answered = _Scored
 

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from models.errors import ModelError
 from models.settings.declaration import suggest
-from models.targets import target_of
+from models.targets import ONE_CLASS, SEVERAL_LABELS
 from models.types import Predictions
 
 
 def _margin(answers: Predictions) -> NDArray[np.float32]:
-    margins = target_of(answers.prediction.ndim == 2).margins(answers.probabilities)
+    margins = (SEVERAL_LABELS if answers.prediction.ndim == 2 else ONE_CLASS).margins(answers.probabilities)
     return np.asarray(1 - margins, np.float32)
 
 

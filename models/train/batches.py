@@ -35,7 +35,7 @@ class Part(NamedTuple):
 class Batches:
     def __init__(self, members: Sequence[Member]) -> None:
         config, self._device = members[0].config, members[0].model.device
-        self._labels = np.stack([member.parts["train"].labels for member in members])
+        self._labels = np.stack([member.train_labels for member in members])
         self._size, self._micro = config.settings.batch_size, config.settings.micro_batch_size
         self._weights = None
         if config.settings.class_weight == "balanced":

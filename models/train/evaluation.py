@@ -1,6 +1,7 @@
 """A stack's predictions on the features of some rows."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from models.metrics.joint import cycle, partners, row_nlls
 from models.metrics.scored import LEAST_PROBABILITY
 from models.runtime import free_memory, is_out_of_memory, sent
 from models.streams import Stream
+from models.targets.number import in_units
 from models.train.model import Model
 from models.train.stack import Stack
 from models.types import Predictions
@@ -24,6 +26,8 @@ _PAIRS_AT_ONCE = 65_536
 """Pairs of a row and an index, for each trial."""
 _LOGITS_KEPT = 2**23
 """The most that one trial's temperature is fitted on, unless a single index gives more."""
+OF_LOGITS = {"shift", "temperature"}
+"""The parts of a model's calibration that change its logits."""
 
 Columns = dict[str, Tensor]
 """Each is [trials, rows, ...]."""
@@ -54,9 +58,10 @@ class Evaluation:
         doubts: bool = True,
         keep_h: bool = False,
     ) -> list[Predictions]:
-        """`labels` add the two NLLs, and `doubts` the uncertainties."""
+        """`labels` of classes add the two NLLs, and `doubts` the uncertainties."""
         config, count, limit = self._stack.first.config, self._x.shape[1], ROUGH_INDICES if rough else None
-        known = None if labels is None else sent([labels], self._x.device)[0]
+        has_classes = config.target.has_classes
+        known = sent([labels], self._x.device)[0] if labels is not None and has_classes else None
         # While the encoder learns under a head that has yet to, there are no indices to disagree.
         is_early = config.novelty == "epistemic" and not getattr(self._stack.first.head, "is_ready", True)
         novelty = "max_logit" if is_early else config.novelty
@@ -70,7 +75,8 @@ class Evaluation:
                 found["of_labels"] = of_labels.mT
             mean = p.mean(2)
             if doubts and p.shape[2] > 1:
-                found["aleatoric"] = config.target.entropy(p, torch.special.entr, 1).mean(1)
+                if has_classes:
+                    found["aleatoric"] = config.target.entropy(p, torch.special.entr, 1).mean(1)
                 found["variance"] = (p - mean[:, :, None]).square_().mean(2).sum(1)
             if doubts and novelty == "max_logit":
                 found["novelty"] = -logits.mean(2).amax(1)
@@ -126,7 +132,7 @@ class Evaluation:
             name: torch.stack([model.calibration[name].view(1, 1, -1) for model in self._stack.models]).to(
                 self._x.device
             )
-            for name in self._stack.first.calibration.keys() - {"thresholds"}
+            for name in self._stack.first.calibration.keys() & OF_LOGITS
         }
         count = self._x.shape[1] if chosen is None else len(chosen)
         size = max(1, min(ROWS_SCORED, _PAIRS_AT_ONCE // self._indices(index_limit), count))
@@ -174,6 +180,8 @@ def _along_the_pairs(by_row: Callable[[Tensor, NDArray[np.int64]], Columns], x: 
 @np.errstate(all="ignore")  # The caller reports a trial that diverged.
 def _predictions(model: Model, found: dict[str, NDArray[np.float32]], novelty: str | None) -> Predictions:
     target, exact = model.config.target, found["probabilities"]
+    if not target.has_classes:
+        return replace(in_units(exact, found.get("variance"), model.calibration), h=found.get("h"))
     if model.config.method.whole:
         exact[exact < 2 * LEAST_PROBABILITY] = 0  # As it gave them, before they were given finite logits.
     p = found["probabilities"] = exact.astype(np.float32, copy=False)

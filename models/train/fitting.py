@@ -13,6 +13,7 @@ from models.metrics.declared import TUNABLE
 from models.runtime import sent
 from models.settings.config import Config
 from models.train.calibration import fit_temperature, frequency_shift
+from models.train.evaluation import OF_LOGITS
 from models.train.features import Features
 from models.train.loop import run_epochs
 from models.train.member import Member, SharedInputs, Stage
@@ -62,7 +63,7 @@ def fit(trials: Sequence[TrialSpec], device: torch.device) -> list[Member]:
         _estimate_frequencies(members)
     if "temperature" in calibration:
         _fit_temperatures(members)
-    has_changed = calibration.keys() - {"thresholds"} or (base == "contrastive" and settings.head_epochs)
+    has_changed = calibration.keys() & OF_LOGITS or (base == "contrastive" and settings.head_epochs)
     score([member for member in members if has_changed or not member.outcome.validation], "validation")
     return members
 
@@ -96,7 +97,7 @@ def _fit_exactly(members: Sequence[Member]) -> None:
 
     stack = Stack([member.model for member in members])
     stack.share_memory()
-    [labels] = sent([np.stack([member.parts["train"].labels for member in members])], stack.device)
+    [labels] = sent([np.stack([member.train_labels for member in members])], stack.device)
     x = Features([member.sample.train for member in members]).read()
     stack.call(fit_head, [member.stream(Stage.HEAD) for member in members], x, labels)
 

@@ -19,8 +19,10 @@ from models.errors import DivergedError, ModelError
 from models.methods.prototype import Prototype
 from models.metrics.declared import metric_of
 from models.metrics.own import key_of
+from models.metrics.sums import Array
 from models.settings.config import Config
 from models.streams import Stream
+from models.targets.number import UNITS, units_of
 from models.train.model import Classifier, Inputs, Model, on_the_cpu
 from models.train.stack import Stack
 from models.train.whole import WholeModel
@@ -71,10 +73,17 @@ class Member:
         if isinstance(config, Config):
             with Stream(device, trial.seed, Stage.BUILD).drawing():
                 self.model = Classifier(config, task.labels, device, task.train.texts)
+                if UNITS in self.model.calibration:
+                    self.model.calibration[UNITS] = torch.from_numpy(units_of(task.train.labels))
                 self.model.prepare(self.sample)
         else:
             self.model = WholeModel.build(config, task.labels, trial.seed, device)
         self.outcome = Outcome(self.model.weights, len(task.train.labels) * config.uses_labels)
+
+    @property
+    def train_labels(self) -> Array:
+        """As its head gets them."""
+        return self.model.target.learned(self.parts["train"].labels, self.model.calibration)
 
     @property
     def goes_on(self) -> bool:
@@ -228,7 +237,7 @@ class _LazySample:
 
     @property
     def labels(self) -> Tensor:
-        return torch.tensor(self._member.parts["train"].labels, device=self._member.model.device)
+        return torch.tensor(self._member.train_labels, device=self._member.model.device)
 
     @cached_property
     def unlabelled(self) -> Tensor:

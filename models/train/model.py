@@ -13,6 +13,7 @@ from models.head import Context, Head, Sample
 from models.methods.on_prototypes import OnPrototypes
 from models.settings.config import Config
 from models.settings.whole import AnyConfig
+from models.targets.number import UNITS
 from models.train.features import frozen_features
 from models.train.reader import first_tensors, tokenised
 from models.types import Labels, Rows
@@ -28,11 +29,15 @@ class Model:
 
     def __init__(self, config: AnyConfig, labels: Labels, device: torch.device) -> None:
         self.config, self.labels, self.device = config, labels, device
+        self.target = config.target.of_classes(labels.names)
         self.learned: dict[str, Tensor] = {}
         """Its own tensors of the encoder, its adapters and its prompt."""
         self.calibration: dict[str, Tensor] = {}
         """On the CPU, and where the settings ask: `shift` is added to the logits, they are then divided by
-        `temperature`, and each of several labels is predicted from its probability in `thresholds` on."""
+        `temperature`, and each of several labels is predicted from its probability in `thresholds` on.
+        A number is the output in its `units`."""
+        if not config.target.has_classes:
+            self.calibration[UNITS] = torch.tensor([0, 1], dtype=torch.float64)
         if config.settings.class_frequencies == "estimated":
             self.calibration["shift"] = torch.zeros(len(labels.names))
         if config.settings.calibrate != "none":

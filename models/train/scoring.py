@@ -13,6 +13,7 @@ from models.metrics.geometry import geometry
 from models.metrics.joint import joint_score
 from models.metrics.own import formula_of, key_of
 from models.metrics.scores import FORMULAS
+from models.metrics.sums import Floats
 from models.products import stacked
 from models.targets.one import known_and_unknown
 from models.targets.several import tuned_thresholds
@@ -88,21 +89,28 @@ def _usual_scores(
         np.stack([getattr(own, name) for own in found])
         for name in ("probabilities", "prediction", "nll", "joint_nll")
     )
-    scored = first.config.target.scored(labels, p, weights, predicted)
+    target = first.model.target
+    scored, names = target.scored(labels, p, weights, predicted), list(filter(target.has, SCORES))
     # Over several indices, that of a row's labels together is not the sum of each label's.
-    if not (first.config.target.has_several and first.config.method.epistemic):
+    if not (target.has_several and first.config.method.epistemic):
         scored.exact_nlls = nlls.astype(float)
-    joint = joint_score(nlls.astype(float), pairs.astype(float), scored.sums.weights)
-    columns = [(joint if name == "joint_nll" else FORMULAS[name].of(scored)).tolist() for name in SCORES]
-    return [dict(zip(SCORES, own, strict=True)) for own in zip(*columns, strict=True)]
+
+    def measured(name: str) -> Floats:
+        if name == "joint_nll":
+            return joint_score(nlls.astype(float), pairs.astype(float), scored.sums.weights)
+        return FORMULAS[name].of(scored)
+
+    columns = [measured(name).tolist() for name in names]
+    return [dict(zip(names, own, strict=True)) for own in zip(*columns, strict=True)]
 
 
 def _requested_scores(member: Member, rows: Rows, found: Predictions) -> dict[str, float]:
     """A metric that fails gives NaN and adds to `metric_errors`, since the training is sound without it."""
     scores = dict.fromkeys(map(key_of, member.metrics), math.nan)
     # A trial that diverged has no answers, as its usual scores show.
-    for metric in member.metrics if scores and np.isfinite(found.probabilities).all() else ():
-        scored = member.config.target.scored(rows.labels, found.probabilities, rows.weights, found.prediction)
+    has_answers = scores and np.isfinite(found.probabilities).all() and np.isfinite(found.prediction).all()
+    for metric in member.metrics if has_answers else ():
+        scored = member.model.target.scored(rows.labels, found.probabilities, rows.weights, found.prediction)
         try:
             scores[key_of(metric)] = float(formula_of(metric).of(scored))
         except ModelError as error:

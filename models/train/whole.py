@@ -23,6 +23,7 @@ from models.head import Output
 from models.settings.keywords import arguments, keywords
 from models.settings.whole import FILES, WholeConfig
 from models.streams import seed_torch
+from models.targets.one import OneClass
 from models.train.model import Model
 from models.types import PAIR_JOINER, Labels, Rows, Task
 from models.user_code.importing import importable, printing_aside
@@ -73,7 +74,7 @@ class WholeModel(Model):
     @property
     def can_answer(self) -> bool:
         """In the middle of its `fit`."""
-        return self.config.target.has_several or hasattr(self._model, "classes_")
+        return not isinstance(self.target, OneClass) or hasattr(self._model, "classes_")
 
     @classmethod
     def load(
@@ -87,7 +88,7 @@ class WholeModel(Model):
         # A user's `load` may raise anything.
         except Exception as error:
             raise ModelError(f"{config.method.name}.load failed: {type(error).__name__}: {error}") from error
-        if not hasattr(model, "predict_proba"):
+        if not hasattr(model, "predict_proba" if config.target.has_classes else "predict"):
             raise ModelError(f"{config.method.name}.load must be a classmethod that returns the model")
         loaded = cls(config, labels, model)
         loaded.calibration |= calibration
@@ -105,16 +106,28 @@ class WholeModel(Model):
         return safetensors.numpy.save(files | {name: own.numpy() for name, own in self.calibration.items()})
 
     def inputs(self, rows: Rows, *, borrows: bool = False) -> Tensor:
+        if not self.target.has_classes:
+            return torch.from_numpy(self._numbers(rows.texts))[:, None, None]
         return torch.from_numpy(self.config.target.logits_of(self._probabilities(rows.texts)))[:, None]
 
     def _labelled(self, rows: Rows) -> tuple[list[Any], NDArray[Any]]:
-        has_several = self.config.target.has_several
-        return self._texts(rows.texts), rows.labels.copy() if has_several else np.array(self.labels.names)[
-            rows.labels
-        ]
+        are_names = isinstance(self.target, OneClass)
+        labels = np.array(self.labels.names)[rows.labels] if are_names else rows.labels.copy()
+        return self._texts(rows.texts), labels
 
     def _texts(self, texts: Sequence[str]) -> list[Any]:
         return [text.partition(PAIR_JOINER)[::2] for text in texts] if self.config.is_paired else list(texts)
+
+    def _numbers(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        with printing_aside():
+            found = self._model.predict(self._texts(texts)) if len(texts) else []
+        try:
+            found = _as_array(found).reshape(len(texts)).copy()
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"{self._name}.predict must give one number for each text: {error}") from error
+        if not np.isfinite(found).all():
+            raise DivergedError(f"{self._name}.predict gave numbers that are not finite")
+        return found
 
     def _probabilities(self, texts: Sequence[str]) -> Probabilities:
         """[texts, classes], as the model gives them."""

@@ -95,9 +95,10 @@ def _print(result: "Evaluation") -> None:
     )
     if result.answered:
         print(f"These scores count its likeliest class on every row. Abstaining, it {result.answered}.")
-    print()
     classes = [
         [one_line(name), f"{own.rows:,}", *map(share, (own.precision, own.recall, own.f1))]
         for name, own in result.classes.items()
     ]
-    print_columns([["class", "rows", "precision", "recall", "F1"], *classes])
+    if classes:
+        print()
+        print_columns([["class", "rows", "precision", "recall", "F1"], *classes])

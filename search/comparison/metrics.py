@@ -32,6 +32,9 @@ def _key(sweep: Sweep, name: str) -> str:
         return metric.key
     if name not in known:
         check_known("metric", name, [*METRICS, *sweep.metric_names.values()])
+    targets = [cell.data.target for cell in sweep.cells]
+    if not any(target.has(known[name]) for target in targets):
+        raise StudyError(f"{name} cannot be measured, since the labels are {targets[0].wording}")
     return known[name]
 
 

@@ -34,7 +34,7 @@ class Figure:
     def same_task(self, cell: Cell) -> bool:
         """The same data set and number of shots. A cell that reads no shots is trained on none."""
         shots = cell.value("shots")
-        is_same = self.data == _preset(cell) and not (cell.further or cell.data.has_several_labels)
+        is_same = self.data == _preset(cell) and not (cell.further or cell.data.target.name != "classes")
         return is_same and self.shots in ("", "0" if shots is None else show(shots))
 
     def same_arm(self, cell: Cell) -> bool:

@@ -13,7 +13,7 @@ _MOST_CLASSES = 150
 def show(summary: Summary) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     used = f"{summary.rows:,}" + (f" of {summary.rows_read:,}" if summary.rows < summary.rows_read else "")
-    counted = f"{used} rows in {len(summary.classes):,} classes; fingerprint {summary.fingerprint}"
+    counted = f"{used} {summary.of_what}; fingerprint {summary.fingerprint}"
     console.print(counted, summary.roles, sep="\n", soft_wrap=True)
     console.print(_classes(summary, console.width))
     sections = {
@@ -43,7 +43,7 @@ def _classes(summary: Summary, width: int) -> Table:
         table.caption = f"and {len(names) - len(shown):,} more classes; --format json lists all"
     if parent:
         table.add_column("coarse", overflow="fold")
-    table.add_column("class", "all", overflow="fold")
+    table.add_column("range" if summary.target == "number" else "class", "all", overflow="fold")
     for title in counts:
         table.add_column(title, f"{summary.sizes.get(title, summary.rows):,}", justify="right", no_wrap=True)
     room = width - max(len(name) + len(parent.get(name, "")) for name in shown) - 10 * len(counts) - 8

@@ -12,6 +12,8 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "text": (list[str], "COLUMN", "The text column, by name or number. Repeat it to join several."),
     "pair": (list[str], "A,B", "The two columns of a sentence pair."),
     "label": (list[str], "COLUMN", "The label column, by name or number. Repeat it for one-hot columns."),
+    "target": (str, "classes|ordinal|number", "Whether the labels are classes, ordered classes or numbers."),
+    "order": (list[str], "LOW,…,HIGH", "The order of the classes, where they are no numbers."),
     "preset": (str, "NAME", "Read SOURCE as a local copy of this preset."),
     "path": (str, "PATH", "A local copy of the preset that SOURCE names."),
     "train": (str, "FILE", "The training rows, in place of SOURCE."),
@@ -79,7 +81,7 @@ def to_options(flags: dict[str, Any]) -> dict[str, Any]:
     options = {name: value for name, value in flags.items() if value is not None and value != []}
     if "split" in options:
         options["split"] = options["split"].replace(",", " ").split()
-    for name in ("names", "pair"):
+    for name in ("names", "pair", "order"):
         if len(options.get(name, ())) == 1:
             options[name] = options[name][0].split(",")
     if len(options.get("tree", ())) == 1 and "=" not in options["tree"][0]:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
+from data_prep.names import number_in
+from data_prep.numbers import is_named_as_measured
 from data_prep.summary import Summary
 
 
@@ -20,14 +22,21 @@ MULTILINGUAL = Encoders(
 )
 TEMPLATE = "{text} This is about {mask}."
 PAIR_TEMPLATE = "{text} {pair} This is about {mask}."
-PENALTIES = (10, 100, 1000)
+PENALTIES, PENALTIES_OF_NUMBERS = (10, 100, 1000), (100, 1000, 10000)
 VALIDATION_ROWS = 500
 SEEDS = 2
 MARGIN, MOST_REPEATS = 0.02, 40
-METRIC, METRIC_OF_SEVERAL = "weighted_f1", "macro_f1"
+METRICS = {
+    "classes": ("weighted_f1", "accuracy, mcc, auroc, nll"),
+    "several_labels": ("macro_f1", "accuracy, mcc, auroc, nll"),
+    "ordinal": ("mae", "kappa, spearman, accuracy"),
+    "number": ("mae", "rmse, pearson, spearman"),
+}
+"""For each target, the study's metric and some others."""
 FEWEST_TEST_ROWS = 200
 """On fewer test rows, an accuracy is uncertain by more than ±0.06."""
 
+_MARGIN_IN_DEVIATIONS = 0.05
 _SHOTS = (5, 20, 100)
 _MOST_TRAINING_ROWS = 5000
 _UNLABELLED_A_CLASS, _UNLABELLED_RANGE = 100, (2000, 20_000)
@@ -45,6 +54,27 @@ def shots(summary: Summary) -> list[int | str]:
     affordable = [n for n in _SHOTS if n == _SHOTS[0] or n * len(counts) <= _MOST_TRAINING_ROWS]
     chosen: list[int | str] = [n for n in affordable if 1.5 * n <= median(counts)]
     return [*chosen, "all"] if sum(counts) <= _MOST_TRAINING_ROWS or not chosen else chosen
+
+
+def margin(summary: Summary) -> float:
+    """For an error, a round share of the labels' standard deviation."""
+    return float(f"{_MARGIN_IN_DEVIATIONS * summary.spread:.1g}") or MARGIN
+
+
+def are_numbered(summary: Summary) -> bool:
+    return (
+        summary.target == "classes"
+        and len(summary.classes) > 2
+        and None not in map(number_in, summary.classes)
+    )
+
+
+def are_ratings(summary: Summary) -> bool:
+    """Numbers that no list of ids has, or that stand under a name such as `stars`."""
+    if not are_numbered(summary):
+        return False
+    are_ids = all(name.removesuffix(".0").isdecimal() or name == "-1" for name in summary.classes)
+    return not are_ids or is_named_as_measured(summary.label)
 
 
 def pool_size(summary: Summary) -> int:

@@ -11,8 +11,9 @@ from typing import Any
 from cluster.writing import Destination
 from data_prep.errors import DataError
 from data_prep.in_memory import Copy, Frame, with_paths
+from data_prep.numbers import MeasurementsError
 from data_prep.presets import PRESETS
-from data_prep.spec import DataSpec
+from data_prep.spec import DataSpec, checked
 from data_prep.summary import Summary, summarise_with_texts
 from search.errors import StudyError
 from search.onboarding import recipe
@@ -70,7 +71,7 @@ def draft(source: str | Path | None, target: Path, options: dict[str, Any]) -> s
     for typed in spec.local_paths().values():
         if Path(typed).expanduser().resolve() == target.resolve():
             raise StudyError(f"{target} is the data itself; name another file with --to")
-    summary, texts = summarise_with_texts(spec, _TEXTS_JUDGED)
+    spec, summary, texts = _read(spec)
     if problem := _problem(summary):
         raise DataError(problem)
     where = spec.preset or spec.hub or next(iter(spec.local_paths().values()))
@@ -91,12 +92,29 @@ def draft(source: str | Path | None, target: Path, options: dict[str, Any]) -> s
     return "\n".join(lines) + "\n"
 
 
+def _read(spec: DataSpec) -> tuple[DataSpec, Summary, list[str]]:
+    """With `target` stated, where the labels look like measurements or ratings."""
+    try:
+        summary, texts = summarise_with_texts(spec, _TEXTS_JUDGED)
+    except MeasurementsError:
+        return _read(_with_target(spec, "number"))
+    if not (spec.says_labels_are_classes or spec.unknown) and recipe.are_ratings(summary):
+        return _read(_with_target(spec, "ordinal"))
+    return spec, summary, texts
+
+
+def _with_target(spec: DataSpec, target: str) -> DataSpec:
+    return checked(spec.model_dump(exclude_unset=True) | {"target": target}).with_default_folds(
+        DECIDING_FOLDS
+    )
+
+
 def _problem(summary: Summary) -> str | None:
     return next((finding.message for finding in summary.findings if finding.kind == "unusable"), None)
 
 
 def _account(summary: Summary) -> Iterator[str]:
-    yield _comment(f"{summary.rows:,} rows in {len(summary.classes):,} classes.")
+    yield _comment(f"{summary.rows:,} {summary.of_what}.")
     for sentence in (*summary.notes, *(finding.message for finding in summary.findings)):
         yield _comment(sentence)
 
@@ -113,14 +131,18 @@ def _data(spec: DataSpec, summary: Summary, folder: Path) -> Iterator[str]:
         fields["pair" if spec.pair else "text"] = summary.text if len(summary.text) > 1 else summary.text[0]
         fields["label"] = summary.label if is_mapping else summary.one_hot
     yield "data:"
-    yield from (f"  {field}: {_yaml(value)}" for field, value in fields.items())
+    yield from (f"  {field}: {_yaml(value)}" for field, value in fields.items() if field != "target")
+    if spec.target:
+        yield _line(f"  target: {spec.target}", "classes, ordinal (ordered classes) or number")
+    elif recipe.are_numbered(summary):
+        yield _line("  # target: ordinal", "if these numbers are ratings, and not mere ids")
     if summary.own_splits and not spec.folds and recipe.has_tiny_test_split(summary):
         yield _line(
             f"  # folds: {DECIDING_FOLDS}", "few test rows: pools your splits, and tests on every row"
         )
     if summary.ids:
         yield "  # These labels are ids. With `names` or `words`, methods can read what the classes mean."
-    if spec.preset is None and not spec.words:
+    if spec.preset is None and not spec.words and spec.target != "number":
         yield _line("  # words:", "what each class is called, if its label does not say")
         for name in [name for name in summary.classes if name not in summary.unknown][:_MOST_WORDS_SHOWN]:
             yield f"  #   {_yaml(name)}: {_yaml([name.replace('_', ' ')])}"
@@ -137,16 +159,22 @@ def _variants(spec: DataSpec, summary: Summary, is_english: bool) -> Iterator[st
     if not is_english:
         yield "# Many of these texts are not English, so the encoders are multilingual ones."
     yield _line("variants:", "two families of encoder; export picks on validation rows")
-    yield _line("  prototype:", "class means, on a sentence encoder")
-    yield f"    encoder: {encoders.sentence}"
-    yield "    method: prototype"
-    yield _line("    layer_means: true", "also reads means over the text, from lower layers")
-    yield _line("    unlabelled: true", "also learns from training texts, without their labels")
-    yield _line(f"    pool_size: {recipe.pool_size(summary)}", "at most this many")
-    yield _line("  probe:", "logistic regression, on a masked-language encoder")
+    if spec.target == "number":
+        yield _line("  sentence:", "ridge regression, on a sentence encoder")
+        yield from (f"    encoder: {encoders.sentence}", "    method: probe")
+    else:
+        yield _line("  prototype:", "class means, on a sentence encoder")
+        yield from (f"    encoder: {encoders.sentence}", "    method: prototype")
+        yield _line("    layer_means: true", "also reads means over the text, from lower layers")
+        yield _line("    unlabelled: true", "also learns from training texts, without their labels")
+        yield _line(f"    pool_size: {recipe.pool_size(summary)}", "at most this many")
+    yield _line(
+        "  probe:",
+        f"{'ridge' if spec.target == 'number' else 'logistic'} regression, on a masked-language encoder",
+    )
     yield f"    encoder: {encoders.masked}"
     yield "    method: probe"
-    if spec.several_labels != "multi" and not summary.ids:
+    if summary.target in ("classes", "ordinal") and not summary.ids:
         yield _line("  blend:", "the same, added to the scores of the label words")
         yield f"    encoder: {encoders.masked}"
         yield "    method: blend"
@@ -155,8 +183,9 @@ def _variants(spec: DataSpec, summary: Summary, is_english: bool) -> Iterator[st
     yield "    method: tfidf"
     if not is_english:
         yield _line("    character_ngrams: 4", "also counts parts of words")
-    if spec.pair:
-        yield _line("  # fine_tuned:", "pairs gain much from it, and it is far slower")
+    if spec.pair or spec.target == "number":
+        gainers = "pairs" if spec.pair else "numbers may"
+        yield _line("  # fine_tuned:", f"{gainers} gain much from it, and it is far slower")
         yield f"  #   encoder: {encoders.masked}"
         yield from ("  #   method: mlp", "  #   train: all")
         return
@@ -166,28 +195,35 @@ def _variants(spec: DataSpec, summary: Summary, is_english: bool) -> Iterator[st
 
 
 def _experiment(spec: DataSpec, summary: Summary) -> Iterator[str]:
+    are_numbers = spec.target == "number"
+    each = "from each fifth of the labels" if are_numbers else "a class"
     yield _line("compare:", "each variant with each value is a cell of the table")
-    yield _line(f"  shots: [{', '.join(map(str, recipe.shots(summary)))}]", "training rows a class")
+    yield _line(f"  shots: [{', '.join(map(str, recipe.shots(summary)))}]", f"training rows {each}")
     yield ""
     yield _line("fixed:", "the same in every trial")
     yield _line(f"  validation: {recipe.VALIDATION_ROWS}", "rows at most; `shots` is as many as for training")
-    yield _line("  calibrate: temperature", "fits the probabilities to those rows")
+    if not are_numbers:
+        yield _line("  calibrate: temperature", "fits the probabilities to those rows")
     yield _line("  feature_precision: auto", "encodes in bf16 where the CPU or GPU does that natively")
     if spec.preset is None or "template" not in PRESETS[spec.preset].settings:
         template = recipe.PAIR_TEMPLATE if spec.pair else recipe.TEMPLATE
         yield _line(f"  template: {_yaml(template)}", "reword it so that your label words fit")
     yield ""
     yield _line("tune:", "in each cell that reads it, on validation rows only")
-    yield _line(f"  penalty: {list(recipe.PENALTIES)}", "or a range: {low: 1.0, high: 1e4, log: true}")
+    penalties = recipe.PENALTIES_OF_NUMBERS if are_numbers else recipe.PENALTIES
+    yield _line(f"  penalty: {list(penalties)}", "or a range: {low: 1.0, high: 1e4, log: true}")
     yield ""
     yield _line(f"seeds: {recipe.SEEDS}", "each tuning's winner is tested on these, paired")
-    metric = recipe.METRIC_OF_SEVERAL if spec.several_labels == "multi" else recipe.METRIC
-    yield _line(f"metric: {metric}", "or accuracy, mcc, auroc, nll, ./mine.py:score and more")
+    metric, others = recipe.METRICS[summary.target]
+    yield _line(f"metric: {metric}", f"or {others}, ./mine.py:score and more")
     if recipe.tests_unknown_rows(summary):
         yield _line("report: [ood_auroc]", "how well texts of unknown classes are detected")
-    yield _line("baseline: {variant: prototype}", "each cell is compared with this")
+    yield _line(
+        f"baseline: {{variant: {'sentence' if are_numbers else 'prototype'}}}",
+        "each cell is compared with this",
+    )
     yield _line("decide:", "repeats tuning and testing until each cell has a verdict")
-    yield _line(f"  margin: {recipe.MARGIN}", "a smaller difference counts as equivalent")
+    yield _line(f"  margin: {recipe.margin(summary)}", "a smaller difference counts as equivalent")
     yield _line(f"  most: {max(recipe.MOST_REPEATS, 2 * summary.folds)}", "repeats; raise it later to go on")
 
 

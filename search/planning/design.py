@@ -9,7 +9,7 @@ import data_prep
 from data_prep.types import Dataset
 from models.encoders.description import Encoder
 from models.metrics.declared import metric_of
-from models.settings.declaration import PAIRED, SEVERAL_LABELS
+from models.settings.declaration import OF_TARGETS, PAIRED
 from models.settings.paths import NamedPath
 from search.deciding.baselines import own_baselines
 from search.deciding.finals import ScoredRows, may_collapse
@@ -31,7 +31,7 @@ from search.planning.notes import (
     untracked_code,
 )
 from search.planning.rows import NO_DATA, RowSource
-from search.planning.scorable import check_label_words, check_own_metrics, check_unknown_rows
+from search.planning.scorable import check_label_words, check_metrics, check_unknown_rows
 from search.planning.trials import Setup, Trial, make_trial
 from search.store import schema
 from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, OwnMetricInfo, Stage, TestInfo
@@ -76,7 +76,7 @@ class Design:
             cells = [cell for cell in design.cells if cell.dataset == name]
             check_label_words(study, name, folds[0].dataset, cells)
             check_unknown_rows(study, name, folds, cells)
-            check_own_metrics(study, folds[0].dataset)
+            check_metrics(study, name, folds[0], cells)
         if "test" in study.axes and any(folds[0].dataset.tests for folds in sources.values()):
             raise StudyError(
                 "further test sets make the axis `test`, so no compared setting can have that name"
@@ -305,5 +305,8 @@ class Design:
 
 def _settings_of(dataset: Dataset) -> dict[str, object]:
     """What its preset suggests, and what kind of task it is."""
-    facts = {PAIRED: dataset.reading.is_paired, SEVERAL_LABELS: dataset.reading.has_several_labels}
+    facts = {
+        PAIRED: dataset.reading.is_paired,
+        **{fact: name == dataset.reading.target for name, fact in OF_TARGETS.items()},
+    }
     return {**dataset.settings, **{fact: True for fact, holds in facts.items() if holds}}

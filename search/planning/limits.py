@@ -73,7 +73,8 @@ class Limits:
         if short := sorted(self._short[shots].items(), key=lambda each: each[1]):
             listed = ", ".join(f"{label} ({rows})" for label, rows in short[:_MOST_CLASSES])
             more = f" and {len(short) - _MOST_CLASSES} more" * (len(short) > _MOST_CLASSES)
-            yield f"Classes with fewer rows than {shots} shots give all: {listed}{more}."
+            what = "Parts of the range" if self._folds[0].reading.target == "number" else "Classes"
+            yield f"{what} with fewer rows than {shots} shots give all: {listed}{more}."
 
     def _cut_texts(self, cell: Cell) -> Iterator[str]:
         readings = [

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 import data_prep
 from data_prep.label_sets import strata
 from data_prep.types import Dataset, Split
+from models.targets import TARGETS
 from models.types import Labels
 from search.hashing import digest, stream
 
@@ -105,6 +106,7 @@ class RowSource:
         self.labels = Labels(
             dataset.classes, dataset.words, dataset.coarse_classes, dataset.coarse_words, dataset.coarse_of
         )
+        self.target = TARGETS[dataset.reading.target].of_classes(dataset.classes)
         self.labels_digest = digest(asdict(self.labels))
         self.train = lru_cache(4096)(self._train)
         self.validation = lru_cache(4096)(self._validation)

@@ -7,8 +7,8 @@ import numpy as np
 from data_prep.names import listed
 from data_prep.types import Dataset
 from models.errors import ModelError
+from models.metrics.declared import METRICS, TUNABLE
 from models.settings.config import Config
-from models.targets import target_of
 from search.errors import StudyError
 from search.planning.cells import Cell
 from search.planning.rows import RowSource
@@ -17,18 +17,37 @@ from search.study import Study
 _METRIC = "ood_auroc"
 
 
-def check_own_metrics(study: Study, dataset: Dataset) -> None:
-    """Tries each on the validation rows' labels with made-up probabilities, before anything is trained."""
-    if not study.own_metrics:
-        return
-    labels = dataset.validation.labels
-    shares = np.random.default_rng(0).dirichlet(np.ones(len(dataset.classes)), len(labels))
-    rows = target_of(labels.ndim == 2).scored(labels, shares.astype(np.float32))
+def check_metrics(study: Study, name: str, source: RowSource, cells: Sequence[Cell]) -> None:
+    """Those that choose must suit the labels. One under `report` may be for another of the data sets."""
+    selected = [setup.config.settings.select_metric for cell in cells for setup in cell.probes]
+    target, where = source.target, _place(study, name)
+    for metric in [*study.validation_scores, *selected, *[*study.report] * (len(study.datasets) == 1)]:
+        if not target.has(metric):
+            needed = "ordinal" + " or number" * (not METRICS[metric].needs_classes)
+            raise StudyError(
+                f"{metric} cannot be measured, since the labels of {where} are {target.wording}. Use "
+                f"{', '.join(own for own in TUNABLE if target.has(own) and own != _METRIC)}"
+                + f"; or set {where}.target to {needed}"
+                * METRICS[metric].needs_order
+            )
+    if study.own_metrics:
+        _try_own_metrics(study, source)
+
+
+def _try_own_metrics(study: Study, source: RowSource) -> None:
+    """On the validation rows' labels with made-up answers, before anything is trained."""
+    labels, random = source.dataset.validation.labels, np.random.default_rng(0)
+    if source.target.has_classes:
+        shares = random.dirichlet(np.ones(len(source.labels.names)), len(labels)).astype(np.float32)
+        rows, answers = source.target.scored(labels, shares), f"probabilities of shape {shares.shape}"
+    else:
+        rows = source.target.scored(labels, np.empty((len(labels), 0)), None, random.permutation(labels))
+        answers = "as many predicted numbers"
     for metric in study.own_metrics.values():
         try:
             metric(rows)
         except ModelError as error:
-            given = f"labels of shape {labels.shape} and probabilities of shape {shares.shape}"
+            given = f"labels of shape {labels.shape} and {answers}"
             raise StudyError(f"{str(error).rstrip('.')}. It was tried on {given}") from None
 
 

@@ -80,7 +80,7 @@ def labels_used(analysis: Analysis) -> Page:
 def provenance(sweep: Sweep) -> Page:
     manifest = sweep.manifests[0]
     data = [
-        [name, info.fingerprint, str(len(info.labels.names))]
+        [name, info.fingerprint, str(len(info.labels.names)) if info.target.has_classes else "none"]
         + [f"{info.rows.get(split, 0):,}" for split in ("train", "validation", "test")]
         + [str(info.folds)]
         for name, info in manifest.datasets.items()

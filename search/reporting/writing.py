@@ -85,7 +85,7 @@ def report(
     tuned = [settings.page(own)] if settings.choices(own) else []
     spent = [facts.cost(sweep), facts.labels_used(own)]
     # A row with several labels has no place in a confusion matrix.
-    has_several = any(sweep.cells[cell].data.has_several_labels for cell in analysis.shown)
+    has_several = any(sweep.cells[cell].data.target.has_several for cell in analysis.shown)
     by_label = [classes.page(analysis)] if has_several else []
     tables = {
         "Comparison": [compared],

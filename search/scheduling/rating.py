@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from models.metrics.declared import METRICS
 from models.metrics.scores import FORMULAS
 from search.deciding.finals import Floats
 from search.planning.points import Point
@@ -32,7 +33,7 @@ class Validated(NamedTuple):
 
 def counts_answers(metric: str) -> bool:
     """Such a score moves in steps of a whole row, and its noise follows from their number."""
-    return metric in FORMULAS and not FORMULAS[metric].reads
+    return metric in FORMULAS and not FORMULAS[metric].reads and not METRICS[metric].needs_order
 
 
 def ratings(

@@ -14,6 +14,7 @@ from data_prep import pairs
 from data_prep.errors import DataError
 from models.errors import ModelError
 from models.settings.whole import AnyConfig
+from models.targets.number import UNITS
 from search.errors import StudyError
 from search.planning.rows import RowSource
 from search.serving.inputs import Input, OnNote, max_characters, trained_reading
@@ -34,10 +35,10 @@ class Checked:
 
     texts: int
     difference: float
-    """The largest in a probability."""
+    """The largest in a probability, or in a number as a share of the labels' standard deviation."""
 
     def __str__(self) -> str:
-        return f"on {self.texts} texts, its probabilities are within {self.difference:.1e} of episweep's"
+        return f"on {self.texts} texts, its answers are within {self.difference:.1e} of episweep's"
 
 
 def real_texts(source: Callable[[], RowSource], on_note: OnNote) -> list[str]:
@@ -65,7 +66,7 @@ def convert(saved: Path, config: AnyConfig, to: Path, kind: str, texts: Sequence
         given += conversion.awkward_texts()
         wanted = _predicted(predictor, saved, given)
         # `predict` gives no answer for a text that is empty once cleaned.
-        answered = np.flatnonzero(wanted["uncertainty"].is_valid().to_numpy())
+        answered = np.flatnonzero(wanted[[*predictor.uncertainties, "prediction"][0]].is_valid().to_numpy())
         given, wanted = [given[at] for at in answered], wanted.take(answered)
         found = conversion.answers(given)
         difference = _compared(found, wanted, predictor, given)
@@ -81,26 +82,30 @@ def _predicted(predictor: "models.Predictor", saved: Path, texts: Sequence["Text
     return predictions(predictor, Input(saved, texts, (), lambda _: None), ()).read_all()  # type: ignore[arg-type]
 
 
-def _probabilities(table: pa.Table, predictor: "models.Predictor") -> NDArray[np.float32]:
-    return np.stack([table[f"p_{name}"].to_numpy() for name in predictor.labels.names], 1)
-
-
 def _compared(
     found: dict[str, NDArray], table: pa.Table, predictor: "models.Predictor", texts: Sequence["Text"]
 ) -> float:
-    """The largest difference in a probability, if all outputs are near enough."""
-    wanted = {"probabilities": _probabilities(table, predictor)}
+    """The largest difference in the first output, if all are near enough."""
+    if predictor.config.target.has_classes:
+        columns = [table[f"p_{name}"].to_numpy() for name in predictor.labels.names]
+        wanted, unit = {"probabilities": np.stack(columns, 1)}, 1.0
+    else:
+        wanted, unit = (
+            {"prediction": table["prediction"].to_numpy()},
+            predictor.model.calibration[UNITS][1].item(),
+        )
+    first = next(iter(wanted))
     wanted |= {name: table[name].to_numpy() for name in predictor.uncertainties if name in found}
     for name, values in wanted.items():
         if found[name].shape != values.shape:
             raise ModelError(
                 f"the converted model's {name} has the shape {found[name].shape}, not {values.shape}"
             )
-        gaps = np.abs(found[name] - values).reshape(len(texts), -1).max(1)
+        gaps = np.abs(found[name] - values).reshape(len(texts), -1).max(1) / unit
         allowed = _NOVELTY_TOLERANCE if name == "novelty" else TOLERANCE
         if not gaps.max() <= allowed:
             raise ModelError(
                 f"the converted model differs from `predict` by {gaps.max():.1e} in {name}, where "
                 f"{allowed:.0e} is allowed, on the text {texts[gaps.argmax()]!r:.80}"
             )
-    return float(np.abs(found["probabilities"] - wanted["probabilities"]).max())
+    return float(np.abs(found[first] - wanted[first]).max() / unit)

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 import models
 from data_prep.in_memory import Frame, on_disk
-from data_prep.labelled import UNKNOWN, read_labelled
+from data_prep.labelled import are_unknown, read_labelled
 from data_prep.notes import Notes
 from models.metrics.declared import SCORES, TUNABLE
 from models.metrics.jackknife import influence
@@ -19,8 +19,9 @@ from models.metrics.own import Metrics, OwnMetric, formula_of, metric_names
 from models.metrics.scored import Scored
 from models.metrics.scores import FORMULAS, Formula
 from models.saved.folder import read_saved
-from models.targets.one import known_and_unknown
+from models.targets.one import OneClass, known_and_unknown
 from search.deciding.boundaries import ALPHA
+from search.errors import StudyError
 from search.serving.abstaining import Answered
 from search.serving.inputs import BATCH, OnNote, about_cutting, print_note, trained_reading
 
@@ -44,7 +45,7 @@ class Evaluation:
     """Half the width of each score's 95% interval over the rows. None when the rows show no spread."""
     classes: dict[str, ClassScores]
     confusion: list[list[int]]
-    """Counts of [true class][predicted class], in the order of `classes`. Empty with several labels."""
+    """Counts of [true class][predicted class], in the order of `classes`. Empty unless a row has one."""
     notes: list[str]
     unknown_rows: int = 0
     """Those of classes that were `unknown` in training. They count only in `ood_auroc` and `answered`."""
@@ -72,8 +73,10 @@ def evaluate(
     `metrics` are your own, as functions or `FILE.py:function`, to measure beside the built-in ones.
     """
     saved, notes = read_saved(Path(model), trust_code), Notes()
-    names = saved.labels.names
-    asked = metric_names(metrics)
+    names, asked = saved.labels.names, metric_names(metrics)
+    target = saved.config.target.of_classes(names)
+    for name in (name for name in asked if not target.has(name)):
+        raise StudyError(f"{name} cannot be measured, since the model's labels are {target.wording}")
     own = [OwnMetric.named(name, Path.cwd()) for name in asked if name not in TUNABLE]
     options = {"text": text, "label": label, "clean": bool(saved.about.get("clean")), **reading}
     with on_disk(file) as path:
@@ -85,13 +88,13 @@ def evaluate(
         on_note(note)
     found = answers_on(predictor, rows.texts)
 
-    is_known = (rows.labels != UNKNOWN).reshape(len(rows), -1).all(1)
-    target, count = predictor.config.target, int(is_known.sum())
+    is_known = ~are_unknown(rows.labels)
+    count = int(is_known.sum())
     known = target.scored(
         rows.labels[is_known], found.probabilities[is_known], None, found.prediction[is_known]
     )
     wanted = {*SCORES, "auroc", *asked} - {"joint_nll", "ood_auroc"}
-    measured = {name: (FORMULAS[name], known) for name in TUNABLE if name in wanted}
+    measured = {name: (FORMULAS[name], known) for name in TUNABLE if name in wanted and target.has(name)}
     measured |= {metric.name: (formula_of(metric), known) for metric in own}
     if count < len(rows):
         apart = known_and_unknown(found.novelty[is_known], found.novelty[~is_known])
@@ -103,14 +106,13 @@ def evaluate(
         answered = Answered.of(
             found.probabilities.max(1), found.prediction == rows.labels, predictor.threshold
         )
+    by_class = zip(names, *known.counts, strict=True) if target.has_classes else ()
     return Evaluation(
         rows=count,
         scores=scores,
         margins={name: _margin(*measured[name]) for name in scores},
-        classes={
-            name: _class_scores(*map(int, own)) for name, *own in zip(names, *known.counts, strict=True)
-        },
-        confusion=[] if target.has_several else _confusion(known, len(names)),
+        classes={name: _class_scores(*map(int, own)) for name, *own in by_class},
+        confusion=_confusion(known, len(names)) if isinstance(target, OneClass) else [],
         notes=list(notes),
         unknown_rows=len(rows) - count,
         answered=answered,

@@ -107,8 +107,10 @@ def export(
     if refit and READS_VALIDATION in settings:
         raise StudyError("--refit trains on the validation rows too, but this model's `fit` asks for some")
     check_convertible(config, format, len(info.labels.names))
-    if precision is not None and info.has_several_labels:
-        raise StudyError("--precision abstains from a row's one class, and these rows have several labels")
+    if precision is not None and info.target.name != "classes":
+        raise StudyError(
+            f"--precision abstains from a row's likeliest class, and these labels are {info.target.wording}"
+        )
 
     # Results never hold a user's whole model, and what passed for one would reach its `load`.
     is_own_model = isinstance(config, WholeConfig) and config.source is not None
@@ -129,7 +131,7 @@ def export(
             # On other hardware, or any GPU, it need not come out as recorded.
             outcome = trained_again(setup, source(), row, manifest, metrics)
             weights = outcome.weights()
-            if outcome.test["nll"] != test["nll"]:
+            if outcome.test[info.target.finest_score] != test[info.target.finest_score]:
                 validation, test = (
                     recorded.by_typed_names(own, manifest) for own in (outcome.validation, outcome.test)
                 )

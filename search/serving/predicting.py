@@ -32,7 +32,7 @@ class _Candidate(NamedTuple):
     row: int
     text: str
     score: float
-    prediction: str
+    prediction: str | float
     h: NDArray[np.float32] | None
 
 
@@ -55,7 +55,7 @@ def predict(
 
     A model that abstains adds `abstained`, and gives no `prediction` where that is true. One whose study had
     unknown classes adds `novelty`. One of pairs adds `pair`. With several labels to a row, `prediction` lists
-    them between commas.
+    them between commas. For a number, `prediction` is that, and an epistemic model adds its `spread`.
     """
     kept = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     source = Input(model, texts, kept, on_note, text=text, **reading)
@@ -94,6 +94,9 @@ def rank(
     if acquire in ("bald", "variance") and not predictor.epistemic:
         raise StudyError(f"{acquire} needs an epistemic model, such as an epinet; use margin or entropy")
 
+    if not predictor.config.target.has_classes and acquire != "variance":
+        raise StudyError(f"{acquire} needs classes; an epistemic model of numbers ranks by variance")
+
     is_varied = acquire == "diverse_margin"
     best: dict[str, _Candidate] = {}
     for batch in _answered(predictor, source, keep_h=is_varied):
@@ -111,12 +114,18 @@ def rank(
         chosen = [chosen[place] for place in varied(np.array([own.h for own in chosen]), top)]
     texts = _text_columns(predictor, [own.text for own in chosen])
     types = {"row": pa.int64(), **dict.fromkeys(texts, pa.string()), "score": pa.float64()}
-    layout = pa.schema(types | {"prediction": pa.string()})
+    layout = pa.schema(types | {"prediction": _type_of_prediction(predictor)})
     others = {name: [getattr(own, name) for own in chosen] for name in ("row", "score", "prediction")}
     return pa.table(others | texts, layout)
 
 
-def _named(predictor: models.Predictor, answers: models.Predictions) -> NDArray[np.object_]:
+def _type_of_prediction(predictor: models.Predictor) -> pa.DataType:
+    return pa.string() if predictor.config.target.has_classes else pa.float64()
+
+
+def _named(predictor: models.Predictor, answers: models.Predictions) -> NDArray[Any]:
+    if not predictor.config.target.has_classes:
+        return answers.prediction
     names = np.array(predictor.labels.names, object)
     if answers.prediction.ndim == 1:
         return names[answers.prediction]
@@ -150,8 +159,9 @@ def _answered(predictor: models.Predictor, source: Input, keep_h: bool = False) 
 
 
 def _layout(predictor: models.Predictor, kept: Sequence[str], typed: Mapping[str, pa.Array]) -> pa.Schema:
-    numbers = [*(f"p_{name}" for name in predictor.labels.names), *predictor.uncertainties]
-    types = {"prediction": pa.string(), **dict.fromkeys(numbers, pa.float32())}
+    classes = predictor.labels.names if predictor.config.target.has_classes else ()
+    numbers = [*(f"p_{name}" for name in classes), *predictor.uncertainties]
+    types = {"prediction": _type_of_prediction(predictor), **dict.fromkeys(numbers, pa.float32())}
     types |= {} if predictor.threshold is None else {"abstained": pa.bool_()}
     types |= {"row": pa.int64(), **dict.fromkeys(_text_columns(predictor, []), pa.string())}
     for name in kept:
@@ -167,8 +177,8 @@ def _batch(
 ) -> pa.RecordBatch:
     answers, (texts, carried) = answered.answers, answered.rows
     abstained = predictor.abstains(answers)
-    names = pa.array(_named(predictor, answers), pa.string(), mask=abstained)
-    uncertainties = [getattr(answers, field) for field in predictor.uncertainties.values()]
+    names = pa.array(_named(predictor, answers), _type_of_prediction(predictor), mask=abstained)
+    uncertainties = [getattr(answers, field).astype(np.float32) for field in predictor.uncertainties.values()]
     numbers = map(pa.array, [*np.ascontiguousarray(answers.probabilities.T), *uncertainties])
     flags = [] if predictor.threshold is None else [pa.array(abstained)]
     place = {at: position for position, at in enumerate(answered.filled)}

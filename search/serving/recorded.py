@@ -94,7 +94,12 @@ def _data_spec(manifest: Manifest, name: str) -> data_prep.DataSpec:
 
 def rows(manifest: Manifest, name: str, repeat: int, base: Path) -> RowSource:
     info = manifest.datasets[name]
-    folds = data_prep.load(_data_spec(manifest, name).with_default_folds(info.folds), base)
+    spec = _data_spec(manifest, name)
+    if spec.target is None:
+        # They were classes in this order, whatever a later release makes of such labels.
+        order = () if spec.unknown or spec.tree or spec.tree_separator else info.labels.names
+        spec = spec.model_copy(update={"target": "classes", "order": order})
+    folds = data_prep.load(spec.with_default_folds(info.folds), base)
     if folds[0].fingerprint != info.fingerprint:
         raise StudyError(
             f"the rows of {name} are not those that the study ran on, so they cannot be read again. Either "

@@ -31,8 +31,12 @@ def trained_again(
     outcome, recorded = _run(trial, row["threads"], metrics), dict(row["validation"])
     if trial.id == row["trial_id"]:
         return outcome
-    for name in sorted({"nll", *manifest.metrics} & recorded.keys() & outcome.validation.keys()):
-        if not np.isclose(outcome.validation[name], recorded[name], rtol=0, atol=_ROUNDING, equal_nan=True):
+    for name in sorted(
+        {source.target.finest_score, *manifest.metrics} & recorded.keys() & outcome.validation.keys()
+    ):
+        if not np.isclose(
+            outcome.validation[name], recorded[name], rtol=_ROUNDING, atol=_ROUNDING, equal_nan=True
+        ):
             raise StudyError(
                 "the trial's weights were not kept, and it does not come out the same now: its validation "
                 f"{manifest.typed(name)} was {recorded[name]:.4f}, and is {outcome.validation[name]:.4f}. "

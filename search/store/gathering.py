@@ -7,7 +7,7 @@ from contextlib import suppress
 from cluster.storage import Folder
 from search.store.records import Record
 from search.store.sensitivity import write_sensitivities
-from search.store.validated import write_validated
+from search.store.validated import numbers_in, write_validated
 
 _SECONDS, _NUMBERS = 30.0, 2**22
 """They are gathered for so long, or up to so many, before they make a file."""
@@ -23,7 +23,7 @@ class Gatherer:
 
     def add(self, records: Sequence[Record]) -> None:
         self._waiting += records
-        self._numbers += sum(each.validated.probabilities.size for each in records if each.validated)
+        self._numbers += sum(numbers_in(each.validated) for each in records if each.validated)
         if self._numbers > _NUMBERS or time.monotonic() - self._written > _SECONDS:
             self.flush()
 

@@ -58,7 +58,8 @@ class LateScores:
         formula = self._formulas.get(metric)
         if lacking and formula and set(formula.reads) <= {"probabilities"} and not only_known:
             for attempt, rows in self._scored(split, lacking):
-                if (score := self._tried(metric, partial(formula.of, rows))) is not None:
+                score = self._tried(metric, partial(formula.of, rows)) if rows.target.has(metric) else None
+                if score is not None:
                     key = (*attempt, split, metric)
                     self._scores[key] = self._unsaved_scores[key] = float(score)
         return [self._scores.get((*each, split, metric)) for each in attempts]
@@ -72,7 +73,8 @@ class LateScores:
             lacking = {each for each in attempts if (*each, split, metric) not in known}
             for attempt, answers in self._answers(split, lacking, ["group", *formula.reads]):
                 key = (*attempt, split, metric)
-                found = known[key] = self._tried(metric, partial(sensitivity, formula, answers))
+                measure = partial(sensitivity, formula, answers)
+                found = known[key] = self._tried(metric, measure) if answers.target.has(metric) else None
                 self._unsaved_sensitivities |= {} if found is None else {key: found}
         return [known.get((*each, split, metric)) for each in attempts]
 
@@ -97,7 +99,8 @@ class LateScores:
         names = [schema.predictions_file(attempt[0], split) for attempt in waiting]
         tables = read_trial_files(self._folder, names, ["label", "prediction", *columns])
         for attempt, table in zip(waiting, tables, strict=True):
-            if table is not None and set(columns) <= {"group", *table.column_names}:
+            # Numbers have no probabilities, which a user's metric then does without.
+            if table is not None and set(columns) <= {"group", "probabilities", *table.column_names}:
                 yield attempt, Answers.of(table)
 
     def _tried(self, metric: str, measure: Callable[[], T]) -> T | None:

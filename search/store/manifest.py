@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model
 
 from data_prep.reading import Reading
 from models.metrics.declared import stored_as
+from models.targets import TARGETS, Target
 from models.types import Labels
 
 Stage = Literal["tune", "final"]
@@ -75,8 +76,8 @@ class DatasetInfo(_Frozen):
         return any(self.rows.values())
 
     @property
-    def has_several_labels(self) -> bool:
-        return self.reading is not None and self.reading.has_several_labels
+    def target(self) -> Target:
+        return TARGETS[(self.reading or Reading()).target].of_classes(self.labels.names)
 
 
 class CellInfo(_Frozen):

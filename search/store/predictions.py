@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from models.metrics.scored import Scored
 from models.metrics.sums import Array
-from models.targets import target_of
+from models.targets import Target, described, target_from
 from models.targets.one import known_and_unknown
 from models.types import Outcome
 from search.store import schema
@@ -22,9 +22,22 @@ def as_column(values: Array) -> pa.Array:
 
 
 def prediction_table(
-    outcome: Outcome, part: str, labels: NDArray[np.int64], groups: Array | None
+    outcome: Outcome, part: str, labels: Array, groups: Array | None, target: Target
 ) -> pa.Table:
     """For a set of test rows. Those of unknown classes come last."""
+    if target.has_classes:
+        table = _of_classes(outcome, part, labels)
+    else:
+        found = outcome.predicted[part]
+        table = pa.table([labels, found.prediction, found.spread], schema=schema.PREDICTION_OF_NUMBERS)
+    table = table.set_column(0, table.field(0).with_metadata({schema.TARGET: described(target)}), table[0])
+    if groups is None:
+        return table
+    unknown = pa.nulls(len(table) - len(labels), schema.GROUP.type)
+    return table.append_column(schema.GROUP, pa.chunked_array([groups, unknown]))
+
+
+def _of_classes(outcome: Outcome, part: str, labels: NDArray[np.int64]) -> pa.Table:
     parts = [outcome.predicted[name] for name in (part, f"unknown_{part}") if name in outcome.predicted]
     prediction, *numbers = (
         as_column(np.concatenate([getattr(own, name) for own in parts]))
@@ -35,10 +48,7 @@ def prediction_table(
     joint = pa.chunked_array([parts[0].joint_nll.astype(np.float32), pa.nulls(unknown, pa.float32())])
     layout = schema.PREDICTION if labels.ndim == 1 else schema.PREDICTION_OF_SEVERAL
     columns = [as_column(every), prediction, numbers[0], joint, *numbers[1:]]
-    table = pa.table(columns, names=layout.names).cast(layout)
-    if groups is None:
-        return table
-    return table.append_column(schema.GROUP, pa.chunked_array([groups, pa.nulls(unknown, schema.GROUP.type)]))
+    return pa.table(columns, names=layout.names).cast(layout)
 
 
 @dataclass(frozen=True)
@@ -52,10 +62,15 @@ class Answers:
     @classmethod
     def of(cls, table: pa.Table) -> "Answers":
         """From a stored table, read with its labels."""
-        if pa.types.is_nested(table["label"].type):
+        if not pa.types.is_integer(table["label"].type):
             return cls(table)
         known = int(np.count_nonzero(table["label"].to_numpy() != schema.UNKNOWN))
         return cls(table.slice(0, known), table.slice(known) if known < len(table) else None)
+
+    @property
+    def target(self) -> Target:
+        field = self.table.field("label")
+        return target_from((field.metadata or {}).get(schema.TARGET.encode()), pa.types.is_nested(field.type))
 
     @property
     def groups(self) -> Array | None:
@@ -70,14 +85,14 @@ class Answers:
 
     def scored(self, classes: int = 0) -> Scored:
         """`classes` is their number, where the probabilities were not read and counts must cover all."""
-        labels, predicted = (self.column(name).astype(np.int64) for name in ("label", "prediction"))
-        read = self.table.column_names
+        target, read = self.target, self.table.column_names
+        labels, predicted = (self.column(name).astype(target.label_type) for name in ("label", "prediction"))
         p = (
             self.column("probabilities")
             if "probabilities" in read
             else np.broadcast_to(np.nan, (len(labels), classes))
         )
-        rows = target_of(labels.ndim == 2).scored(labels, p, predicted=predicted)
+        rows = target.scored(labels, p, predicted=predicted)
         rows.joint_nlls = self.column("joint_nll").astype(float) if "joint_nll" in read else None
         return rows
 

@@ -104,6 +104,10 @@ PREDICTION_OF_SEVERAL = pa.schema(
     [*((name, pa.list_(pa.int8())) for name in PREDICTION.names[:2]), *list(PREDICTION)[2:]]
 )
 """With several labels to a row, `label` and `prediction` hold a 0 or a 1 for each class."""
+PREDICTION_OF_NUMBERS = pa.schema([(name, pa.float64()) for name in ("label", "prediction", "spread")])
+"""`spread` is the prediction's standard deviation over the indices."""
+TARGET = "target"
+"""In the metadata of the field `label`: JSON of the kind of target, and each class's number if it has one."""
 GROUP = pa.field("group", pa.int32())
 """A further column, where some test rows are no independent draws. It is equal for those."""
 UNKNOWN = -1
@@ -116,9 +120,10 @@ VALIDATED = pa.schema(
     [
         ("trial_id", pa.string()),
         ("ended", pa.float64()),  # that of its record
-        *((name, pa.list_(pa.int32())) for name in ("labels", "prediction")),  # all lists go row by row
+        *((name, pa.list_(pa.float64())) for name in ("labels", "prediction")),  # all lists go row by row
         ("probabilities", pa.list_(pa.float32())),
         ("weights", pa.list_(pa.float64())),
+        (TARGET, pa.string()),
     ]
 )
 

@@ -47,9 +47,7 @@ def sensitivity(formula: Formula, answers: Answers) -> Sensitivity | None:
     step = abs(_score(formula, right) - _score(formula, missed)) / max(count, 1)
     if groups is not None:
         step *= np.square(np.bincount(groups)).sum() / len(groups)
-    return Sensitivity(
-        found, _score(formula, collapsed(rows)), step, is_collapsed(known.labels, known.predicted)
-    )
+    return Sensitivity(found, _score(formula, collapsed(rows)), step, is_collapsed(known))
 
 
 def _score(formula: Formula, rows: Scored) -> float:

@@ -25,5 +25,5 @@ def own_tables(folder: Folder, part: str, layout: pa.Schema, read: set[str]) -> 
         with suppress(DamagedFileError):
             if name.endswith(".parquet"):
                 table = schema.from_parquet(folder.read(name) or b"", folder.path(name), layout.names)
-                if table.column_names == layout.names:
+                if set(table.column_names) >= set(layout.names) - {schema.TARGET}:
                     yield table

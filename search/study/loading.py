@@ -109,9 +109,11 @@ def load_study(
     checker = SettingChecker(document, base, methods, {name: metric.key for name, metric in own.items()})
     _check_roles(spec, document)
     _check_tuning(spec, document)
-    _check_decide(spec, document)
-
     datasets = _own_data(spec, document) if of_functions else _datasets(spec, document, checker)
+    have_order = all(entry.spec and entry.spec.target in ("ordinal", "number") for entry in datasets.values())
+    if have_order and "metric" not in document.content:
+        spec = spec.model_copy(update={"metric": ("mae",)})
+    _check_decide(spec, document)
     variants = {
         key: _variant(value, ("variants", key), document, checker) for key, value in spec.variants.items()
     }

@@ -100,13 +100,15 @@ class TrialFiles:
         return errors
 
     def _write_predictions(self, inputs: TrialInputs, task: Task, outcome: Outcome) -> None:
+        target = inputs.config.target.of_classes(task.labels.names)
         for part in task.tests:
-            table = prediction_table(outcome, part, task.parts[part].labels, inputs.test_groups.get(part))
+            labels, groups = task.parts[part].labels, inputs.test_groups.get(part)
+            table = prediction_table(outcome, part, labels, groups, target)
             self._write(schema.predictions_file(inputs.record.trial_id, part), schema.to_parquet(table))
 
     def _write_model(self, inputs: TrialInputs, labels: NDArray[np.int64], outcome: Outcome) -> None:
         trial_id, config = inputs.record.trial_id, inputs.config
-        if (h := outcome.predicted["test"].h) is not None:
+        if (h := outcome.predicted["test"].h) is not None and config.target.has_classes:
             # The pictures give each row one colour.
             plain = np.arange(len(labels)) if labels.ndim == 1 else np.flatnonzero(labels.sum(1) == 1)
             rows = plain[np.sort(np.random.default_rng(0).permutation(len(plain))[:SAMPLE_ROWS])]

@@ -24,13 +24,14 @@ from models.metrics.own import formula_of, key_of
 from models.metrics.scored import Scored
 from models.runtime import is_out_of_memory
 from models.settings.whole import AnyConfig, WholeConfig
+from models.targets import Target
 from models.types import OUT_OF_MEMORY, Hooks, Outcome, Rows, Task, TrialSpec
 from search.scheduling.ended import merit
 from search.store import schema
 from search.store.predictions import Answers, prediction_table
 from search.store.records import Record
 from search.store.sensitivity import Sensitivity, sensitivity
-from search.store.validated import MOST, MOST_OF_A_HEAD
+from search.store.validated import MOST, MOST_OF_A_HEAD, numbers_in
 from search.store.versions import installed_versions
 from search.vocabulary import Card, Encode, GroupReport, Job, Report, Rules, Train, TrialInputs, may_be_a_gpus
 from search.workers.gpu import Gpu, GpuTrouble, NoRoom, empty_cache
@@ -256,7 +257,7 @@ class Worker:
                 record, error=_describe(result), traceback="".join(traceback.format_exception(result))
             )
         answers, validation = _on_validation_rows(trial, result), dict(result.validation)
-        if answers:
+        if answers and answers.target.has(SCALED_NLL):
             validation[SCALED_NLL] = float(formula_of(SCALED_NLL).of(answers))
         most_kept = MOST_OF_A_HEAD if trial.config.recipes else MOST
         return replace(
@@ -269,8 +270,8 @@ class Worker:
                 if part != "validation"
                 for metric, score in scores.items()
             },
-            collapsed=answers is not None and is_collapsed(answers.labels, answers.predicted),
-            validated=answers if answers and answers.probabilities.size <= most_kept else None,
+            collapsed=answers is not None and is_collapsed(answers),
+            validated=answers if answers and numbers_in(answers) <= most_kept else None,
             error=next(iter(result.metric_errors), None),
             curves=json.dumps([dict(epoch) for epoch in result.curves]),
             epochs_run=result.epochs_run,
@@ -321,11 +322,15 @@ class Worker:
         )
 
 
+def _target(trial: TrialSpec) -> Target:
+    return trial.config.target.of_classes(trial.task.labels.names)
+
+
 def _on_validation_rows(trial: TrialSpec, outcome: Outcome) -> Scored | None:
     found, rows = outcome.predicted.get("validation"), trial.task.validation
     if found is None:
         return None
-    return trial.config.target.scored(rows.labels, found.probabilities, rows.weights, found.prediction)
+    return _target(trial).scored(rows.labels, found.probabilities, rows.weights, found.prediction)
 
 
 def _sensitivities(
@@ -335,7 +340,9 @@ def _sensitivities(
     if trial.task.test is None:
         return {}
     formula = formula_of({key_of(each): each for each in trial.metrics}.get(metric, metric))
-    table = prediction_table(outcome, "test", trial.task.test.labels, inputs.test_groups.get("test"))
+    table = prediction_table(
+        outcome, "test", trial.task.test.labels, inputs.test_groups.get("test"), _target(trial)
+    )
     try:
         found = sensitivity(formula, Answers.of(table))
     except models.ModelError:  # Tables say so, when they meet the same.

@@ -11,6 +11,7 @@ from search.comparison.grid import Column, Entry, Grid, Page, text_column
 from search.comparison.statistics import Summary
 from search.comparison.sweep import Sweep
 from search.comparison.views import axes
+from search.errors import StudyError
 
 
 def class_scores(sweep: Sweep, cell: int) -> dict[str, Summary]:
@@ -28,10 +29,17 @@ def class_scores(sweep: Sweep, cell: int) -> dict[str, Summary]:
     }
 
 
+def _with_classes(analysis: Analysis) -> list[int]:
+    cells = [cell for cell in analysis.shown if analysis.sweep.cells[cell].data.target.has_classes]
+    if analysis.shown and not cells:
+        raise StudyError("the labels are numbers, so there are no classes to score")
+    return cells
+
+
 def page(analysis: Analysis) -> Page:
     sweep, grids = analysis.sweep, []
     numbers = analysis.numbers("macro_f1", [1.0])
-    for group in sweep.groups([cell for cell in analysis.shown if sweep.runs[cell]]):
+    for group in sweep.groups([cell for cell in _with_classes(analysis) if sweep.runs[cell]]):
         found = {cell: class_scores(sweep, cell) for cell in group}
         varying = sorted(axes.varying(sweep, group), key=list(sweep.axes).index)
         values = [
@@ -60,7 +68,7 @@ def page(analysis: Analysis) -> Page:
 
 def columns(analysis: Analysis) -> Columns:
     sweep, cells, rows = analysis.sweep, [], []
-    for cell in analysis.shown:
+    for cell in _with_classes(analysis):
         scores = class_scores(sweep, cell)
         support = scores.pop("support").mean.tolist()
         for place, name in enumerate(sweep.cells[cell].data.labels.names):

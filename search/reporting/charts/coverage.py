@@ -30,6 +30,8 @@ def mean_risks(answers: Sequence[Answers]) -> Floats:
 def coverage(analysis: Analysis) -> Iterator[Chart]:
     sweep = analysis.sweep
     for cells in map(sorted, focus.groups(analysis)):
+        if not sweep.cells[cells[0]].data.target.has_classes:
+            continue
         figure, axes = canvas("coverage: rows answered", "risk: answers that are wrong")
         series = []
         for cell, arm, style in styled(sweep, cells):

@@ -1,4 +1,4 @@
-"""Reliability diagrams and confusion matrices, from the stored predictions."""
+"""Reliability diagrams, confusion matrices and scatter plots of numbers, from the stored predictions."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,11 +10,11 @@ from search.comparison.analysis import Analysis
 from search.comparison.answers import read_answers
 from search.deciding.finals import Floats
 from search.reporting import focus
-from search.reporting.charts.canvas import GREY, WIDTH, Chart, canvas, legend, points_only, styled
+from search.reporting.charts.canvas import COLOURS, GREY, WIDTH, Chart, canvas, legend, points_only, styled
 from search.reporting.charts.matrix import class_matrix
 from search.store.predictions import Answers
 
-_FEWEST_ROWS = 5
+_FEWEST_ROWS, _MOST_POINTS = 5, 2000
 
 
 def reliability(answers: Sequence[Answers]) -> tuple[Floats, Floats, Floats]:
@@ -31,15 +31,17 @@ def reliability(answers: Sequence[Answers]) -> tuple[Floats, Floats, Floats]:
 def predictions(analysis: Analysis) -> Iterator[Chart]:
     sweep, detailed = analysis.sweep, focus.cells(analysis)
     for group in focus.groups(analysis):
-        yield from _reliability(analysis, sorted(group))
+        has_classes = sweep.cells[group[0]].data.target.has_classes
+        if has_classes:
+            yield from _reliability(analysis, sorted(group))
         for cell in detailed:
             if sweep.cells[cell].dataset == sweep.cells[group[0]].dataset:
-                yield from _confusion(analysis, cell)
+                yield from (_confusion if has_classes else _scatter)(analysis, cell)
 
 
 def _reliability(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
     sweep, series = analysis.sweep, []
-    has_several = sweep.cells[cells[0]].data.has_several_labels
+    has_several = sweep.cells[cells[0]].data.target.has_several
     titles = ("probability of a label", "share that has it") if has_several else ("confidence", "accuracy")
     figure, axes = canvas(*titles, height=0.85 * WIDTH)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.9, linestyle="--")
@@ -61,7 +63,7 @@ def _reliability(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
 def _confusion(analysis: Analysis, cell: int) -> Iterator[Chart]:
     sweep, data = analysis.sweep, analysis.sweep.cells[cell].data
     answers = read_answers(sweep, cell, []).values()
-    if answers and not data.has_several_labels:
+    if answers and not data.target.has_several:
         counts = np.sum([each.confusion(len(data.labels.names)) for each in answers], axis=0)
         shares = counts / np.where(counts.any(axis=1), counts.sum(axis=1), np.nan)[:, None]
         figure = class_matrix(shares, data, "Blues", 0, "predicted", "true", counts / len(answers))
@@ -70,3 +72,22 @@ def _confusion(analysis: Analysis, cell: int) -> Iterator[Chart]:
             "The colour is the share of the true class."
         )
         yield Chart(naming.titled("Confusion", naming.full(sweep, cell)), caption, figure)
+
+
+def _scatter(analysis: Analysis, cell: int) -> Iterator[Chart]:
+    if answers := read_answers(analysis.sweep, cell, []).values():
+        labels, predicted = (
+            np.concatenate([each.column(name) for each in answers]) for name in ("label", "prediction")
+        )
+        shown = np.random.default_rng(0).permutation(len(labels))[:_MOST_POINTS]
+        figure, axes = canvas("true", "predicted", height=0.85 * WIDTH)
+        axes.scatter(labels[shown], predicted[shown], 7, COLOURS[0], alpha=0.3, linewidths=0)
+        ends = [labels.min(), labels.max()]
+        axes.plot(ends, ends, color=GREY, linewidth=0.9, linestyle="--")
+        caption = (
+            f"Up to {_MOST_POINTS:,} answers on test rows, drawn from all final trials. A perfect model lies "
+            "on the diagonal, and one that knows nothing on a level line."
+        )
+        yield Chart(
+            naming.titled("Predicted against true", naming.full(analysis.sweep, cell)), caption, figure
+        )

@@ -108,6 +108,8 @@ def _positions(values: Sequence[Any]) -> dict[str, float]:
 def _trend(analysis: Analysis, metric: str, axis: str, place: str, lines: Lines, remark: str) -> Chart:
     sweep, estimates, title = analysis.sweep, analysis.estimates[metric], metric_of(metric).title
     against, positions = _AXIS_TITLES.get(axis, axis), _positions(sweep.axes[axis])
+    if axis == "shots" and not all(cell.data.target.has_classes for cell in sweep.cells):
+        against = axis
     figure, axes = canvas(against, title)
     drawn, is_level = [], False
     firsts = [cells[0] for cells in lines.values()]
