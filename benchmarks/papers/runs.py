@@ -31,6 +31,7 @@ STUDIES = (
     "decide-uncertainty",
     "active",
     "pairs-cpu",
+    "scores-cpu",
     "several-labels-cpu",
 )
 
