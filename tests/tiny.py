@@ -58,6 +58,28 @@ def rows_of_several(count, seed=0, share=0.3):
     return [" ".join(generator.permutation(own)) for own in words], labels
 
 
+def rated_rows(count, seed=0):
+    """Texts, each with its number of joyful words less that of angry ones: from -4 to 4."""
+    generator = np.random.default_rng(seed)
+    signs = generator.choice([-1, 0, 1], (count, 4))
+    words = {-1: CUES["anger"], 0: FILLERS, 1: CUES["joy"]}
+    texts = [
+        " ".join([*(generator.choice(words[s]) for s in own), generator.choice(FILLERS)]) for own in signs
+    ]
+    return texts, signs.sum(1)
+
+
+def number_task(train=120, others=60, seed=0):
+    """Its numbers are far from standard units."""
+
+    def rows(count, part):
+        texts, numbers = rated_rows(count, 4 * seed + part)
+        return Rows(texts, 5000 + 250.0 * numbers)
+
+    labels = Labels(("value",), (("value",),), ("value",), (("value",),), (0,))
+    return Task(labels, rows(train, 0), rows(others, 1), rows(others, 2), rows(others, 3))
+
+
 def toy_task(train=12, others=8, pool=10, seed=0):
     """A task with this many rows of each class in its parts."""
 

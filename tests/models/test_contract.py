@@ -13,6 +13,7 @@ from scipy import stats
 import models
 from models.encoders.loading import load_pretrained
 from models.settings.common import POOL_SIZE, SHARED
+from models.targets import ONE_CLASS
 from models.train.member import Member
 from search.planning.work import work_of_a_head
 from tests import tiny
@@ -29,8 +30,12 @@ QUICK = {"epochs": 2, "batch_size": 16, "lr": 1e-2, "eval_indices": 20}
 def test_it_learns_a_separable_problem(run, method):
     outcome = run(method=method, task=tiny.toy_task(train=40), lr=1e-2, epochs=20, penalty=1.0)
     assert outcome.test["accuracy"] >= 0.9
-    assert set(outcome.test) == set(models.METRICS) - {"auroc", "ood_auroc", "scaled_nll"}
-    assert set(outcome.validation) == set(models.SCORES)
+    assert set(outcome.test) == set(filter(ONE_CLASS.has, models.METRICS)) - {
+        "auroc",
+        "ood_auroc",
+        "scaled_nll",
+    }
+    assert set(outcome.validation) == set(filter(ONE_CLASS.has, models.SCORES))
 
 
 def constant_nll(task):

@@ -5,6 +5,7 @@ import pytest
 import search
 from search.study import load_study
 from search.study.shipped import shipped_studies
+from tests import tiny
 
 
 @pytest.mark.parametrize("name", shipped_studies())
@@ -19,6 +20,8 @@ def test_each_plans_on_toy_data(name, toy):
     raw = dict(load_study(name).raw)
     data = {split: str(toy.folder / f"{split}.csv") for split in ("train", "validation", "test")}
     data["unknown"] = ["fear"]
+    if raw.get("data", {}).get("target") == "number":
+        data = data | {"unknown": [], "target": "number", "rename": dict(zip(tiny.CUES, "1234", strict=True))}
     if "datasets" in raw:
         raw["datasets"] = {key: data | {"fixed": own.get("fixed")} for key, own in raw["datasets"].items()}
         for own in raw["datasets"].values():
