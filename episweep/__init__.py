@@ -63,6 +63,8 @@ if TYPE_CHECKING:
         watch,
     )
 
+    __version__: str
+
 __all__ = [
     "Best", "Checkup", "ClusterError", "Comparison", "Context", "DataError", "DivergedError", "Evaluation",
     "Exported", "Head", "ModelError", "Output", "Plan", "Predictor", "Report", "Results", "RunResult",
@@ -83,6 +85,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("episweep")
         if name not in __all__:
             raise AttributeError(f"module 'episweep' has no attribute {name!r}")
         claim_for_calls()

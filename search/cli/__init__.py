@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -12,7 +13,7 @@ from data_prep.errors import DataError
 from models.errors import ModelError
 from search.errors import StudyError
 from search.garbage import collect_rarely
-from search.terminal import tell
+from search.terminal import show, tell
 
 COMMANDS = (
     "run",
@@ -36,15 +37,30 @@ COMMANDS = (
 GROUPS = ("cluster", "cache")
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        show(f"episweep {metadata.version('episweep')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find out which variant of a text classifier is really better."""
+
+
 def build() -> typer.Typer:
     app = typer.Typer(
-        help="Find out which variant of a text classifier is really better.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback()(lambda: None)
+    app.callback()(_options)
     for name in COMMANDS:
         app.command(name)(import_module(f"search.cli.{name}").command)
     for name in GROUPS:
