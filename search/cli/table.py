@@ -42,6 +42,11 @@ def command(
     columns: Annotated[list[str] | None, typer.Option(metavar="AXES", help="Axes across the top.")] = None,
     where: Where = None,
     baseline: Baseline = None,
+    name: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OLD=NEW", help="What to print for a value, an axis or a metric. Repeat it."),
+    ] = None,
+    differences: Annotated[bool, typer.Option(help="Without them, scores carry the verdicts' marks.")] = True,
     percent: Annotated[bool, typer.Option("--percent", help="Show differences as per cent change.")] = False,
     interval: Annotated[
         Interval, typer.Option(help="With seeds, a score's interval leaves out the test rows' sampling.")
@@ -71,6 +76,8 @@ def command(
         columns=columns,
         where=parse_pairs(where or ()),
         baseline=parse_pairs(baseline or ()),
+        names={old.strip(): new for old, _, new in (pair.partition("=") for pair in name or ())},
+        differences=differences,
         percent=percent,
         interval=interval.value,  # type: ignore[arg-type]
         published=published,

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from math import isinf, isnan
+from statistics import median_low
 from typing import Any, get_args
 
 from models.metrics.declared import metric_of
@@ -12,12 +14,14 @@ from search.comparison import published, tuning
 from search.comparison.baseline import find_baselines
 from search.comparison.effects import Effect, effects
 from search.comparison.estimates import Estimate, Estimator, Interval, with_companions
+from search.comparison.grid import TIMES_100
 from search.comparison.judge import Judge
 from search.comparison.looks import own_looks
+from search.comparison.naming import by_dataset
 from search.comparison.selection import best_cells
 from search.comparison.sweep import Sweep
-from search.comparison.values import check_known, describe, show
-from search.comparison.wording import Numbers, decimals, in_sentence
+from search.comparison.values import check_known, show
+from search.comparison.wording import Numbers, decimals
 from search.deciding.rule import Look
 from search.errors import StudyError
 
@@ -31,6 +35,7 @@ class Options:
     columns: Sequence[str] = ()
     where: Mapping[str, Any] = field(default_factory=dict)
     baseline: Mapping[str, Any] = field(default_factory=dict)
+    differences: bool = True
     percent: bool = False
     interval: Interval = "auto"
     published: bool = False
@@ -65,7 +70,7 @@ class Analysis:
             side: [n for n in getattr(self.options, side) if n != "test"] for side in ("rows", "columns")
         }
         options = replace(self.options, where=where, rows=placed["rows"], columns=placed["columns"])
-        return Analysis(Sweep(self.sweep.sources, further=False), options)
+        return Analysis(Sweep(self.sweep.sources, further=False, names=self.sweep.names.given), options)
 
     def laid_out(self, **changes: Any) -> "Analysis":
         """The same statistics, with other options for their table."""
@@ -75,19 +80,15 @@ class Analysis:
 
     def describe(self, values: Mapping[str, Any]) -> str:
         """Some values of axes, as `shots=5` or for a paper as `5 shots`."""
-        if not self.options.for_paper:
-            return describe(values)
-        return ", ".join(self.name_of(axis, value) for axis, value in values.items() if value is not None)
+        read = {axis: value for axis, value in values.items() if value is not None}
+        if self.options.for_paper:
+            return ", ".join(self.name_of(axis, value) for axis, value in read.items())
+        names = self.sweep.names
+        return ", ".join(f"{names.axis(axis)}={names.value(axis, value)}" for axis, value in read.items())
 
     def name_of(self, axis: str, value: Any) -> str:
         """In words that need no heading."""
-        name = self.sweep.brief(axis, value) or ("all terms" if value == [] else "")
-        words = f"{axis.replace('_', ' ')} "
-        return (
-            name.replace(f"{axis}=", words, 1)
-            if self.options.for_paper and name.startswith(f"{axis}=")
-            else name
-        )
+        return self.sweep.names.brief(axis, value, self.options.for_paper) or "all terms" * (value == [])
 
     def scale(self, metric: str) -> int:
         """Papers give scores that run from 0 to 1 in hundredths."""
@@ -95,18 +96,36 @@ class Analysis:
         return wanted if metric_of(metric).span == 1 else 1
 
     def numbers(self, metric: str, values: Iterable[float] | None = None) -> Numbers:
-        """With decimals that suit these values, or else the cells' mean scores."""
+        """With decimals that suit these scores, or else those of the shown cells."""
         if values is None:
             values = self.sweep.cell_means(self.sweep.trial_scores("test", metric))[self.shown]
+        known = [value for value in values if not isnan(value)] or [1.0]
+        size, steps = max(map(abs, known)), [self.sweep.margin(metric)]
+        if isinf(metric_of(metric).span):
+            # It can be in any unit, a cell may have diverged, and large scores may differ by little.
+            size = median_low([abs(value) for value in known if value] or [1.0])
+            steps.append(max(known) - min(known))
         digits, scale = self.options.digits, self.scale(metric)
-        return Numbers(decimals(values) - 2 * (scale == 100) if digits is None else digits, scale)
+        if digits is None:
+            digits = decimals(size, min(filter(None, steps), default=0)) - 2 * (scale == 100)
+        return Numbers(digits, scale)
+
+    def numbers_by_cell(self, metric: str) -> dict[int, Numbers]:
+        """An unbounded metric may have another unit on each data set."""
+        means, found = self.sweep.cell_means(self.sweep.trial_scores("test", metric)), {}
+        for cells in by_dataset(self.sweep, self.shown) if isinf(metric_of(metric).span) else [self.shown]:
+            found |= dict.fromkeys(cells, self.numbers(metric, means[cells]))
+        return found
 
     def times(self, metric: str) -> str:
         """What follows a title to give its scale."""
-        return " ×100" if self.scale(metric) == 100 else ""
+        return TIMES_100 if self.scale(metric) == 100 else ""
+
+    def heading(self, metric: str) -> str:
+        return self.sweep.names.metric(metric) + self.times(metric)
 
     def in_title(self, metric: str) -> str:
-        return in_sentence(metric) + self.times(metric)
+        return self.sweep.names.in_sentence(metric) + self.times(metric)
 
     @cached_property
     def judge(self) -> Judge:
@@ -196,11 +215,14 @@ class Analysis:
         return "repeat" if self.sweep.by_repeat[self.shown].all() else "seed"
 
     @property
+    def tuned(self) -> list[int]:
+        """The shown cells that tune something."""
+        return [cell for cell in self.shown if self.sweep.cells[cell].info.space]
+
+    @property
     def is_tuned_once(self) -> bool:
         """Some cell's every score comes from one tuning, whose luck no interval counts."""
-        return any(
-            self.sweep.cells[cell].info.space and not self.sweep.by_repeat[cell] for cell in self.shown
-        )
+        return not self.sweep.by_repeat[self.tuned].all()
 
 
 def _check(sweep: Sweep, options: Options) -> None:
@@ -210,6 +232,8 @@ def _check(sweep: Sweep, options: Options) -> None:
         check_known("axis", name, sweep.axes)
         if placed.count(name) > 1:
             raise StudyError(f"the axis {name} is named twice among the rows and columns")
+    if options.percent and not options.differences:
+        raise StudyError("--percent shows the differences, so it cannot go with --no-differences")
     if options.digits is not None and not 0 <= options.digits <= 12:
         raise StudyError(f"digits must be from 0 to 12, got {options.digits}")
     if options.scale not in (None, 1, 100):

@@ -1,6 +1,6 @@
 """The baselines of a table: those that its studies state, or the one that it was asked for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from search.comparison.sweep import Sweep
-from search.comparison.values import describe, resolve, show
+from search.comparison.values import Spell, describe, resolve, show
 from search.comparison.wording import listed
 from search.deciding.baselines import ROW_AXES, assumed_baselines, baselines_of
 from search.errors import StudyError
@@ -23,7 +23,12 @@ class Baselines:
     assumed: bool
     """Nobody stated a baseline."""
 
-    def name(self, spell: Callable[[Mapping[str, Any]], str] = describe) -> str:
+    @property
+    def axes(self) -> list[str]:
+        """Those that a baseline names alone. The verdicts say whether they matter."""
+        return [axis for values in self.values if len(values) == 1 for axis in values]
+
+    def name(self, spell: Spell = describe) -> str:
         if self.assumed and len(self.values) > 1:
             first, second = self.values
             return (

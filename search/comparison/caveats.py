@@ -7,7 +7,7 @@ import numpy as np
 
 from models.metrics.declared import metric_of
 from search.comparison.analysis import Analysis
-from search.comparison.values import describe, show
+from search.comparison.values import Spell, describe, show
 from search.comparison.wording import counted, listed
 from search.store.manifest import CellInfo, DatasetInfo, Manifest
 
@@ -23,10 +23,13 @@ class _Limited(NamedTuple):
     sentences: Sequence[str]
 
 
-def caveats(analysis: Analysis, cells: Sequence[int] | None = None) -> Iterator[str]:
+def caveats(
+    analysis: Analysis, cells: Sequence[int] | None = None, spell: Spell | None = None
+) -> Iterator[str]:
     """Those that bear on these cells, or else on the shown ones."""
     sweep, cells = analysis.sweep, analysis.shown if cells is None else cells
-    yield from _told([_Limited(sweep.cells[cell].axes, _of_cell(analysis, cell)) for cell in cells])
+    limited = [_Limited(sweep.cells[cell].axes, _of_cell(analysis, cell)) for cell in cells]
+    yield from _told(limited, spell or analysis.describe)
     yield from _missing_scores(analysis, cells)
     for results in dict.fromkeys(sweep.cells[cell].results for cell in cells):
         yield from _state(results.manifest)
@@ -34,7 +37,7 @@ def caveats(analysis: Analysis, cells: Sequence[int] | None = None) -> Iterator[
 
 def in_one_field(analysis: Analysis, cells: Sequence[int]) -> str | None:
     """For the column `limits` of the formats for programs."""
-    return " ".join(caveats(analysis, cells)) or None
+    return " ".join(caveats(analysis, cells, describe)) or None
 
 
 def planned_caveats(manifest: Manifest) -> list[str]:
@@ -62,18 +65,19 @@ def _stored(cell: CellInfo, data: DatasetInfo) -> list[str]:
     return [_NO_TEST_SPLIT] * (data.scored_on == "validation") + cell.limits
 
 
-def _told(cells: Sequence[_Limited]) -> list[str]:
+def _told(cells: Sequence[_Limited], spell: Spell = describe) -> list[str]:
     """Each sentence once, after the names of its cells unless it bears on all."""
     told = []
     for sentence in dict.fromkeys(sentence for cell in cells for sentence in cell.sentences):
         limited = [cell.axes for cell in cells if sentence in cell.sentences]
         others = [cell.axes for cell in cells if sentence not in cell.sentences]
-        told.append(f"{_named(limited, others)}: {sentence}" if others else sentence)
+        names = listed(list(dict.fromkeys(map(spell, _telling(limited, others)))))
+        told.append(f"{names}: {sentence}" if others else sentence)
     return told
 
 
-def _named(cells: Sequence[Mapping[str, Any]], others: Sequence[Mapping[str, Any]]) -> str:
-    """By no more axes than tell these cells from the others."""
+def _telling(cells: Sequence[Mapping[str, Any]], others: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Their values on no more axes than tell these cells from the others."""
 
     def values(among: Sequence[Mapping[str, Any]], names: Sequence[str]) -> set[tuple[str, ...]]:
         return {tuple(show(axes[name]) for name in names) for axes in among}
@@ -85,7 +89,7 @@ def _named(cells: Sequence[Mapping[str, Any]], others: Sequence[Mapping[str, Any
         fewer = [other for other in needed if other != name]
         if values(cells, fewer).isdisjoint(values(others, fewer)):
             needed = fewer
-    return listed(list(dict.fromkeys(describe({name: axes[name] for name in needed}) for axes in cells)))
+    return [{name: axes[name] for name in needed} for axes in cells]
 
 
 def _missing_scores(analysis: Analysis, cells: Sequence[int]) -> Iterator[str]:

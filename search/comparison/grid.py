@@ -16,6 +16,7 @@ _CONTINUED = " (continued)"
 BEST, TIED, UNTESTED = "*", "~", "?"
 BETTER, WORSE, EQUIVALENT = "▲", "▼", "≈"
 COLLAPSES, UNFINISHED, FAILURES, REVERSED = "†", "‡", "!", "↕"
+TIMES_100 = " ×100"
 VERDICT_MARKS = {"better": BETTER, "worse": WORSE, "equivalent": EQUIVALENT, "unclear": "", None: ""}
 
 Style = Literal["", "best", "better", "worse", "muted"]

@@ -9,7 +9,7 @@ from search.deciding.baselines import GROUP_AXES
 def named(sweep: Sweep, cell: int, axes: Iterable[str], between: str = ", ") -> str:
     """The cell's values on those of these axes that vary. Empty when there is none."""
     values = sweep.cells[cell].axes
-    words = (sweep.brief(axis, values[axis]) for axis in axes if len(sweep.axes.get(axis, ())) > 1)
+    words = (sweep.names.brief(axis, values[axis]) for axis in axes if len(sweep.axes.get(axis, ())) > 1)
     return between.join(filter(None, words))
 
 

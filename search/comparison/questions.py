@@ -5,7 +5,7 @@ from itertools import groupby
 
 from search.comparison.analysis import Analysis
 from search.comparison.effects import Effect, Place
-from search.comparison.wording import in_sentence, listed
+from search.comparison.wording import listed
 from search.deciding.baselines import ROW_AXES
 
 _QUESTIONS = {
@@ -23,12 +23,13 @@ def questions(analysis: Analysis, leaving_out: Collection[str] = ()) -> Iterator
         if axis not in leaving_out:
             answer = _answer(analysis, list(effects))
             further = "" if answer.startswith("Yes") else _in_further_metrics(analysis, axis)
-            yield f"{_QUESTIONS.get(axis, f'Does {axis} matter?')} {answer}{further}"
+            name = analysis.sweep.names.axis(axis)
+            yield f"{_QUESTIONS.get(name, f'Does {name} matter?')} {answer}{further}"
 
 
 def _in_further_metrics(analysis: Analysis, axis: str) -> str:
     moved = [
-        in_sentence(metric)
+        analysis.sweep.names.in_sentence(metric)
         for metric in analysis.metrics[1:]
         if any(each.axis == axis and each.verdict in ("better", "worse") for each in analysis.effects[metric])
     ]
@@ -69,10 +70,10 @@ def _answer(analysis: Analysis, effects: Sequence[Effect]) -> str:
     if told:
         return f"Yes: against {reference}, {listed(told, 4)}.{rest}"
     if all(effect.verdict == "equivalent" for effect in effects):
-        margin = analysis.sweep.margin(metric) * numbers.scale
+        margin = numbers.size(analysis.sweep.margin(metric))
         names = listed([analysis.name_of(axis, each.value) for each in effects], 4)
         verb = "is" if len(effects) == 1 else "are"
-        found = f"average, {names} {verb} within ±{margin:g} of {reference}."
+        found = f"average, {names} {verb} within ±{margin} of {reference}."
         return f"On {found}{rest}" if untested else f"No: on {found}"
     bounds = [abs(end) for effect in effects for end in effect.average.ends]
     return f"Not shown either way: an effect of up to {numbers.plain(max(bounds))} is still possible.{rest}"

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from search.comparison.judge import sign
 from search.comparison.sweep import Cell, Sweep
-from search.comparison.values import check_known, describe
+from search.comparison.values import check_known, describe, separated
 from search.deciding.finals import Floats
 from search.errors import StudyError
 from search.planning.rows import HELD_OUT, WHOLE_VALIDATION
@@ -27,7 +27,7 @@ def winner(
     sweep = Sweep(results, further=False)
     if dataset is not None:
         check_known("data set", dataset, results.manifest.datasets)
-    cells = sweep.matching(where)
+    cells = sweep.matching(separated(sweep.axes, where))
     cells = [cell for cell in cells if dataset in (None, sweep.cells[cell].dataset)]
     names = list(dict.fromkeys(sweep.cells[cell].dataset for cell in cells))
     if len(names) > 1:

@@ -1,7 +1,7 @@
 """A table's verdicts and ranks, in sentences."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
 from search.comparison import naming
@@ -9,37 +9,41 @@ from search.comparison.advice import more_rows
 from search.comparison.analysis import Analysis
 from search.comparison.estimates import Rank, nearness
 from search.comparison.questions import questions
-from search.comparison.wording import counted, in_sentence, listed
+from search.comparison.wording import Numbers, counted, listed
 from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS, ROW_AXES
 
 _MOST_SENTENCES = 6
 
 
 def answer(analysis: Analysis) -> list[str]:
-    """What a study with `decide` found. The axes that its baseline names are answered by the verdicts."""
-    if not analysis.sweep.is_sequential:
-        return []
+    """What a table of scores ends with: its verdicts, or the scores where nothing is compared."""
     writer = Writer(analysis, analysis.metrics[0])
-    named = [axis for values in analysis.baselines.values if len(values) == 1 for axis in values]
-    return [*writer.decided(), *questions(analysis, leaving_out=[*named, *GROUP_AXES])]
+    found = list(writer.decided())
+    if analysis.sweep.is_sequential:
+        found += questions(analysis, leaving_out=[*analysis.baselines.axes, *GROUP_AXES])
+    return found or list(writer.leaders())
 
 
 class Writer:
-    def __init__(self, analysis: Analysis, metric: str) -> None:
+    def __init__(self, analysis: Analysis, metric: str, among: Iterable[int] | None = None) -> None:
+        """It tells the verdicts of the cells in `among`, or else of all that are shown."""
         self.analysis = analysis
-        self.sweep = analysis.sweep
-        self.metric = in_sentence(metric)
+        self.sweep = sweep = analysis.sweep
+        self.metric = sweep.names.in_sentence(metric)
         self.estimates = analysis.estimates[metric]
-        self.numbers = analysis.numbers(metric)
+        self.numbers = analysis.numbers_by_cell(metric)
         self._best = (
-            f"best {self.metric}, on shared repeats,"
-            if self.sweep.is_sequential
-            else f"best mean {self.metric}"
+            f"best {self.metric}, on shared repeats," if sweep.is_sequential else f"best mean {self.metric}"
         )
-        self.margin = analysis.sweep.margin(metric)
-        self.near = nearness(self.sweep, metric) * self.numbers.scale
+        self.margin, self.near = map(
+            analysis.numbers(metric).size, (sweep.margin(metric), nearness(sweep, metric))
+        )
+        self.baseline = f"the baseline ({analysis.baselines.name(analysis.describe)})"
         self.scored = [cell for cell in analysis.shown if self.estimates[cell].score.n]
-        self.compared = [cell for cell in self.scored if self.estimates[cell].diff.is_tested]
+        self.compared = [
+            cell for cell in (analysis.shown if among is None else among) if analysis.baselines.of[cell] >= 0
+        ]
+        self.undecided = self._judged("unclear")
 
     def leaders(self) -> Iterator[str]:
         rivals = {host: cells for host, cells in self.sweep.rivals(self.scored).items() if len(cells) > 1}
@@ -65,26 +69,42 @@ class Writer:
                 )
 
     def decided(self) -> Iterator[str]:
-        """For a study with `decide`."""
-        analysis = self.analysis
-        compared = [cell for cell in analysis.shown if analysis.baselines.of[cell] >= 0]
-        left = [cell for cell in compared if self.estimates[cell].verdict in ("unclear", None)]
-        if not compared:
+        """The verdicts, as lines that are read together."""
+        if not self.compared:
             return
-        share = f"{len(compared) - len(left)} of {counted(len(compared), 'comparison')}"
-        yield f"Decided: {share} with the baseline ({analysis.baselines.name()}), in {self.metric}."
+        share = f"{len(self.compared) - len(self.undecided)} of {counted(len(self.compared), 'comparison')}"
+        yield f"Decided: {share} with {self.baseline}, in {self.metric}."
         for verdict in ("better", "worse"):
             if cells := self._judged(verdict):
                 yield f"{verdict.capitalize()}: {listed(self._gains(cells))}."
         if cells := self._judged("equivalent"):
-            margin = self.margin * self.numbers.scale
-            yield f"Equivalent, within ±{margin:g}: {listed(self._by_arm(cells, GROUP_AXES))}."
-        if left:
-            yield f"Undecided: {listed(self._by_arm(left, GROUP_AXES))}. {self._way_on(left)}".rstrip()
+            yield f"Equivalent, within ±{self.margin}: {listed(self._by_arm(cells, GROUP_AXES))}."
+        if self.undecided:
+            yield f"Undecided: {listed(self._by_arm(self.undecided, GROUP_AXES))}. {self.way_on()}".rstrip()
 
-    def _way_on(self, undecided: Sequence[int]) -> str:
-        decide, looks = self.sweep.manifests[0].decide, self.analysis.looks
-        if decide is None or not looks or not self.margin:
+    def verdicts(self, reference: str, told: Sequence[str]) -> Iterator[str]:
+        """The `told` verdicts against `reference`, as sentences that each stand alone."""
+        relations = {
+            "better": "better than",
+            "worse": "worse than",
+            "equivalent": f"within ±{self.margin} of",
+            "unclear": "shown neither to differ from nor to equal",
+        }
+        for verdict in told:
+            if cells := self._judged(verdict):
+                share = f"{len(cells)} of {counted(len(self.compared), 'comparison')}"
+                arms = (
+                    self._gains(cells) if verdict in ("better", "worse") else self._by_arm(cells, GROUP_AXES)
+                )
+                claim = f"The {self.metric} is {relations[verdict]} that of {reference}"
+                yield f"{claim} in {share}: {listed(arms)}."
+
+    def way_on(self) -> str:
+        """What would settle the undecided comparisons of a study with `decide`."""
+        decide, looks, undecided = self.sweep.manifests[0].decide, self.analysis.looks, self.undecided
+        if not (self.sweep.is_sequential and undecided):
+            return ""
+        if decide is None or not looks or not self.sweep.margin(self.analysis.metrics[0]):
             return "The repeats were not run to settle these."
         advice, short_of_rows = [], []
         for cell in undecided:
@@ -103,26 +123,6 @@ class Writer:
                 advice.append(f"Raise decide.most from {decide.most} to go on.")
         return " ".join([*more_rows(short_of_rows, len(undecided), "repeat"), *dict.fromkeys(advice)])
 
-    def against_baseline(self) -> Iterator[str]:
-        yield from self._differences(f"the baseline ({self.analysis.baselines.name()})")
-        unclear = self._judged("unclear")
-        if 0 < len(unclear) < len(self.compared):
-            arms = listed(self._by_arm(unclear, GROUP_AXES), 4)
-            yield f"No difference from the baseline is shown for {arms}."
-
-    def along(self, axis: str) -> Iterator[str]:
-        name = self.analysis.baselines.name()
-        return self._differences("the whole loss" if name == f"{axis}=none" else name)
-
-    def further(self) -> Iterator[str]:
-        """Only gains are named, to keep the findings short."""
-        better, worse = self._judged("better"), self._judged("worse")
-        if better:
-            yield (
-                f"In {self.metric}, {len(better)} of {counted(len(self.compared), 'comparison')} with the "
-                f"baseline came out better, and {len(worse)} worse. Better: {listed(self._gains(better), 4)}."
-            )
-
     def winners(self) -> Iterator[str]:
         rivals = self.analysis.rivals
         won = [(cell, host) for host, cell in self.analysis.winner_among.items() if len(rivals[host]) > 1]
@@ -130,31 +130,17 @@ class Writer:
             yield f"Choosing on validation rows alone picks {listed(self._placed(won, GROUP_AXES))}."
 
     def _judged(self, verdict: str) -> list[int]:
-        return [cell for cell in self.compared if self.estimates[cell].verdict == verdict]
-
-    def _differences(self, reference: str) -> Iterator[str]:
-        total = counted(len(self.compared), "comparison")
-        if self.compared and self._judged("unclear") == self.compared:
-            yield (
-                f"No difference from {reference} in {self.metric} is shown, in {total}. "
-                "That does not show that they are equal."
-            )
-        for verdict in ("better", "worse"):
-            if cells := self._judged(verdict):
-                gains = listed(self._gains(cells))
-                yield f"{verdict.capitalize()} than {reference} in {len(cells)} of {total}: {gains}."
-        if cells := self._judged("equivalent"):
-            yield f"Within ±{self.margin:g} of {reference} in {len(cells)} of {total}."
+        return [cell for cell in self.compared if (self.estimates[cell].verdict or "unclear") == verdict]
 
     def _leader(self, host: int, rivals: Sequence[int]) -> str:
         best = self._ranked(host, rivals, "best")[0]
         lists = {
             what: [naming.arm(self.sweep, cell) for cell in self._ranked(host, rivals, rank) if cell != best]
             for what, rank in [
-                ("Level with it", "best"),
-                (f"Shown to be within {self.near:g} of it", "tied"),
-                ("Undecided against it", "unclear"),
-                ("Not tested against it", "untested"),
+                ("is level with", "best"),
+                (f"is shown to be within {self.near} of", "tied"),
+                ("is undecided against", "unclear"),
+                ("was not tested against", "untested"),
             ]
         }
         opening = f"{self._where([host], GROUP_AXES)}, the".removeprefix(",").strip()
@@ -165,7 +151,7 @@ class Writer:
         if len(self._ranked(host, rivals, "unclear")) == len(rivals) - 1 > 1:
             return f"{text}, but it is undecided against all {len(rivals) - 1} rivals."
         return " ".join(
-            [f"{text}.", *(f"{what}: {listed(arms, 4)}." for what, arms in lists.items() if arms)]
+            [f"{text}.", *(f"It {what} {listed(arms, 4)}." for what, arms in lists.items() if arms)]
         )
 
     def _ranked(self, host: int, rivals: Sequence[int], *ranks: str) -> list[int]:
@@ -188,7 +174,8 @@ class Writer:
         parts = []
         for members in naming.by_dataset(self.sweep, cells):
             places = list(dict.fromkeys(filter(None, map(self.sweep.budget, members))))
-            if len({place.partition(" ")[2] for place in places}) == 1:
+            units = {place.partition(" ")[2].removesuffix("s") for place in places}
+            if len(units) == 1 and all(place[0].isdigit() for place in places):
                 places = [*(place.partition(" ")[0] for place in places[:-1]), places[-1]]
             dataset = naming.named(self.sweep, members[0], ROW_AXES if "dataset" in axes else [])
             parts.append((f" at {listed(places)}" if places else "") + (f" on {dataset}" if dataset else ""))
@@ -207,12 +194,14 @@ class Writer:
     def _gains(self, cells: Sequence[int]) -> list[str]:
         texts = []
         for arm, found in self._arms(cells).items():
-            diffs = sorted((self.estimates[cell].diff for cell in found), key=lambda diff: abs(diff.mean))
-            ends = [self.numbers.signed(diff.mean) for diff in (diffs[0], diffs[-1])]
-            size = " to ".join(ends) if len(diffs) > 1 else self.numbers.difference(diffs[0])
+            by_size = sorted(found, key=lambda cell: abs(self.estimates[cell].diff.mean))
+            ends = [(self.numbers[cell], self.estimates[cell].diff) for cell in (by_size[0], by_size[-1])]
+            size = " to ".join(dict.fromkeys(numbers.signed(diff.mean) for numbers, diff in ends))
+            if len(found) == 1:
+                size = Numbers.difference(*ends[0])
             texts.append(f"{arm}{self._where(found, GROUP_AXES)} ({size})")
         return texts
 
     def _score(self, cell: int) -> str:
-        score = self.estimates[cell].score
-        return f"{self.numbers.plain(score.mean)} {self.numbers.spread(score.half)}".rstrip()
+        numbers, score = self.numbers[cell], self.estimates[cell].score
+        return f"{numbers.plain(score.mean)} {numbers.spread(score.half)}".rstrip()

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cluster.storage import Folder
-from search.comparison.values import NOT_READ, describe, resolve, show
-from search.comparison.wording import brief, short_names
+from search.comparison.values import NOT_READ, Spell, describe, resolve, show
+from search.comparison.wording import Names
 from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS, Placed, placed_axes
 from search.deciding.finals import Floats, mean_of
 from search.errors import StudyError
@@ -79,7 +79,9 @@ class Sweep:
     Each cell stands once more for each further test set, after all the others, with copies of its finals.
     """
 
-    def __init__(self, out: Source | Sequence[Source], further: bool = True) -> None:
+    def __init__(
+        self, out: Source | Sequence[Source], further: bool = True, names: Mapping[str, str] | None = None
+    ) -> None:
         sources = [out] if isinstance(out, Source) else list(out)
         if not sources:
             raise StudyError("name at least one output folder")
@@ -108,7 +110,7 @@ class Sweep:
         self.is_sequential = any(manifest.decide for manifest in self.manifests)
         """Some study's scores decided how many repeats it ran."""
         self._scores: dict[tuple[str, str], Floats] = {}
-        self._short_names = {name: short_names(name, values) for name, values in self.axes.items()}
+        self.names = Names(self.axes, names or {})
 
     def _add_further_tests(self) -> None:
         if not any(cell.data.tests for cell in self.cells):
@@ -245,26 +247,24 @@ class Sweep:
             if key not in guests
         }
 
-    @cached_property
-    def group_axes(self) -> list[str]:
-        """What the sets of rivals differ in. It may be a setting that variants fix."""
-        hosts = [self.cells[cell] for cell in self.rivals(range(len(self.cells)))]
+    def group_axes(self, cells: Sequence[int]) -> list[str]:
+        """What their sets of rivals differ in. It may be a setting that variants fix."""
+        hosts = [self.cells[cell] for cell in self.rivals(cells)]
         return [name for name in GROUP_AXES if len({show(cell.value(name)) for cell in hosts}) > 1]
 
-    def brief(self, axis: str, value: Any) -> str:
-        """As `wording.brief`, with a method's file or an encoder's owner left out where that is clear."""
-        return brief(axis, self._short_names.get(axis, {}).get(show(value), value))
+    @cached_property
+    def _budgets(self) -> list[str]:
+        return [name for name in self.group_axes(range(len(self.cells))) if name in LABEL_BUDGETS]
 
     def budget(self, cell: int) -> str:
         """The labels that set a cell's group apart, such as `5 shots`. Empty when there are none."""
-        names = [name for name in LABEL_BUDGETS if name in self.group_axes]
-        return ", ".join(filter(None, (brief(name, self.cells[cell].value(name)) for name in names)))
+        words = (self.names.brief(name, self.cells[cell].value(name)) for name in self._budgets)
+        return ", ".join(filter(None, words))
 
-    def label(self, cell: int) -> str:
+    def label(self, cell: int, spell: Spell = describe) -> str:
         """A cell's name: its values on the axes that vary."""
         axes = self.cells[cell].axes
-        varying = {name: axes[name] for name in axes if len(self.axes[name]) > 1}
-        return describe(varying) or self.name
+        return spell({name: axes[name] for name in axes if len(self.axes[name]) > 1}) or self.name
 
     def _place_finals(self) -> NDArray[np.int64]:
         rows = np.flatnonzero(self.having(stage="final", status="ok"))

@@ -11,6 +11,7 @@ from rich.segment import Segment, Segments
 
 from cluster.publishing import publish
 from cluster.storage import Folder
+from models.metrics.declared import METRICS, metric_of
 from models.metrics.own import Metrics, metric_names
 from search.comparison.analysis import Analysis, Options
 from search.comparison.estimates import Interval
@@ -18,7 +19,7 @@ from search.comparison.formats import data, html, latex, markdown, terminal
 from search.comparison.grid import Page
 from search.comparison.metrics import metric_keys
 from search.comparison.sweep import Source, Sweep
-from search.comparison.values import check_known, describe
+from search.comparison.values import check_known, describe, separated, show
 from search.comparison.views import classes, effects, importance, pareto, scores, settings, trials, winners
 from search.deciding.baselines import LABEL_BUDGETS
 from search.errors import StudyError
@@ -144,6 +145,8 @@ def table(
     columns: str | Sequence[str] | None = None,
     where: Mapping[str, Any] | None = None,
     baseline: Mapping[str, Any] | None = None,
+    names: Mapping[str, str] | None = None,
+    differences: bool = True,
     percent: bool = False,
     interval: Interval = "auto",
     published: bool = False,
@@ -162,6 +165,9 @@ def table(
         columns: axes that go across the top.
         where: the values to keep on some axes, such as `{"shots": "5,10"}`.
         baseline: replaces the study's baseline.
+        names: what to print for some values, axes or metrics, such as `{"tara_tml": "TARA"}`. A key such as
+            `variant:100` names the value of one axis alone. Formats for programs keep the study's names.
+        differences: without them, each score has the mark of its verdict.
         percent: show differences as a per cent change from the baseline.
         interval: with `seeds`, the interval of a score leaves out the sampling of the test rows, and with
             `rows` a score has no interval unless that can be counted. A difference always counts it.
@@ -173,13 +179,14 @@ def table(
         caption: for LaTeX, the words that open the caption.
         label: for LaTeX, the first table's label.
     """
-    sweep = Sweep(out)
+    sweep = Sweep(out, names={show(key): str(name).strip() for key, name in (names or {}).items()})
     options = Options(
         metrics=metric_keys(sweep, _names(metric_names(metrics or ()))),
         rows=_names(rows),
         columns=_names(columns),
-        where=where or {},
-        baseline=baseline or {},
+        where=separated(sweep.axes, where or {}),
+        baseline=separated(sweep.axes, baseline or {}),
+        differences=differences,
         percent=percent,
         interval=interval,
         published=published,
@@ -188,6 +195,7 @@ def table(
         caption=caption,
         label=label,
     )
+    sweep.names.check([*(metric_of(key).title for key in sweep.metric_names), *METRICS])
     return Comparison(Analysis(sweep, options), view)
 
 

@@ -1,13 +1,16 @@
 """Axis values as text, and the filters that pick them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
 from search.errors import StudyError
 
 NOT_READ = "–"
+
+Spell = Callable[[Mapping[str, Any]], str]
+"""Turns some values of axes into text, as `describe` does."""
 
 
 def show(value: Any) -> str:
@@ -42,8 +45,20 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, str]:
         if not equals or not name.strip():
             raise StudyError(f"expected AXIS=VALUE, got {pair!r}")
         name = name.strip()
-        parsed[name] = f"{parsed[name]},{text}" if name in parsed else text
+        if name in parsed:
+            text = f"{parsed[name]},{pair if '=' in parsed[name] else text}"
+        parsed[name] = text
     return parsed
+
+
+def separated(axes: Mapping[str, Sequence[Any]], typed: Mapping[str, Any]) -> dict[str, str]:
+    """One text may name several axes, as `describe` prints them. A value may look like that, and is kept."""
+    between = rf",\s*(?=(?:{'|'.join(map(re.escape, axes))})=)"
+    pairs = []
+    for name, value in typed.items():
+        pair = f"{name}={show(value)}"
+        pairs += [pair] if _named(axes.get(name, ()), show(value)) else re.split(between, pair)
+    return parse_pairs(pairs)
 
 
 def resolve(axes: Mapping[str, Sequence[Any]], name: str, typed: Any) -> list[Any]:

@@ -15,6 +15,8 @@ from search.comparison.views import notes, settings
 from search.comparison.wording import counted, listed
 from search.deciding.baselines import GROUP_AXES
 
+_VERDICTS = ["better", "worse", "equivalent", "unclear"]
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -24,21 +26,33 @@ class Findings:
 
 def find(analysis: Analysis) -> Findings:
     writer, own = Writer(analysis, analysis.metrics[0]), analysis.without_further_tests()
-    if analysis.sweep.is_sequential:
-        results = [*writer.decided(), *writer.leaders()]
-    else:
-        results = [*writer.leaders(), *writer.against_baseline()]
-    results += [
-        *(questions(analysis, GROUP_AXES) if analysis.has_averages else ()),
-        *Writer(own, own.metrics[0]).winners(),
-    ]
-    for axis, along in analysis.contrasts.items():
-        results += Writer(along, along.metrics[0]).along(axis)
+    results = [*writer.leaders(), *writer.verdicts(writer.baseline, _VERDICTS)]
+    if way_on := writer.way_on():
+        results[-1] += f" {way_on}"
+    # An average may show what single comparisons left open. Otherwise it would only repeat them.
+    answered = [] if writer.undecided else analysis.baselines.axes
+    results += questions(analysis, [*answered, *GROUP_AXES]) if analysis.has_averages else ()
+    results += [*_contrasts(analysis), *Writer(own, own.metrics[0]).winners()]
     for metric in analysis.metrics[1:]:
-        results += Writer(analysis, metric).further()
+        # A metric with no gain is left to the table, to keep the findings short.
+        if any(each.verdict == "better" for each in analysis.estimates[metric].values()):
+            results += Writer(analysis, metric).verdicts("the baseline", _VERDICTS[:2])
     cautions = [*caveats(analysis), *notes.one_tuning(analysis), *advice(analysis), *_noise(analysis)]
     cautions += [*_gaps(own), *_edges(own)]
-    return Findings(results or ["No final trial has finished yet."], cautions)
+    return Findings(results if writer.scored else ["No final trial has finished yet."], cautions)
+
+
+def _contrasts(analysis: Analysis) -> Iterator[str]:
+    """What single ablations and inits show, beyond the baseline's verdicts and their axis's average."""
+    metric = analysis.metrics[0]
+    for axis, along in analysis.contrasts.items():
+        told, baselines = _VERDICTS, along.baselines
+        if analysis.has_averages:
+            averages = {effect.verdict for effect in analysis.effects[metric] if effect.axis == axis}
+            told = [verdict for verdict in _VERDICTS[:2] if verdict not in averages]
+        untold = [cell for cell in analysis.shown if baselines.of[cell] != analysis.baselines.of[cell]]
+        reference = "the whole loss" if baselines.name() == f"{axis}=none" else baselines.name()
+        yield from Writer(along, metric, untold).verdicts(reference, told)
 
 
 def _edges(analysis: Analysis) -> Iterator[str]:

@@ -148,7 +148,9 @@ def _as_variants(analysis: Analysis, cells: Mapping[int, Settings]) -> dict[str,
         is_open = len(members) == prod(map(len, budgets.values())) == shared.count(shared[0])
         for cell in members:
             settings = shared[0] if is_open else cells[cell]
-            name = naming.arm(sweep, cell, ["dataset", *(budgets if is_open else ())])
+            name = naming.arm(sweep, cell, ["dataset", *(budgets if is_open else ())]).removeprefix(
+                "variant="
+            )
             names[cell] = name if variants.get(name, settings) == settings else sweep.label(cell)
             variants[names[cell]] = settings
     found: dict[str, Any] = {"variants": variants} | ({"compare": budgets} if budgets else {})

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from search.comparison.grid import Column, Grid, Role, Room, text_column
+from search.comparison.grid import Column, Entry, Grid, Role, Room, text_column
 from search.comparison.values import NOT_READ
 
 Step = Callable[[Grid], Grid]
@@ -28,13 +28,16 @@ def fit(grid: Grid, width: int) -> list[Grid]:
     return [piece for part in parts for piece in part.split(room)]
 
 
-def for_paper(grid: Grid, room: Room, narrow: Room) -> list[Grid]:
+def for_paper(grid: Grid, room: Room, narrow: Room, most_rows: int) -> list[Grid]:
     """Grids that each have `room`. One that can be made `narrow`, with no interval lost, is."""
     tidy = _drop("detail", _fold_arms(grid))
     small = _until_it_fits(tidy, narrow, [_lift_groups, partial(_drop, "test")])
     if narrow(small):
         return [small]
     whole = _until_it_fits(tidy, room, [_lift_groups, partial(_drop, "test")])
+    stacked = _spreads_below(whole)
+    if not room(whole) and room(stacked) and len(stacked.rows) <= most_rows:
+        return [stacked]
     first, *further = _parted(whole, room)
     parts = [first, *(replace(part, title="Further metrics") for part in further)]
     return [piece for part in parts for piece in part.split(room)]
@@ -61,6 +64,18 @@ def _drop(role: Role, grid: Grid) -> Grid:
 def _drop_spread(column: Column, grid: Grid) -> Grid:
     bare = replace(column, entries=[entry.without_spread() for entry in column.entries])
     return replace(grid, values=[bare if old is column else old for old in grid.values])
+
+
+def _spreads_below(grid: Grid) -> Grid:
+    """Each row becomes two, and the second holds its intervals."""
+
+    def doubled(column: Column) -> Column:
+        pairs = ((entry.without_spread(), Entry("", entry.spread)) for entry in column.entries)
+        return replace(column, entries=[entry for pair in pairs for entry in pair])
+
+    keys, values = (list(map(doubled, columns)) for columns in (grid.keys, grid.values))
+    headings = {2 * row: name for row, name in grid.headings.items()}
+    return Grid(grid.title, keys, values, frozenset(2 * row for row in grid.breaks), headings)
 
 
 def _fold_arms(grid: Grid) -> Grid:

@@ -7,7 +7,7 @@ from functools import partial
 
 from search.comparison import grid as marks
 from search.comparison.formats.fitting import for_paper
-from search.comparison.grid import BEST, TIED, Column, Entry, Grid, Page, one_line
+from search.comparison.grid import BEST, TIED, TIMES_100, Column, Entry, Grid, Page, one_line
 
 _COLUMN, _PAGE = 219.0, 345.0
 """In points: a column of ACL's style, and the text of a plain article. Other common styles are wider."""
@@ -64,7 +64,7 @@ def render(page: Page, label: str, caption: str | None = None) -> str:
     grids = [
         short
         for grid in page.grids
-        for part in for_paper(grid, partial(_fits, _PAGE), narrow)
+        for part in for_paper(grid, partial(_fits, _PAGE), narrow, _ROWS_ON_A_PAGE)
         for short in _pages(part)
     ]
     # What is for the author, and not for the paper's readers, stays in the source.
@@ -128,7 +128,13 @@ def _width(column: Column) -> float:
         + (0.92 * _points(entry.spread) + 1.6 if entry.spread else 0)
         for entry in column.entries
     )
-    return max(_points(column.title), max(entries, default=0) + _marks_points(column))
+    return max(*map(_points, _title_lines(column)), max(entries, default=0) + _marks_points(column))
+
+
+def _title_lines(column: Column) -> tuple[str, str]:
+    """A scale stands below its metric, where it takes no width."""
+    name, times, rest = column.title.partition(TIMES_100)
+    return name, f"{times}{rest}".strip()
 
 
 def _marks_points(column: Column) -> int:
@@ -142,7 +148,8 @@ def _points(text: str) -> float:
 def _tabular(grid: Grid) -> list[str]:
     alignment = "".join("r" if column.numeric else "l" for column in grid.columns)
     lines = [rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}", r"\toprule", *_spans(grid)]
-    lines += [_row([escape(column.title) for column in grid.columns]), r"\midrule"]
+    titles = zip(*map(_title_lines, grid.columns), strict=True)
+    lines += [*(_row(list(map(escape, line))) for line in titles if any(line)), r"\midrule"]
     rooms = [_marks_points(column) for column in grid.columns]
     for number, row in enumerate(grid.rows):
         lines += [r"\addlinespace"] * (number in grid.breaks)

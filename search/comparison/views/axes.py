@@ -37,9 +37,11 @@ def key_columns(analysis: Analysis, cells: Sequence[int], names: Sequence[str]) 
         ]
         in_words = for_paper and axis in ("method", "encoder", "without")
         return Column(
-            "loss" if in_words and axis == "without" else axis.replace("_", " ") if for_paper else axis,
+            sweep.names.given.get(axis, "loss")
+            if in_words and axis == "without"
+            else sweep.names.axis(axis, for_paper),
             [
-                Entry(own or NOT_READ if in_words else show(value))
+                Entry(own or NOT_READ if in_words else sweep.names.value(axis, value))
                 for value, own in zip(values, words, strict=True)
             ],
             numeric=False,

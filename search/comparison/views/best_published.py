@@ -1,6 +1,5 @@
 """The figures to beat: the best published score for each data set and number of shots."""
 
-from models.metrics.declared import metric_of
 from search.comparison import published
 from search.comparison.analysis import Analysis
 from search.comparison.grid import Grid, text_column
@@ -18,7 +17,7 @@ def grids(analysis: Analysis) -> list[Grid]:
             text_column("shots", [figure.shots for figure in figures]),
         ]
         values = [
-            text_column(metric_of(metric).title, [numbers.plain(f.value) for f in figures], numeric=True),
+            text_column(analysis.heading(metric), [numbers.plain(f.value) for f in figures], numeric=True),
             text_column("by", [figure.arm for figure in figures]),
             text_column("source", [f"{figure.source}, table {figure.table}" for figure in figures]),
         ]

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from models.metrics.declared import metric_of
 from search.comparison import grid
 from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats, in_one_field
@@ -27,22 +26,22 @@ def page(analysis: Analysis) -> Page:
     found = analysis.effects[metric]
     if not found:
         return Page([], ["No two finished cells differ in one axis alone.", *caveats(analysis)])
-    for_paper = analysis.options.for_paper
+    for_paper, names = analysis.options.for_paper, analysis.sweep.names
 
     def name(axis: str, value: Any) -> str:
-        return analysis.name_of(axis, value) if for_paper else show(value)
+        return analysis.name_of(axis, value) if for_paper else names.value(axis, value)
 
     keys = [
-        text_column("axis", [each.axis.replace("_", " ") if for_paper else each.axis for each in found]),
+        text_column("axis", [names.axis(each.axis, for_paper) for each in found]),
         text_column("value", [name(each.axis, each.value) for each in found]),
         text_column("reference", [name(each.axis, each.reference) for each in found]),
     ]
     numbers = {name: analysis.numbers(name) for name in analysis.metrics}
-    values = [Column(metric_of(metric).title, [_entry(numbers[metric], each) for each in found])]
+    values = [Column(analysis.heading(metric), [_entry(numbers[metric], each) for each in found])]
     if not for_paper:
         values.append(Column("verdict", [Entry(each.verdict) for each in found], numeric=False, role="test"))
     values.append(Column("pairs", [Entry(str(each.pairs)) for each in found], role="detail"))
-    if any(len(each.by_place) > 1 for each in found):
+    if has_places := any(len(each.by_place) > 1 for each in found):
         for title, end in (("lowest", min), ("highest", max)):
             ends = [end(average.mean for average in each.by_place.values()) for each in found]
             values.append(
@@ -51,13 +50,14 @@ def page(analysis: Analysis) -> Page:
     for other in further:
         by_name = {(each.axis, show(each.value)): each for each in analysis.effects[other]}
         entries = [_entry(numbers[other], by_name.get((each.axis, show(each.value)))) for each in found]
-        values.append(Column(metric_of(other).title + analysis.times(other), entries, role="further"))
+        values.append(Column(analysis.heading(other), entries, role="further"))
     subject = f"effect of each axis on {analysis.in_title(metric)}"
     grids = [Grid(axes.title(analysis, analysis.averaged, subject), keys, values)]
+    weights = ", with equal weight on each data set and number of labels" * has_places
+    rows = " and the test rows" * analysis.sweep.has_data
     told = [
-        "An effect is the mean difference between cells that differ in that axis alone, with equal weight on "
-        f"each data set and number of labels. The 95% intervals count the {analysis.unit}s and the test "
-        "rows, and hold for all the effects at once.",
+        f"An effect is the mean difference between cells that differ in that axis alone{weights}. The 95% "
+        f"intervals count the {analysis.unit}s{rows}, and hold for all the effects at once.",
         *notes.one_tuning(analysis),
         *caveats(analysis),
     ]

@@ -41,10 +41,10 @@ def page(analysis: Analysis) -> Page:
         text_column("trials", [f"{row.pool.trials:,}" for row in rows], numeric=True),
     ]
     breaks = frozenset(at for at in range(1, len(rows)) if cells[at] != cells[at - 1])
-    subject = f"importance of the tuned settings for {wording.in_sentence(sweep.tuned_on)}"
+    subject = f"importance of the tuned settings for {sweep.names.in_sentence(sweep.tuned_on)}"
     title = axes.title(analysis, tuners(sweep, analysis.shown), subject)
     has_too_few = any(row.pool.trials < FEWEST_TRIALS for row in rows)
-    told = [_MEANING, *[_TOO_FEW] * has_too_few, *caveats(analysis)]
+    told = [_MEANING, *[_TOO_FEW] * has_too_few, *caveats(analysis, analysis.tuned)]
     return Page([Grid(title, keys, values, breaks)], told, caption=told)
 
 

@@ -11,14 +11,17 @@ from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats
 from search.comparison.estimates import nearness
 from search.comparison.grid import Grid
+from search.comparison.judge import sign
 from search.comparison.wording import counted, listed
 from search.deciding.baselines import ROW_AXES
 
 
-def notes(analysis: Analysis) -> list[str]:
+def notes(analysis: Analysis, across: Sequence[str]) -> list[str]:
+    """`across` are the axes across the top."""
     return [
-        *_everywhere(analysis),
-        *_method(analysis),
+        *_everywhere(analysis, across),
+        *_scores(analysis),
+        *_differences(analysis),
         *_no_rows(analysis),
         *_baseline(analysis),
         *one_tuning(analysis),
@@ -29,13 +32,15 @@ def notes(analysis: Analysis) -> list[str]:
     ]
 
 
-def caption(analysis: Analysis) -> list[str]:
+def caption(analysis: Analysis, has_verdicts: bool) -> list[str]:
     """The notes that belong in a paper."""
     baseline = [f"The baseline is {analysis.baselines.name(analysis.describe)}."] if _pairs(analysis) else []
     return [
-        *_method(analysis),
+        *_directions(analysis),
+        *_scores(analysis),
+        *_differences(analysis) * has_verdicts,
         *_no_rows(analysis),
-        *baseline,
+        *baseline * has_verdicts,
         *one_tuning(analysis),
         *_published(analysis),
         *caveats(analysis),
@@ -43,10 +48,10 @@ def caption(analysis: Analysis) -> list[str]:
 
 
 def one_tuning(analysis: Analysis) -> list[str]:
-    if not analysis.is_tuned_once or len(analysis.sweep.cells) == 1:
+    estimates = analysis.estimates[analysis.metrics[0]].values()
+    if not analysis.is_tuned_once or not any(each.verdict or each.ranks for each in estimates):
         return []
-    sweep = analysis.sweep
-    is_all = all(sweep.cells[cell].info.space and not sweep.by_repeat[cell] for cell in analysis.shown)
+    is_all = analysis.tuned == analysis.shown and not analysis.sweep.by_repeat[analysis.shown].any()
     which = "Each cell was" if is_all else "Some cells were"
     return [f"{which} tuned once, so a verdict is about those settings and not about the method."]
 
@@ -54,17 +59,24 @@ def one_tuning(analysis: Analysis) -> list[str]:
 def legend(analysis: Analysis, grids: Sequence[Grid], reference: str = "the baseline") -> dict[str, str]:
     """The meanings of the marks that these grids have."""
     used = {mark for each in grids for mark in each.marks}
-    groups = analysis.sweep.group_axes
-    margins = (margin(analysis, metric) for metric in analysis.metrics)
-    shared = ", on the repeats that the cells share" if analysis.sweep.is_sequential else ""
-    near = nearness(analysis.sweep, analysis.metrics[0]) * analysis.scale(analysis.metrics[0])
+    sweep, metric = analysis.sweep, analysis.metrics[0]
+    groups = [sweep.names.axis(axis, analysis.options.for_paper) for axis in sweep.group_axes(analysis.shown)]
+    margins = (
+        analysis.numbers(each).size(sweep.margin(each)) for each in analysis.metrics if sweep.margin(each)
+    )
+    is_uneven = sweep.is_sequential and any(
+        len(set(sweep.runs[cells])) > 1 for cells in analysis.rivals.values()
+    )
+    shared = ", on the repeats that the cells share" * is_uneven
+    near = analysis.numbers(metric).size(nearness(sweep, metric))
+    which = f" {sweep.names.in_sentence(metric)}" * (len(analysis.metrics) > 1)
     meanings = {
         grid.BEST: (f"best at equal {listed(groups)}" if groups else "best") + shared,
-        grid.TIED: f"shown to be within {near:g} of the best",
+        grid.TIED: f"shown to be within {near} of the best{which}",
         grid.UNTESTED: "not tested against the best",
         grid.BETTER: f"better than {reference}",
         grid.WORSE: f"worse than {reference}",
-        grid.EQUIVALENT: f"equivalent to {reference}, within {next(filter(None, margins), '')}",
+        grid.EQUIVALENT: f"equivalent to {reference}, within ±{next(margins, 0)}",
         grid.REVERSED: "changes sign",
         grid.COLLAPSES: "had trials that collapsed to one answer",
         grid.UNFINISHED: "unfinished",
@@ -73,20 +85,21 @@ def legend(analysis: Analysis, grids: Sequence[Grid], reference: str = "the base
     return {mark: meaning for mark, meaning in meanings.items() if mark in used}
 
 
-def margin(analysis: Analysis, metric: str) -> str:
-    """Such as `±0.01`, on the table's scale. Empty for a metric that has none."""
-    size = analysis.sweep.margin(metric) * analysis.scale(metric)
-    return f"±{size:g}" if size else ""
-
-
-def _everywhere(analysis: Analysis) -> Iterator[str]:
+def _everywhere(analysis: Analysis, across: Sequence[str]) -> Iterator[str]:
     estimates = analysis.estimates[analysis.metrics[0]].values()
-    if any(len(estimate.ranks) > 1 and estimate.rank for estimate in estimates):
-        budgets = listed([name for name in analysis.sweep.group_axes if name not in ROW_AXES])
-        yield f"A cell that does not read {budgets} competes at each value, and in a list has its best mark."
+    budgets = [name for name in analysis.sweep.group_axes(analysis.shown) if name not in (*ROW_AXES, *across)]
+    if budgets and any(len(estimate.ranks) > 1 and estimate.rank for estimate in estimates):
+        yield f"A cell with no {listed(budgets)} competes at each value, and has its best mark."
 
 
-def _method(analysis: Analysis) -> Iterator[str]:
+def _directions(analysis: Analysis) -> Iterator[str]:
+    """The title gives that of the first metric."""
+    first, *further = analysis.metrics
+    if others := [analysis.sweep.names.in_sentence(each) for each in further if sign(each) != sign(first)]:
+        yield f"For {listed(others)}, {'lower' if sign(first) > 0 else 'higher'} is better."
+
+
+def _scores(analysis: Analysis) -> Iterator[str]:
     estimates = analysis.estimates[analysis.metrics[0]].values()
     counts = sorted({estimate.score.n for estimate in estimates} - {0})
     if not counts:
@@ -106,16 +119,19 @@ def _method(analysis: Analysis) -> Iterator[str]:
         over = f"the test rows, from {over}"
     else:
         over += " and the test rows"
-    tuned = any(analysis.sweep.cells[cell].info.space for cell in analysis.shown)
-    fresh = " Each repeat has its own tuning." if tuned and not analysis.is_tuned_once else ""
+    fresh = " Each repeat has its own tuning." if analysis.tuned and not analysis.is_tuned_once else ""
     yield f"Mean ± 95% interval over {over}.{fresh}"
-    if any(estimate.diff.is_tested for estimate in estimates):
-        rounds = " and rounds" if analysis.sweep.is_sequential else ""
-        rows = ", the test rows and collapses" * analysis.sweep.has_data
-        yield (
-            f"Differences are paired. Their intervals give the verdicts: they count the {analysis.unit}s"
-            f"{rows}, and hold for all comparisons{rounds} at once."
-        )
+
+
+def _differences(analysis: Analysis) -> list[str]:
+    if not any(estimate.diff.is_tested for estimate in analysis.estimates[analysis.metrics[0]].values()):
+        return []
+    rounds = " and rounds" if analysis.sweep.is_sequential else ""
+    rows = ", the test rows and collapses" * analysis.sweep.has_data
+    return [
+        f"Differences are paired. Their intervals give the verdicts: they count the {analysis.unit}s"
+        f"{rows}, and hold for all comparisons{rounds} at once."
+    ]
 
 
 def _no_rows(analysis: Analysis) -> Iterator[str]:
@@ -137,18 +153,18 @@ def _pairs(analysis: Analysis) -> list[tuple[int, int]]:
 
 
 def _baseline(analysis: Analysis) -> Iterator[str]:
+    """The answer names it, so this says only what needs explaining."""
     baselines, cells, pairs = analysis.baselines, analysis.sweep.cells, _pairs(analysis)
-    if not pairs:
-        return
-    text = f"Baseline: {baselines.name()}"
-    text += " (the first value, as the study names none)." if baselines.assumed else "."
+    if pairs and baselines.assumed:
+        yield "The study names no baseline, so the first value serves as one."
     unread = [
         name
         for name in analysis.sweep.axes
         if not any(name in stated for stated in baselines.values)
         and any(cells[own].axes[name] is None and cells[other].axes[name] is not None for own, other in pairs)
     ]
-    yield text + (f" A cell with no {listed(unread)} is compared at the first value." if unread else "")
+    if unread:
+        yield f"A cell with no {listed(unread)} is compared at the first value."
 
 
 def _winner(analysis: Analysis) -> Iterator[str]:
@@ -158,13 +174,16 @@ def _winner(analysis: Analysis) -> Iterator[str]:
         (host,) = hosts
         budget = sweep.budget(host) if len(rivals[host]) < len(analysis.shown) else ""
         where = budget and f" at {budget}"
-        yield f"Winner on validation rows{where}: {sweep.label(analysis.winner_among[host])}."
+        winner = sweep.label(analysis.winner_among[host], analysis.describe)
+        yield f"Winner on validation rows{where}: {winner}."
 
 
 def _published(analysis: Analysis) -> Iterator[str]:
     if not analysis.options.published:
         return
-    figures = [figure for found in analysis.published.values() for figure in found.values()]
+    figures = [
+        found[cell] for found in analysis.published.values() for cell in analysis.shown if cell in found
+    ]
     sources = list(dict.fromkeys(f"table {figure.table} of {figure.source}" for figure in figures))
     if sources:
         yield f"Published: {listed(sources)}, on the authors' own data, encoder and recipe."

@@ -1,6 +1,5 @@
 """The Pareto front of a study with several objectives."""
 
-from models.metrics.declared import metric_of
 from search.comparison import wording
 from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats
@@ -26,14 +25,14 @@ def front(analysis: Analysis) -> Page:
     values = []
     for metric, scores in _scores(analysis).items():
         texts = list(map(analysis.numbers(metric, scores).plain, scores))
-        values.append(text_column(metric_of(metric).title, texts, numeric=True))
+        values.append(text_column(analysis.heading(metric), texts, numeric=True))
     rows = _settings(analysis)
     for name in dict.fromkeys(name for row in rows for name in row):
         texts = [wording.setting(row[name]) if name in row else NOT_READ for row in rows]
         values.append(text_column(name, texts, numeric=True))
     keys = axes.key_columns(analysis, cells, axes.varying(sweep, analysis.shown))
     title = axes.title(analysis, analysis.shown, "Pareto front on validation rows")
-    objectives = wording.listed([wording.in_sentence(metric) for metric in sweep.objectives])
+    objectives = wording.listed([sweep.names.in_sentence(metric) for metric in sweep.objectives])
     note = f"Pareto front: settings that no others tried on the same data beat on {objectives} at once."
     return Page([Grid(title, keys, values, axes.breaks(keys))], [note])
 

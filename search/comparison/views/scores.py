@@ -1,7 +1,6 @@
 """The comparison itself: a row a cell, or some axes across the top."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from math import isnan
 from typing import Any
@@ -34,17 +33,19 @@ class Entries:
 
     def __init__(self, analysis: Analysis, metric: str) -> None:
         self.analysis = analysis
+        self.metric = metric
         self.leads = metric == analysis.metrics[0]
-        self.title = metric_of(metric).title + ("" if self.leads else analysis.times(metric))
+        self.title = analysis.heading(metric)
+        options = analysis.options
+        # Further metrics have no column of differences, and a reader would miss their marks on the first.
+        stands_by_others = len(analysis.metrics) > 1 and bool(options.for_paper or options.columns)
+        self.marks_verdicts = not (self.leads and options.differences) or stands_by_others
         self.estimates = analysis.estimates[metric]
         self.figures = analysis.published.get(metric, {})
-        self.numbers = analysis.numbers(metric)
+        self.numbers = analysis.numbers_by_cell(metric)
 
     def score(self, cell: int, place: Place | None = None) -> Entry:
-        """Further metrics have no column of differences, so their verdicts stand by their scores.
-
-        A cell that stands under several numbers of labels has its rank among the rivals at `place`.
-        """
+        """A cell that stands under several numbers of labels has its rank among the rivals at `place`."""
         estimate, cells = self.estimates[cell], self.analysis.sweep.cells
         budgets = {name: value for name, value in (place or {}).items() if name in LABEL_BUDGETS}
         rank = highest(
@@ -54,27 +55,22 @@ class Entries:
                 value is None or cells[host].axes[name] in (None, value) for name, value in budgets.items()
             )
         )
+        marks = grid.VERDICT_MARKS[estimate.verdict] * self.marks_verdicts
         if self.leads:
-            marks = _RANK_MARKS.get(rank or "", "") + grid.COLLAPSES * bool(
-                self.analysis.judge.collapses(cell)
-            )
+            marks = _RANK_MARKS.get(rank or "", "") + marks
+            marks += grid.COLLAPSES * bool(self.analysis.judge.collapses(cell))
             marks += grid.UNFINISHED * bool(self.analysis.unfinished[cell])
             marks += grid.FAILURES * bool(self.analysis.failed[cell])
-        else:
-            marks = grid.VERDICT_MARKS[estimate.verdict]
-        return Entry(
-            self.numbers.plain(estimate.score.mean),
-            self.numbers.spread(estimate.score.half),
-            marks,
-            "best" if rank == "best" else "",
-        )
+        numbers, score = self.numbers[cell], estimate.score
+        style: grid.Style = "best" if rank == "best" else ""
+        return Entry(numbers.plain(score.mean), numbers.spread(score.half), marks, style)
 
     def diff(self, cell: int) -> Entry:
         estimate = self.estimates[cell]
         diff = estimate.diff
         if estimate.verdict is None:
             return Entry("baseline" if cell in self.analysis.references else NOT_READ, style="muted")
-        numbers, unit = self.numbers, ""
+        numbers, unit = self.numbers[cell], ""
         if self.analysis.options.percent and not isnan(estimate.percent_scale):
             numbers, unit = wording.Numbers(1, estimate.percent_scale), "%"
         return grid.judged(numbers.signed(diff.mean) + unit, numbers.between(diff.ends), estimate.verdict)
@@ -90,7 +86,7 @@ class Entries:
         return Entry(f"{count} of {self.analysis.sweep.runs[cell]}" if count else "")
 
     def sd(self, cell: int) -> Entry:
-        return Entry(self.numbers.plain(self.estimates[cell].score.sd))
+        return Entry(self.numbers[cell].plain(self.estimates[cell].score.sd))
 
     def p(self, cell: int) -> Entry:
         estimate = self.estimates[cell]
@@ -112,11 +108,11 @@ class Entries:
             return Entry(NOT_READ, style="muted")
         if figure.metric.endswith(CHANGE):
             return Entry(wording.number(figure.value, 1, True) + "%")
-        return Entry(self.numbers.plain(figure.value))
+        return Entry(self.numbers[cell].plain(figure.value))
 
     @property
-    def compared(self) -> bool:
-        return any(estimate.verdict for estimate in self.estimates.values())
+    def has_differences(self) -> bool:
+        return self.analysis.options.differences and any(each.verdict for each in self.estimates.values())
 
     def beside(self, cells: Sequence[int]) -> list[Field]:
         return [("published", self.published)] if self.figures.keys() & set(cells) else []
@@ -129,9 +125,9 @@ def page(analysis: Analysis) -> Page:
     front = pareto.front(analysis) if len(analysis.sweep.objectives) > 1 else Page([])
     return Page(
         grids + best_published.grids(analysis) + front.grids,
-        notes.notes(analysis) + front.notes,
+        notes.notes(analysis, across) + front.notes,
         notes.legend(analysis, grids),
-        notes.caption(analysis),
+        notes.caption(analysis, has_verdicts=True),
         answer(analysis),
     )
 
@@ -218,7 +214,7 @@ def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
     collapses = column("collapsed", first.collapses, role="detail")
     values += [collapses] if collapses.text_width else []
     values += [column(*field) for field in first.beside(cells)]
-    if first.compared:
+    if first.has_differences:
         test = (
             column("verdict", first.verdict, numeric=False, role="test")
             if sweep.is_sequential
@@ -235,7 +231,7 @@ def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
     for other in entries[1:]:
         values.append(column(other.title, other.score, role="further"))
         values += [column(*field) for field in other.beside(cells)]
-        if analysis.options.percent and other.compared:
+        if analysis.options.percent and other.has_differences:
             values.append(column("vs baseline", other.diff, role="further"))
     keys = axes.key_columns(analysis, cells, names)
     return Grid(axes.title(analysis, cells, _subject(analysis)), keys, values, axes.breaks(keys))
@@ -249,15 +245,19 @@ def _pivots(analysis: Analysis, entries: Sequence[Entries], across: Sequence[str
         placed = "dataset" in (*options.rows, *across)
         sections.setdefault("" if placed else sweep.cells[sweep.cells[cell].origin].dataset, []).append(cell)
     grids = []
-    differences: list[Field] = [(each.title, each.diff) for each in entries]
+    # A change in per cent has no scale.
+    differences: list[Field] = [
+        (sweep.names.metric(each.metric) if options.percent else each.title, each.diff) for each in entries
+    ]
     for cells in sections.values():
         places = {cell: {name: sweep.cells[cell].axes[name] for name in across} for cell in cells}
         grids.append(_pivot(analysis, places, partial(_score_fields, entries, cells), _subject(analysis)))
-        if entries[0].compared:
+        if entries[0].has_differences:
             places = {cell: _place_of_difference(analysis, cell, across) for cell in cells}
             subject = "difference from the baseline"
-            if analysis.options.for_paper:
-                subject += f" in {analysis.in_title(analysis.metrics[0])}"
+            if options.for_paper and len(entries) == 1:
+                name = sweep.names.in_sentence if options.percent else analysis.in_title
+                subject += f" in {name(analysis.metrics[0])}"
             grids.append(_pivot(analysis, places, lambda _: differences, subject))
     return grids
 
@@ -302,8 +302,13 @@ def _pivot(
         if any(covers(wanted, other, {}) and other != wanted for other in headings.values()):
             continue
         under, fields = [find(row, wanted) for row in rows.values()], fields_at(wanted)
+        *outer, inner = [{name: value} for name, value in wanted.items() if value is not None] or [{}]
         for name, entry in fields:
-            column = Column(label, [Entry("") if cell is None else entry(cell) for cell in under])
-            values.append(replace(column, title=name, above=label) if len(fields) > 1 else column)
+            entries = [Entry("") if cell is None else entry(cell) for cell in under]
+            if len(fields) > 1:
+                values.append(Column(name, entries, above=label))
+            else:
+                above = ", ".join(map(analysis.describe, outer))
+                values.append(Column(analysis.describe(inner), entries, above=above))
     keys = axes.key_columns(analysis, [row[0] for row in rows.values()], names)
     return Grid(axes.title(analysis, cells, subject), keys, values, axes.breaks(keys))

@@ -35,7 +35,7 @@ def page(analysis: Analysis) -> Page:
     if is_repeated := any(len(each.by_repeat) > 1 for each in found):
         columns.insert(0, text_column("repeats", [str(len(each.by_repeat)) for each in found], numeric=True))
     title = axes.title(analysis, analysis.shown, "settings chosen on validation rows")
-    told = [*[_REPEATS] * is_repeated, *[_EDGES] * any(edges), *caveats(analysis)]
+    told = [*[_REPEATS] * is_repeated, *[_EDGES] * any(edges), *caveats(analysis, analysis.tuned)]
     return Page([Grid(title, keys, columns, axes.breaks(keys))], told, caption=told)
 
 

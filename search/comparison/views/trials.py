@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from models.metrics.declared import SCALED_NLL, metric_of
+from models.metrics.declared import SCALED_NLL
 from search.comparison import wording
 from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats
@@ -98,7 +98,11 @@ def page(analysis: Analysis) -> Page:
     keys.append(Column("trial", numbers))
 
     values = [_score_column(analysis, found, metric) for metric in found[0].scores]
-    told = [_SCORES, *[_PRUNED] * any(row.status == "pruned" for row in found), *caveats(analysis)]
+    told = [
+        _SCORES,
+        *[_PRUNED] * any(row.status == "pruned" for row in found),
+        *caveats(analysis, analysis.tuned),
+    ]
     if any(row.rating is not None for row in found):
         texts = ["" if row.rating is None else f"{row.rating:+.2f}" for row in found]
         values.insert(0, text_column("rating", texts, numeric=True))
@@ -131,7 +135,7 @@ def _score_column(analysis: Analysis, found: list[Row], metric: str) -> Column:
         metric, [row.scores[metric] for row in found if row.is_winner] or [found[0].scores[metric]]
     )
     texts = [numbers.plain(row.scores[metric]) for row in found]
-    return text_column(metric_of(metric).title + analysis.times(metric), texts, numeric=True)
+    return text_column(analysis.heading(metric), texts, numeric=True)
 
 
 def columns(analysis: Analysis) -> Columns:

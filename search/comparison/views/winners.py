@@ -1,10 +1,8 @@
 """The cell that the validation rows pick in each group, and what it then scores on the test rows."""
 
-from models.metrics.declared import metric_of
 from search.comparison.analysis import Analysis
-from search.comparison.caveats import caveats
 from search.comparison.formats.data import Columns
-from search.comparison.grid import Column, Grid, Page, text_column
+from search.comparison.grid import VERDICT_MARKS, Column, Grid, Page, text_column
 from search.comparison.selection import best_seed, validation_scores
 from search.comparison.views import axes, notes, scores
 
@@ -16,15 +14,15 @@ def page(analysis: Analysis) -> Page:
     if not cells:
         return Page([], ["No final trial has finished yet."])
     entries = [scores.Entries(analysis, metric) for metric in analysis.metrics]
-    means = sweep.cell_means(validation_scores(sweep, objective))[cells]
-    texts = list(map(analysis.numbers(objective).plain, means))
-    values = [text_column(f"{metric_of(objective).title} (validation)", texts, numeric=True)]
+    means = sweep.cell_means(validation_scores(sweep, objective))
+    numbers = analysis.numbers_by_cell(objective)
+    texts = [numbers[cell].plain(means[cell]) for cell in cells]
+    values = [text_column(f"{analysis.heading(objective)} (validation)", texts, numeric=True)]
     values += [Column(each.title, [each.score(cell) for cell in cells]) for each in entries]
-    title = axes.title(
-        analysis, analysis.shown, "winners on validation rows" + ", ×100" * (analysis.scale(objective) == 100)
-    )
+    title = axes.title(analysis, analysis.shown, "winners on validation rows")
     grids = [Grid(title, axes.key_columns(analysis, cells, names), values)]
-    return Page(grids, list(caveats(analysis)), notes.legend(analysis, grids), notes.caption(analysis))
+    told = notes.caption(analysis, has_verdicts=not grids[0].marks.isdisjoint(VERDICT_MARKS.values()))
+    return Page(grids, told, notes.legend(analysis, grids), told)
 
 
 def columns(analysis: Analysis) -> Columns:

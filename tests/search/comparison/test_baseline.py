@@ -70,7 +70,8 @@ def test_a_cell_with_no_shots_meets_the_baseline_at_its_first_and_the_table_says
 )
 def test_with_no_baseline_stated_the_first_value_serves_and_the_table_says_so(tmp_path, axes, named):
     baselines(tmp_path, axes)
-    assert f"Baseline: {named} (the first value" in table(tmp_path).render()
+    page = table(tmp_path).page
+    assert f"the baseline ({named})" in page.answer[0] and "names no baseline" in " ".join(page.notes)
 
 
 def test_with_no_baseline_stated_each_cell_but_the_first_of_its_group_has_one(tmp_path):

@@ -29,6 +29,25 @@ def test_options_reach_the_table(out):
     assert (rows[2]["metric"], rows[2]["baseline"]) == ("nll", "method=b, shots=50")
 
 
+def test_names_and_a_table_without_differences_reach_the_table(out):
+    text = run(out, "--name", "b=Ours (k=5)", "--name", "accuracy=Acc.", "--no-differences").stdout
+    assert "Ours (k=5)" in text and "Acc." in text and "vs baseline" not in text
+
+
+@pytest.mark.parametrize("typed", [["method=b,shots=10"], ["method=b, shots=10"], ["shots=10", "method=b"]])
+def test_a_baseline_is_taken_as_tables_print_it(out, typed):
+    rows = json.loads(run(out, "-f", "json", *(f"--baseline={each}" for each in typed)).stdout)
+    assert {row["baseline"] for row in rows} == {None, "method=b, shots=10"}
+
+
+def test_one_filter_may_name_several_axes_unless_a_value_looks_so(out, tmp_path):
+    rows = json.loads(run(out, "-f", "json", "--where", "shots=5,10,method=a", "--where", "shots=50").stdout)
+    assert [(row["method"], row["shots"]) for row in rows] == [("a", 5), ("a", 10), ("a", 50)]
+    build(tmp_path, {"variant": ["a", "a, shots=5"], "shots": [5, 10]}, lambda trial: 0.5)
+    rows = json.loads(run(tmp_path, "-f", "json", "--where", "variant=a, shots=5").stdout)
+    assert [row["variant"] for row in rows] == ["a, shots=5"] * 2
+
+
 def test_a_files_suffix_picks_the_format_and_parquet_can_be_piped(out, tmp_path):
     run(out, "--columns", "shots", "--to", tmp_path / "t.tex")
     assert "method & 5 shots & 10 shots & 50 shots" in (tmp_path / "t.tex").read_text()

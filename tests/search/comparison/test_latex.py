@@ -29,13 +29,14 @@ def folder(tmp_path_factory):
 @pytest.mark.needs("pdflatex")
 @pytest.mark.usefixtures("booktabs")
 @pytest.mark.parametrize("style", STYLES)
-def test_every_view_fits_its_page_and_every_label_is_its_own(folder, tmp_path, style):
+def test_every_view_fits_its_page_and_every_label_is_its_own(folder, nine_by_four, tmp_path, style):
     options = [{}, {"metrics": "accuracy"}, {"columns": "shots"}, {"columns": "shots", "metrics": "accuracy"}]
     options += [{"columns": "method", "percent": True}, {"where": {"shots": 5}, "metrics": "accuracy"}]
     options += [{"view": "effects"}, {"view": "winners"}, {"view": "classes", "where": {"shots": 5}}]
     scores = np.random.default_rng(0).normal(0.5, 0.01, (20, 40))
     deciding = decided(tmp_path / "out", AXES, scores, 0.03, 12, unread=UNREAD, name="deciding")
     tables = [*(table(folder, **each) for each in options), table(deciding)]
+    tables.append(table(nine_by_four, columns="dataset,shots"))
     body = "\\clearpage\n".join(each.render("latex") for each in tables)
     (tmp_path / "paper.tex").write_text(
         f"{STYLES[style]}\\usepackage{{booktabs}}\\begin{{document}}\n{body}\\end{{document}}"
@@ -64,6 +65,45 @@ def test_a_paper_gets_hundredths_plain_names_and_no_star(folder):
         *("prompt", r"context\_calibration", "SupCon", r"tara\_tml", r"tara\_tml $-$orth $-$ratio")
     ]
     assert "*" not in printed.replace("table*", "") and "Winner" not in printed and "% Winner" in text
+
+
+@pytest.fixture(scope="module")
+def nine_by_four(tmp_path_factory):
+    methods = ["context_calibration", *"bcdefghi"]
+    axes = {"dataset": ["emotion", "banking77"], "method": methods, "shots": [5, 100]}
+    return build(
+        tmp_path_factory.mktemp("nine"), axes, lambda t: (t.cell % 18 + t.seed % 3 * t.cell % 2) / 20
+    )
+
+
+def test_nine_rows_by_four_are_one_table_and_their_differences_another(nine_by_four):
+    scores, differences = table(nine_by_four, columns="dataset,shots").render("latex").split(r"\caption")[1:]
+    for text in (scores, differences):
+        assert r"\multicolumn{2}{c}{emotion} & \multicolumn{2}{c}{banking77}" in text
+        assert "method & 5 shots & 100 shots & 5 shots & 100 shots" in text
+    assert differences.count(r"\scriptsize{[}") == 32
+    alone = table(nine_by_four, columns="dataset,shots", differences=False).render("latex")
+    assert (
+        alone.count(r"\caption") == 1 and alone.count(r"{\uparrow}") == differences.count(r"{\uparrow}") > 0
+    )
+
+
+@pytest.mark.parametrize("columns", [None, "shots"])
+def test_two_metrics_have_their_scale_and_their_verdicts_alike(tmp_path, columns):
+    axes, metrics = {"method": ["a", "b"], "shots": [5]}, ["weighted_f1", "accuracy", "nll"]
+    folder = build(tmp_path, axes, lambda t: 0.9 - t.cell * (0.5 + t.seed / 100), metrics=metrics)
+    text = table(folder, columns=columns).render("latex")
+    assert "For NLL, lower is better." in text
+    names, scales = (line.split(" & ") for line in text.partition(r"\midrule")[0].splitlines()[-2:])
+    assert [name for name, scale in zip(names, scales, strict=True) if "100" in scale] == [
+        "Weighted F1",
+        "Accuracy",
+    ]
+    first, second = (
+        entry for entry in re.search("\nb & .*", text)[0].split(" & ") if entry.startswith("37.5")
+    )
+    assert first == second and r"\downarrow" in first
+    assert r"$\times$100" in table(folder, view="pareto").render("latex")
 
 
 def test_the_whole_loss_has_no_name_of_its_own_beside_a_variant(tmp_path):

@@ -252,6 +252,10 @@ def test_filters_take_values_as_typed(tmp_path, typed, kept):
         ({"where": {"method": ""}}, "unknown value"),
         ({"interval": "wide"}, "unknown interval"),
         ({"digits": -1}, "digits"),
+        ({"names": {"methd": "Model"}}, "did you mean 'method'"),
+        ({"names": {"a": " "}}, "is empty"),
+        ({"names": {"a": "b"}}, "both be named 'b'"),
+        ({"percent": True, "differences": False}, "cannot go with"),
         ({"view": "pareto"}, "one objective"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 from search.comparison import table, winner
 from search.reporting.findings import find
 from search.store.results import Results, read_manifest, write_manifest
-from tests.synthetic import LR, Scored, build
+from tests.synthetic import LR, Scored, build, decided
 
 NOISE = np.random.default_rng(0).normal(0, 0.01, (32, 6))
 NOISE -= NOISE.mean(axis=1, keepdims=True)
@@ -18,27 +18,27 @@ def findings(path, axes, means, **fields):
 
 
 @pytest.mark.parametrize(
-    ("metric", "best", "up", "down"), [("accuracy", "b", "Better", "Worse"), ("nll", "c", "Worse", "Better")]
+    ("metric", "best", "up", "down"), [("accuracy", "b", "better", "worse"), ("nll", "c", "worse", "better")]
 )
 def test_each_cell_is_told_with_its_verdict_in_the_metrics_direction(tmp_path, metric, best, up, down):
     found = findings(tmp_path, {"method": list("abcd")}, [0.5, 0.7, 0.3, 0.502], metrics=[metric])
     text = " ".join(found.results)
     assert found.results[0].endswith(f"({best}), ahead of every rival.")
-    assert f"{up} than the baseline (method=a) in 1 of 3 comparisons: b (+0.200 [0.1" in text
-    assert f"{down} than the baseline (method=a) in 1 of 3 comparisons: c (-0.200 [-0.2" in text
-    assert "No difference from the baseline is shown for d." in text
+    assert f"is {up} than that of the baseline (method=a) in 1 of 3 comparisons: b (+0.200 [0.1" in text
+    assert f"is {down} than that of the baseline (method=a) in 1 of 3 comparisons: c (-0.200 [-0.2" in text
+    assert "nor to equal that of the baseline (method=a) in 1 of 3 comparisons: d." in text
 
 
 def test_noise_is_called_neither_a_difference_nor_equality(tmp_path):
     text = " ".join(findings(tmp_path, {"method": list("abc")}, [0.5, 0.503, 0.501]).results)
     assert "it is undecided against all 2 rivals" in text
-    assert "does not show that they are equal" in text
+    assert "is shown neither to differ from nor to equal" in text
     assert "etter than" not in text
 
 
 def test_one_seed_claims_no_lead(tmp_path):
     found = findings(tmp_path, {"method": list("ab")}, [0.1, 0.9], seeds=1)
-    assert "Not tested against it: a." in found.results[0]
+    assert "It was not tested against a." in found.results[0]
     assert found.cautions[0].startswith("One seed is too few")
 
 
@@ -54,10 +54,38 @@ def test_many_groups_are_summed_up_for_each_data_set(tmp_path):
 def test_ablations_and_inits_are_judged_with_all_else_equal(tmp_path):
     axes = {"method": ["prompt", "tara"], "init": ["eye", "xavier"], "without": [["orth"], []]}
     found = findings(tmp_path, axes, [0.1, 0.5, 0.7, 0.5, 0.7], unread={"prompt": ["init", "without"]})
-    assert found.results[-2].startswith(
-        "Worse than the whole loss in 2 of 2 comparisons: tara eye −orth (-0.200"
+    (terms,) = [each for each in found.results if "all terms" in each or "whole loss" in each]
+    assert terms.startswith("Do the loss terms matter? Yes: against all terms, −orth is worse (-0.200")
+    (init,) = [each for each in found.results if "init" in each]
+    assert init.startswith("Does the init matter? Not shown either way")
+
+
+def test_an_ablation_that_its_average_hides_is_told(tmp_path):
+    axes = {"method": ["prompt", "tara", "tml"], "without": [[], ["orth"]]}
+    found = findings(tmp_path, axes, [0.1, 0.7, 0.4, 0.7, 0.8], unread={"prompt": ["without"]})
+    (told,) = [each for each in found.results if "whole loss" in each]
+    assert told.startswith(
+        "The accuracy is better than that of the whole loss in 1 of 2 comparisons: tml −orth"
     )
-    assert found.results[-1].startswith("No difference from init=eye in accuracy is shown, in 2 comparisons.")
+
+
+def test_an_equivalence_is_found_once_and_every_finding_is_a_sentence(tmp_path):
+    axes = {"method": ["prompt", "tara"], "shots": [5, 20], "without": [[], ["orth"]]}
+    scores = np.array([0.3] * 2 + [0.6] * 4)[:, None] + np.random.default_rng(0).normal(0, 0.001, (6, 40))
+    results = find(
+        table(decided(tmp_path, axes, scores, 0.05, 8, unread={"prompt": ["without"]})).analysis
+    ).results
+    assert [each for each in results if "±0.05 of" in each] == [
+        "Do the loss terms matter? No: on average, −orth is within ±0.05 of all terms."
+    ]
+    assert sum("is better" in each for each in results) == 1
+    assert {each.split()[0] for each in results} == {"At", "The", "Do", "Choosing"}
+
+
+def test_a_variant_named_by_a_number_is_told_from_the_shots(tmp_path):
+    axes = {"variant": ["5", "100"], "method": ["tara"], "shots": [5, 100]}
+    results = findings(tmp_path, axes, [0.5, 0.5, 0.5, 0.9]).results
+    assert any(": variant=100 at 100 shots (+0.400" in each for each in results)
 
 
 def test_a_joint_nll_that_was_bought_with_nll_is_called_out(tmp_path):
@@ -68,7 +96,10 @@ def test_a_joint_nll_that_was_bought_with_nll_is_called_out(tmp_path):
         )
 
     found = find(table(build(tmp_path, {"method": ["mlp", "epinet"]}, score, report=["joint_nll"])).analysis)
-    assert "Better: epinet (-1.000" in found.results[-1]
+    assert (
+        "joint NLL is better than that of the baseline in 1 of 1 comparison: epinet (-1.000"
+        in found.results[-1]
+    )
     assert found.cautions[-1].endswith("worse than the baseline's for epinet.")
 
 
@@ -105,6 +136,6 @@ def test_cells_that_read_no_labels_compete_with_those_at_fixed_shots(tmp_path):
 def test_a_zero_shot_cell_leads_only_at_the_shots_where_it_is_ahead(tmp_path):
     axes = {"method": ["zero_shot", "a"], "shots": [1, 20]}
     results = findings(tmp_path, axes, [0.5, 0.3, 0.7], unread={"zero_shot": ["shots"]}).results
-    assert re.match(r"At 1 shots?, the best mean accuracy is 0.500 .*\(zero_shot\)", results[0])
+    assert re.match(r"At 1 shot, the best mean accuracy is 0.500 .*\(zero_shot\)", results[0])
     assert re.match(r"At 20 shots, the best mean accuracy is 0.700 .*\(a\)", results[1])
-    assert results[-1].endswith("picks zero_shot at 1 shots; a at 20 shots.")
+    assert results[-1].endswith("picks zero_shot at 1 shot; a at 20 shots.")
