@@ -167,7 +167,12 @@ _EPISTEMIC = (
     _CONTRAST,
 )
 _PRIOR_SCALE = Setting(
-    "prior_scale", 1.0, "The weight of the random prior networks, which are never trained.", low=0
+    "prior_scale",
+    1.0,
+    "The weight of the random prior networks, which are never trained.",
+    low=0,
+    # A number is learnt in standard units. A logit's prior would spread it far wider than the labels are.
+    unless=((ARE_NUMBERS, 0.5),),
 )
 _INDICES = (
     Setting(
