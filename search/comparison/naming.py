@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from search.comparison.sweep import Sweep
+from search.comparison.wording import short_names
 from search.deciding.baselines import GROUP_AXES
 
 
@@ -15,7 +16,13 @@ def named(sweep: Sweep, cell: int, axes: Iterable[str], between: str = ", ") -> 
 
 def arm(sweep: Sweep, cell: int, without: Collection[str] = GROUP_AXES) -> str:
     """What tells a cell from the others of its group, such as `tara eye −orth`."""
-    return ", ".join(filter(None, _parts(sweep, cell, without))) or sweep.name
+    return ", ".join(filter(None, _parts(sweep, cell, without))) or method(sweep, cell)
+
+
+def method(sweep: Sweep, cell: int) -> str:
+    """The subject of a sentence about a cell that nothing tells from the others."""
+    name = str(sweep.cells[cell].value("method") or sweep.name)
+    return short_names("method", [name]).get(name, name)
 
 
 def _parts(sweep: Sweep, cell: int, without: Collection[str]) -> tuple[str, str]:

@@ -141,7 +141,7 @@ def _data(spec: DataSpec, summary: Summary, folder: Path) -> Iterator[str]:
             f"  # folds: {DECIDING_FOLDS}", "few test rows: pools your splits, and tests on every row"
         )
     if summary.ids:
-        yield "  # These labels are ids. With `names` or `words`, methods can read what the classes mean."
+        yield "  # These labels are no words. With `names` or `words`, methods can read what they mean."
     if spec.preset is None and not spec.words and spec.target != "number":
         yield _line("  # words:", "what each class is called, if its label does not say")
         for name in [name for name in summary.classes if name not in summary.unknown][:_MOST_WORDS_SHOWN]:

@@ -63,7 +63,7 @@ def labels_used(analysis: Analysis) -> Page:
         data = sweep.cells[group[0]].data
         counts = [_span(values[group]) for values in (train, validation, train + validation)]
         name = naming.place(sweep, group) or sweep.cells[group[0]].dataset
-        if len(group) == 1 and naming.arm(sweep, group[0]) != sweep.name:
+        if len(group) == 1 and naming.arm(sweep, group[0]) != naming.method(sweep, group[0]):
             name = naming.full(sweep, group[0])
         table.append([name, *counts, f"{data.rows.get(data.scored_on, 0):,}"])
     if not table:
