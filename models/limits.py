@@ -2,6 +2,10 @@
 
 GPU_TOKENS = 16_384
 """In one pass without gradients, which holds a single layer's activations."""
+LLM_TOKENS = 8192
+"""Of the prompts and answers in one pass of a language model, unless a single prompt has more."""
+TREE_TOKENS = 512
+"""Of the answers in one such pass. Each of them gets logits for the whole vocabulary."""
 ROWS_SCORED = 1024
 """By a head at once."""
 PAIRS_KEPT = 2**21

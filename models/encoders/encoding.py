@@ -76,8 +76,13 @@ def run_frozen(
 
     lengths = np.array([[len(text.ids) for text in texts]], np.int64)
     [order], groups = reading_order(lengths, encoder, device)
-    groups = [order[group].tolist() for group in groups]
-    return _a_thread_each(run, groups) if on_cpu else halving(run, groups)
+    return run_groups(run, [order[group].tolist() for group in groups], device)
+
+
+def run_groups(
+    run: Callable[[list[int]], _Result], groups: list[list[int]], device: torch.device
+) -> Iterator[tuple[list[int], _Result]]:
+    return _a_thread_each(run, groups) if device.type == "cpu" else halving(run, groups)
 
 
 def _a_thread_each(

@@ -13,6 +13,7 @@ from models.encoders.pickled import pickled_names
 from models.errors import ModelError
 
 SMALL = ["*.json", "*.txt", "*.model"]
+CHAT_TEMPLATE = "chat_template.jinja"
 SAFETENSORS = ["model.safetensors", "model-*-of-*.safetensors"]
 PICKLES = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 _TOKENIZERS = ["tokenizer.json", "vocab.*", "*.model"]
@@ -69,7 +70,7 @@ def transformer_files(folder: Path) -> list[Path]:
 
 def encoder_files(folder: Path) -> list[Path]:
     """Every file that decides what the encoder in this folder computes, a sentence encoder's modules too."""
-    found = set(transformer_files(folder))
+    found = {*transformer_files(folder), *_matching(folder, [CHAT_TEMPLATE])}
     for module in read_json(folder / "modules.json", list):
         if isinstance(module, dict) and is_module_folder(module.get("path")):
             own = folder / module["path"]

@@ -40,7 +40,7 @@ def snapshot(name: str, revision: str | None, *, code: bool = False) -> Path:
 
     A cached commit is kept, and completed: another program may have fetched only the files that it reads.
     """
-    patterns = files.SMALL + ["*.py"] * code
+    patterns = [*files.SMALL, files.CHAT_TEMPLATE] + ["*.py"] * code
     cached = cached_snapshot(name, revision)
     if cached is None:
         return _download(name, revision, patterns)

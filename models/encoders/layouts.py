@@ -155,6 +155,16 @@ class Architecture:
     """The packed forward pass computes this encoder; otherwise the transformers library runs it."""
     causal: bool
     """A token sees only those before it, as in a decoder."""
+    context: int
+    """The longest input at which a token's position means what it does in a shorter one."""
+    vocabulary: int
+    experts_size: int
+    """The inner size of all a layer's experts together. 0 if it has none."""
+
+    @property
+    def takes_trees(self) -> bool:
+        """A decoder that heeds any mask and positions that it is given."""
+        return self.family in TREE_DECODERS
 
     @property
     def scales_words(self) -> bool:
@@ -172,6 +182,12 @@ _DECODERS = (
     *("xglm", "codegen", "ctrl", "persimmon", "modernbert-decoder"),
 )
 """Those that a configuration gives away only by their family, once they are saved without their head."""
+TREE_DECODERS = (
+    *("llama", "mistral", "ministral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma", "gemma2"),
+    *("gemma3_text", "phi", "phi3", "olmo", "olmo2", "olmo3", "smollm3", "granite", "cohere", "cohere2"),
+    *("glm4", "stablelm", "starcoder2", "gpt2", "gpt_neox", "opt"),
+)
+"""A test holds each of them to one pass for each answer."""
 _COUNTING_FROM_PADDING = (
     *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet"),
     *("longformer", "data2vec-text", "ibert", "lilt", "luke", "markuplm", "xmod"),
@@ -230,14 +246,17 @@ def read_architecture(config: Mapping[str, Any]) -> Architecture:
     hidden_size = first("hidden_size", "dim", "n_embd")
     first_position = first("pad_token_id", default=1) + 1 if family in _COUNTING_FROM_PADDING else 0
     activation = first("hidden_act", "activation", "classifier_activation", default="gelu")
+    inner_size = first("intermediate_size", "hidden_dim", default=4 * hidden_size)
+    max_length = first("max_position_embeddings", "n_positions", default=512) - first_position
+    experts = first("num_local_experts", "num_experts", "n_routed_experts", default=0)
     return Architecture(
         family=family,
         hidden_size=hidden_size,
-        inner_size=first("intermediate_size", "hidden_dim", default=4 * hidden_size),
+        inner_size=inner_size,
         layers=first("num_hidden_layers", "n_layers", "n_layer", "num_layers"),
         heads=first("num_attention_heads", "n_heads", "n_head", "num_heads"),
         first_position=first_position,
-        max_length=first("max_position_embeddings", "n_positions", default=512) - first_position,
+        max_length=max_length,
         activation=activation,
         norm_epsilon=first("layer_norm_eps", "norm_eps", default=1e-12),
         dropout=first("hidden_dropout_prob", "dropout", default=0.1),
@@ -249,4 +268,7 @@ def read_architecture(config: Mapping[str, Any]) -> Architecture:
         and not config.get("is_decoder")
         and "auto_map" not in config,
         causal=_is_causal(config),
+        context=first("original_max_position_embeddings", default=max_length),
+        vocabulary=first("vocab_size", default=0),
+        experts_size=experts * first("moe_intermediate_size", default=inner_size),
     )

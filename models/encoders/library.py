@@ -91,7 +91,7 @@ class LibraryNetwork(nn.Module):
         super().__init__()
         self._name, self._shape = encoder.name, encoder.architecture
         self._global_attention = encoder.global_attention
-        self.model = _load(encoder).requires_grad_(False)
+        self.model = load_model(encoder).requires_grad_(False)
         if isinstance(getattr(self.model, "pooler", None), nn.Module):
             self.model.pooler = nn.Identity()
         # The library's tensors are views of the file, and would change if that were overwritten.
@@ -283,21 +283,21 @@ def quietly() -> Iterator[None]:
 
 
 @quietly()  # The library reports every tensor of the language head as unexpected.
-def _load(encoder: Encoder) -> Any:
+def load_model(encoder: Encoder, kind: Any = AutoModel, dtype: torch.dtype = torch.float32) -> Any:
     try:
         folder = encoder.locate()
-        plain = {"dtype": torch.float32, "weights_only": True, "trust_remote_code": encoder.remote_code}
+        plain = {"dtype": dtype, "weights_only": True, "trust_remote_code": encoder.remote_code}
         plain |= {
             "use_safetensors": not any(map(is_pickle, weight_files(folder))),
             "output_loading_info": True,
         }
         if encoder.remote_code:
-            model, found = AutoModel.from_pretrained(folder, **plain)
+            model, found = kind.from_pretrained(folder, **plain)
         else:
             with _refusing_hub_kernels():
                 # On a GPU the library would swap layers for kernels from the hub.
                 config = _plain_config(folder)
-                model, found = AutoModel.from_pretrained(folder, **plain, config=config, use_kernels=False)
+                model, found = kind.from_pretrained(folder, **plain, config=config, use_kernels=False)
     except (ValueError, OSError, pickle.UnpicklingError) as error:
         raise ModelError(f"transformers cannot load {encoder.name!r}: {error}") from error
     # The library would fill in random numbers. Its pooler is never used.

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from models.encoders.description import Encoder
 from models.encoders.sentence import Sentence
@@ -86,6 +85,3 @@ class FeatureRecipe:
     def flops(self, tokens: float) -> float:
         """The work of encoding this many tokens."""
         return self.encoder.flops(tokens)
-
-    def with_encoder_folder(self, path: str | Path) -> "FeatureRecipe":
-        return replace(self, encoder=self.encoder.at(path))

@@ -148,7 +148,7 @@ class Template:
         if len(middles) == 1:
             inner = self.segments[0].framed(middles[0], self.room)
         else:
-            rooms = _shares(
+            rooms = shares(
                 self.room, *(len(ids) - own.beside for ids, own in zip(middles, self.segments, strict=True))
             )
             one, other = map(Segment.framed, self.segments, middles, rooms)
@@ -167,7 +167,7 @@ class Template:
         return Tokens(ids, (), self.pooling, second)
 
 
-def _shares(room: int, first: int, second: int) -> tuple[int, int]:
+def shares(room: int, first: int, second: int) -> tuple[int, int]:
     """The tokens that two texts may keep, as under the tokenizers library's `longest_first`."""
     shorter = min(first, second, room // 2)
     return (room - shorter, shorter) if first > second else (shorter, room - shorter)

@@ -40,6 +40,7 @@ def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any], usag
         f"The method {_code(config.values['method'])}"
         + (_on_encoder(config.encoder) if isinstance(config, Config) else "")
         + ".",
+        *_about_llm(config),
         "",
         _about_labels(config.target, labels),
         *_about_texts(about.get("reading") or {}),
@@ -105,6 +106,18 @@ def _on_encoder(encoder: Encoder) -> str:
     )
 
 
+def _about_llm(config: AnyConfig) -> list[str]:
+    if config.llm is None:
+        return []
+    copies = (
+        f"`{setting}/` is a copy of {_code(config.values[setting])}, revision {_code(own.revision)}, whose "
+        "licence applies."
+        for setting, own in config.pretrained.items()
+    )
+    texts = "**`model/` holds its training texts and labels word for word. Share it only where you could share those.**"
+    return ["", " ".join(copies), *["", texts] * bool(config.values["examples"])]
+
+
 def _about_encoder(config: Config) -> str:
     folder = (
         "The encoder was fine-tuned, but `untuned_encoder/` holds it as it was before"
@@ -125,10 +138,10 @@ def _about_texts(reading: Mapping[str, Any]) -> list[str]:
 
 
 def _about_length(config: AnyConfig) -> list[str]:
-    if not isinstance(config, Config):
+    if not isinstance(config, Config) and config.llm is None:
         return []
-    most = config.values["max_length"]
-    return ["", f"It reads up to {most} tokens, any template's included, and cuts a longer text at the end."]
+    most, what = config.values["max_length"], " of a text" if config.llm else ", any template's included"
+    return ["", f"It reads up to {most} tokens{what}, and cuts a longer text at the end."]
 
 
 def _about_limits(limits: Sequence[str]) -> list[str]:

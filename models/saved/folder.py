@@ -18,9 +18,11 @@ from models.saved.card import UNTUNED_CARD, is_fine_tuned, model_card
 from models.saved.checking import check_inside, check_settings, checked_labels
 from models.settings.common import METHOD as METHOD_SETTING
 from models.settings.config import Config
+from models.settings.declaration import PRETRAINED
+from models.settings.in_context import completed
 from models.settings.methods import METHODS
 from models.settings.paths import NamedPath
-from models.settings.whole import FILES, AnyConfig, WholeConfig
+from models.settings.whole import FILES, AnyConfig, WholeConfig, pretrained_in
 from models.types import Labels
 from models.user_code.source import Source
 
@@ -41,7 +43,7 @@ NAMED = "named"
 CARD = "README.md"
 CONVERSION = "export.json"
 """Stands in place of DESCRIPTION in a folder that is for another library."""
-PARTS = (DESCRIPTION, WEIGHTS, ENCODER, UNTUNED_ENCODER, METHOD, WHOLE_MODEL, NAMED, CARD)
+PARTS = (DESCRIPTION, WEIGHTS, *PRETRAINED, UNTUNED_ENCODER, METHOD, WHOLE_MODEL, NAMED, CARD)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ def save_model(
                 shutil.copyfile(file, _made_ready(folder / NAMED / named.revision, name, named.name))
     else:
         weights = _without_files(weights, folder / WHOLE_MODEL)
+        for setting, pretrained in () if config.source else config.pretrained.items():
+            copy_encoder(pretrained, folder / setting)
     for name, text in config.source.files if config.source else ():
         _made_ready(folder / METHOD, name, "the method").write_text(text, encoding="utf-8")
     (folder / WEIGHTS).write_bytes(weights)
@@ -144,7 +148,8 @@ def read_saved(folder: Path, trust_code: bool) -> Saved:
     place = UNTUNED_ENCODER if (folder / UNTUNED_ENCODER).is_dir() else ENCODER
     is_whole = description.get("encoder_revision", "") is None
     encoder = None if is_whole else describe(f"./{place}", folder)
-    config = Config(values, encoder, source, paths) if encoder else WholeConfig(values, source)
+    copies = pretrained_in(values if is_whole and not source else {}, lambda own: describe(f"./{own}", folder))
+    config = Config(values, encoder, source, paths) if encoder else WholeConfig(values, source, copies)
     if (source or any(own.remote_code for own in config.encoders)) and not trust_code:
         raise ModelError(
             f"this model runs the Python code in {folder / (METHOD if source else place)}; "
@@ -155,6 +160,8 @@ def read_saved(folder: Path, trust_code: bool) -> Saved:
         if method.whole != is_whole:
             raise ModelError("its method and its `encoder_revision` do not go together")
         check_settings(values, method, encoder)
+        if isinstance(config, WholeConfig) and name == "in_context":
+            config = completed(config)
     return Saved(config, labels, description["about"])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors
@@ -13,13 +13,14 @@ import torch
 from numpy.typing import NDArray
 
 from models.encoders.precision import does_bf16
-from models.encoders.template import load_template
+from models.encoders.template import CHARACTERS_PER_TOKEN, load_template
 from models.errors import ModelError
 from models.runtime import fast_arithmetic, own_randomness
 from models.saved.checking import abstention_threshold
 from models.saved.folder import WEIGHTS, WHOLE_MODEL, read_saved
 from models.saved.migration import migrated
 from models.settings.config import Config
+from models.settings.in_context import tokens_of
 from models.settings.whole import AnyConfig, WholeConfig
 from models.streams import Stream
 from models.train.evaluation import Evaluation
@@ -27,6 +28,8 @@ from models.train.model import Classifier, Model
 from models.train.stack import Stack
 from models.train.whole import WholeModel
 from models.types import PAIR_JOINER, Labels, Predictions, Rows, pair
+
+_Config = TypeVar("_Config", Config, WholeConfig)
 
 
 class Predictor:
@@ -67,6 +70,9 @@ class Predictor:
 
     def cuts(self, text: str | tuple[str, str]) -> bool:
         """Whether the text is longer than `max_length` allows, so that its end goes unread."""
+        if llm := self.config.llm:
+            most = self.config.settings.max_length
+            return tokens_of(" ".join(self._joined(text).split())[: CHARACTERS_PER_TOKEN * most], llm) > most
         learned = self.config.settings.prompt_length
         return any(load_template(recipe, learned).cuts(self._joined(text)) for recipe in self.config.inputs)
 
@@ -95,7 +101,8 @@ def load_model(folder: str | Path, device: str | None = None, trust_code: bool =
         raise ModelError(f"{folder / WEIGHTS} cannot be read: {error}") from error
     where = _device(device)
     if isinstance(saved.config, WholeConfig):
-        whole = WholeModel.load(saved.config, saved.labels, folder / WHOLE_MODEL, weights, str(where))
+        config = saved.config if saved.config.source else _suited(saved.config, where)
+        whole = WholeModel.load(config, saved.labels, folder / WHOLE_MODEL, weights, str(where))
         return Predictor(whole, saved.about)
     with own_randomness(where):
         model = Classifier(_suited(saved.config, where), saved.labels, where)
@@ -103,7 +110,7 @@ def load_model(folder: str | Path, device: str | None = None, trust_code: bool =
     return Predictor(model, saved.about)
 
 
-def _suited(config: Config, device: torch.device) -> Config:
+def _suited(config: _Config, device: torch.device) -> _Config:
     """In float32 on a CPU, so that all CPUs and converted copies agree, and where bf16 would be emulated."""
     names = [name for name in ("precision", "feature_precision") if name in config.values]
     if device.type != "cpu":

@@ -1,10 +1,9 @@
 """A trial's settings, checked and complete."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from models.encoders.description import Encoder
@@ -32,6 +31,17 @@ class BaseConfig:
     """Set for a user's own method."""
     paths: tuple[NamedPath, ...]
     """The files and folders that the settings of a user's method name."""
+    pretrained: Mapping[str, Encoder]
+    """The models that must be on a worker's machine, by the setting that names each."""
+
+    @property
+    def encoders(self) -> tuple[Encoder, ...]:
+        return tuple(self.pretrained.values())
+
+    @property
+    def llm(self) -> Encoder | None:
+        """Set for `in_context`."""
+        return self.pretrained.get("llm")
 
     @property
     def method(self) -> Method:
@@ -99,6 +109,7 @@ class Config(BaseConfig):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "encoder", self.encoder.under(self.values))
+        object.__setattr__(self, "pretrained", {"encoder": self.encoder})
 
     @property
     def situation(self) -> Situation:
@@ -108,11 +119,6 @@ class Config(BaseConfig):
     def identity(self) -> dict[str, Any]:
         """All that decides the result, whatever the encoder and the method are called."""
         return super().identity | {"encoder": self.encoder.identity(self.settings.pooling)}
-
-    @property
-    def encoders(self) -> tuple[Encoder, ...]:
-        """Those that must be on a worker's machine."""
-        return (self.encoder,)
 
     @property
     def is_light(self) -> bool:
@@ -170,5 +176,5 @@ class Config(BaseConfig):
         """The frozen features that serve this trial; none if the encoder runs in training."""
         return () if self.trains_encoder else self.inputs
 
-    def with_encoder_folder(self, path: str | Path) -> "Config":
-        return replace(self, encoder=self.encoder.at(path))
+    def with_pretrained(self, place: Callable[[Encoder], Encoder]) -> "Config":
+        return replace(self, encoder=place(self.encoder))

@@ -17,6 +17,8 @@ PAIRED, READS_VALIDATION = "data.pair", "fit.validation"
 OF_TARGETS = {name: f"data.{name}" for name in TARGETS if name != ONE_CLASS.name}
 FACTS = (PAIRED, *OF_TARGETS.values(), READS_VALIDATION)
 """What the data and a whole model are like. Each stands among a trial's settings, as true, where it holds."""
+PRETRAINED = ("encoder", "llm")
+"""The settings that name a pretrained model: on the hub, or by a path that differs between machines."""
 IMPLIED = "study.implied"
 """Among the values to resolve, it lists those that the study does not state, such as a preset's template."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from models.settings.common import ARE_NUMBERS, ARE_PAIRS, CONTRASTS, SHARED, UNLABELLED
+from models.settings.common import ARE_NUMBERS, ARE_PAIRS, CONTRASTS, ENCODER, SHARED, UNLABELLED
 from models.settings.declaration import Condition, Method, Setting, keeps, when
 
 _STANDARDIZE = Setting(
@@ -182,6 +182,33 @@ _INDICES = (
         "eval_indices", 1000, "How many indices or dropout masks each prediction is averaged over.", low=1
     ),
 )
+_OF_HEADS = {setting.name: replace(setting, when=None) for setting in SHARED}
+_IN_CONTEXT = (
+    Setting(
+        "llm",
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        "The causal language model: a name on the Hugging Face Hub, `name@revision`, or a folder.",
+    ),
+    Setting("examples", 20, "How many of the nearest training rows a prompt shows, if they fit.", low=0),
+    replace(
+        ENCODER,
+        default="sentence-transformers/all-mpnet-base-v2",
+        help="The encoder that finds the nearest rows.",
+        when=Condition("`examples` is above 0", lambda now: now.values["examples"] > 0),
+    ),
+    Setting("instruction", "Classify the text.", "The sentence that opens the prompt, and says what the task is."),
+    Setting(
+        "prompt_tokens", 4096, "The maximum prompt length in tokens, within the model's context.", low=64
+    ),
+    replace(
+        _OF_HEADS["max_length"],
+        help="The maximum length of each text in a prompt, in tokens. `auto` is a quarter of the prompt.",
+    ),
+    replace(
+        _OF_HEADS["precision"],
+        help="The language model's precision. `auto` is `fp32` on a CPU, and half precision on a GPU.",
+    ),
+)
 _TARA = "models.methods.tara:Tara"
 _LINEAR_DEFAULTS = {"head_first": True, "lr": 1e-4}
 
@@ -355,10 +382,18 @@ _DECLARED = (
                 exclusive=True,
                 unless=((ARE_NUMBERS, 1.0),),
             ),
-            *(replace(setting, when=None) for setting in SHARED if setting.name == "class_weight"),
+            _OF_HEADS["class_weight"],
         ),
         whole=True,
         answers_with=("predict_proba", "predict"),
+    ),
+    Method(
+        "in_context",
+        "models.methods.in_context:InContext",
+        "In-context learning: a language model reads the nearest examples, and scores the class names.",
+        settings=_IN_CONTEXT,
+        whole=True,
+        uses_gpu=True,
     ),
 )
 

@@ -1,6 +1,7 @@
 """Combinations of valid values that make no sense together."""
 
 from models.encoders.layouts import UNSUPPORTED
+from models.encoders.recipe import FeatureRecipe
 from models.errors import ModelError
 from models.settings.config import BaseConfig, Config
 
@@ -21,7 +22,7 @@ def refuse_nonsense(config: Config) -> None:
     """Raises a ModelError that gives the reason."""
     check_numbers(config)
     _check_encoder(config)
-    _check_pooling(config)
+    check_pooling(config.inputs[-1])
     _check_training(config)
     _check_templates(config)
     _check_several_labels(config)
@@ -61,8 +62,8 @@ def _check_encoder(config: Config) -> None:
             )
 
 
-def _check_pooling(config: Config) -> None:
-    recipe, name = config.inputs[-1], config.encoder.name
+def check_pooling(recipe: FeatureRecipe) -> None:
+    name = recipe.encoder.name
     if recipe.pooling == "sentence" and recipe.sentence is None:
         raise ModelError(
             "pooling: sentence needs an encoder that sentence-transformers saved, "
@@ -73,7 +74,7 @@ def _check_pooling(config: Config) -> None:
             f"episweep cannot reproduce the vectors of {name!r}: {recipe.sentence.obstacle}. "
             "To read its transformer alone, set pooling to first, last, mean or max"
         )
-    if recipe.pooling == "first" and config.encoder.architecture.causal:
+    if recipe.pooling == "first" and recipe.encoder.architecture.causal:
         raise ModelError(
             f"{name!r} is a decoder, whose first token sees nothing of the text after it; "
             "use pooling: last or mean"

@@ -11,11 +11,13 @@ from models.errors import ModelError
 from models.settings.common import ENCODER, METHOD, POOL_SIZE, SHARED, settings_of
 from models.settings.config import Config
 from models.settings.declaration import FACTS, IMPLIED, READS_VALIDATION, Method, Setting, Situation, suggest
+from models.settings.in_context import completed
 from models.settings.lookup import find_source, method_for_a_study
 from models.settings.methods import METHODS
 from models.settings.paths import named_paths
 from models.settings.refusals import refuse_nonsense
-from models.settings.whole import AnyConfig, WholeConfig, refuse_for_whole
+from models.settings.whole import AnyConfig, WholeConfig, pretrained_in, refuse_for_whole
+from models.user_code.source import Source
 
 _HERE = Path()
 _SHORTEST_AUTO = 128
@@ -84,12 +86,7 @@ def resolve(
     source, method = find_source(name, base), method_for_a_study(name, base, _stated(raw))
     if method.whole:
         values = _settle(Situation(method, None, {"method": name}), raw, _FULL, strict=True)
-        values |= {READS_VALIDATION: True} if "validation" in method.asks else {}
-        folder = values.get("encoder")
-        is_folder = isinstance(folder, str) and folder and (base / Path(folder).expanduser()).is_dir()
-        encoders = (describe(str(folder), base),) if is_folder else ()
-        paths = named_paths(method, values | ({"encoder": None} if encoders else {}), base) if source else ()
-        whole = WholeConfig(values, source, encoders, paths)
+        whole = _users(method, source, values, base) if source else _built_in(values, base, gpu, half)
         refuse_for_whole(whole, raw)
         return whole
     typed = ENCODER.check(raw.get("encoder", ENCODER.default))
@@ -100,6 +97,22 @@ def resolve(
     refuse_nonsense(config)
     is_auto = raw.get("max_length", method.defaults.get("max_length", "auto")) == "auto"
     return _shortened(config, tokens) if is_auto else config
+
+
+def _users(method: Method, source: Source, values: dict[str, Any], base: Path) -> WholeConfig:
+    values |= {READS_VALIDATION: True} if "validation" in method.asks else {}
+    folder = values.get("encoder")
+    is_folder = isinstance(folder, str) and folder and (base / Path(folder).expanduser()).is_dir()
+    pretrained = {"encoder": describe(str(folder), base)} if is_folder else {}
+    paths = named_paths(method, values | dict.fromkeys(pretrained), base)
+    return WholeConfig(values, source, pretrained, paths)
+
+
+def _built_in(values: dict[str, Any], base: Path, gpu: bool, half: str | None) -> WholeConfig:
+    if values.get("precision") == "auto":
+        values["precision"] = _automatic(gpu, half)["precision"]
+    config = WholeConfig(values, None, pretrained_in(values, lambda setting: describe(values[setting], base)))
+    return completed(config) if config.llm else config
 
 
 def _shortened(config: Config, tokens: Callable[[Encoder], int]) -> Config:

@@ -1,13 +1,13 @@
 """The settings of a trial whose method is a whole model, which reads the texts itself, or a function."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from models.encoders.description import Encoder
 from models.errors import ModelError
 from models.settings.config import BaseConfig, Config
+from models.settings.declaration import PRETRAINED
 from models.settings.keywords import missing_keywords
 from models.settings.paths import NamedPath
 from models.settings.refusals import check_numbers
@@ -21,9 +21,9 @@ FILES = "files/"
 class WholeConfig(BaseConfig):
     values: Mapping[str, Any]
     source: Source | None = None
-    """None for `tfidf`."""
-    encoders: tuple[Encoder, ...] = ()
-    """The folder that its keyword `encoder` names, if it does. That travels, and counts in its id."""
+    """None for a built-in one."""
+    pretrained: Mapping[str, Encoder] = field(default_factory=dict)
+    """They travel, and count in its id. Of a user's, only a folder that its keyword `encoder` names does."""
     paths: tuple[NamedPath, ...] = ()
 
     inputs = recipes = ()
@@ -32,19 +32,19 @@ class WholeConfig(BaseConfig):
 
     @property
     def identity(self) -> dict[str, Any]:
-        return super().identity | ({"encoder": self.encoders[0].revision} if self.encoders else {})
+        return super().identity | {setting: own.revision for setting, own in self.pretrained.items()}
 
-    def with_encoder_folder(self, path: str | Path) -> "WholeConfig":
-        return replace(self, encoders=tuple(encoder.at(path) for encoder in self.encoders))
+    def with_pretrained(self, place: Callable[[Encoder], Encoder]) -> "WholeConfig":
+        return replace(self, pretrained={setting: place(own) for setting, own in self.pretrained.items()})
 
     @property
     def uses_labels(self) -> bool:
-        return not self.method.is_function
+        return bool(self.values["examples"]) if self.llm else not self.method.is_function
 
     @property
     def needs_shots(self) -> bool:
-        """A user's own may answer from the classes' names."""
-        return self.source is None
+        """A user's own may answer from the classes' names, as a language model does."""
+        return self.source is None and self.llm is None
 
     @property
     def is_light(self) -> bool:
@@ -59,6 +59,11 @@ class WholeConfig(BaseConfig):
 
 
 AnyConfig = Config | WholeConfig
+
+
+def pretrained_in(values: Mapping[str, Any], find: Callable[[str], Encoder]) -> dict[str, Encoder]:
+    """Of a built-in whole model, which never runs their code. `find` gives the one that a setting names."""
+    return {setting: find(setting).under({}) for setting in PRETRAINED if setting in values}
 
 
 def refuse_for_whole(config: WholeConfig, raw: Mapping[str, Any]) -> None:

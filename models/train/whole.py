@@ -56,6 +56,8 @@ class WholeModel(Model):
 
     @classmethod
     def build(cls, config: WholeConfig, labels: Labels, seed: int, device: torch.device) -> Self:
+        if config.llm:
+            return cls(config, labels, config.model(config, labels, str(device)))
         given = arguments(config.model, config.method, config.given, seed % 2**32, device_for(config, device))
         return cls(config, labels, config.model(**given | local_encoder(config)))
 
@@ -82,9 +84,10 @@ class WholeModel(Model):
     ) -> Self:
         config.check_can_be_saved()
         where = {"device": device} if "device" in keywords(config.model.load) else {}
+        built_from = (config, labels) if config.llm else ()
         try:
             with importable(config.source) if config.source else nullcontext(), printing_aside():
-                model = config.model.load(files, **where)
+                model = config.model.load(files, *built_from, **where)
         # A user's `load` may raise anything.
         except Exception as error:
             raise ModelError(f"{config.method.name}.load failed: {type(error).__name__}: {error}") from error

@@ -218,7 +218,7 @@ class Design:
         """The study's manifest, with no slots yet."""
         study = self.study
         configs = [setup.config for setup in self.setups]
-        encoders = {config.values["encoder"]: each for config in configs for each in config.encoders}
+        encoders = {own.values[setting]: each for own in configs for setting, each in own.pretrained.items()}
         return Manifest(
             format=schema.FORMAT,
             edition=EDITION,

@@ -13,7 +13,7 @@ from contextlib import ExitStack, chdir
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -43,7 +43,6 @@ REPORT_EVERY = 1.0
 """Seconds after which a worker reports, and leaves the rest of its job for later."""
 _KEPT_BLOCKS = 32
 
-Placed = TypeVar("Placed", AnyConfig, models.FeatureRecipe)
 Result = Outcome | BaseException
 
 
@@ -121,22 +120,20 @@ class Worker:
     def _encode(self, job: Encode, report: Report) -> Any:
         torch.set_num_threads(self._rules.threads)
         try:
-            return models.encode(self._placed(job.recipe), job.texts, self._device)
+            recipe = replace(job.recipe, encoder=self._placed(job.recipe.encoder))
+            return models.encode(recipe, job.texts, self._device)
         except Exception as error:
             report.ran_short = is_out_of_memory(error)
             is_of_gpu = self._rules.gpus and may_be_a_gpus(_describe(error))
             cause = f"cannot encode with {job.recipe.encoder.name}: {_describe(error)}"
             raise GpuTrouble(cause.splitlines()[0]) if is_of_gpu else Trouble(cause) from error
 
-    def _placed(self, placed: Placed) -> Placed:
-        for encoder in [placed.encoder] if isinstance(placed, models.FeatureRecipe) else placed.encoders:
-            try:
-                folder = self._fetch_encoder(encoder)
-            except Exception as error:
-                raise Trouble(f"cannot fetch the encoder {encoder.name}: {_describe(error)}") from error
-            if folder:
-                return placed.with_encoder_folder(folder)
-        return placed
+    def _placed(self, encoder: models.Encoder) -> models.Encoder:
+        try:
+            folder = self._fetch_encoder(encoder)
+        except Exception as error:
+            raise Trouble(f"cannot fetch the encoder {encoder.name}: {_describe(error)}") from error
+        return encoder.at(folder) if folder else encoder
 
     def _with_paths(self, config: AnyConfig) -> AnyConfig:
         paths = []
@@ -163,7 +160,7 @@ class Worker:
         rows = cache(lambda key: self._block(key, job))
         trials = [
             TrialSpec(
-                self._with_paths(self._placed(inputs.config)),
+                self._with_paths(inputs.config.with_pretrained(self._placed)),
                 Task.of(inputs.labels, {part: rows(block) for part, block in inputs.blocks.items()}),
                 inputs.seed,
                 self._hooks(inputs, report),
