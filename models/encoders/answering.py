@@ -4,6 +4,7 @@ The prompt is read once. The answers then form a tree, in which each token sees 
 ancestors, so one pass scores them all.
 """
 
+import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
@@ -115,7 +116,9 @@ class Answering:
         known = len(commonprefix([self._shared, *(list(own[:-2]) for own in prompts)]))  # type: ignore[type-var]
         cache = DynamicCache()
         for number, layer in enumerate(self._start.layers if known else ()):
-            parts = (part[:, :, :known].expand(len(prompts), -1, -1, -1) for part in (layer.keys, layer.values))
+            parts = (
+                part[:, :, :known].expand(len(prompts), -1, -1, -1) for part in (layer.keys, layer.values)
+            )
             cache.update(*parts, number)
         self._read([own[known:-1] for own in prompts], cache)
         last, place = self._tensor([[own[-1], len(own) - 1] for own in prompts]).split(1, 1)
@@ -125,7 +128,12 @@ class Answering:
         """Padding comes last, where no real token sees it."""
         width = max(map(len, rows))
         ids = self._tensor([[*own, *[0] * (width - len(own))] for own in rows])
-        self._model(input_ids=ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
+        self._logits(cache, input_ids=ids, logits_to_keep=1)
+
+    def _logits(self, cache: DynamicCache, **inputs: Any) -> Any:
+        """The library has renamed the cache's keyword, and a model would take the wrong one in silence."""
+        name = "cache" if "cache" in inspect.signature(self._model.forward).parameters else "past_key_values"
+        return self._model(**inputs, **{name: cache}, use_cache=True).logits
 
     def _by_tree(self, tree: _Tree, cache: DynamicCache, last: Tensor, place: Tensor) -> Tensor:
         """[prompts, its answers]. `last` is each prompt's last token, and `place` its position: [prompts, 1]."""
@@ -134,13 +142,12 @@ class Answering:
         is_real = (earlier < place)[:, None].expand(-1, len(tree.sees), -1)
         sees = torch.cat([is_real, tree.sees.expand(count, -1, -1)], 2)
         distances = positions[:, :, None] - torch.cat([earlier, positions], 1)[:, None]
-        logits = self._model(
+        logits = self._logits(
+            cache,
             input_ids=torch.cat([last, tree.tokens.expand(count, -1)], 1),
             position_ids=positions,
             attention_mask=self._masks(sees, distances),
-            past_key_values=cache,
-            use_cache=True,
-        ).logits
+        )
         cache.crop(-len(tree.sees))
         # A prompt at a time, since full precision takes twice the memory again.
         steps = torch.stack([own.float().log_softmax(1)[tree.sources, tree.targets] for own in logits])
@@ -151,7 +158,9 @@ class Answering:
         config, dtype = self._model.config, self._model.dtype
 
         def added(allowed: Tensor) -> Tensor:
-            return torch.zeros_like(allowed, dtype=dtype).masked_fill(~allowed, torch.finfo(dtype).min)[:, None]
+            return torch.zeros_like(allowed, dtype=dtype).masked_fill(~allowed, torch.finfo(dtype).min)[
+                :, None
+            ]
 
         if not (window := getattr(config, "sliding_window", None)):
             return added(sees)
@@ -165,7 +174,9 @@ class Answering:
         for answer in self._answers:
             ids = self._tensor([[*prompt, *answer]])
             logits = self._model(input_ids=ids[:, :-1]).logits[0, -len(answer) :]
-            scores.append(logits.float().log_softmax(1).gather(1, ids[0, -len(answer) :, None]).double().sum())
+            scores.append(
+                logits.float().log_softmax(1).gather(1, ids[0, -len(answer) :, None]).double().sum()
+            )
         return torch.stack(scores)[None]
 
     def _tensor(self, rows: Sequence[Ids]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,8 +34,11 @@ class InContext:
         self.classes_ = labels.names
         self._examples: list[tuple[Text, int]] = []
         self._vectors = torch.empty(0)
+        self._answered: dict[Text, NDArray[np.float64]] | None = None
+        """A trial asks about its validation rows up to three times. A loaded model remembers nothing."""
 
     def fit(self, texts: Sequence[Text], labels: Sequence[str]) -> None:
+        self._answered = {}
         if self._config.values["examples"] and texts:
             places = {name: place for place, name in enumerate(self.classes_)}
             self._examples = [(text, places[label]) for text, label in zip(texts, labels, strict=True)]
@@ -42,14 +46,18 @@ class InContext:
 
     def predict_proba(self, texts: Sequence[Text]) -> NDArray[np.float64]:
         """p(class) ∝ the likelihood of its whole name and the marker that ends it."""
-        llm, dialogue = self._config.pretrained["llm"], self._dialogue
-        model = load_llm(llm, torch.device(self._device), DTYPES[self._config.values["precision"]])
-        answering = Answering(llm, model, dialogue.answers, dialogue.shared)
-        found = [
-            answering.log_likelihoods(self.prompts(texts[start : start + _PROMPTS_AT_ONCE]))
-            for start in range(0, len(texts), _PROMPTS_AT_ONCE)
-        ]
-        return np.asarray(special.softmax(np.concatenate(found), axis=1))
+        known = {} if self._answered is None else self._answered
+        new = [text for text in dict.fromkeys(texts) if text not in known]
+        for start in range(0, len(new), _PROMPTS_AT_ONCE):
+            some = new[start : start + _PROMPTS_AT_ONCE]
+            known.update(zip(some, self._answering.log_likelihoods(self.prompts(some)), strict=True))
+        return np.asarray(special.softmax([known[text] for text in texts], axis=1))
+
+    @cached_property
+    def _answering(self) -> Answering:
+        llm, dtype = self._config.pretrained["llm"], DTYPES[self._config.values["precision"]]
+        model = load_llm(llm, torch.device(self._device), dtype)
+        return Answering(llm, model, self._dialogue.answers, self._dialogue.shared)
 
     def prompts(self, texts: Sequence[Text]) -> list[list[int]]:
         shown = self._nearest(texts) if self._examples else [[] for _ in texts]

@@ -38,7 +38,9 @@ def completed(config: WholeConfig) -> WholeConfig:
 def _check_pretrained(config: WholeConfig) -> None:
     llm = config.pretrained["llm"]
     if not llm.architecture.causal:
-        raise ModelError(f"llm {llm.name!r} is no causal language model; name one such as Qwen, Llama or GPT-2")
+        raise ModelError(
+            f"llm {llm.name!r} is no causal language model; name one such as Qwen, Llama or GPT-2"
+        )
     for setting, own in config.pretrained.items():
         if own.remote_code:
             raise ModelError(f"{setting} {own.name!r} needs Python code of its own, and in_context runs none")

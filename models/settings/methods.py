@@ -196,7 +196,9 @@ _IN_CONTEXT = (
         help="The encoder that finds the nearest rows.",
         when=Condition("`examples` is above 0", lambda now: now.values["examples"] > 0),
     ),
-    Setting("instruction", "Classify the text.", "The sentence that opens the prompt, and says what the task is."),
+    Setting(
+        "instruction", "Classify the text.", "The sentence that opens the prompt, and says what the task is."
+    ),
     Setting(
         "prompt_tokens", 4096, "The maximum prompt length in tokens, within the model's context.", low=64
     ),
