@@ -76,7 +76,7 @@ class Encoder:
             self.check_unchanged()
             return Path(self.folder)
         folder = hub.cached_snapshot(self.name, self.revision)
-        if folder is None or self.sentence or self.remote_code:
+        if folder is None or self.sentence or self.remote_code or self.architecture.causal:
             folder = hub.snapshot(self.name, self.revision, code=self.remote_code)
         if weights:
             hub.fetch_weights(self.name, folder, self.sentence.weight_folders if self.sentence else ())
@@ -173,7 +173,7 @@ def _read(name: str, revision: str, folder: Path, tensors: list[str]) -> Encoder
     if not files.has_tokenizer(folder):
         raise ModelError(f"encoder {name!r} has no tokenizer files")
     if config.get("is_encoder_decoder"):
-        raise ModelError(f"{name!r} is an encoder-decoder model; name an encoder such as BERT or RoBERTa")
+        raise ModelError(f"{name!r} is an encoder-decoder model; name an encoder such as BERT, or a decoder")
     try:
         architecture = read_architecture(config)
     except KeyError as error:

@@ -33,7 +33,7 @@ class Dialogue:
     def __init__(self, config: WholeConfig, labels: Labels) -> None:
         self._llm, self._most = config.pretrained["llm"], config.values["max_length"]
         self._tokenizer, self._controls = _load_tokenizer(self._llm)
-        self._opening = self._as_text(opening(config, labels)[0])
+        self._opening = self._as_text(opening(config, labels).text)
         self._names = list(map(self._as_text, class_names(labels)))
         self.answers = self._answers()
         """Each class's tokens. They end in a marker, so none is the start of another."""

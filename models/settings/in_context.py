@@ -1,20 +1,20 @@
 """What follows from the settings of `in_context`, and what it refuses. Imports without torch."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from models.encoders.description import Encoder
 from models.encoders.recipe import FeatureRecipe
 from models.encoders.vocabulary import load_vocabulary
 from models.errors import ModelError
 from models.settings.refusals import check_pooling
-from models.settings.whole import WholeConfig
+from models.settings.whole import AnyConfig, WholeConfig
 from models.types import Labels
 
 _RETRIEVED_BY = 512
 """The most tokens of a text that the encoder reads."""
-_FRAME = 16
-"""The least that is kept of a prompt for the tokens around its parts."""
+FRAME = 16
+"""About how many tokens a chat template puts around a text and its class."""
 
 
 def completed(config: WholeConfig) -> WholeConfig:
@@ -67,18 +67,35 @@ def class_names(labels: Labels) -> list[str]:
     return names
 
 
-def opening(config: WholeConfig, labels: Labels) -> tuple[str, bool]:
-    """What every prompt starts with, and whether that lists the classes. They must leave examples room."""
+@dataclass(frozen=True)
+class Opening:
+    """What every prompt starts with."""
+
+    text: str
+    lists_classes: bool
+
+
+def opening(config: AnyConfig, labels: Labels) -> Opening:
+    """The list of classes is left out if it would leave examples too little room."""
     llm, instruction, names = config.pretrained["llm"], config.values["instruction"], class_names(labels)
     room = config.values["prompt_tokens"] - config.values["max_length"]
-    room -= _FRAME + max(tokens_of(name, llm) for name in names)
+    room -= FRAME + max(tokens_of(name, llm) for name in names)
     if tokens_of(instruction, llm) > room:
         raise ModelError(
             f"a prompt of {config.values['prompt_tokens']} tokens cannot hold `instruction`, a text of "
             f"max_length: {config.values['max_length']} and a class's name; shorten one, or raise prompt_tokens"
         )
     listed = "\n".join([f"{instruction} Answer with one of these classes:", *names])
-    return (listed, True) if tokens_of(listed, llm) <= 2 * room // 3 else (instruction, False)
+    fits = tokens_of(listed, llm) <= 2 * room // 3
+    return Opening(listed if fits else instruction, fits)
+
+
+def examples_that_fit(config: AnyConfig, labels: Labels, tokens: float) -> int:
+    """About how many a prompt has room for, where a text has so many tokens."""
+    llm, names = config.pretrained["llm"], class_names(labels)
+    turn = tokens + FRAME + tokens_of(" ".join(names), llm) / len(names)
+    room = config.values["prompt_tokens"] - tokens_of(opening(config, labels).text, llm)
+    return max(int(room / turn) - 1, 0)
 
 
 def tokens_of(text: str, llm: Encoder) -> int:

@@ -13,6 +13,8 @@ _QUESTIONS = {
     "shots": "Does the number of shots matter?",
     "acquire_labels": "Does the number of acquired labels matter?",
     "acquire": "Does the way of acquiring labels matter?",
+    "llm": "Does the language model matter?",
+    "examples": "Does the number of examples matter?",
     "index_size": "Does the index size matter?",
     **{axis: f"Does the {axis} matter?" for axis in ("init", "method", "variant", "encoder", "study")},
 }

@@ -9,7 +9,7 @@ from search.placement.machines import Node
 from search.planning.demand import demand_of
 from search.planning.design import Design
 from search.planning.hardware import HALF_PRECISIONS, Hardware, least_half
-from search.planning.memory import Memory, weight_bytes
+from search.planning.memory import Memory, llm_bytes, weight_bytes
 from search.planning.notes import precisions
 from search.vocabulary import Card
 
@@ -76,11 +76,18 @@ class Needs:
     encoder_trials: Sequence[float] = ()
     """The memory of each trial that trains the encoder, or is a whole model that may use a GPU."""
     weights: float = 0.0
-    """Of the largest encoder."""
+    """Of the largest encoder and the largest language model."""
     stacked: Sequence[Memory] = ()
     """Of the trials that train the encoder's own weights, and can be fused."""
     half: str | None = None
     """The best half precision that some trial uses, and that the GPUs are expected to do natively."""
+    llm: float = 0.0
+    """The language model's share of `weights`."""
+
+    @property
+    def host_bytes(self) -> float:
+        """What a worker needs of its node's own memory. A language model passes through it to a GPU."""
+        return _WORKER_BYTES[bool(self.encoder_trials)] + self.llm
 
     @classmethod
     def of(cls, design: Design) -> "Needs":
@@ -92,13 +99,17 @@ class Needs:
         ]
         emulates = (design.present or design.hardware).emulates
         used = {value for _, value in precisions(design.setups) if not emulates(value)}
+        configs = [setup.config for setup in design.setups]
+        encoders = [config.pretrained["encoder"] for config in configs if "encoder" in config.pretrained]
+        llm = max(map(llm_bytes, configs))
         return cls(
             design.hardware.gpu,
             len(demands) < len(design.setups),
             [demand.memory.of(1) for _, demand in demands],
-            max(map(weight_bytes, design.encoders), default=0.0),
+            max(map(weight_bytes, encoders), default=0.0) + llm,
             [demand.memory for train, demand in demands if train in ("top", "all") and demand.shape],
             next((half for half in HALF_PRECISIONS if half in used), None),
+            llm,
         )
 
 
@@ -194,8 +205,7 @@ def allocate(request: Request, nodes: Sequence[Node], needs: Needs, may_grow: bo
     total = sum(count for _, count in pairs)
     spare = {node: _spare_workers(node, cpus, gpus, needs) if leaves_cores else 0 for node in nodes}
     host_room = min(
-        (node.memory - spare[node] * _WORKER_BYTES[False]) / count - _WORKER_BYTES[bool(needs.encoder_trials)]
-        for node, count in pairs
+        (node.memory - spare[node] * _WORKER_BYTES[False]) / count - needs.host_bytes for node, count in pairs
     )
     beside = sum(spare[node] for node in nodes)
     workers = min(total, request.workers or total)
@@ -244,7 +254,7 @@ def workers_in_memory(
         return math.inf
     if is_beside_gpus:
         return _spare_workers(node, allocation.cpus, allocation.gpus, needs)
-    placed, each = workers_on(node, allocation), _WORKER_BYTES[bool(needs.encoder_trials)]
+    placed, each = workers_on(node, allocation), needs.host_bytes
     room = int(min((node.memory - placed * _IDLE_WORKER_BYTES) / (each - _IDLE_WORKER_BYTES), placed))
     return max(room // max(node.gpus, 1), 1 + needs.has_heads) if allocation.gpus else max(room, 1)
 
@@ -274,7 +284,7 @@ def _by_default(request: Request, node: Node, needs: Needs, cards: Sequence[Card
     most = _most_workers(request, node, needs)
     if request.gpus_per_trial:
         return most
-    room = int(min(node.memory / _WORKER_BYTES[bool(needs.encoder_trials)], node.cpus))
+    room = int(min(node.memory / needs.host_bytes, node.cpus))
     if not needs.gpu:
         return max(min(most, room), 1)
     sizes = [card.memory for card in cards if not card.is_exclusive]
@@ -291,5 +301,5 @@ def _spare_workers(node: Node, cpus: float, gpus: float, needs: Needs) -> int:
     taken = node.gpus * workers_sharing(gpus)
     share = max((card.memory for card in node.usable), default=0.0) * gpus
     best_epochs = max((each.host * each.trials_in(share) for each in needs.stacked), default=0.0)
-    memory = node.memory - taken * (_WORKER_BYTES[bool(needs.encoder_trials)] + best_epochs)
+    memory = node.memory - taken * (needs.host_bytes + best_epochs)
     return max(int(min(node.cpus - taken * cpus, memory / _WORKER_BYTES[False])), 0)

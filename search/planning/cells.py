@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from models.errors import ModelError
-from models.settings.declaration import IMPLIED
+from models.settings.declaration import IMPLIED, PRETRAINED
 from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.planning.hardware import Hardware
@@ -146,8 +146,8 @@ def _cell(
     points = space.probes()
     live = {name: each for name, each in space.dimensions.items() if any(name in point for point in points)}
     setups = list({setup.key: setup for setup in map(space.setup, points)}.values())
-    # The setups stand for the choices of these two, whose paths differ from machine to machine.
-    ranges = {name: each.as_json() for name, each in live.items() if name not in ("encoder", "method")}
+    # The setups stand for the choices of these, whose paths differ from machine to machine.
+    ranges = {name: each.as_json() for name, each in live.items() if name not in (*PRETRAINED, "method")}
     read = {name for setup in setups for name in setup.values} - later.keys() - live.keys()
     return Cell(
         dataset=dataset,
@@ -160,7 +160,7 @@ def _cell(
 
 
 def _check_distinct(first: Cell, other: Cell) -> None:
-    for axis in ("encoder", "method"):
+    for axis in (*PRETRAINED, "method"):
         if first.axes.get(axis) != other.axes.get(axis):
             raise StudyError(f"compare.{axis}: {first.axes[axis]} and {other.axes[axis]} are the same {axis}")
 

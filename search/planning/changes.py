@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from models.settings.declaration import PRETRAINED
 from models.settings.paths import texts_in, with_texts
 from models.types import Labels
 from search.hashing import canonical
@@ -77,10 +78,12 @@ def _data_change(old: DatasetInfo, new: DatasetInfo) -> str | None:
 
 
 def _edited_files(earlier: Manifest, planned: Manifest) -> Iterator[str]:
-    encoders = (str(value) for cell in planned.cells for value in _values(cell, "encoder"))
-    for name in dict.fromkeys(encoders):
+    named = (
+        (own, str(value)) for own in PRETRAINED for cell in planned.cells for value in _values(cell, own)
+    )
+    for setting, name in dict.fromkeys(named):
         if name in earlier.versions and earlier.versions[name] != planned.versions.get(name):
-            yield f"The files of the encoder {name} changed, so its trials are trained again."
+            yield f"The files of the {setting} {name} changed, so its trials are trained again."
     texts = (
         set(texts_in([(cell.settings, cell.space) for cell in earlier.cells])) if planned.named_paths else ()
     )
@@ -128,8 +131,9 @@ def _changed_settings(earlier: Manifest, planned: Manifest, datasets: Mapping[st
 def _described(cell: CellInfo, manifest: Manifest) -> dict[str, Any]:
     """What a cell trains. An encoder, a method or a file that only moved is the same one."""
     described = dict(with_texts(cell.settings | cell.space, manifest.hashed_paths))
-    if isinstance(cell.settings.get("encoder"), str):
-        described["encoder"] = manifest.versions.get(cell.settings["encoder"], cell.settings["encoder"])
+    for setting in PRETRAINED:
+        if isinstance(name := cell.settings.get(setting), str) and name in manifest.versions:
+            described[setting] = manifest.versions[name]
     if cell.settings.get("method") in manifest.sources:
         described["method"] = manifest.sources[cell.settings["method"]]
     return {name: canonical(value) for name, value in described.items()}

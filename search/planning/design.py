@@ -31,7 +31,7 @@ from search.planning.notes import (
     untracked_code,
 )
 from search.planning.rows import NO_DATA, RowSource
-from search.planning.scorable import check_label_words, check_metrics, check_unknown_rows
+from search.planning.scorable import check_label_words, check_metrics, check_prompts, check_unknown_rows
 from search.planning.trials import Setup, Trial, make_trial
 from search.store import schema
 from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, OwnMetricInfo, Stage, TestInfo
@@ -75,6 +75,7 @@ class Design:
         for name, folds in sources.items() if study.has_data else ():
             cells = [cell for cell in design.cells if cell.dataset == name]
             check_label_words(study, name, folds[0].dataset, cells)
+            check_prompts(folds[0], cells)
             check_unknown_rows(study, name, folds, cells)
             check_metrics(study, name, folds[0], cells)
         if "test" in study.axes and any(folds[0].dataset.tests for folds in sources.values()):
@@ -172,7 +173,7 @@ class Design:
     @cached_property
     def _limits(self) -> dict[str, Limits]:
         return {
-            name: Limits(self.study, [fold.dataset for fold in folds], self.lengths[name], self.cells)
+            name: Limits(self.study, folds, self.lengths[name], self.cells)
             for name, folds in self.sources.items()
         }
 

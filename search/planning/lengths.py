@@ -39,6 +39,10 @@ class Lengths:
         tokens, weights = self._sample(encoder)
         return int(np.quantile(tokens, _NEARLY_ALL, weights=weights, method="inverted_cdf"))
 
+    def mean(self, most: int, encoder: Encoder) -> float:
+        tokens, weights = self._sample(encoder)
+        return float(np.average(tokens.clip(max=most), weights=weights))
+
     def count_over(self, room: int, encoder: Encoder) -> int:
         tokens, weights = self._sample(encoder)
         return int(weights[tokens > room].sum())

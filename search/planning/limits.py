@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 import data_prep
-from data_prep.types import Dataset
+from models.settings.in_context import examples_that_fit, opening
 from models.settings.keywords import SEEDS, keywords
 from models.settings.paths import MOST_BYTES, MOST_FILES
 from search.deciding.finals import ScoredRows
 from search.planning.cells import Cell
 from search.planning.lengths import Lengths
+from search.planning.rows import RowSource
 from search.study import Study
 
 _MOST_CLASSES = 10
@@ -27,9 +28,10 @@ class Limits:
     """Of the cells of one data set. `cells` are all the study's."""
 
     def __init__(
-        self, study: Study, folds: Sequence[Dataset], lengths: Lengths, cells: Sequence[Cell]
+        self, study: Study, sources: Sequence[RowSource], lengths: Lengths, cells: Sequence[Cell]
     ) -> None:
-        self._study, self._folds = study, folds
+        folds = [source.dataset for source in sources]
+        self._study, self._folds, self._labels = study, folds, sources[0].labels
         self._lengths = {"texts": lengths}
         self._lengths |= {f"texts of {name}": Lengths([split]) for name, split in folds[0].tests.items()}
         self._tuned = list(
@@ -47,6 +49,7 @@ class Limits:
             *self._few_draws(cell),
             *self._short_classes(cell),
             *self._cut_texts(cell),
+            *self._full_prompts(cell),
             *self._tuning(cell),
             *_fixed_seeds(cell),
             *_huge_folders(cell),
@@ -82,6 +85,11 @@ class Limits:
             for setup in cell.probes
             for recipe in setup.config.inputs[:1]
         ]
+        readings += [
+            (config.settings.max_length, config.llm, config.settings.max_length)
+            for config in (setup.config for setup in cell.probes)
+            if config.llm
+        ]
         for what, lengths in self._lengths.items() if readings else ():
             counts = {reading: lengths.count_over(*reading[:2]) for reading in readings}
             (_, encoder, max_length), count = max(counts.items(), key=lambda each: each[1])
@@ -94,6 +102,17 @@ class Limits:
                 f"{about}{count:,} of {len(lengths):,} {what} ({share}) {'is' if count == 1 else 'are'} "
                 f"cut at the end to fit max_length: {max_length}."
             )
+
+    def _full_prompts(self, cell: Cell) -> Iterator[str]:
+        for config in (setup.config for setup in cell.probes):
+            if config.llm is None:
+                continue
+            prompt = f"A prompt of {config.values['prompt_tokens']:,} tokens"
+            if not opening(config, self._labels).lists_classes:
+                yield f"{prompt} has no room to list the classes, so the model sees only its examples' classes."
+            tokens = self._lengths["texts"].mean(config.settings.max_length, config.llm)
+            if (fitting := examples_that_fit(config, self._labels, tokens)) < config.values["examples"]:
+                yield f"{prompt} has room for about {fitting} examples, so the farther ones are left out."
 
     def _tuning(self, cell: Cell) -> Iterator[str]:
         study = self._study

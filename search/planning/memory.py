@@ -4,7 +4,15 @@ import math
 from dataclasses import dataclass
 
 from models.encoders.description import Encoder
-from models.limits import GPU_TOKENS, LOWER_STATES, PADDING_STEP, PAIRS_KEPT, ROWS_SCORED
+from models.limits import (
+    GPU_TOKENS,
+    LLM_TOKENS,
+    LOWER_STATES,
+    PADDING_STEP,
+    PAIRS_KEPT,
+    ROWS_SCORED,
+    TREE_TOKENS,
+)
 from models.settings.config import KERNEL_ANCHORS, Config
 from models.settings.whole import AnyConfig
 from search.planning.work import head_parameters, tokens_of_a_row
@@ -48,6 +56,29 @@ def weight_bytes(encoder: Encoder) -> float:
     return _FLOAT * (encoder.flops(1) / 2 + _VOCABULARY * encoder.hidden_size)
 
 
+def llm_bytes(config: AnyConfig) -> float:
+    """What a process holds of the trial's language model, if it has one. It keeps only one at a time."""
+    if config.llm is None:
+        return 0.0
+    shape = config.llm.architecture
+    layer = shape.hidden_size * (4 * shape.hidden_size + 3 * (shape.experts_size or shape.inner_size))
+    return _bytes_of_a_number(config) * (shape.layers * layer + 2 * shape.vocabulary * shape.hidden_size)
+
+
+def _answering_bytes(config: AnyConfig, llm: Encoder, rows: int) -> float:
+    """A pass of the language model: its cache, one layer's activations and the logits. Or else retrieval."""
+    shape, tokens = llm.architecture, max(LLM_TOKENS, config.values["prompt_tokens"] + TREE_TOKENS)
+    a_token = (2 * shape.layers + 4) * shape.hidden_size + 3 * shape.inner_size + shape.vocabulary
+    answering = _bytes_of_a_number(config) * tokens * a_token + 2 * _FLOAT * TREE_TOKENS * shape.vocabulary
+    if encoder := config.pretrained.get("encoder"):
+        return max(_MARGIN * answering, encoding_bytes(encoder)) + _FLOAT * rows * encoder.size("sentence")
+    return _MARGIN * answering
+
+
+def _bytes_of_a_number(config: AnyConfig) -> int:
+    return _FLOAT if config.settings.precision == "fp32" else 2
+
+
 def encoding_bytes(encoder: Encoder) -> float:
     """What a pass without gradients needs beside the weights."""
     return _MARGIN * _FLOAT * GPU_TOKENS * (4 * encoder.hidden_size + 2 * encoder.architecture.inner_size)
@@ -67,6 +98,8 @@ def trial_memory(
     `shared_rows` are those that every seed reads, such as the test rows. Without `mean_tokens`, every
     text is long.
     """
+    if config.llm:
+        return Memory(0.0, _answering_bytes(config, config.llm, training_rows))
     if not isinstance(config, Config):
         return Memory(0.0, 1.0 if config.is_light else _OWN_MODEL_BYTES)
     settings, encoder = config.settings, config.encoder

@@ -23,7 +23,7 @@ def precisions(setups: Sequence[Setup]) -> set[tuple[str, str]]:
         (name, setup.values[name])
         for setup in setups
         for name in ("precision", "feature_precision")
-        if isinstance(setup.config, Config) and setup.values.get(name)
+        if (isinstance(setup.config, Config) or setup.config.llm) and setup.values.get(name)
     }
 
 

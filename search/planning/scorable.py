@@ -9,6 +9,7 @@ from data_prep.types import Dataset
 from models.errors import ModelError
 from models.metrics.declared import METRICS, TUNABLE
 from models.settings.config import Config
+from models.settings.in_context import opening
 from search.errors import StudyError
 from search.planning.cells import Cell
 from search.planning.rows import RowSource
@@ -54,10 +55,11 @@ def _try_own_metrics(study: Study, source: RowSource) -> None:
 def check_label_words(study: Study, name: str, dataset: Dataset, cells: Sequence[Cell]) -> None:
     """A method that read ids as words would seem worse than it is."""
     for config in (setup.config for cell in cells for setup in cell.probes):
-        if not isinstance(config, Config):
-            continue
         reader, ids = f"method {config.settings.method}", dataset.ids
-        if config.situation.has_prototypes and config.settings.name_weight:
+        if not isinstance(config, Config):
+            # To a language model, a rating means itself.
+            ids = ids if config.llm and config.target.name != "ordinal" else ()
+        elif config.situation.has_prototypes and config.settings.name_weight:
             reader += " with a name_weight above 0"
         elif not config.method.cloze:
             continue
@@ -70,6 +72,15 @@ def check_label_words(study: Study, name: str, dataset: Dataset, cells: Sequence
                 f"the ids' order, under {where}.names, or give each its words under {where}.words, as in "
                 f'{{"{ids[0]}": [a word, another]}}. If a label does mean itself, state it there as its word'
             )
+
+
+def check_prompts(source: RowSource, cells: Sequence[Cell]) -> None:
+    """A language model needs room for a text, and a name of its own for each class."""
+    try:
+        for config in (setup.config for cell in cells for setup in cell.probes if setup.config.llm):
+            opening(config, source.labels)
+    except ModelError as error:
+        raise StudyError(str(error)) from None
 
 
 def _place(study: Study, name: str) -> str:

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from math import ceil
 
+from models.encoders.description import Encoder
 from models.settings.config import KERNEL_ANCHORS, Config
+from models.settings.in_context import FRAME
+from search.planning.rows import HELD_OUT, WHOLE_VALIDATION, count_tokens
 from search.planning.trials import Trial
 
 _EXACT_FIT_PASSES, _EXACT_FIT_STEPS = 60, 20
@@ -26,12 +29,29 @@ def work_of(trial: Trial) -> Work:
     config, row_sets = trial.setup.config, trial.row_sets
     rows, classes = row_sets["train"].size, len(trial.source.labels.names)
     tokens = trial.source.mean_tokens(config.settings.max_length)
+    if config.llm:
+        return Work(_answering_flops(trial, config.llm, tokens), 0)
     if not isinstance(config, Config):
         weights = classes * min(rows * tokens, _MOST_TERMS)
         return Work(_OWN_MODEL_FLOPS if config.source else _TFIDF_FLOPS_A_WEIGHT * weights, 0)
     scored = sum(row_sets[part].size for part in row_sets.keys() - {"train", "pool"})
     pool = row_sets["pool"].size if "pool" in row_sets else 0
     return work_of_a_head(config, rows, scored, pool, tokens, classes)
+
+
+def _answering_flops(trial: Trial, llm: Encoder, tokens: float) -> float:
+    """A text is answered once, whatever parts it is in. A prompt's opening is read only once for them all."""
+    values, shape = trial.setup.values, llm.architecture
+    sizes = {part: row_set.size for part, row_set in trial.row_sets.items()}
+    repeated = ("validation", HELD_OUT) if WHOLE_VALIDATION in sizes else ()
+    texts = sum(sizes[part] for part in sizes.keys() - {"train", *repeated})
+    answers = [1 + count_tokens(words[0]) for words in trial.source.labels.words]
+    turn = tokens + sum(answers) / len(answers) + FRAME
+    prompt = min((1 + min(values["examples"], sizes["train"])) * turn, values["prompt_tokens"])
+    read = prompt + sum(answers) if shape.takes_trees else len(answers) * (prompt + sum(answers))
+    # `flops` leaves out a gated layer's third matrix, and attention.
+    a_token = llm.flops(1) + 2 * shape.layers * shape.hidden_size * (shape.inner_size + prompt)
+    return texts * (read * a_token + 2 * sum(answers) * shape.hidden_size * shape.vocabulary)
 
 
 def work_of_a_head(config: Config, rows: int, scored: int, pool: int, tokens: float, classes: int) -> Work:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import Any
 
+from models.settings.declaration import PRETRAINED
 from models.settings.paths import with_texts
 from search.errors import StudyError
 from search.hashing import canonical, digest
@@ -25,8 +26,8 @@ class _Run:
 
     def meaning(self, name: str, value: Any) -> Any:
         """A cluster may know an encoder's folder, a method's file or a file that it reads by another path."""
-        if name == "encoder" and isinstance(value, str):
-            return self.manifest.versions.get(value, value)
+        if name in PRETRAINED and isinstance(value, str) and value in self.manifest.versions:
+            return self.manifest.versions[value]
         if name == "method" and isinstance(value, str) and value in self.manifest.sources:
             return f"{value.rpartition('/')[2]}@{digest(self.manifest.sources[value])[:12]}"
         return with_texts(value, self.manifest.hashed_paths)
@@ -140,13 +141,13 @@ def _edited_part(local: _Run, pulled: _Run) -> str | None:
     for name, revision in local.manifest.named_paths.items():
         if pulled.manifest.named_paths.get(name, revision) != revision:
             return f"its {name} is another version than the pulled study's"
-    for name in ("encoder", "method"):
+    for name in (*PRETRAINED, "method"):
         here, there = (
             {
                 values[name]
                 for cell in run.manifest.cells
                 for values in (cell.settings, cell.axes)
-                if values.get(name)
+                if isinstance(values.get(name), str)
             }
             for run in (local, pulled)
         )

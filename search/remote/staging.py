@@ -7,6 +7,7 @@ from typing import Any
 
 from cluster.bundle import Bundle
 from models.encoders.files import encoder_files
+from models.settings.declaration import PRETRAINED
 from models.settings.paths import NamedPath, with_texts
 from models.user_code.interactive import MAIN
 from models.user_code.source import read_source
@@ -60,7 +61,7 @@ def _send_settings(value: Any, setting: str | None, bundle: Bundle, base: Path) 
         return [_send_settings(item, setting, bundle, base) for item in value]
     if (
         isinstance(value, str)
-        and setting == "encoder"
+        and setting in PRETRAINED
         and (folder := base / Path(value).expanduser()).is_dir()
     ):
         return bundle.add_path(value, encoder_files(folder))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from models.settings.declaration import PRETRAINED
 from search.hashing import digest, stream
 from search.planning.cells import reruns
 from search.planning.design import Design
@@ -22,7 +23,7 @@ from search.vocabulary import EndedTrial
 if TYPE_CHECKING:
     from search.scheduling.sampler import Sampler
 
-_PATHS = {"encoder", "method"}
+_PATHS = {*PRETRAINED, "method"}
 
 
 @dataclass(frozen=True)

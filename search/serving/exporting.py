@@ -19,7 +19,7 @@ from data_prep.types import Dataset
 from models.converting.formats import OWN, check_convertible, check_format
 from models.errors import ModelError
 from models.saved.folder import write_description
-from models.settings.declaration import READS_VALIDATION
+from models.settings.declaration import PRETRAINED, READS_VALIDATION
 from models.settings.paths import find_path, texts_in
 from models.settings.whole import AnyConfig, WholeConfig
 from search.comparison import winner
@@ -101,7 +101,7 @@ def export(
     cell = manifest.cells[position]
     info, paths = manifest.datasets[cell.dataset], Path(base or manifest.base)
     # The record may be from before the study renamed its encoder or method.
-    names = {name: cell.settings[name] for name in ("encoder", "method") if name in cell.settings}
+    names = {name: cell.settings[name] for name in (*PRETRAINED, "method") if name in cell.settings}
     settings = json.loads(row["settings"]) | names
     config = _with_named_paths(recorded.config(settings, manifest, paths), manifest, paths)
     if refit and READS_VALIDATION in settings:

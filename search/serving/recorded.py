@@ -16,7 +16,7 @@ from models.errors import ModelError
 from models.metrics.declared import METRICS, metric_of
 from models.metrics.own import OwnMetric
 from models.saved.checking import check_inside
-from models.settings.whole import AnyConfig, WholeConfig
+from models.settings.whole import AnyConfig, WholeConfig, pretrained_in
 from models.user_code.source import Source
 from search.errors import StudyError
 from search.planning.rows import RowSource
@@ -61,8 +61,20 @@ def config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> AnyCo
     if not is_whole and (name not in manifest.versions or method not in {*models.METHODS, *manifest.sources}):
         raise StudyError(f"the winner ran as {method} on {name}: give them those names again")
     source = _source(manifest.sources[method]) if method in manifest.sources else None
-    if is_whole and name not in manifest.folder_encoders:
-        return WholeConfig(model_settings(settings), source)
+    values = model_settings(settings)
+    if not is_whole:
+        return models.Config(values, _encoder(name, manifest, base), source)
+    if source is None:
+        return WholeConfig(
+            values, None, pretrained_in(values, lambda own: _encoder(values[own], manifest, base))
+        )
+    is_folder = name in manifest.folder_encoders
+    return WholeConfig(values, source, {"encoder": _encoder(name, manifest, base)} if is_folder else {})
+
+
+def _encoder(name: str, manifest: Manifest, base: Path) -> models.Encoder:
+    if name not in manifest.versions:
+        raise StudyError(f"the winner ran on {name}: give it that name again")
     revision, is_folder = manifest.versions[name], name in manifest.folder_encoders
     try:
         encoder = describe(name if is_folder else f"{name.partition('@')[0]}@{revision}", base)
@@ -72,8 +84,7 @@ def config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> AnyCo
         ) from None
     if revision not in (encoder.revision, encoder.transformer_revision):
         raise StudyError(f"the encoder in {encoder.folder} has changed since the study ran")
-    values = model_settings(settings)
-    return WholeConfig(values, source, (encoder,)) if is_whole else models.Config(values, encoder, source)
+    return encoder
 
 
 def _source(kept: Mapping[str, Any]) -> Source:

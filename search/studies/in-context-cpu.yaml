@@ -7,11 +7,12 @@ data:                              # banking_data/ of github.com/PolyAI-LDN/task
   split: [0.95, 0.05]
 fixed:
   encoder: sentence-transformers/all-mpnet-base-v2
+  llm: HuggingFaceTB/SmolLM2-135M-Instruct
   shots: 5
   validation: 1                    # nothing is chosen on validation rows here
 variants:
   prototype: {method: prototype}
-  in_context: {method: in_context, llm: HuggingFaceTB/SmolLM2-135M-Instruct}
+  in_context: {method: in_context}
 seeds: 1
 metric: accuracy
 keep_models: false

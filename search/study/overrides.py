@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from models.settings.declaration import PRETRAINED
 from search.errors import StudyError
 from search.study.document import Document, Keys, is_data, nearest, read_value
 from search.study.spec import StudySpec
@@ -62,7 +63,7 @@ def _take_encoder_from(variants: Any) -> None:
 
 def _from_here(value: Any, keys: Keys, base: Path) -> Any:
     """A path typed in a shell is usually meant from the shell's folder, not from the study's."""
-    names_a_path = keys[-1] in _DATA_PATHS if is_data(keys) else keys[-1] == "encoder"
+    names_a_path = keys[-1] in _DATA_PATHS if is_data(keys) else keys[-1] in PRETRAINED
     if names_a_path and isinstance(value, str) and Path(value).exists() and not (base / value).exists():
         return str(Path(value).resolve())
     return value
