@@ -97,7 +97,7 @@ def build_encoder(folder, family="roberta", *, hidden_size=32, layers=2, max_len
 
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    tokenizer, pad = _save_tokenizer(folder, family)
+    tokenizer, pad = save_tokenizer(folder, family)
     kind = "bert" if family == "sentence" else family
     shape = {"vocab_size": tokenizer.get_vocab_size(), "pad_token_id": pad}
     shape["max_position_embeddings"] = max_length + (pad + 1 if pad else 0)
@@ -157,7 +157,7 @@ def add_dense(folder, weight):
     return folder
 
 
-def _save_tokenizer(folder, family):
+def save_tokenizer(folder, family):
     """Of the kind that the family really uses. Every toy word is one token."""
     from tokenizers import AddedToken, processors
 

@@ -7,7 +7,6 @@ ancestors, so one pass scores them all.
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -40,6 +39,12 @@ def load_llm(llm: Encoder, device: torch.device, dtype: torch.dtype) -> Any:
         llm.check_unchanged()
         _loaded[llm, device, dtype] = model
     return _loaded[llm, device, dtype]
+
+
+def tokens_in_common(one: Ids, other: Ids) -> int:
+    """How many they both start with."""
+    shorter = min(len(one), len(other))
+    return next((place for place in range(shorter) if one[place] != other[place]), shorter)
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,7 @@ class Answering:
                 self._read([shared], self._start)
 
     def log_likelihoods(self, prompts: Sequence[Ids]) -> NDArray[np.float64]:
-        """[prompts, answers]. On a CPU a prompt's row is the same, bit for bit, in any company and threads."""
+        """[prompts, answers]. On a CPU a row is the same, bit for bit, in any company and threads."""
         device, found = self._model.device, np.empty((len(prompts), len(self._answers)))
         score = self._by_trees if self._takes_trees else self._one_by_one
 
@@ -113,7 +118,7 @@ class Answering:
 
     def _by_trees(self, prompts: Sequence[Ids]) -> Tensor:
         # Each prompt keeps a token to read, beside its last.
-        known = len(commonprefix([self._shared, *(list(own[:-2]) for own in prompts)]))  # type: ignore[type-var]
+        known = min(tokens_in_common(self._shared, own[:-2]) for own in prompts)
         cache = DynamicCache()
         for number, layer in enumerate(self._start.layers if known else ()):
             parts = (
@@ -136,7 +141,7 @@ class Answering:
         return self._model(**inputs, **{name: cache}, use_cache=True).logits
 
     def _by_tree(self, tree: _Tree, cache: DynamicCache, last: Tensor, place: Tensor) -> Tensor:
-        """[prompts, its answers]. `last` is each prompt's last token, and `place` its position: [prompts, 1]."""
+        """[prompts, its answers]. `last` and `place` are [prompts, 1]: the last token, and its position."""
         count, positions = len(last), place + tree.sees.sum(1) - 1
         earlier = torch.arange(cache.get_seq_length(), device=last.device).expand(count, -1)
         is_real = (earlier < place)[:, None].expand(-1, len(tree.sees), -1)
@@ -154,7 +159,7 @@ class Answering:
         return steps.double().where(tree.is_step, 0).sum(2)
 
     def _masks(self, sees: Tensor, distances: Tensor) -> Tensor | dict[str, Tensor]:
-        """The library takes a mask as it is, so a sliding window must be in it, for the layers that have one."""
+        """The library takes a mask as it is, so a layer's sliding window must be in it."""
         config, dtype = self._model.config, self._model.dtype
 
         def added(allowed: Tensor) -> Tensor:

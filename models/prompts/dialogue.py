@@ -5,12 +5,12 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
-from os.path import commonprefix
 from typing import Any
 
 from jinja2 import TemplateError
 from transformers import AutoTokenizer
 
+from models.encoders.answering import tokens_in_common
 from models.encoders.description import Encoder
 from models.encoders.library import quietly
 from models.encoders.template import CHARACTERS_PER_TOKEN, shares
@@ -38,11 +38,12 @@ class Dialogue:
         self.answers = self._answers()
         """Each class's tokens. They end in a marker, so none is the start of another."""
         self._room = config.values["prompt_tokens"] - max(map(len, self.answers))
-        self.shared = list(commonprefix([self.prompt(text, []) for text in ("a", "?")]))  # type: ignore[type-var]
+        one, other = self.prompt("a", []), self.prompt("?", [])
+        self.shared = one[: tokens_in_common(one, other)]
         """The tokens that prompts usually start with."""
 
     def prompt(self, text: Text, examples: Sequence[tuple[Text, int]]) -> list[int]:
-        """`examples` have their classes, and start with the nearest. That is written last, and dropped last."""
+        """`examples` are texts and classes, the nearest first. That one is written last and dropped last."""
         question = self._question(text)
         turns = [(self._question(own), self._names[label]) for own, label in examples]
 

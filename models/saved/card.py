@@ -114,7 +114,7 @@ def _about_llm(config: AnyConfig) -> list[str]:
         "licence applies."
         for setting, own in config.pretrained.items()
     )
-    texts = "**`model/` holds its training texts and labels word for word. Share it only where you could share those.**"
+    texts = "**`model/` holds the training texts and their labels. Share it only as you would those.**"
     return ["", " ".join(copies), *["", texts] * bool(config.values["examples"])]
 
 

@@ -83,7 +83,8 @@ def opening(config: AnyConfig, labels: Labels) -> Opening:
     if tokens_of(instruction, llm) > room:
         raise ModelError(
             f"a prompt of {config.values['prompt_tokens']} tokens cannot hold `instruction`, a text of "
-            f"max_length: {config.values['max_length']} and a class's name; shorten one, or raise prompt_tokens"
+            f"max_length: {config.values['max_length']} and a class's name; shorten one, or raise "
+            "prompt_tokens"
         )
     listed = "\n".join([f"{instruction} Answer with one of these classes:", *names])
     fits = tokens_of(listed, llm) <= 2 * room // 3
