@@ -148,9 +148,8 @@ def read_saved(folder: Path, trust_code: bool) -> Saved:
     place = UNTUNED_ENCODER if (folder / UNTUNED_ENCODER).is_dir() else ENCODER
     is_whole = description.get("encoder_revision", "") is None
     encoder = None if is_whole else describe(f"./{place}", folder)
-    copies = pretrained_in(
-        values if is_whole and not source else {}, lambda own: describe(f"./{own}", folder)
-    )
+    has_copies = is_whole and not source
+    copies = pretrained_in(values, lambda setting: describe(f"./{setting}", folder)) if has_copies else {}
     config = Config(values, encoder, source, paths) if encoder else WholeConfig(values, source, copies)
     if (source or any(own.remote_code for own in config.encoders)) and not trust_code:
         raise ModelError(

@@ -78,10 +78,8 @@ def _data_change(old: DatasetInfo, new: DatasetInfo) -> str | None:
 
 
 def _edited_files(earlier: Manifest, planned: Manifest) -> Iterator[str]:
-    named = (
-        (own, str(value)) for own in PRETRAINED for cell in planned.cells for value in _values(cell, own)
-    )
-    for setting, name in dict.fromkeys(named):
+    named = {str(name): own for own in PRETRAINED for cell in planned.cells for name in _values(cell, own)}
+    for name, setting in named.items():
         if name in earlier.versions and earlier.versions[name] != planned.versions.get(name):
             yield f"The files of the {setting} {name} changed, so its trials are trained again."
     texts = (

@@ -109,7 +109,7 @@ class Limits:
                 continue
             prompt = f"A prompt of {config.values['prompt_tokens']:,} tokens"
             if not opening(config, self._labels).lists_classes:
-                yield f"{prompt} has no room to list the classes, so the model sees only its examples' classes."
+                yield f"{prompt} has no room to list the classes, so it names only those of its examples."
             tokens = self._lengths["texts"].mean(config.settings.max_length, config.llm)
             if (fitting := examples_that_fit(config, self._labels, tokens)) < config.values["examples"]:
                 yield f"{prompt} has room for about {fitting} examples, so the farther ones are left out."

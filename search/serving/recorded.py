@@ -65,9 +65,8 @@ def config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> AnyCo
     if not is_whole:
         return models.Config(values, _encoder(name, manifest, base), source)
     if source is None:
-        return WholeConfig(
-            values, None, pretrained_in(values, lambda own: _encoder(values[own], manifest, base))
-        )
+        pretrained = pretrained_in(values, lambda setting: _encoder(values[setting], manifest, base))
+        return WholeConfig(values, None, pretrained)
     is_folder = name in manifest.folder_encoders
     return WholeConfig(values, source, {"encoder": _encoder(name, manifest, base)} if is_folder else {})
 

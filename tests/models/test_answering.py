@@ -35,7 +35,7 @@ WINDOWS = {
     **dict.fromkeys(("qwen2", "qwen3", "smollm3"), _MIXED | {"use_sliding_window": True}),
     "qwen3_moe": {"sliding_window": 4, "use_sliding_window": True},
 }
-OTHERS = {"bloom": {}, "gptj": {"rotary_dim": 8}, "mamba": {"state_size": 4}}
+OTHERS = {"bloom": {}, "gptj": {"rotary_dim": 8}, "lfm2": {"layer_types": ["conv", "full_attention"]}}
 CASES = [
     *(pytest.param(family, {}, id=family) for family in TREE_DECODERS),
     *(pytest.param(family, own, id=f"{family}-window") for family, own in WINDOWS.items()),
@@ -78,9 +78,8 @@ def test_each_family_gives_the_plain_loops_likelihoods(tmp_path, family, setting
 
 def test_a_prompt_takes_two_passes_and_its_opening_is_not_read_again(llama):
     ours, widths = answerer(llama), []
-    hook = ours._model.get_input_embeddings().register_forward_hook(
-        lambda _, ids, __: widths.append(ids[0].numel())
-    )
+    words = ours._model.get_input_embeddings()
+    hook = words.register_forward_pre_hook(lambda _, ids: widths.append(ids[0].numel()))
     ours.log_likelihoods(PROMPTS[:1])
     hook.remove()
     starts = {tuple(answer[:length]) for answer in ANSWERS for length in range(len(answer))}
