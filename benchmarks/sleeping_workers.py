@@ -15,10 +15,23 @@ from cluster.storage import Folder
 from models.types import Rows
 from search.hashing import stream
 from search.placement.allocation import Allocation, Needs
-from search.planning.hardware import Hardware
+from search.planning.trials import Hardware
 from search.store.records import Record
-from search.vocabulary import GroupReport, Job, Place, Report, Train
-from search.workers.backend import Capacity, Host, Joined, Post, Reported, WorkerEvent, Workers, WorkerSetup
+from search.vocabulary import Place
+from search.workers.backend import (
+    Capacity,
+    GroupReport,
+    Host,
+    Job,
+    Joined,
+    Post,
+    Report,
+    Reported,
+    Train,
+    WorkerEvent,
+    Workers,
+    WorkerSetup,
+)
 
 
 class SlowFolder(Folder):
@@ -146,7 +159,7 @@ class OnRay(_Backend):
 
         with local_ray(self._count):
             from search.on_ray.mailbox import start_mailbox
-            from search.on_ray.tune_workers import TuneWorkers
+            from search.on_ray.tune_run import TuneWorkers
 
             together = partial(self._post_together, post, [])
             with TuneWorkers(

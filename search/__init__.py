@@ -15,13 +15,11 @@ if TYPE_CHECKING:
     from search.reporting import Report, figures, report
     from search.running.alone import debug
     from search.running.doctor import Checkup, doctor
-    from search.running.driver import run
-    from search.running.fetching import fetch
-    from search.running.plan import Plan, plan
-    from search.running.result import RunResult
+    from search.running.driver import RunResult, run
+    from search.running.plan import Plan, fetch, plan
     from search.serving import Evaluation, Exported, evaluate, export, predict, rank
     from search.store.results import Results
-    from search.study.shipped import shipped_studies
+    from search.study.document import shipped_studies
     from search.tracking import Tracker, TrialRecord
 
 _HOMES = {
@@ -36,13 +34,11 @@ _HOMES = {
     "reporting": ("Report", "figures", "report"),
     "running.alone": ("debug",),
     "running.doctor": ("Checkup", "doctor"),
-    "running.driver": ("run",),
-    "running.fetching": ("fetch",),
-    "running.plan": ("Plan", "plan"),
-    "running.result": ("RunResult",),
+    "running.driver": ("RunResult", "run"),
+    "running.plan": ("Plan", "fetch", "plan"),
     "serving": ("Evaluation", "Exported", "evaluate", "export", "predict", "rank"),
     "store.results": ("Results",),
-    "study.shipped": ("shipped_studies",),
+    "study.document": ("shipped_studies",),
     "tracking": ("Tracker", "TrialRecord"),
 }
 __all__ = [

@@ -13,23 +13,15 @@ A *worker* is a process that runs one job at a time, and answers each with a *re
 The *driver* is the process of `episweep run`. It alone has the schedule, and it alone writes records.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-import models
-from models.metrics.own import OwnMetric
-from models.settings.whole import AnyConfig
-from models.types import Labels
+from models.metrics.declared import metric_of
 from search.deciding.finals import Final
 from search.planning.demand import Demand
-from search.planning.hardware import Hardware
-from search.planning.trials import Trial
+from search.planning.trials import Hardware, Trial
 from search.store.manifest import Slot
-from search.store.records import Record
 
 
 @dataclass(order=True, slots=True)
@@ -58,6 +50,11 @@ class PendingTrial:
         """Equal for trials that may go in one group."""
         demand = self.demand
         return demand.shape, demand.is_head, demand.is_exact, self.most, self.needs_whole_gpu, self.too_little
+
+
+def merit(metric: str, score: float) -> float:
+    """The score, signed so that more is better."""
+    return score if metric_of(metric).maximize else -score
 
 
 class EndedTrial(NamedTuple):
@@ -132,112 +129,9 @@ def may_be_a_gpus(error: str | None) -> bool:
     return any(word in (error or "") for word in ("CUDA", "CUBLAS", "CUDNN", "cuDNN", "OutOfMemoryError"))
 
 
-@dataclass(frozen=True)
-class Rules:
-    """What is the same for all the trials of a run."""
-
-    metric: str
-    keep_models: bool
-    timeout: float | None
-    checkpoint_every: float
-    threads: int
-    gpus: float
-    working_folder: str = ""
-    """The driver's. A function runs there too, if its node has that folder."""
-
-    @property
-    def timeout_message(self) -> str:
-        return f"timed out: it ran for more than {self.timeout:g} s (search.timeout)"
-
-
-class Pruner(Protocol):
-    """The schedule's rule for stopping a trial early. It travels with the job."""
-
-    def should_stop(self, trial_id: str, epochs: int, best: float) -> bool: ...
-
-
-class ModelKeeper(Protocol):
-    """The schedule's rule for which trials keep their models. It travels with the job."""
-
-    def would_be_best(self, slot: Slot, merit: float) -> bool: ...
-
-    def add(self, slot: Slot, merit: float) -> None: ...
-
-
-@dataclass(frozen=True)
-class TrialInputs:
-    """All that a worker needs to run one trial."""
-
-    record: Record
-    """Filled with what is known beforehand."""
-    slots: Sequence[Slot]
-    config: AnyConfig
-    labels: Labels
-    blocks: Mapping[str, str]
-    """For each of `models.Task.parts`, a key of the job's blocks."""
-    seed: int
-    pruner: Pruner | None
-    may_resume: bool
-    metrics: Sequence[str | OwnMetric] = ()
-    test_groups: Mapping[str, NDArray[np.int32]] = field(default_factory=dict)
-    """As in `RowSource`."""
-
-
-@dataclass(frozen=True)
-class Train:
-    groups: Sequence[Sequence[TrialInputs]]
-    """They run one after another."""
-    blocks: Mapping[str, Any]
-    """A *block* is some rows with their features. These are the handles by which a worker fetches them."""
-    keeper: ModelKeeper
-    gpus: float
-    """The share of a GPU that the job keeps from others."""
-
-
-@dataclass(frozen=True)
-class Encode:
-    recipe: models.FeatureRecipe
-    texts: Sequence[str]
-
-
-Job = Train | Encode
-
-
-@dataclass
-class GroupReport:
-    records: list[Record] = field(default_factory=list)
-    """One for each trial, or none if several failed as a whole."""
-    timed_out: bool = False
-    """That is how they failed."""
-    out_of_memory: set[str] = field(default_factory=set)
-    """The trials that failed for lack of memory."""
-    split_because: dict[str, int] = field(default_factory=dict)
-    """Each reason why the group ran as smaller ones, and how large those were."""
-
-
 @dataclass
 class TrialsWithFiles:
     """The ids of the trials that may have these files in the output."""
 
     checkpoint: set[str] = field(default_factory=set)
     model: set[str] = field(default_factory=set)
-
-
-@dataclass
-class Report:
-    groups: list[GroupReport] = field(default_factory=list)
-    """For the first of the job's groups. A job that runs long leaves the others for later."""
-    wrote: TrialsWithFiles = field(default_factory=TrialsWithFiles)
-    features: NDArray[np.float32] | None = None
-    trouble: str | None = None
-    """A fault that is no trial's own, such as a full disk. The worker's node is set aside."""
-    gpu_trouble: str | None = None
-    """The same, where only its GPU is."""
-    card: Card | None = None
-    """Its GPU, after the job."""
-    ran_short: bool = False
-    """Of memory, even if smaller groups then did."""
-    was_refused: bool = False
-    """Other programs left no room to start CUDA, whatever NVML says."""
-    is_last: bool = False
-    """The worker can do no more, and must be replaced."""

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.papers import page, runs
-from search.study.shipped import shipped_studies
+from search.study.document import shipped_studies
 
 
 def test_the_pages_tables_are_those_of_the_kept_results():

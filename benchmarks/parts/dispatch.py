@@ -18,7 +18,7 @@ from search.on_ray.local_ray import environment
 from search.placement.allocation import Needs, Request
 from search.placement.groups import Placement
 from search.planning.design import Design
-from search.running.execution import execute
+from search.running.event_loop import execute
 from search.running.progress import Display
 from search.scheduling.schedule import Schedule
 from search.store.output import opened

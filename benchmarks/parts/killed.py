@@ -13,8 +13,9 @@ from benchmarks.processes import run_python
 from cluster.storage import Folder
 from search.store import schema
 from search.store.index import IndexKeeper
+from search.store.manifest import write_manifest
 from search.store.records import Record, read_records, write_records
-from search.store.results import Results, write_manifest
+from search.store.results import Results
 
 _TINY = FROZEN | {"lm_head": "words", "epochs": 1, "batch_size": 64}
 _TRIALS, _QUICK_TRIALS = 20_000, 70

@@ -8,7 +8,7 @@ def command(study: StudyArgument, overrides: Overrides = None) -> None:
     """Download a study's encoders and data, for machines with no internet."""
     from huggingface_hub.constants import HF_HOME
 
-    from search.running.fetching import fetch
+    from search.running.plan import fetch
 
     fetched = fetch(study, overrides=overrides or ())
     for name, folder in fetched.encoders.items():

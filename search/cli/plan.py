@@ -35,7 +35,7 @@ def command(
 
 
 def _print(plan: "Plan") -> None:
-    from search.running import plan_display as words
+    from search.running import plan as words
 
     common = words.common_settings(plan)
     print_wrapped(f"In every cell: {words.listed(common)}")

@@ -14,8 +14,7 @@ def command(
     to: Annotated[Path | None, typer.Option(help="The new file to copy it to.")] = None,
 ) -> None:
     """List the studies that ship with episweep, or copy one out to edit."""
-    from search.study.document import nearest, read_document
-    from search.study.shipped import shipped_studies
+    from search.study.document import nearest, read_document, shipped_studies
 
     studies = shipped_studies()
     if name is None:

@@ -14,7 +14,7 @@ from search.comparison.judge import sign
 from search.comparison.sweep import Sweep
 from search.comparison.values import show
 from search.deciding.finals import Floats
-from search.scheduling.ended import undominated
+from search.scheduling.rating import undominated
 
 EDGE = 0.05
 """The share of a range, at each end, that counts as its edge."""

@@ -12,7 +12,7 @@ from models.metrics.jackknife import BLOCKS
 from models.settings.methods import METHODS
 from search.deciding.baselines import LABEL_BUDGETS
 from search.store.manifest import CellInfo, DatasetInfo
-from search.store.sensitivity import Sensitivity
+from search.store.predictions import Sensitivity
 
 Floats = NDArray[np.float64]
 

@@ -16,9 +16,8 @@ from search.monitoring import status_display
 from search.planning.cells import title
 from search.scheduling.outlook import Timed, best_of, best_scores, seconds_left
 from search.store.lock import Holder, holder
-from search.store.logs import last_lines
 from search.store.manifest import Manifest
-from search.store.results import Results
+from search.store.results import Results, last_lines
 from search.study.spec import SearchSpec
 
 if TYPE_CHECKING:

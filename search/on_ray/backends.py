@@ -195,6 +195,6 @@ def _tune_workers(
     from search.on_ray.mailbox import start_mailbox
 
     mailbox = start_mailbox()  # Its process starts while this one imports Tune.
-    from search.on_ray.tune_workers import TuneWorkers
+    from search.on_ray.tune_run import TuneWorkers
 
     return TuneWorkers(mailbox, setup, post, capacity).running()

@@ -18,7 +18,7 @@ import psutil
 from models.user_code.namesakes import namesakes_in
 from search.errors import StudyError
 from search.on_ray import janitor
-from search.placement import allowance
+from search.placement import machines
 
 REAL_HOME = "EPISWEEP_REAL_HOME"
 
@@ -58,7 +58,7 @@ def _children_deaf_to_sigterm() -> Iterator[None]:
 
 def _object_store_bytes() -> int | None:
     """Ray takes 30% of the machine's memory, and knows nothing of a job scheduler's limit."""
-    ours = allowance.memory()
+    ours = machines.memory()
     return int(0.3 * ours) if ours < psutil.virtual_memory().total / 2 else None
 
 

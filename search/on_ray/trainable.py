@@ -17,11 +17,21 @@ from models.settings.paths import NamedPath
 from search.garbage import keep_freed_memory
 from search.on_ray.local_ray import REAL_HOME
 from search.on_ray.nodes import ray_nodes
-from search.on_ray.relay import Relay
-from search.placement import allowance, machines
-from search.vocabulary import Card, Job, Place, Report, Rules, Train
-from search.workers.backend import LOOK_SECONDS, Host, Joined, Reported, Seen, WorkerSetup
-from search.workers.encoder_copies import bring_encoder
+from search.on_ray.relay import Relay, bring_encoder
+from search.placement import machines
+from search.vocabulary import Card, Place
+from search.workers.backend import (
+    LOOK_SECONDS,
+    Host,
+    Job,
+    Joined,
+    Report,
+    Reported,
+    Rules,
+    Seen,
+    Train,
+    WorkerSetup,
+)
 
 
 class RunsJobs(Protocol):
@@ -104,7 +114,7 @@ class WorkerTrainable(tune.Trainable):
         rules = shared.setup.rules
         own_rules = replace(rules, gpus=0.0, threads=1) if config["is_beside_gpus"] else rules
         node = ray.get_runtime_context().get_node_id()
-        host = Host(node, socket.gethostname(), allowance.memory(), ray_nodes()[node].gpus)
+        host = Host(node, socket.gethostname(), machines.memory(), ray_nodes()[node].gpus)
         self._joined = Joined(config["worker"], _own_place(host), host)
         card = self._joined.place.card if self._joined.place.gpu else None
         self._worker = shared.make_worker(own_rules, shared.setup, shared.driver_node, card)

@@ -4,11 +4,12 @@ Tune reserves a worker's cores and GPU, starts its process, and says when it die
 """
 
 import logging
+import pickle
 import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -21,10 +22,11 @@ from ray.tune.execution.class_cache import _ActorClassCache
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from models.types import Rows
 from search.on_ray.lean_ray import is_lean
 from search.on_ray.local_ray import environment
-from search.on_ray.trainable import TrainableSetup, WorkerTrainable
-from search.workers.backend import Lost, Post, Stop
+from search.on_ray.trainable import MakeWorker, TrainableSetup, WorkerTrainable, pack, training_worker
+from search.workers.backend import Capacity, Host, Job, Lost, Post, Stop, WorkerSetup
 
 _PAUSE = 1.0
 """Seconds between the turns of Tune's loop while no worker starts or ends. It notices a death that late."""
@@ -199,3 +201,75 @@ class TuneRun:
 
 def one_line(error: object) -> str:
     return " ".join(str(error).split())[-400:]
+
+
+class TuneWorkers:
+    in_driver = False
+
+    def __init__(
+        self,
+        mailbox: Any,
+        setup: WorkerSetup,
+        post: Post,
+        capacity: Callable[[frozenset[str]], Capacity],
+        make_worker: MakeWorker = training_worker,
+    ) -> None:
+        """`capacity` is given the ids of the nodes that are avoided."""
+        self._capacity = capacity
+        self._avoided: frozenset[str] = frozenset()
+        self._post = post
+        self._mailbox = mailbox
+        node = ray.get_runtime_context().get_node_id()
+        self._tune = TuneRun(TrainableSetup(setup, node, mailbox, make_worker), post)
+        self._actors: dict[int, Any] = {}
+
+    @contextmanager
+    def running(self) -> Iterator["TuneWorkers"]:
+        receiver = threading.Thread(target=self._receive, name="reports", daemon=True)
+        receiver.start()
+        with self._tune.running():
+            try:
+                yield self
+            finally:
+                # Tune would wait for the jobs that are under way.
+                for actor in [*self._actors.values(), self._mailbox]:
+                    ray.kill(actor)
+        receiver.join()
+
+    def capacity(self) -> Capacity:
+        return self._capacity(self._avoided)
+
+    def describe(self) -> str:
+        has = ray.cluster_resources()
+        return f"the cluster has {has.get('CPU', 0):g} CPUs and {has.get('GPU', 0):g} GPUs"
+
+    def share(self, rows: Rows) -> Any:
+        return ray.put(rows)
+
+    def add(self, worker: int, is_beside_gpus: bool) -> None:
+        self._tune.add(worker, is_beside_gpus, sorted(self._avoided))
+
+    def avoid(self, hosts: Collection[Host]) -> None:
+        self._avoided = frozenset(host.id for host in hosts)
+
+    def send(self, jobs: Mapping[int, Job | None]) -> None:
+        self._mailbox.send.remote({worker: job and pack(job) for worker, job in jobs.items()})
+        for worker, job in jobs.items():
+            if job is None:
+                if self._actors.pop(worker, None) is None:
+                    self._tune.withdraw(worker)
+                self._tune.wake()
+
+    def _receive(self) -> None:
+        try:
+            while True:
+                for event, actor in map(pickle.loads, ray.get(self._mailbox.receive.remote())):
+                    if actor is not None:
+                        self._actors[event.worker] = actor
+                    self._post(event)
+        except ray.exceptions.RayActorError:
+            self._post(
+                Stop("the process that carries the workers' messages was killed, perhaps for its memory")
+            )
+        except Exception as error:
+            self._post(Stop(f"the workers can no longer be reached: {one_line(error)}"))

@@ -8,9 +8,9 @@ from search.errors import StudyError
 from search.placement.machines import Node
 from search.planning.demand import demand_of
 from search.planning.design import Design
-from search.planning.hardware import HALF_PRECISIONS, Hardware, least_half
 from search.planning.memory import Memory, llm_bytes, weight_bytes
 from search.planning.notes import precisions
+from search.planning.trials import HALF_PRECISIONS, Hardware, least_half
 from search.vocabulary import Card
 
 CONTEXT_BYTES = 0.6e9

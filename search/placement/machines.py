@@ -1,16 +1,20 @@
-"""What a machine has: its cores, memory and GPUs. Found without torch, which is slow to import."""
+"""What a machine has: its cores, memory and GPUs. Found without torch, which is slow to import.
+
+Only what is ours counts: all of the machine, or what a container or a SLURM job was given.
+"""
 
 import math
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+import psutil
 import pynvml
 
-from search.placement import allowance, torch_build
+from search.placement import torch_build
 from search.placement.nvml import all_cards, driver
 from search.vocabulary import Card
 
@@ -19,6 +23,10 @@ _PCI = Path("/sys/bus/pci/devices")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 _BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 """The last is ARM's."""
+
+_GROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_MEBIBYTE = 2**20
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ def this_machine(is_thorough: bool = False) -> Node:
     """With `is_thorough`, torch is asked about every GPU, which takes seconds."""
     visible, hidden = nvidia_cards(is_thorough)
     cards = (*visible, *hidden) or _other_makes()
-    return Node(allowance.cores(), None, allowance.memory(), cards, _cpu_half())
+    return Node(cores(), None, memory(), cards, _cpu_half())
 
 
 def nvidia_cards(is_thorough: bool = False) -> tuple[list[Card], list[Card]]:
@@ -58,7 +66,7 @@ def nvidia_cards(is_thorough: bool = False) -> tuple[list[Card], list[Card]]:
     except pynvml.NVMLError as error:
         return _without_driver(error), []
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if allowance.forbids_gpus():
+    if forbids_gpus():
         visible, cause = [], "SLURM gave this job no GPU. Ask for one with --gres=gpu:1"
     else:
         visible = cards if named is None else _named(cards, named)
@@ -130,3 +138,55 @@ def _cpu_half() -> str | None:
         flags = next((line for line in lines if line.startswith(("flags", "Features"))), "")
         return "bf16" if _BF16_FLAGS.intersection(flags.split()) else None
     return None
+
+
+def cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = []
+    for group in _groups("cpu"):
+        found = _numbers(group / "cpu.max") or _numbers(
+            group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"
+        )
+        if found and found[0] > 0:
+            quotas.append(max(found[0] // found[1], 1))
+    return min(allowed, _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE") or allowed, *quotas)
+
+
+def memory() -> float:
+    """In bytes."""
+    limits = [
+        limit
+        for group in _groups("memory")
+        for name in ("memory.max", "memory.limit_in_bytes")
+        for limit in _numbers(group / name)
+    ]
+    job = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * (_slurm("CPUS_ON_NODE") or cores())
+    return min(psutil.virtual_memory().total, job * _MEBIBYTE or math.inf, *limits)
+
+
+def forbids_gpus() -> bool:
+    """SLURM names a job's GPUs in variables. A job that was given none may still see other people's."""
+    named = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+    return "SLURM_JOB_ID" in os.environ and not any(name in os.environ for name in named)
+
+
+def _slurm(name: str) -> int:
+    """Zero where it sets no limit."""
+    value = os.environ.get(f"SLURM_{name}", "")
+    return int(value) if value.isdecimal() else 0
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """This process's control groups and all above them, in both of Linux's layouts. Every limit holds."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.is_file() else ():
+        _, controllers, own = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            path = PurePosixPath(own.lstrip("/"))
+            yield from (_GROUPS / controllers / each for each in (path, *path.parents))
+
+
+def _numbers(*files: Path) -> list[int]:
+    """Empty where a file is missing, or says `max`."""
+    with suppress(OSError, ValueError):
+        return [int(word) for file in files for word in file.read_text().split()]
+    return []

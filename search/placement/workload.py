@@ -12,7 +12,8 @@ from search.placement.allocation import Allocation, Request
 from search.placement.gpu_memory import GpuMemory
 from search.planning.cells import Cell
 from search.planning.demand import Demand, demand_of
-from search.planning.estimate import (
+from search.planning.trials import Trial
+from search.planning.work import (
     GPU_FLOPS,
     RAY_SECONDS,
     TYPICAL_CORE,
@@ -20,7 +21,6 @@ from search.planning.estimate import (
     encoding_flops,
     gpu_seconds,
 )
-from search.planning.trials import Trial
 from search.scheduling.schedule import Schedule
 from search.vocabulary import Place
 

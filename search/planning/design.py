@@ -18,7 +18,6 @@ from search.deciding.rule import looks
 from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.planning.cells import Cell, check_size, expand, reruns
-from search.planning.hardware import HALF_PRECISIONS, USUAL, Hardware
 from search.planning.lengths import Lengths
 from search.planning.limits import Limits
 from search.planning.notes import (
@@ -32,10 +31,18 @@ from search.planning.notes import (
 )
 from search.planning.rows import NO_DATA, RowSource
 from search.planning.scorable import check_label_words, check_metrics, check_prompts, check_unknown_rows
-from search.planning.trials import Setup, Trial, make_trial
+from search.planning.trials import HALF_PRECISIONS, USUAL, Hardware, Setup, Trial, make_trial
 from search.store import schema
-from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, OwnMetricInfo, Stage, TestInfo
-from search.store.versions import installed_versions
+from search.store.manifest import (
+    CellInfo,
+    DatasetInfo,
+    Decide,
+    Manifest,
+    OwnMetricInfo,
+    Stage,
+    TestInfo,
+    installed_versions,
+)
 from search.study import Study
 
 EDITION = 3

@@ -10,8 +10,7 @@ from models.user_code.importing import untracked_modules
 from models.user_code.keys import keys_read
 from models.user_code.source import Source
 from search.planning.cells import Cell
-from search.planning.hardware import Hardware
-from search.planning.trials import Setup
+from search.planning.trials import Hardware, Setup
 from search.study import Study
 
 _OF_TUNING = ("trials", "finalists", "tune_on", "early_stopping")

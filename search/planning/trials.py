@@ -1,20 +1,45 @@
 """A trial, and the id that its content gives it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import models
 from models.settings.declaration import READS_VALIDATION
 from models.settings.whole import AnyConfig
 from search.errors import StudyError
 from search.hashing import digest, stream
-from search.planning.hardware import Hardware
 from search.planning.lengths import Lengths
 from search.planning.rows import RowSet, RowSource
 from search.store.manifest import Stage
 from search.study.settings import ROW_SETTINGS
+
+HALF_PRECISIONS = ("bf16", "fp16", None)
+"""The best first. A device that does one natively does those after it."""
+USUAL = "usual"
+"""For a device that was not asked: a GPU is taken to have bf16, and a CPU no half precision."""
+
+
+class Hardware(NamedTuple):
+    """What ids depend on in the machines: it decides what `auto` means for the two precisions."""
+
+    gpu: bool
+    half: str | None
+    """The half precision that every device which runs the encoder does natively."""
+    fp32_features: bool = False
+    """Frozen features stay in full precision whatever `half` is."""
+
+    @classmethod
+    def of(cls, gpu: bool, half: str | None) -> "Hardware":
+        return cls(gpu, ("bf16" if gpu else None) if half == USUAL else half)
+
+    def emulates(self, precision: str) -> bool:
+        return precision in HALF_PRECISIONS[: HALF_PRECISIONS.index(self.half)]
+
+
+def least_half(halves: Iterable[str | None]) -> str | None:
+    return max(halves, key=HALF_PRECISIONS.index)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ from models.settings.declaration import PRETRAINED
 from models.settings.paths import with_texts
 from search.errors import StudyError
 from search.hashing import canonical, digest
-from search.store.manifest import CellInfo, Decide, Manifest, Slot
-from search.store.versions import earlier_versions, joined_versions
+from search.store.manifest import CellInfo, Decide, Manifest, Slot, earlier_versions, joined_versions
 from search.study.spec import SearchSpec
 
 

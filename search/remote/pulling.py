@@ -20,14 +20,12 @@ from search.hashing import digest
 from search.remote import submissions
 from search.remote.merging import difference, merge
 from search.store import schema
-from search.store.damage import lacking
 from search.store.derived import write_derived
-from search.store.manifest import Manifest
-from search.store.output import held
+from search.store.index import list_record_files
+from search.store.manifest import Manifest, parse_manifest, read_manifest, write_manifest
+from search.store.output import held, lacking
 from search.store.points import parse_points, write_points
-from search.store.record_files import list_record_files
 from search.store.records import counted, read_records
-from search.store.results import parse_manifest, read_manifest, write_manifest
 from search.terminal import tell
 
 _LAUNCH_FILE = re.compile(r"(.+?\.ya?ml)(?::(.+))?", re.DOTALL)

@@ -12,7 +12,7 @@ from models.settings.paths import NamedPath, with_texts
 from models.user_code.interactive import MAIN
 from models.user_code.source import read_source
 from search.study import Study
-from search.study.writing import as_yaml
+from search.study.document import as_yaml
 
 _STUDY_FILE = "submitted-study.yaml"
 _NO_SETTINGS = ("name", "description", "paper", "data", "datasets", "seeds")

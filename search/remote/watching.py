@@ -16,9 +16,9 @@ from search.errors import StudyError
 from search.monitoring import Status
 from search.remote.pulling import copy_files, opened
 from search.store import schema
+from search.store.late_scores import read_sensitivities
+from search.store.manifest import parse_manifest
 from search.store.records import read_records
-from search.store.results import parse_manifest
-from search.store.sensitivity import read_sensitivities
 from search.terminal import tell
 
 _PATIENCE = 60.0

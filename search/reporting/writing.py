@@ -23,7 +23,7 @@ from search.reporting.charts.canvas import Chart
 from search.reporting.findings import find
 from search.reporting.sections import MOST_CHARTS, chart_style, free_name, sections
 from search.store.schema import FIGURES
-from search.study.writing import as_yaml
+from search.study.document import as_yaml
 from search.terminal import tell
 
 PAGE = "report.html"

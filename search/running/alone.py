@@ -10,11 +10,10 @@ import models
 from models.metrics.own import OwnMetric
 from models.runtime import using_threads
 from models.types import Outcome, Task
-from search.features.requests import FeatureRequests
+from search.features.requests import Blocks, FeatureRequests
 from search.placement.allocation import Needs, Request, roomiest_first
 from search.planning.design import Design
 from search.planning.trials import Trial
-from search.running.blocks import Blocks
 from search.scheduling.schedule import Schedule
 from search.study import Study, load_study
 from search.workers.gpu import device_of

@@ -1,34 +1,26 @@
 """Turns the schedule's pending trials into jobs, and what became of each job into records or new attempts."""
 
+import json
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from models.metrics.declared import stored_as
 from models.settings.declaration import Method
 from models.types import OUT_OF_MEMORY, Rows
-from search.features.requests import FeatureRequests
+from search.features.requests import Blocks, FeatureRequests
 from search.placement.groups import Bounds, Group, Placement
 from search.planning.memory import encoding_bytes
-from search.running.blocks import Blocks
-from search.running.training_jobs import TrainingJobs
-from search.scheduling.ended import ended_from
+from search.scheduling.cell_search import Rivals
+from search.scheduling.ended import ended_from, stopping_key
 from search.scheduling.schedule import Schedule
 from search.store.manifest import Slot
 from search.store.records import Record
-from search.vocabulary import (
-    Encode,
-    EndedTrial,
-    GroupReport,
-    Job,
-    PendingTrial,
-    Place,
-    Report,
-    Rules,
-    TrialsWithFiles,
-)
+from search.vocabulary import EndedTrial, PendingTrial, Place, TrialsWithFiles
+from search.workers.backend import Encode, GroupReport, Job, Report, Rules, Train, TrialInputs
 from search.workers.limits import HARD_LIMIT_GRACE
 
 MAX_LOSSES = 3
@@ -355,3 +347,44 @@ def _split(group: Group, parts: int) -> None:
     """The group failed as a whole. Its trials run again in smaller ones, until the cause is alone."""
     for member in group.members:
         member.most = max(len(group.members) // parts, 1)
+
+
+class TrainingJobs:
+    def __init__(self, schedule: Schedule, blocks: Blocks) -> None:
+        self._schedule = schedule
+        self._blocks = blocks
+        design = schedule.design
+        self._stopping_key = cache(lambda cell: stopping_key(design.study, design.cells[cell]))
+
+    def of(self, groups: Sequence[Sequence[PendingTrial]], gpus: float) -> Train:
+        """The trials of one search share their rivals, so that early stopping judges them by each other."""
+        rivals: dict[tuple[int, int, str, int], Rivals | None] = {}
+        handles: dict[str, Any] = {}
+
+        def inputs(pending: PendingTrial) -> TrialInputs:
+            trial, slot = pending.trial, pending.slots[0]
+            key = (slot.cell, slot.repeat, slot.stage, slot.seed)
+            if key not in rivals:
+                rivals[key] = self._schedule.rivals(slot)
+            blocks = self._blocks.of(trial)
+            handles.update(blocks.values())
+            settings = json.dumps(trial.setup.values)
+            stopping = None if rivals[key] is None else self._stopping_key(slot.cell)
+            return TrialInputs(
+                record=Record(
+                    trial.id, trial.stage, "failed", trial.seed, trial.repeat, settings, stopping=stopping
+                ),
+                slots=tuple(pending.slots),
+                config=trial.setup.config,
+                labels=trial.source.labels,
+                blocks={part: block.key for part, block in blocks.items()},
+                seed=trial.model_seed,
+                pruner=rivals[key],
+                may_resume=self._schedule.files.has_checkpoint(trial.id),
+                metrics=self._schedule.design.study.requested(trial.setup.config.values),
+                test_groups=trial.source.test_groups if trial.stage == "final" else {},
+            )
+
+        cells = {slot.cell for group in groups for pending in group for slot in pending.slots}
+        keeper = self._schedule.best_seeds.for_cells(cells)
+        return Train([list(map(inputs, group)) for group in groups], handles, keeper, gpus)

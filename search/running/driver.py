@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,11 @@ import models
 from cluster.onhead.outputs import note_output
 from cluster.storage import Folder, is_uri
 from cluster.systems import refuse_windows
-from search.comparison import write_tables
+from search.comparison import Comparison, write_tables
 from search.comparison.caveats import planned_caveats
+from search.comparison.formats import html, terminal
+from search.comparison.grid import Page
+from search.comparison.views import settings
 from search.errors import StudyError
 from search.features.cache import cache_limit
 from search.on_ray.backends import OwnRay, ray_backend
@@ -21,23 +25,19 @@ from search.placement.groups import Placement
 from search.placement.workload import Workload
 from search.planning.changes import reasons_to_retrain
 from search.planning.design import Design
-from search.running.event_loop import INTERRUPTED
-from search.running.execution import execute
-from search.running.gpu_use import gpu_notes
+from search.running.doctor import gpu_notes
+from search.running.event_loop import INTERRUPTED, execute
 from search.running.progress import Display
-from search.running.result import RunResult
 from search.running.writer import trials_with_files
 from search.scheduling.budget import Budget
 from search.scheduling.ended import outdated_note, read_ended
 from search.scheduling.schedule import Schedule
 from search.store.derived import write_derived
 from search.store.late_scores import LateScores
-from search.store.manifest import Manifest
+from search.store.manifest import Manifest, carried_over, write_manifest
 from search.store.output import opened
 from search.store.points import read_points
-from search.store.results import write_manifest
 from search.store.trust import trust_code_of
-from search.store.versions import carried_over
 from search.study import Study, load_study
 from search.terminal import tell
 from search.tracking.declared import check_callback, check_destinations, check_installed, tracker_names
@@ -46,6 +46,48 @@ from search.tracking.own_process import InOwnProcess
 from search.tracking.record import TrialRecord
 from search.vocabulary import EndedTrial
 from search.workers.in_process import InProcess
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What `run` returns."""
+
+    out: str
+    trained: int
+    """Trials that ran this time, whatever their end."""
+    reused: int
+    """Trials of the study that earlier runs had ended."""
+    failed: int
+    """Trials of the study that stand as failed, from this run or an earlier one."""
+    stopped: str | None
+    """Why the run ended before the study was done."""
+    table: Comparison | None = field(repr=False)
+    """None when the output could not be written."""
+    tracking_errors: Mapping[str, str] = field(default_factory=dict)
+    """For `on_record` and each tracker, why it missed trials, if it did. That fails no study."""
+
+    @property
+    def exit_code(self) -> int:
+        return int(bool(self.failed or self.stopped))
+
+    def winners(self) -> list[str]:
+        """The best hyperparameters, in a few lines. `best` gives them as data."""
+        return list(settings.sentences(self.table.analysis.without_further_tests())) if self.table else []
+
+    def _repr_html_(self) -> str:
+        return html.render(self._page())
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        terminal.pretty(self._page(), printer)
+
+    def _page(self) -> Page:
+        lines = [f"{self.trained:,} trials ran, {self.reused:,} were done before."]
+        if self.failed:
+            lines.append(f"{self.failed:,} trials failed: `status` says why, and `retry_failed` reruns them.")
+        if self.stopped:
+            lines.append(f"The run stopped: {self.stopped}. The same call carries on from here.")
+        page = self.table.page if self.table else Page([])
+        return replace(page, answer=[*page.answer, *self.winners(), *lines])
 
 
 def run(

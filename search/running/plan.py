@@ -1,8 +1,8 @@
-"""`plan`: check everything, and say what a run would do and about how long it would take."""
+"""Before a run: `plan` says what it would do and how long it would take, and `fetch` downloads for it."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -12,21 +12,24 @@ import models
 from cluster.storage import Folder
 from search.comparison.caveats import planned_caveats
 from search.comparison.formats import data, html, terminal
+from search.comparison.grid import Grid, Page, text_column
+from search.comparison.wording import counted
 from search.errors import StudyError
 from search.placement import machines
 from search.placement.allocation import Allocation, Needs, Request, allocate, roomiest_first
 from search.placement.gpu_memory import GpuMemory
 from search.placement.workload import Workload
+from search.planning.cells import spell
 from search.planning.changes import reasons_to_retrain
 from search.planning.design import Design
-from search.planning.estimate import RAY_SECONDS, START_SECONDS, measure_core
-from search.running import plan_display
-from search.running.gpu_use import gpu_notes
+from search.planning.work import RAY_SECONDS, START_SECONDS, measure_core
+from search.running.doctor import gpu_notes
 from search.scheduling.ended import Ended, outdated_note, read_ended
 from search.scheduling.schedule import Schedule
+from search.store.manifest import read_manifest
 from search.store.points import read_points
-from search.store.results import read_manifest
 from search.study import Study, load_study
+from search.terminal import duration
 from search.vocabulary import Card, Place
 from search.workers.in_process import InProcess
 
@@ -86,13 +89,13 @@ class Plan:
         columns: data.Columns = {"cell": [cell.title for cell in self.cells]}
         columns |= {axis: [cell.axes[axis] for cell in self.cells] for axis in self.cells[0].axes}
         columns |= {name: [getattr(cell, name) for cell in self.cells] for name in counts}
-        return data.to_arrow(columns | {"tuned": list(map(plan_display.tuned, self.cells))}).to_pandas()
+        return data.to_arrow(columns | {"tuned": list(map(tuned, self.cells))}).to_pandas()
 
     def _repr_html_(self) -> str:
-        return html.render(plan_display.page(self))
+        return html.render(page(self))
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
-        terminal.pretty(plan_display.page(self), printer)
+        terminal.pretty(page(self), printer)
 
 
 @models.as_first_read()
@@ -214,3 +217,92 @@ def _cell_plans(schedule: Schedule, done: Mapping[int, int]) -> list[CellPlan]:
         )
         for at, cell in enumerate(design.cells)
     ]
+
+
+@dataclass(frozen=True)
+class Fetched:
+    encoders: Mapping[str, Path]
+    """Each one's folder, by its name."""
+    datasets: Sequence[str]
+    """Their names in the study. Each has been read whole."""
+
+
+def fetch(study: str | Path | Mapping[str, Any] | Study, *, overrides: Sequence[str] = ()) -> Fetched:
+    """Download all that a study needs, so that it can then run with no network.
+
+    The files go into the hub's cache, which `HF_HOME` places.
+    """
+    design = Design.of(load_study(study, overrides))
+    encoders = {each.name: each.locate() for each in sorted(design.encoders, key=lambda each: each.name)}
+    return Fetched(encoders, list(design.study.data_specs))
+
+
+def common_settings(plan: Plan) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in plan.cells[0].settings.items()
+        if all(name in cell.settings and cell.settings[name] == value for cell in plan.cells)
+    }
+
+
+def own_settings(cell: CellPlan, common: Mapping[str, Any]) -> str:
+    return listed({name: value for name, value in cell.settings.items() if name not in {*common, *cell.axes}})
+
+
+def tuned(cell: CellPlan) -> str:
+    return "; ".join(f"{name} {_range(each)}" for name, each in cell.tuned.items())
+
+
+def totals(plan: Plan) -> list[str]:
+    most = plan.at_most or plan
+
+    def span(field: str, spelt: Callable[[Any], str] = "{:,}".format) -> str:
+        return " to ".join(dict.fromkeys(spelt(getattr(each, field)) for each in (plan, most)))
+
+    lines = [
+        f"{plan.name}: {counted(len(plan.cells), 'cell')}, {span('trials')} trials, "
+        f"{plan.done:,} done, {span('texts_to_encode')} texts to encode"
+    ]
+    if plan.trials > plan.done:
+        cost = "" if plan.cost is None else f", costing about {span('cost', '{:,.2f}'.format)}"
+        hours = span("gpu_hours", lambda hours: "under 0.01" if hours < 0.01 else f"{hours:,.2f}")
+        lines.append(f"About {span('seconds', duration)} on this machine (workers: {plan.workers}).")
+        lines.append(f"On GPUs, {hours} GPU-hours{cost}, without start-up and idle time.")
+        lines.append("Times on GPUs are rough, and an H100's in bf16.")
+    if most.trials > plan.trials:
+        lines.append(
+            "The least is if the next round decides every comparison, and the most if no round does."
+        )
+    return lines
+
+
+def page(plan: Plan) -> Page:
+    cells, common = plan.cells, common_settings(plan)
+    counts = {"tuning trials": "tuning_trials", "final trials": "final_trials", "done": "done"}
+    counts |= {"at most": "most_trials"} if plan.at_most else {}
+    values = [
+        text_column(title, [f"{getattr(cell, field):,}" for cell in cells], numeric=True)
+        for title, field in counts.items()
+    ]
+    texts = {"tuned": list(map(tuned, cells)), "settings": [own_settings(cell, common) for cell in cells]}
+    values += [text_column(title, column) for title, column in texts.items() if any(column)]
+    grid = Grid(f"Plan of {plan.name}", [text_column("cell", [cell.title for cell in cells])], values)
+    return Page([grid], [f"In every cell: {listed(common)}", *plan.warnings], answer=totals(plan))
+
+
+def listed(settings: Mapping[str, Any]) -> str:
+    spelt = {name: spell(value) for name, value in settings.items()}
+    return " ".join(
+        f'{name}="{text}"' if name in ("template", "prefix") else f"{name}={text}"
+        for name, text in spelt.items()
+    )
+
+
+def _range(dimension: Mapping[str, Any]) -> str:
+    if "choices" in dimension:
+        text = f"in {spell(dimension['choices'])}"
+    else:
+        text = f"from {spell(dimension['low'])} to {spell(dimension['high'])}"
+    text += " (log)" * dimension.get("log", False)
+    text += f" by {spell(dimension['step'])}" if "step" in dimension else ""
+    return text + (f" when {listed(dimension['when'])}" if "when" in dimension else "")

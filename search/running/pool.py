@@ -8,8 +8,8 @@ from search.running.dispatcher import Dispatcher
 from search.running.health import Health
 from search.running.roster import Member, Roster
 from search.store.records import Record
-from search.vocabulary import Card, Job, Place, Report
-from search.workers.backend import Capacity, Host, Joined, Lost, Reported, Seen, Workers
+from search.vocabulary import Card, Place
+from search.workers.backend import Capacity, Host, Job, Joined, Lost, Report, Reported, Seen, Workers
 
 IDLE_LIMIT = 60.0
 """Seconds after which a worker with nothing to do ends, so that its node can be given back."""

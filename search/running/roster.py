@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
-from search.vocabulary import Job, Place
-from search.workers.backend import Host
+from search.vocabulary import Place
+from search.workers.backend import Host, Job
 
 
 @dataclass

@@ -11,15 +11,14 @@ from pathlib import PurePosixPath
 from typing import TypeVar
 
 from cluster.storage import Folder
-from search.planning.points import Point
+from search.planning.cells import Point
 from search.store import schema
-from search.store.gathering import Gatherer
 from search.store.index import IndexKeeper
-from search.store.manifest import Manifest
+from search.store.late_scores import Gatherer
+from search.store.manifest import Manifest, write_manifest
 from search.store.output import Output
 from search.store.points import write_points
 from search.store.records import Record, replacing, write_records
-from search.store.results import write_manifest
 from search.vocabulary import TrialsWithFiles
 from search.workers.backend import Stop
 

@@ -9,9 +9,8 @@ from statistics import fmean
 
 from search.planning.cells import Cell, reruns
 from search.planning.design import Design
-from search.planning.estimate import core_seconds
 from search.planning.trials import Trial
-from search.planning.work import work_of
+from search.planning.work import core_seconds, work_of
 
 _MARGIN = 1.3
 _LEAST_RESERVE = 0.25

@@ -5,14 +5,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from cluster.storage import Folder
-from models.metrics.declared import SCALED_NLL, metric_of, stored_as
-from search.deciding.finals import Final, Floats
+from models.metrics.declared import SCALED_NLL, stored_as
+from search.deciding.finals import Final
 from search.hashing import digest
 from search.planning.cells import Cell
 from search.planning.design import Design
@@ -21,23 +19,7 @@ from search.store.manifest import Manifest
 from search.store.records import Record, counted, ranking_scores, read_records
 from search.store.results import no_value
 from search.study import Study
-from search.vocabulary import EndedTrial
-
-
-def merit(metric: str, score: float) -> float:
-    """The score, signed so that more is better."""
-    return score if metric_of(metric).maximize else -score
-
-
-def undominated(gains: Floats) -> NDArray[np.intp]:
-    """The rows of [points, objectives] that no other beats on all at once, best on the first one first."""
-    left = np.lexsort(-gains.T[::-1])
-    front = []
-    while len(left):
-        head, left = left[0], left[1:]
-        front.append(head)
-        left = left[(gains[left] > gains[head]).any(axis=1) | (gains[left] == gains[head]).all(axis=1)]
-    return np.array(front, np.intp)
+from search.vocabulary import EndedTrial, merit
 
 
 def _curve(curves: str | None, metric: str) -> tuple[float, ...]:

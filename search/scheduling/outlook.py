@@ -6,9 +6,9 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from search.scheduling.ended import merit
 from search.store.manifest import Slot
 from search.terminal import duration
+from search.vocabulary import merit
 
 _RECENT = 500
 """So many of the latest trials give the pace, which changes as workers come and go."""

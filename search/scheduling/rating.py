@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from models.metrics.declared import METRICS
 from models.metrics.scores import FORMULAS
 from search.deciding.finals import Floats
-from search.planning.points import Point
+from search.planning.cells import Point
 from search.study import Dimension
 
 MOST_RATED = 128
@@ -34,6 +34,17 @@ class Validated(NamedTuple):
 def counts_answers(metric: str) -> bool:
     """Such a score moves in steps of a whole row, and its noise follows from their number."""
     return metric in FORMULAS and not FORMULAS[metric].reads and not METRICS[metric].needs_order
+
+
+def undominated(gains: Floats) -> NDArray[np.intp]:
+    """The rows of [points, objectives] that no other beats on all at once, best on the first one first."""
+    left = np.lexsort(-gains.T[::-1])
+    front = []
+    while len(left):
+        head, left = left[0], left[1:]
+        front.append(head)
+        left = left[(gains[left] > gains[head]).any(axis=1) | (gains[left] == gains[head]).all(axis=1)]
+    return np.array(front, np.intp)
 
 
 def ratings(

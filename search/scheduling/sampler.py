@@ -16,8 +16,7 @@ from models.errors import ModelError
 from models.metrics.declared import metric_of
 from search.errors import StudyError
 from search.hashing import stream
-from search.planning.cells import spell
-from search.planning.points import Point, Space
+from search.planning.cells import Point, Space, spell
 from search.study import Dimension
 from search.study.spec import SearchSpec
 from search.vocabulary import EndedTrial

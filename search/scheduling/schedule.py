@@ -3,26 +3,44 @@
 It does no input or output. Resuming is replaying: a trial that has ended is answered at once.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
-from search.planning.cells import reruns
+from search.planning.cells import Point, reruns
 from search.planning.demand import Demands
 from search.planning.design import Design
-from search.planning.points import Point
 from search.planning.trials import Trial
-from search.scheduling import first_trials
-from search.scheduling.best_seeds import BestSeeds
+from search.scheduling.best_seeds import BestSeeds, KeptFiles
 from search.scheduling.budget import Budget
-from search.scheduling.cell_search import CellSearch
-from search.scheduling.ended import merit
-from search.scheduling.halving import Rivals
-from search.scheduling.kept_files import KeptFiles
+from search.scheduling.cell_search import CellSearch, Rivals
 from search.scheduling.rounds import Rounds
 from search.store.manifest import Manifest, Slot
 from search.store.points import Points
-from search.vocabulary import EndedTrial, PendingTrial, TrialsWithFiles
+from search.vocabulary import EndedTrial, PendingTrial, TrialsWithFiles, merit
+
+_FIRST_TRIALS = 5
+
+
+class _FirstTrials:
+    """Notices when a run's first trials all fail for one reason, as the rest then would.
+
+    They are the most urgent, not the first to end: one broken cell's group must not stop the other cells.
+    """
+
+    def __init__(self) -> None:
+        self._errors: dict[str, str | None] = {}
+
+    def add(self, trial_id: str) -> None:
+        if len(self._errors) < _FIRST_TRIALS:
+            self._errors[trial_id] = None
+
+    def all_failed_like(self, trial_id: str, error: str | None) -> bool:
+        if not error or trial_id not in self._errors:
+            return False
+        self._errors[trial_id] = re.sub(r"[\d.e+-]*\d", "", error)
+        return len(self._errors) == _FIRST_TRIALS and len(set(self._errors.values())) == 1
 
 
 class Schedule:
@@ -51,7 +69,7 @@ class Schedule:
         """Why the run must end before the study is done."""
         self._cut_to: int | None = None
         self._new: list[PendingTrial] = []
-        self._first = first_trials.FirstTrials()
+        self._first = _FirstTrials()
         self._order = count()
         self._demands = Demands()
         self._highest_started = 0
@@ -115,7 +133,7 @@ class Schedule:
                 self._advance(self._searches[slot.cell, slot.repeat])
         self._start_rounds()
         if self._first.all_failed_like(trial_id, ended.error) and self.pending:
-            self.stop(f"the first {first_trials.COUNT} trials all failed alike: {ended.error}")
+            self.stop(f"the first {_FIRST_TRIALS} trials all failed alike: {ended.error}")
 
     def add_files(self, found: TrialsWithFiles) -> None:
         """These are in the output, whether or not a report told of them."""

@@ -16,9 +16,8 @@ from filelock import FileLock, Timeout
 
 from cluster.publishing import SetAside
 from cluster.storage import Folder
-from search.errors import StudyError
+from search.errors import OutputLostError, StudyError
 from search.store import schema
-from search.store.errors import OutputLostError
 from search.terminal import tell
 
 HEARTBEAT_SECONDS = 15

@@ -1,13 +1,28 @@
-"""The manifest: what the current study is, and which trial ids make it up."""
+"""The manifest: what the current study is, which trial ids make it up, and under which libraries they ran."""
 
+import json
+import platform
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from importlib import metadata
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
+from cluster.storage import Folder
 from data_prep.reading import Reading
 from models.metrics.declared import stored_as
 from models.targets import TARGETS, Target
 from models.types import Labels
+from search.errors import DamagedFileError
+from search.store import schema
 
 Stage = Literal["tune", "final"]
 
@@ -19,6 +34,8 @@ _LABEL_KEYS = {
     "coarse_words": "coarse_words",
 }
 """The fields of `Labels`, by the keys that they have in the file, among a data set's others."""
+
+_LIBRARIES = ("episweep", "torch", "transformers", "geoopt", "ray", "optuna", "numpy")
 
 
 class _Frozen(BaseModel):
@@ -206,3 +223,54 @@ class Manifest(_Frozen):
 
     def repeats_of(self, cell: CellInfo) -> int:
         return self.repeats if cell.repeats is None else cell.repeats
+
+
+def read_manifest(folder: Folder) -> Manifest | None:
+    content = folder.read(schema.MANIFEST)
+    return None if content is None else parse_manifest(content, folder.path(schema.MANIFEST))
+
+
+def parse_manifest(content: bytes, name: str) -> Manifest:
+    try:
+        fields = json.loads(content)
+        schema.check_format(fields["format"], name)
+        return Manifest.model_validate(fields)
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, ValidationError) as error:
+        raise DamagedFileError(
+            f"{name} is not a manifest of episweep's, or is damaged. "
+            "`episweep run` makes a damaged one again from the study file, and keeps the trials"
+        ) from error
+
+
+def write_manifest(folder: Folder, manifest: Manifest) -> None:
+    folder.write(schema.MANIFEST, manifest.model_dump_json().encode())
+
+
+def installed_versions() -> dict[str, str]:
+    """A run in one process needs no Ray, and a checkout need not be installed."""
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return versions
+
+
+def earlier_versions(manifest: Manifest) -> dict[str, str]:
+    """Those of the records that name none. The first release noted them in the manifest alone."""
+    if manifest.earlier_versions is not None:
+        return manifest.earlier_versions
+    return {name: version for name, version in manifest.versions.items() if name in ("python", *_LIBRARIES)}
+
+
+def carried_over(manifest: Manifest, previous: Manifest | None) -> Manifest:
+    """The manifest to write in place of `previous`, still knowing the versions behind the older records."""
+    return manifest.model_copy(update={"earlier_versions": earlier_versions(previous) if previous else {}})
+
+
+def joined_versions(each: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Every version of each library, as in `2.12.0, 2.13.0`."""
+    found: dict[str, set[str]] = {}
+    for versions in each:
+        for name, version in versions.items():
+            found.setdefault(name, set()).update(version.split(", "))
+    return {name: ", ".join(sorted(versions)) for name, versions in found.items()}

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from cluster.storage import Folder
+from search.errors import DamagedFileError
 from search.store import schema
-from search.store.errors import DamagedFileError
 from search.terminal import tell
 
 Points = dict[str, dict[str, Any]]

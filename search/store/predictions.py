@@ -1,13 +1,19 @@
-"""A trial's answers on each row, as a table and back."""
+"""A trial's answers on each row, as a table and back, and what a verdict needs to know of them."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from models.errors import ModelError
+from models.metrics.collapse import collapsed, is_collapsed, rare_rows_at_stake
+from models.metrics.jackknife import influence
 from models.metrics.scored import Scored
+from models.metrics.scores import Formula
 from models.metrics.sums import Array
 from models.targets import Target, described, target_from
 from models.targets.one import known_and_unknown
@@ -106,3 +112,40 @@ class Answers:
         """Counts of [true class, predicted class], where a row has one."""
         pairs = self.column("label").astype(np.int64) * classes + self.column("prediction")
         return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+
+
+class Sensitivity(NamedTuple):
+    """What a verdict needs to know of a final trial beside its score."""
+
+    influence: NDArray[np.float32]
+    """What each block of test rows adds to the score."""
+    floor: float
+    """The score that a collapse would give."""
+    step: float
+    """About what one draw can move it by: a row of the rarest class, or a group of rows."""
+    collapsed: bool
+
+
+def sensitivity(formula: Formula, answers: Answers) -> Sensitivity | None:
+    """None where the rows are too few. It may raise what a user's metric raises."""
+    known = answers.scored()
+    rows = answers.apart() if "novelty" in formula.reads else known
+    if rows is None:
+        return None
+    groups = answers.groups if rows is known else None
+    found = influence(formula, rows, groups)
+    if not np.isfinite(found).all():
+        return None
+    right, missed, count = rare_rows_at_stake(rows)
+    step = abs(_score(formula, right) - _score(formula, missed)) / max(count, 1)
+    if groups is not None:
+        step *= np.square(np.bincount(groups)).sum() / len(groups)
+    return Sensitivity(found, _score(formula, collapsed(rows)), step, is_collapsed(known))
+
+
+def _score(formula: Formula, rows: Scored) -> float:
+    """A user's metric may be undefined for a constant answer, as a correlation is. That counts as 0."""
+    with suppress(ModelError):
+        if np.isfinite(score := float(formula.of(rows))):
+            return score
+    return 0.0

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 
 from cluster.storage import Folder
 from models.metrics.scored import Scored
+from search.errors import DamagedFileError
 from search.store import schema
-from search.store.errors import DamagedFileError
 from search.store.index import read_through_index
-from search.store.sensitivity import Sensitivity
+from search.store.predictions import Sensitivity
 from search.terminal import tell
 
 _WITHDRAWN = "withdrawn"

@@ -1,47 +1,32 @@
 """Reading an output folder: the current study's trials and what they left."""
 
 import json
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import ValidationError
 
 from cluster.storage import Folder
 from models.metrics.declared import metric_of
 from search.errors import StudyError
 from search.store import schema
-from search.store.errors import DamagedFileError
 from search.store.late_scores import LateScores
-from search.store.manifest import Manifest, Slot
+from search.store.manifest import (
+    Slot,
+    earlier_versions,
+    joined_versions,
+    read_manifest,
+)
 from search.store.records import counted, ranking_scores, read_records, read_trial_file
-from search.store.versions import earlier_versions, joined_versions
 
 _SLOT_TYPES = (pa.string(), pa.int64(), pa.int64(), pa.string(), pa.int64(), pa.int64(), pa.float64())
 _BULKY = ("curves", "traceback")
 
-
-def read_manifest(folder: Folder) -> Manifest | None:
-    content = folder.read(schema.MANIFEST)
-    return None if content is None else parse_manifest(content, folder.path(schema.MANIFEST))
-
-
-def parse_manifest(content: bytes, name: str) -> Manifest:
-    try:
-        fields = json.loads(content)
-        schema.check_format(fields["format"], name)
-        return Manifest.model_validate(fields)
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, ValidationError) as error:
-        raise DamagedFileError(
-            f"{name} is not a manifest of episweep's, or is damaged. "
-            "`episweep run` makes a damaged one again from the study file, and keeps the trials"
-        ) from error
-
-
-def write_manifest(folder: Folder, manifest: Manifest) -> None:
-    folder.write(schema.MANIFEST, manifest.model_dump_json().encode())
+_LINES, _LONGEST_LINE = 10, 300
+_STYLES = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 
 
 def no_value(metric: str) -> str:
@@ -140,3 +125,10 @@ class Results:
     def sample(self, trial_id: str) -> pa.Table | None:
         """Some test rows' `h` (`schema.SAMPLE`). Kept for each cell's best seed on validation."""
         return read_trial_file(self.folder, schema.sample_file(trial_id), None)
+
+
+def last_lines(folder: Folder, trial_id: str) -> list[str]:
+    """Of a trial's log, as a terminal would have left them: of a progress bar, the last state."""
+    text = (folder.read(schema.log_file(trial_id)) or b"").decode(errors="replace")
+    lines = (line.rstrip().rpartition("\r")[2] for line in _STYLES.sub("", text).split("\n"))
+    return [line[:_LONGEST_LINE] for line in lines if line.strip()][-_LINES:]

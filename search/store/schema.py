@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from models.metrics.declared import stored_as
-from search.errors import StudyError
-from search.store.errors import DamagedFileError
+from search.errors import DamagedFileError, StudyError
 
 FORMAT = 1
 

@@ -1,7 +1,9 @@
-"""Study files as plain values that remember their lines."""
+"""A study as plain values that remember their lines: from a file or from Python, and edited by `--set`."""
 
+import inspect
+import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,7 +12,13 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from cluster.writing import Destination
+from data_prep import in_memory
+from models.settings.declaration import PRETRAINED
+from models.user_code.naming import name_of
+from search.caching import ABOUT, entries_folder
 from search.errors import StudyError
+from search.study.spec import StudySpec
 
 MAX_BYTES = 256_000
 MAX_VALUES = 100_000
@@ -20,6 +28,11 @@ Keys = tuple[str | int, ...]
 
 _CORE = "tag:yaml.org,2002:"
 _INTEGER = re.compile(r"[-+]?\d[\d_]{0,30}")
+
+_SHIPPED = Path(__file__).parents[1] / "studies"
+
+_ROLES = ("fixed", "compare", "tune")
+_DATA_PATHS = ("path", "file", "train", "validation", "test")
 
 
 @dataclass
@@ -45,6 +58,11 @@ def nearest(word: str, valid: Iterable[str]) -> str:
     return f"did you mean {close[0]!r}?" if close else f"the choices are {', '.join(valid)}"
 
 
+def shipped_studies() -> dict[str, Path]:
+    """Each study's file, by its name."""
+    return {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
+
+
 def read_document(path: Path) -> Document:
     try:
         with path.open("rb") as file:
@@ -68,6 +86,17 @@ def read_document(path: Path) -> Document:
 def read_value(text: str, keys: Keys, source: str) -> Any:
     """One value, read as it would be under these keys of a study file."""
     return _Reader(source, numbered=False).read(text, keys)
+
+
+def as_yaml(content: Mapping[str, Any]) -> str:
+    """A study's file. Keys keep their order. No line is folded, and a repeated value is written twice."""
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.default_flow_style = False
+    writer.representer.sort_base_mapping_type_on_output = False
+    writer.representer.ignore_aliases = lambda _: True
+    writer.width = 1 << 20
+    writer.dump(content, text)
+    return text.getvalue()
 
 
 def is_data(keys: Keys) -> bool:
@@ -157,3 +186,100 @@ def _scalar(node: Node, keys: Keys) -> Any:
         except ValueError:
             return text
     return text
+
+
+def as_in_a_file(study: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    """A study from Python, with its objects turned into what a study file holds: paths and names."""
+
+    def described(data: Any) -> Any:
+        return {"file": data} if in_memory.is_frame(data) else data
+
+    content = {key: described(value) if key == "data" else value for key, value in study.items()}
+    if isinstance(content.get("datasets"), Mapping):
+        content["datasets"] = {name: described(data) for name, data in content["datasets"].items()}
+    return dict(_plain(content, base))
+
+
+def _plain(value: Any, base: Path) -> Any:
+    if in_memory.is_frame(value):
+        return str(_cached(value))
+    if isinstance(value, Mapping):
+        return {key: _plain(item, base) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item, base) for item in value]
+    if isinstance(value, Path):
+        return str(value)
+    if inspect.isclass(value) or inspect.isfunction(value):
+        return name_of(value, base)
+    if hasattr(value, "fit"):
+        raise StudyError(
+            f"the study holds an instance of {type(value).__name__}, but each trial makes its own: give a "
+            "class with `fit(texts, labels)` and `predict_proba(texts)`, and put its settings under `fixed`"
+        )
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _cached(frame: in_memory.Frame) -> Path:
+    """A copy under the hash of its content, which `submit` sends and `export` reads again."""
+    copy = in_memory.Copy.of(frame)
+    entry = entries_folder() / copy.digest
+    path = copy.save(entry, copy.kind, lambda file, rows: Destination(file, replace=True).write(rows))
+    (entry / ABOUT).write_text(f"the rows of a {copy.kind}")
+    return path
+
+
+def apply_override(document: Document, override: str, base: Path) -> None:
+    """Set a dotted key, or remove it when the value is null. A bare setting goes under `fixed`."""
+    source = f"--set {override}"
+    dotted, equals, text = override.partition("=")
+    keys = tuple(dotted.strip().split("."))
+    if not equals or not all(keys):
+        raise StudyError(f"{source}: expected key=value, as in search.trials=20")
+    if keys[0] not in StudySpec.model_fields:
+        if len(keys) > 1:
+            raise StudyError(f"{source}: unknown key {keys[0]!r}; {nearest(keys[0], StudySpec.model_fields)}")
+        keys = ("fixed", *keys)
+    # A template is text even when it opens with a brace, as most do.
+    is_template = keys[-1] == "template" and "{text}" in text and text[0] not in "[\"'"
+    value = text if is_template else _from_here(read_value(text, keys, source), keys, base)
+
+    parent: Any = document.content
+    for length, key in enumerate(keys[:-1], 1):
+        if parent.get(key) is None:
+            parent[key] = {}
+        parent = parent[key]
+        if not isinstance(parent, dict):
+            raise StudyError(f"{source}: {'.'.join(keys[:length])} is not a mapping")
+    document.places = {at: place for at, place in document.places.items() if at[: len(keys)] != keys}
+    document.places[keys] = source
+    if value is None:
+        parent.pop(keys[-1], None)
+        return
+    parent[keys[-1]] = value
+    if len(keys) == 2 and keys[0] in _ROLES:
+        _give_one_role(document.content, keys[1], keys[0])
+        if keys[1] == "encoder":
+            _take_encoder_from(document.content.get("variants"))
+
+
+def _give_one_role(content: dict[str, Any], setting: str, role: str) -> None:
+    others = [other for other in _ROLES if other != role] + ([] if role == "compare" else ["baseline"])
+    for other in others:
+        if isinstance(content.get(other), dict):
+            content[other].pop(setting, None)
+
+
+def _take_encoder_from(variants: Any) -> None:
+    """A variant's own value wins. But the study of `init` has an encoder in each, and must take a new one."""
+    own = list(variants.values()) if isinstance(variants, dict) else []
+    if all(isinstance(each, dict) and ("encoder" in each or each.get("method") == "tfidf") for each in own):
+        for each in own:
+            each.pop("encoder", None)
+
+
+def _from_here(value: Any, keys: Keys, base: Path) -> Any:
+    """A path typed in a shell is usually meant from the shell's folder, not from the study's."""
+    names_a_path = keys[-1] in _DATA_PATHS if is_data(keys) else keys[-1] in PRETRAINED
+    if names_a_path and isinstance(value, str) and Path(value).exists() and not (base / value).exists():
+        return str(Path(value).resolve())
+    return value

@@ -11,14 +11,23 @@ from data_prep.in_memory import is_frame
 from models.metrics.declared import metric_of
 from models.metrics.own import OwnMetric
 from search.errors import StudyError
-from search.study.document import Document, Keys, nearest, read_document
-from search.study.metrics import with_metric_keys, with_returned_keys
-from search.study.objects import as_in_a_file
-from search.study.overrides import apply_override
-from search.study.settings import SettingChecker, named_methods, validated
-from search.study.shipped import shipped_studies
-from search.study.space import Dimension
-from search.study.spec import DecideSpec, SearchSpec, StudySpec
+from search.study.document import (
+    Document,
+    Keys,
+    apply_override,
+    as_in_a_file,
+    nearest,
+    read_document,
+    shipped_studies,
+)
+from search.study.settings import (
+    SettingChecker,
+    named_methods,
+    validated,
+    with_metric_keys,
+    with_returned_keys,
+)
+from search.study.spec import DecideSpec, Dimension, SearchSpec, StudySpec
 
 DECIDING_FOLDS = 5
 

@@ -13,10 +13,9 @@ from search.comparison.values import describe, show
 from search.comparison.wording import short_names
 from search.hashing import digest
 from search.store import schema
-from search.store.late_scores import LateScores
+from search.store.late_scores import Attempt, LateScores
 from search.store.manifest import CellInfo, Manifest, Slot
 from search.store.records import Record, counted, read_records
-from search.store.validated import Attempt
 from search.tracking.record import TrialRecord
 from search.vocabulary import EndedTrial
 

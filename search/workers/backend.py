@@ -1,19 +1,119 @@
-"""What the driver asks of whatever starts workers, and what it hears from them."""
+"""All that passes between the driver and its workers: jobs, reports, events, and what a backend must do."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
+import models
 from cluster.autoscaler import Outlook
 from cluster.storage import Folder
-from models.types import Rows
+from models.metrics.own import OwnMetric
+from models.settings.whole import AnyConfig
+from models.types import Labels, Rows
 from search.placement.allocation import Allocation, Needs
-from search.planning.hardware import Hardware
-from search.vocabulary import Card, Job, Place, Report, Rules
+from search.planning.trials import Hardware
+from search.scheduling.best_seeds import BestSeeds
+from search.scheduling.cell_search import Rivals
+from search.store.manifest import Slot
+from search.store.records import Record
+from search.vocabulary import Card, Place, TrialsWithFiles
 
 LOOK_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What is the same for all the trials of a run."""
+
+    metric: str
+    keep_models: bool
+    timeout: float | None
+    checkpoint_every: float
+    threads: int
+    gpus: float
+    working_folder: str = ""
+    """The driver's. A function runs there too, if its node has that folder."""
+
+    @property
+    def timeout_message(self) -> str:
+        return f"timed out: it ran for more than {self.timeout:g} s (search.timeout)"
+
+
+@dataclass(frozen=True)
+class TrialInputs:
+    """All that a worker needs to run one trial."""
+
+    record: Record
+    """Filled with what is known beforehand."""
+    slots: Sequence[Slot]
+    config: AnyConfig
+    labels: Labels
+    blocks: Mapping[str, str]
+    """For each of `models.Task.parts`, a key of the job's blocks."""
+    seed: int
+    pruner: Rivals | None
+    may_resume: bool
+    metrics: Sequence[str | OwnMetric] = ()
+    test_groups: Mapping[str, NDArray[np.int32]] = field(default_factory=dict)
+    """As in `RowSource`."""
+
+
+@dataclass(frozen=True)
+class Train:
+    groups: Sequence[Sequence[TrialInputs]]
+    """They run one after another."""
+    blocks: Mapping[str, Any]
+    """A *block* is some rows with their features. These are the handles by which a worker fetches them."""
+    keeper: BestSeeds
+    """The best scores of its cells so far. A worker writes only a model that beats them."""
+    gpus: float
+    """The share of a GPU that the job keeps from others."""
+
+
+@dataclass(frozen=True)
+class Encode:
+    recipe: models.FeatureRecipe
+    texts: Sequence[str]
+
+
+Job = Train | Encode
+
+
+@dataclass
+class GroupReport:
+    records: list[Record] = field(default_factory=list)
+    """One for each trial, or none if several failed as a whole."""
+    timed_out: bool = False
+    """That is how they failed."""
+    out_of_memory: set[str] = field(default_factory=set)
+    """The trials that failed for lack of memory."""
+    split_because: dict[str, int] = field(default_factory=dict)
+    """Each reason why the group ran as smaller ones, and how large those were."""
+
+
+@dataclass
+class Report:
+    groups: list[GroupReport] = field(default_factory=list)
+    """For the first of the job's groups. A job that runs long leaves the others for later."""
+    wrote: TrialsWithFiles = field(default_factory=TrialsWithFiles)
+    features: NDArray[np.float32] | None = None
+    trouble: str | None = None
+    """A fault that is no trial's own, such as a full disk. The worker's node is set aside."""
+    gpu_trouble: str | None = None
+    """The same, where only its GPU is."""
+    card: Card | None = None
+    """Its GPU, after the job."""
+    ran_short: bool = False
+    """Of memory, even if smaller groups then did."""
+    was_refused: bool = False
+    """Other programs left no room to start CUDA, whatever NVML says."""
+    is_last: bool = False
+    """The worker can do no more, and must be replaced."""
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ from typing import Any
 from models.types import Rows
 from search.placement import machines
 from search.placement.allocation import Allocation, Needs, Request, allocate, roomiest_first
-from search.vocabulary import Job, Place
+from search.vocabulary import Place
 from search.workers.backend import (
     LOOK_SECONDS,
     Capacity,
     Host,
+    Job,
     Joined,
     Post,
     Reported,

@@ -11,10 +11,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from models.types import Outcome, Task
-from search.scheduling.ended import merit
+from search.scheduling.best_seeds import BestSeeds
 from search.store import schema
 from search.store.predictions import as_column, prediction_table
-from search.vocabulary import ModelKeeper, Rules, TrialInputs, TrialsWithFiles
+from search.vocabulary import TrialsWithFiles, merit
+from search.workers.backend import Rules, TrialInputs
 
 SAMPLE_ROWS = 1000
 
@@ -71,7 +72,7 @@ class TrialFiles:
         group: Sequence[TrialInputs],
         tasks: Sequence[Task],
         results: Sequence[Outcome | BaseException],
-        keeper: ModelKeeper,
+        keeper: BestSeeds,
         wrote: TrialsWithFiles,
     ) -> dict[int, Exception]:
         """Store a group's final trials, before their records, so that a record vouches for its files.

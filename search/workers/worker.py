@@ -26,14 +26,13 @@ from models.runtime import is_out_of_memory
 from models.settings.whole import AnyConfig, WholeConfig
 from models.targets import Target
 from models.types import OUT_OF_MEMORY, Hooks, Outcome, Rows, Task, TrialSpec
-from search.scheduling.ended import merit
 from search.store import schema
-from search.store.predictions import Answers, prediction_table
+from search.store.late_scores import MOST, MOST_OF_A_HEAD, numbers_in
+from search.store.manifest import installed_versions
+from search.store.predictions import Answers, Sensitivity, prediction_table, sensitivity
 from search.store.records import Record
-from search.store.sensitivity import Sensitivity, sensitivity
-from search.store.validated import MOST, MOST_OF_A_HEAD, numbers_in
-from search.store.versions import installed_versions
-from search.vocabulary import Card, Encode, GroupReport, Job, Report, Rules, Train, TrialInputs, may_be_a_gpus
+from search.vocabulary import Card, may_be_a_gpus, merit
+from search.workers.backend import Encode, GroupReport, Job, Report, Rules, Train, TrialInputs
 from search.workers.gpu import Gpu, GpuTrouble, NoRoom, empty_cache
 from search.workers.limits import TimedOut, time_limit
 from search.workers.printed import keeping_output

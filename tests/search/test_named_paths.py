@@ -10,11 +10,11 @@ import search
 from cluster.storage import Folder
 from models.settings import paths
 from search.errors import StudyError
+from search.on_ray.relay import bring_encoder
 from search.planning.design import Design
 from search.remote.staging import stage
-from search.running.execution import _worker_setup
+from search.running.event_loop import _worker_setup
 from search.study import load_study
-from search.workers.encoder_copies import bring_encoder
 from tests import tiny
 
 OWN = """

@@ -4,7 +4,7 @@ import pytest
 
 import search
 from search.study import load_study
-from search.study.shipped import shipped_studies
+from search.study.document import shipped_studies
 from tests import tiny
 
 

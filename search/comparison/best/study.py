@@ -18,7 +18,7 @@ from search.comparison.views.axes import varying
 from search.comparison.wording import listed
 from search.deciding.baselines import LABEL_BUDGETS
 from search.errors import StudyError
-from search.study.writing import as_yaml
+from search.study.document import as_yaml
 from search.terminal import tell
 
 Settings = dict[str, Any]

@@ -3,7 +3,7 @@ import pytest
 from search.comparison import table
 from search.deciding.baselines import own_baselines
 from search.errors import StudyError
-from search.store.results import read_manifest, write_manifest
+from search.store.manifest import read_manifest, write_manifest
 from tests.synthetic import build
 
 UNREAD = {"mlp": ["index_size"], "zero_shot": ["shots"]}

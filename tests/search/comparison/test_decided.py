@@ -7,8 +7,8 @@ from search.comparison import table, winner
 from search.deciding.boundaries import nominal_level
 from search.monitoring import status
 from search.reporting.findings import find
-from search.store.manifest import Decide
-from search.store.results import Results, read_manifest, write_manifest
+from search.store.manifest import Decide, read_manifest, write_manifest
+from search.store.results import Results
 from tests.synthetic import LR, Scored, build, classifier, decided, interval_of
 
 NOISE = np.random.default_rng(0).normal(size=(8, 40))

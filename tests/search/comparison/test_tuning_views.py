@@ -9,7 +9,7 @@ import pytest
 import search
 from search.comparison.importance import importance
 from search.comparison.tables import SUFFIXES
-from search.store.results import read_manifest, write_manifest
+from search.store.manifest import read_manifest, write_manifest
 from tests.synthetic import LR, build
 
 SPACE = LR | {"init": {"choices": ["eye", "xavier"]}}

@@ -7,7 +7,7 @@ import pytest
 
 from search.comparison import table
 from search.comparison.tables import VIEWS
-from search.store.results import read_manifest, write_manifest
+from search.store.manifest import read_manifest, write_manifest
 from tests.synthetic import LR, Scored, build, classifier, decided
 
 NOISE = np.random.default_rng(0).normal(size=(4, 40))

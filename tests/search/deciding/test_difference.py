@@ -14,8 +14,7 @@ from search.deciding.difference import Difference
 from search.deciding.evidence import Evidence, Pair, weigh
 from search.deciding.finals import ScoredRows, may_collapse
 from search.store.manifest import CellInfo
-from search.store.predictions import Answers
-from search.store.sensitivity import sensitivity
+from search.store.predictions import Answers, sensitivity
 from tests.synthetic import prediction_table, steady_finals
 
 EXACT = Evidence(0.0, 1, 1, 0.0, 10**6, rows_error=0.0, rows_freedom=10**6, test_rows=1000, step=0.0)

@@ -11,7 +11,7 @@ import pytest
 import search
 from search.caching import cache_root
 from search.errors import StudyError
-from search.features import cache, claim
+from search.features import cache
 from search.features.requests import FeatureRequests
 from search.planning.design import Design
 from search.study import load_study
@@ -108,14 +108,14 @@ def test_a_shard_that_cannot_be_trusted_is_replaced(toy, fault):
 
 def test_a_run_waits_for_a_live_writer_but_not_for_a_suspended_one(toy, monkeypatch):
     holding = (
-        "from search.features import cache, claim; claim.BEAT_SECONDS = 0.01\n"
+        "from search.features import cache; cache.BEAT_SECONDS = 0.01\n"
         "entry = cache.Entry('k', ''); entry.claim(); print(flush=True); input()"
     )
     now = [0.0]
-    monkeypatch.setattr(claim, "monotonic", lambda: now[0])
+    monkeypatch.setattr(cache, "monotonic", lambda: now[0])
 
     def claims_later():
-        now[0] += claim.PATIENCE_SECONDS + 1
+        now[0] += cache.PATIENCE_SECONDS + 1
         return entry.claim()
 
     with subprocess.Popen([sys.executable, "-c", holding], stdin=-1, stdout=-1) as writer:

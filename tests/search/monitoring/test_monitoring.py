@@ -10,7 +10,7 @@ import models
 import search
 from search.errors import StudyError
 from search.running import event_loop, progress
-from search.store.results import read_manifest, write_manifest
+from search.store.manifest import read_manifest, write_manifest
 from tests.synthetic import LR, build
 
 

@@ -120,7 +120,7 @@ class TestOnTwoLogicalGpus:
     def test_a_killed_mailbox_stops_the_run_with_a_plain_sentence(self, toy, monkeypatch):
         import ray
 
-        from search.on_ray.tune_workers import TuneWorkers
+        from search.on_ray.tune_run import TuneWorkers
 
         monkeypatch.setattr(TuneWorkers, "add", lambda self, *_: ray.kill(self._mailbox))
         stopped = toy.run(toy.study(), workers=1).stopped

@@ -14,7 +14,8 @@ from search.planning.design import Design
 from search.running import dispatcher as dispatching
 from search.scheduling.schedule import Schedule
 from search.study import load_study
-from search.vocabulary import Place, Report, Rules
+from search.vocabulary import Place
+from search.workers.backend import Report, Rules
 
 _ALL_CACHED = SimpleNamespace(
     backlog=0,

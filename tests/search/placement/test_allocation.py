@@ -2,8 +2,8 @@ import pytest
 
 from search.errors import StudyError
 from search.placement.allocation import Allocation, Needs, Request, allocate
-from search.planning.hardware import Hardware
 from search.planning.memory import Memory
+from search.planning.trials import Hardware
 from tests.search.placement.nodes import node
 
 HEADS = {"has_heads": True}

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from search.placement import allowance, machines
+from search.placement import machines
 
 HOST = 512e9
 
@@ -14,10 +14,10 @@ HOST = 512e9
 def groups(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith(("SLURM_", "CUDA_"))]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(allowance, "_GROUPS", tmp_path)
-    monkeypatch.setattr(allowance, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(machines, "_GROUPS", tmp_path)
+    monkeypatch.setattr(machines, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(allowance.psutil, "virtual_memory", lambda: SimpleNamespace(total=HOST))
+    monkeypatch.setattr(machines.psutil, "virtual_memory", lambda: SimpleNamespace(total=HOST))
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ import pytest
 import search
 from cluster.errors import ClusterError
 from cluster.storage import Folder
+from search.errors import OutputLostError
 from search.store import lock
-from search.store.errors import OutputLostError
 from search.store.records import Record, read_records, write_records
 from tests.cluster.machines import until
 from tests.search.remote.project import slots

@@ -13,8 +13,8 @@ from search.reporting.charts.predictions import predictions, reliability
 from search.reporting.charts.spending import spending
 from search.reporting.charts.trends import trends
 from search.reporting.charts.tuning import tuning
+from search.store.manifest import read_manifest, write_manifest
 from search.store.predictions import Answers
-from search.store.results import read_manifest, write_manifest
 from tests.synthetic import LR, Scored, build, interval_of, prediction_table
 
 SCORES = np.random.default_rng(0).normal(0.5, 0.05, (24, 6))

@@ -5,7 +5,8 @@ import pytest
 
 from search.comparison import table, winner
 from search.reporting.findings import find
-from search.store.results import Results, read_manifest, write_manifest
+from search.store.manifest import read_manifest, write_manifest
+from search.store.results import Results
 from tests.synthetic import LR, Scored, build, decided
 
 NOISE = np.random.default_rng(0).normal(0, 0.01, (32, 6))

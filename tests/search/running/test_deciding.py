@@ -6,7 +6,7 @@ import pytest
 
 import search
 from cluster.storage import Folder
-from search.store.results import read_manifest
+from search.store.manifest import read_manifest
 
 VARIANTS = {"plain": {}, "idle": {"tune": {"lr": [1e-9, 2e-9]}}, "same": {"hidden_size": 50}}
 

@@ -14,18 +14,19 @@ import torch
 import search
 from benchmarks.sleeping_workers import Simulated, Sleeper
 from cluster.storage import Folder
+from search.features import requests
 from search.features.requests import FeatureRequests
 from search.placement.allocation import Needs, Request
 from search.placement.groups import Placement
 from search.planning.design import Design
-from search.running import blocks, pool, writer
-from search.running.execution import execute
+from search.running import pool, writer
+from search.running.event_loop import execute
 from search.running.progress import Display
 from search.scheduling.schedule import Schedule
 from search.store import schema
+from search.store.manifest import installed_versions
 from search.store.output import opened
 from search.store.records import read_records
-from search.store.versions import installed_versions
 from search.study import load_study
 from search.workers.backend import Lost, Reported
 
@@ -148,10 +149,10 @@ def test_a_run_whose_folder_is_renamed_stops_and_makes_no_new_one(toy):
 
 
 def test_a_whole_split_is_shared_once_however_many_draws_come_between(toy, monkeypatch):
-    monkeypatch.setattr(blocks, "_DRAWN_BYTES", 1)
+    monkeypatch.setattr(requests, "_DRAWN_BYTES", 1)
     design = Design.of(load_study(toy.study(NO_FEATURES, compare={"shots": [5, "all"]}, seeds=6)))
     sizes = []
-    shared = blocks.Blocks(FeatureRequests(), lambda rows: sizes.append(len(rows.labels)))
+    shared = requests.Blocks(FeatureRequests(), lambda rows: sizes.append(len(rows.labels)))
     for pending in Schedule(design, {}).take_new():
         shared.of(pending.trial)
     assert sizes.count(np.max(sizes)) == 1 and len(sizes) > 12
@@ -167,7 +168,7 @@ def test_each_record_keeps_the_versions_that_it_ran_with(toy, monkeypatch):
 
 @pytest.mark.parametrize(("limit", "threads"), [("1", 1), ("3,1", 3), ("64", 4), ("", 4)])
 def test_a_run_in_the_callers_process_keeps_to_its_limit_of_threads(toy, monkeypatch, limit, threads):
-    monkeypatch.setattr("search.placement.allowance.cores", lambda: 4)
+    monkeypatch.setattr("search.placement.machines.cores", lambda: 4)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
     before, study = torch.get_num_threads(), toy.study(NO_FEATURES | {"epochs": 1}, seeds=1)
     toy.run(study)

@@ -15,8 +15,8 @@ FINE_TUNED = {"train": "all", "epochs": 1}
 
 @pytest.fixture(autouse=True)
 def a_large_machine_and_quick_looks(monkeypatch):
-    monkeypatch.setattr("search.placement.allowance.cores", lambda: 32)
-    monkeypatch.setattr("search.placement.allowance.memory", lambda: 256e9)
+    monkeypatch.setattr("search.placement.machines.cores", lambda: 32)
+    monkeypatch.setattr("search.placement.machines.memory", lambda: 256e9)
     monkeypatch.setattr("search.workers.in_process.LOOK_SECONDS", 0.05)
     monkeypatch.setattr("search.running.health.GPU_PAUSE", 0.3)
 

@@ -9,14 +9,14 @@ from search.placement.allocation import Needs, Request, allocate, workers_sharin
 from search.placement.groups import Placement
 from search.placement.machines import Node
 from search.planning.design import Design
-from search.running.execution import execute
+from search.running.event_loop import execute
 from search.running.progress import Display
 from search.scheduling.schedule import Schedule
 from search.store.output import opened
 from search.store.records import read_records
 from search.study import load_study
-from search.vocabulary import Card, Place, Report
-from search.workers.backend import Capacity, Host, Joined, Lost, Reported
+from search.vocabulary import Card, Place
+from search.workers.backend import Capacity, Host, Joined, Lost, Report, Reported
 from tests.search.running.test_event_loop import Watched, one_trial_a_job
 from tests.search.running.test_nodes import failure
 

@@ -17,7 +17,7 @@ from search.placement.groups import Placement
 from search.placement.machines import Node
 from search.planning.design import Design
 from search.running.dispatcher import Dispatcher
-from search.running.execution import _worker_setup
+from search.running.event_loop import _worker_setup
 from search.running.pool import Pool
 from search.scheduling.schedule import Schedule
 from search.study import load_study

@@ -14,8 +14,8 @@ from search.placement.allocation import Needs, Request
 from search.placement.machines import Node
 from search.running import pool
 from search.store.records import read_records
-from search.vocabulary import GroupReport, Place, Report
-from search.workers.backend import Capacity, Host, Joined, Reported
+from search.vocabulary import Place
+from search.workers.backend import Capacity, GroupReport, Host, Joined, Report, Reported
 from tests.cluster.examples import example
 from tests.search.running.test_event_loop import Watched, one_trial_a_job, ready
 

@@ -1,7 +1,6 @@
 import random
 
-from search.scheduling.best_seeds import BestSeeds
-from search.scheduling.kept_files import KeptFiles
+from search.scheduling.best_seeds import BestSeeds, KeptFiles
 from search.store.manifest import Slot
 from search.vocabulary import TrialsWithFiles
 

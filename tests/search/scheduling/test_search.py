@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from search.planning.design import Design
-from search.scheduling.halving import Rivals
+from search.scheduling.cell_search import Rivals
 from search.scheduling.schedule import Schedule
 from search.study import load_study
 from search.study.spec import EarlyStopping

@@ -15,7 +15,8 @@ import search
 from data_prep import DataError
 from models import ModelError
 from search.cli.answers import write_csv
-from search.store.results import Results, write_manifest
+from search.store.manifest import write_manifest
+from search.store.results import Results
 from search.study import load_study
 from tests import tiny
 from tests.search.toy import Toy

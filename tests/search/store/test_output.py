@@ -8,14 +8,13 @@ from safetensors.numpy import save
 
 from cluster.publishing import SET_ASIDE
 from cluster.storage import Folder
-from search.errors import StudyError
+from search.errors import OutputLostError, StudyError
 from search.store import schema
-from search.store.errors import OutputLostError
+from search.store.manifest import carried_over, read_manifest, write_manifest
 from search.store.output import opened
 from search.store.points import write_points
 from search.store.records import Record, counted, read_records, write_records
-from search.store.results import Results, read_manifest, write_manifest
-from search.store.versions import carried_over
+from search.store.results import Results
 from tests import synthetic
 
 ID = "a" * 24

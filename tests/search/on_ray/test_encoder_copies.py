@@ -9,10 +9,10 @@ import pytest
 import models
 import search
 from cluster.storage import Folder
+from search.on_ray import relay
+from search.on_ray.relay import bring_encoder
 from search.planning.design import Design
 from search.study import load_study
-from search.workers import encoder_copies
-from search.workers.encoder_copies import bring_encoder
 
 
 class FlakyHead:
@@ -28,8 +28,8 @@ class FlakyHead:
 
 @pytest.fixture
 def encoder(toy, monkeypatch):
-    monkeypatch.setattr(encoder_copies, "RETRY_PAUSES", (0, 0))
-    monkeypatch.setattr(encoder_copies, "_PIECE", 5000)
+    monkeypatch.setattr(relay, "RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(relay, "_PIECE", 5000)
     [encoder] = Design.of(load_study(toy.study())).encoders
     return replace(encoder, name="lab/tiny", folder=None)
 
