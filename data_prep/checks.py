@@ -8,7 +8,8 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep import arrays, label_sets, pairs
+from data_prep import arrays, label_sets
+from data_prep.cleaning import readable
 from data_prep.corpus import SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
 from data_prep.errors import DataError
 from data_prep.labels import key
@@ -113,5 +114,5 @@ def _distinct(corpus: Corpus, rows: NDArray[np.intp]) -> NDArray[np.intp]:
 def _found(corpus: Corpus, kind: str, what: str, rows: NDArray[np.intp]) -> list[Finding]:
     if not len(rows):
         return []
-    example = listed([pairs.readable(corpus.texts[int(rows.min())].as_py())])
+    example = listed([readable(corpus.texts[int(rows.min())].as_py())])
     return [Finding(kind, len(rows), f"{what}: {len(rows):,}, such as {example}.")]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from data_prep import arrays
 from data_prep.cleaning import standardise
 from data_prep.errors import DataError
-from data_prep.formats.batch import LIST_JOINER, Table
+from data_prep.formats.cells import LIST_JOINER, Table
 from data_prep.names import LABEL_COLUMNS, SPLITS, TEXT_COLUMNS, choices, fold, listed
 from data_prep.notes import Notes
 

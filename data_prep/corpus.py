@@ -13,14 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from data_prep import arrays, classifying, columns, copies, label_sets, labels, one_hot, pairs, sampling
-from data_prep.cleaning import clean
+from data_prep import arrays, classifying, columns, label_sets, labels, one_hot, sampling, sources
+from data_prep.cleaning import PAIR_JOINER, clean, copy_keys
 from data_prep.errors import DataError
-from data_prep.formats.batch import Table
+from data_prep.formats.cells import Table
 from data_prep.names import SPLITS, fold, listed
 from data_prep.notes import Notes
 from data_prep.reading import OPTIONS, Reading
-from data_prep.sources import presets
 from data_prep.sources.files import Part
 from data_prep.spec import DataSpec
 from data_prep.types import Tree
@@ -53,7 +52,7 @@ class Corpus:
     @cached_property
     def keys(self) -> NDArray[np.uint64]:
         """Equal for a text and its near copies."""
-        return copies.keys(self.texts)
+        return copy_keys(self.texts)
 
     @property
     def known(self) -> list[str]:
@@ -93,7 +92,7 @@ class Corpus:
 
 def read(spec: DataSpec, base: Path, notes: Notes, known: Mapping[str, str] | None = None) -> Corpus:
     """With `known` labels the caller checks the rest, so a row or two a class is no sign of free text."""
-    spec, parts = presets.read(spec, base, notes)
+    spec, parts = sources.read(spec, base, notes)
     own_columns = tuple(parts[0][1].columns)
     spec, parts, one_hot_columns = _with_one_hot_read(spec, parts, notes)
     first = parts[0][1]
@@ -277,9 +276,7 @@ def _texts(
     if spec.pair and len(names) == 2:
         (first, has_first), (second, has_second) = (_texts(table, [name], spec, notes) for name in names)
         sides = zip(first, second, strict=True)
-        joined = [
-            pc.binary_join_element_wise(*own, arrays.repeat(pairs.JOINER, len(own[0]))) for own in sides
-        ]
+        joined = [pc.binary_join_element_wise(*own, arrays.repeat(PAIR_JOINER, len(own[0]))) for own in sides]
         return joined, has_first & has_second
     pieces, filled = [], [np.zeros(0, bool)]
     for texts in columns.texts(table, names, spec.max_characters, notes):

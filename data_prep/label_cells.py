@@ -9,10 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from data_prep import limits, literals, one_hot
+from data_prep import limits, one_hot
 from data_prep.errors import DataError
 from data_prep.formats import cells as formatted
-from data_prep.formats.batch import LIST_JOINER
+from data_prep.formats.cells import LIST_JOINER, parsed
 from data_prep.names import fold, listed, tidy
 from data_prep.notes import Notes
 from data_prep.spec import NOT_LABELLED, DataSpec
@@ -87,7 +87,7 @@ def _as_list(cell: str, whole: set[str]) -> Any:
     """The items of a list or a mapping of marks. Any other cell stays text."""
     if LIST_JOINER in cell or (whole and fold(cell) in whole):
         return cell.split(LIST_JOINER)
-    value = literals.parsed(cell)
+    value = parsed(cell)
     value = value.get("choices", value) if isinstance(value, dict) else value
     if isinstance(value, list) and not any(isinstance(item, dict) for item in value):
         return formatted.cell(value).split(LIST_JOINER)

@@ -1,17 +1,24 @@
 """From labels as typed to classes: spelling, names, renaming and leaving out."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from data_prep import class_names
+from data_prep import formats
 from data_prep.errors import DataError
+from data_prep.formats.cells import parsed
 from data_prep.names import choices, fold, in_order, listed, tidy
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
 _MISSING_LOOKS = {"na", "n/a", "nan", "none", "null", "?", "-", "#n/a", "#div/0!", "#ref!", "#value!"}
+_NUMBERED = [
+    re.compile(r'"?(?P<id>-?\d+)"?\s*[\t,;:=]\s*"?(?P<name>.+?)"?'),
+    re.compile(r"(?P<id>-?\d+) +(?P<name>.+)"),
+    re.compile(r'"?(?P<name>.+?)"?\s*[\t,;:=]\s*(?P<id>-?\d+)'),
+]
 
 
 def key(name: str, spec: DataSpec) -> str:
@@ -59,7 +66,7 @@ def _named(
 ) -> list[str]:
     parts = [label.split(",") for label in labels]
     used = {part for own in parts for part in own}
-    by_id = class_names.by_id(typed, used, base, notes)
+    by_id = _names_by_id(typed, used, base, notes)
     known = {"", *handled, *map(fold, by_id), *map(fold, by_id.values())}
     if unnamed := in_order(part for part in used if fold(part) not in known):
         ids = in_order(by_id)
@@ -110,3 +117,40 @@ def _kept(labels: Sequence[str], counts: Sequence[int], spec: DataSpec, notes: N
     fate = "which lose that label and stay" if spec.several_labels == "multi" else "left out"
     notes.tally(f"Rows labelled {listed(in_order(gone))}, {fate}", count=rows)
     return ["" if label in gone else label for label in labels]
+
+
+def _names_by_id(typed: Sequence[str], labels: Collection[str], base: Path, notes: Notes) -> dict[str, str]:
+    """Each id's name. A plain list starts at 0, unless the `labels` of the rows only fit a start at 1."""
+    names = _read_names(base / Path(typed[0]).expanduser()) if len(typed) == 1 else list(typed)
+    if isinstance(names, list):
+        start = int("0" not in labels and str(len(names)) in labels)
+        if start:
+            notes.add(f"The class ids start at 1, so 1 is {tidy(names[0])!r}.")
+        elif "0" not in labels and "1" in labels:
+            notes.add(f"No row has the id 0, but `names` is counted from 0, so 1 is {tidy(names[1])!r}.")
+        names = {str(number): name for number, name in enumerate(names, start)}
+    return {number: tidy(name) for number, name in names.items()}
+
+
+def _read_names(path: Path) -> list[str] | dict[str, str]:
+    """A list of names, or a mapping of ids to names or of names to ids."""
+    lines = list(filter(None, map(str.strip, formats.read_lines(path, None, Notes()))))
+    written = parsed("\n".join(lines))
+    names: list[str] | dict[str, str] = _numbered(lines) or lines if isinstance(written, str) else written
+    each = names.values() if isinstance(names, dict) else names
+    if not names or not all(isinstance(name, str) for name in each):
+        raise DataError(f"{path} holds neither a list of class names nor a mapping between ids and names")
+    if isinstance(names, dict) and not any(map(str.isdecimal, names)) and any(map(str.isdecimal, each)):
+        return {number: name for name, number in names.items()}
+    return names
+
+
+def _numbered(lines: list[str]) -> dict[str, str] | None:
+    """Lines that each hold an id and its name, perhaps below a header. `1 star`, `2 stars` … are names."""
+    for pattern in _NUMBERED:
+        has_header = len(lines) > 2 and not re.search(r"\d", lines[0]) and re.search(r"[\t,;]", lines[0])
+        matches = [pattern.fullmatch(line) for line in lines[bool(has_header) :]]
+        names = {match["id"]: match["name"] for match in matches if match}
+        if names and len(set(names.values())) == len(matches):
+            return names
+    return None

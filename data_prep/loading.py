@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import checks, corpus, leaks, splitting, trees
+from data_prep import checks, corpus, splitting, trees
 from data_prep.errors import DataError
-from data_prep.labelled import are_unknown, read_tests
 from data_prep.names import listed
+from data_prep.new_files import are_unknown, read_tests
 from data_prep.notes import Notes
 from data_prep.presets import PRESETS
 from data_prep.spec import DataSpec
@@ -26,7 +26,7 @@ def load(spec: DataSpec, base: Path = Path()) -> tuple[Dataset, ...]:
     if rows.only_label:
         raise DataError(f"every row has the label {rows.only_label!r}; a model needs two classes or more")
     tests = read_tests(rows, Path(base), notes)
-    folds, of_splits = leaks.split(rows, spec.default_folds, tests, notes)
+    folds, of_splits = splitting.split(rows, spec.default_folds, tests, notes)
     findings = checks.check_rows(rows) + of_splits
     ids = trees.ids_among(rows.known, rows.spec)
     settings = dict(PRESETS[spec.preset].settings) if spec.preset else {}

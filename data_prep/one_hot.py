@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from data_prep import arrays, columns, limits
 from data_prep.errors import DataError
-from data_prep.formats.batch import LIST_JOINER, Table
+from data_prep.formats.cells import LIST_JOINER, Table
 from data_prep.names import fold, listed
 from data_prep.spec import NOT_LABELLED, DataSpec
 

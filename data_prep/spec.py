@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import re
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -42,6 +43,7 @@ _NOT_WITH: dict[str | None, tuple[str, ...]] = {
     ),
 }
 """The options that each target refuses."""
+_VALUES = {"multi": "several_labels: multi", "ordinal": "target: ordinal", "number": "target: number"}
 
 
 def _one_or_many(value: Any) -> Any:
@@ -285,6 +287,11 @@ class DataSpec(BaseModel):
         return self
 
 
+def meant_as_value(key: str) -> str | None:
+    """The option and its value, where an unknown key is such a value, as in `multi: true`."""
+    return _VALUES.get(re.sub(r"[-_ ]?labels?$", "", key))
+
+
 def checked(options: Mapping[str, Any]) -> DataSpec:
     """A DataSpec from the options that are not None, with a short message for a wrong one."""
     try:
@@ -293,6 +300,8 @@ def checked(options: Mapping[str, Any]) -> DataSpec:
         first = error.errors()[0]
         if first["type"] == "extra_forbidden":
             name = str(first["loc"][0])
-            raise DataError(f"there is no option {name!r}. {choices(name, DataSpec.model_fields)}") from None
+            meant = meant_as_value(name)
+            hint = f"Did you mean `{meant}`?" if meant else choices(name, DataSpec.model_fields)
+            raise DataError(f"there is no option {name!r}. {hint}") from None
         where = f"`{first['loc'][0]}`: " if first["loc"] else ""
         raise DataError(where + first["msg"].removeprefix("Value error, ")) from None

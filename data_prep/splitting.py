@@ -1,6 +1,9 @@
-"""Makes the missing splits: stratified, seeded, and with no text, near copy or group on both sides."""
+"""Makes the missing splits: stratified, seeded, and with no text, near copy or group on both sides.
 
-from collections.abc import Sequence
+No model learns from a held-out text: the rows that copy one are left out.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
@@ -8,13 +11,62 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from data_prep import arrays, copies, label_sets
+from data_prep import arrays, checks, label_sets
+from data_prep.checks import Finding
 from data_prep.corpus import LEFT_OUT, SPLIT_NAMES, TEST, TRAIN, VALIDATION, Corpus
 from data_prep.errors import DataError
 from data_prep.notes import Notes
+from data_prep.types import Split
 
 DEFAULT_SHARES = (0.7, 0.15, 0.15)
 CARVED_SHARES = (0.85, 0.15)
+
+
+def split(
+    corpus: Corpus, default_folds: int, tests: Mapping[str, Split], notes: Notes
+) -> tuple[list[NDArray[np.int64]], list[Finding]]:
+    """For each fold, the split of each row; and what in those would spoil a comparison.
+
+    `tests` are the further test sets.
+    """
+    given, of_given = (corpus.given, []) if corpus.spec.folds else _among_given(corpus)
+    folds, of_tests = _of_further_tests(corpus, _assigned(corpus, given, default_folds, notes), tests)
+    return folds, of_given + of_tests + checks.check_splits(corpus, folds)
+
+
+def _among_given(corpus: Corpus) -> tuple[NDArray[np.int64], list[Finding]]:
+    """The given splits, with each text in just the last one that has it."""
+    splits, findings = corpus.given.copy(), []
+    for held_out in (TEST, VALIDATION):
+        shared = np.isin(corpus.keys, corpus.keys[splits == held_out]) & (splits < held_out)
+        where = f"the {SPLIT_NAMES[held_out]} split"
+        if TRAIN in splits and shared[splits == TRAIN].all():
+            raise DataError(f"no training row is left, since {where} has all their texts")
+        splits[shared] = LEFT_OUT
+        findings += _told(shared, "training and validation" if held_out == TEST else "training", where)
+    return splits, findings
+
+
+def _of_further_tests(
+    corpus: Corpus, folds: list[NDArray[np.int64]], tests: Mapping[str, Split]
+) -> tuple[list[NDArray[np.int64]], list[Finding]]:
+    """The folds, with no text of a further test set in training or validation. Their test rows stay."""
+    splits, findings = np.stack(folds), []
+    for name, rows in tests.items():
+        assert rows.groups is not None, "a further test set is grouped by its texts' keys"
+        shared = np.isin(corpus.keys, rows.groups) & (splits < TEST)
+        splits[shared] = LEFT_OUT
+        for side in (TRAIN, VALIDATION):
+            if not (splits == side).any(1).all():
+                raise DataError(f"tests.{name} has every text of the {SPLIT_NAMES[side]} split")
+        findings += _told(shared.max(0), "training and validation", f"the test set {name}")
+    return list(splits), findings
+
+
+def _told(left_out: NDArray[np.bool_], sides: str, where: str) -> list[Finding]:
+    count = int(left_out.sum())
+    message = f"Rows left out of {sides}, because {where} has their text or a near copy: {count:,}."
+    return [Finding("overlap", count, message, is_limit=True)] if count else []
 
 
 @dataclass(frozen=True)
@@ -28,7 +80,7 @@ class Units:
         return Units(self.lots[rows], self.labels[rows])
 
 
-def assign(
+def _assigned(
     corpus: Corpus, given: NDArray[np.int64], default_folds: int, notes: Notes
 ) -> list[NDArray[np.int64]]:
     """For each fold, or just once, the split of each row. `given` is the corpus's, less the rows left out."""
@@ -128,7 +180,7 @@ def groups(corpus: Corpus) -> NDArray[np.uint64]:
 
 
 def _units(corpus: Corpus) -> Units:
-    lots = copies.least_of_copies(arrays.hashes(corpus.texts, corpus.spec.seed, lower=True), corpus.keys)
+    lots = _least_of_copies(arrays.hashes(corpus.texts, corpus.spec.seed, lower=True), corpus.keys)
     strata = label_sets.strata(corpus.labels)
     if corpus.groups is None:
         return Units(lots, strata)
@@ -202,3 +254,11 @@ def _place_large(
         for label, count in content:
             held[label][best] += count
     return part_of[unit]
+
+
+def _least_of_copies(values: NDArray[np.uint64], own_keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """For each row, the least value among its copies. A row with none keeps its own."""
+    distinct, text = np.unique(own_keys, return_inverse=True)
+    least = np.full(len(distinct), np.iinfo(np.uint64).max)
+    np.minimum.at(least, text, values)
+    return least[text]

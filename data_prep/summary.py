@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from data_prep import arrays, checks, corpus, label_sets, leaks, numbers, pairs, trees
+from data_prep import arrays, checks, corpus, label_sets, numbers, splitting, trees
 from data_prep.checks import Finding
+from data_prep.cleaning import readable
 from data_prep.errors import DataError
-from data_prep.labelled import read_tests
 from data_prep.names import listed
+from data_prep.new_files import read_tests
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
@@ -93,7 +94,7 @@ def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tupl
     splits, sizes = {}, {}
     folds: list[np.ndarray] = []
     try:
-        folds, of_splits = leaks.split(rows, spec.default_folds, tests, notes)
+        folds, of_splits = splitting.split(rows, spec.default_folds, tests, notes)
     except DataError as error:
         findings.append(Finding("unusable", 1, f"The rows cannot be split: {error}."))
     else:
@@ -121,7 +122,7 @@ def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tupl
         own_splits=bool(rows.given.min() != rows.given.max()),
         tree={} if tree.coarse_classes == tree.classes else branches,
         examples={
-            name: pairs.readable(rows.texts[firsts[at]].as_py()[:200]) if at in firsts else ""
+            name: readable(rows.texts[firsts[at]].as_py()[:200]) if at in firsts else ""
             for at, name in enumerate(names)
         },
         notes=tuple(notes),

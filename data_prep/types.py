@@ -17,7 +17,7 @@ class Split:
     """Texts, and for each the position of its class in `Dataset.classes`.
 
     Under `several_labels: multi`, labels are [rows, classes] of 0 and 1, and under `target: number` they
-    are floats. A pair is one text, as in `pairs`.
+    are floats. A pair is one text, as `as_pair` makes it.
     """
 
     texts: pa.LargeStringArray

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from data_prep import limits
 from data_prep.errors import DataError
-from data_prep.formats import columnar, encodings, exports, records, separated, streams, workbook
-from data_prep.formats.batch import Batch
+from data_prep.formats import columnar, exports, records, separated, streams, workbook
+from data_prep.formats.cells import Batch
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
@@ -45,7 +45,7 @@ def read_file(path: Path, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
 def read_lines(path: Path, encoding: str | None, notes: Notes) -> list[str]:
     """The lines of a plain text file, less the blank ones at its end."""
     with _naming(path):
-        lines = [line for _, line in streams.lines(path, encodings.detect(path, encoding, notes))]
+        lines = [line for _, line in streams.lines(path, streams.find_encoding(path, encoding, notes))]
     while lines and not lines[-1].strip():
         lines.pop()
     return lines
@@ -78,7 +78,7 @@ def _read(path: Path, spec: DataSpec, notes: Notes) -> Iterator[Batch]:
         raise DataError("it is an old or password-protected Excel file; save it as xlsx or CSV")
     if head.startswith(b"version https://git-lfs"):
         raise DataError("it is a Git LFS pointer, not the data; run `git lfs pull`")
-    encoding = encodings.detect(path, spec.encoding, notes)
+    encoding = streams.find_encoding(path, spec.encoding, notes)
     with TextIOWrapper(streams.open_bytes(path), encoding) as text:
         opening = text.read(65_536).removeprefix("\ufeff").split("\n", spec.skip or 0)[-1]
     if spec.separator is None and _JSON.match(opening):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from data_prep import arrays, limits
 from data_prep.formats import streams
-from data_prep.formats.batch import LIST_JOINER, Batch, column_names
+from data_prep.formats.cells import LIST_JOINER, Batch, column_names
 
 
 def read(path: Path, head: bytes) -> Iterator[pa.RecordBatch]:

@@ -9,7 +9,7 @@ from statistics import median
 
 from data_prep import arrays, limits
 from data_prep.errors import DataError
-from data_prep.formats.batch import Batch, column_names
+from data_prep.formats.cells import Batch, column_names
 from data_prep.names import LABEL_COLUMNS, TEXT_COLUMNS, fold, listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec

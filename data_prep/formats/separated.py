@@ -9,7 +9,7 @@ from pathlib import Path
 
 from data_prep import arrays
 from data_prep.formats import grid, quoting
-from data_prep.formats.batch import LIST_JOINER, Batch
+from data_prep.formats.cells import LIST_JOINER, Batch
 from data_prep.formats.quoting import Dialect, Line
 from data_prep.names import fold
 from data_prep.notes import Notes

@@ -13,7 +13,7 @@ from typing import IO, Any
 from data_prep import limits
 from data_prep.errors import DataError
 from data_prep.formats import grid, streams
-from data_prep.formats.batch import Batch
+from data_prep.formats.cells import Batch
 from data_prep.names import choices, fold, listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec

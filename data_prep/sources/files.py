@@ -7,7 +7,7 @@ from pathlib import Path
 
 from data_prep import arrays, formats, limits
 from data_prep.errors import DataError
-from data_prep.formats.batch import Table
+from data_prep.formats.cells import Table
 from data_prep.names import SPLITS, choices, in_order, listed, split_in
 from data_prep.notes import Notes
 from data_prep.sources import hub, parallel

@@ -10,7 +10,7 @@ from tempfile import NamedTemporaryFile
 from data_prep import arrays, formats
 from data_prep.errors import DataError
 from data_prep.formats import exports
-from data_prep.formats.batch import Table
+from data_prep.formats.cells import Table
 from data_prep.names import SPLITS, fold, listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec

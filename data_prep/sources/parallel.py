@@ -11,7 +11,7 @@ import pyarrow as pa
 from data_prep import arrays, columns, formats
 from data_prep.errors import DataError
 from data_prep.formats import grid, streams
-from data_prep.formats.batch import Batch, Table
+from data_prep.formats.cells import Batch, Table
 from data_prep.names import fold, listed
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec

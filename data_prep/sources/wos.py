@@ -6,7 +6,7 @@ import numpy as np
 
 from data_prep import arrays, columns, formats
 from data_prep.errors import DataError
-from data_prep.formats.batch import Table
+from data_prep.formats.cells import Table
 from data_prep.names import fold
 from data_prep.notes import Notes
 from data_prep.presets import WOS_AREAS

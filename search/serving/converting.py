@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import models
-from data_prep import pairs
+from data_prep.cleaning import PAIR_JOINER
 from data_prep.errors import DataError
 from models.errors import ModelError
 from models.settings.whole import AnyConfig
@@ -60,7 +60,7 @@ def convert(saved: Path, config: AnyConfig, to: Path, kind: str, texts: Sequence
     from models.converting.conversion import Conversion
 
     predictor = models.load_model(saved, "cpu", trust_code=True)
-    given: list[Text] = [text.partition(pairs.JOINER)[::2] if config.is_paired else text for text in texts]
+    given: list[Text] = [text.partition(PAIR_JOINER)[::2] if config.is_paired else text for text in texts]
     try:
         conversion = Conversion(predictor, kind, to, max_characters(trained_reading(saved)))
         given += conversion.awkward_texts()

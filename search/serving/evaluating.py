@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 import models
 from data_prep.in_memory import Frame, on_disk
-from data_prep.labelled import are_unknown, read_labelled
+from data_prep.new_files import are_unknown, read_labelled
 from data_prep.notes import Notes
 from models.metrics.declared import SCORES, TUNABLE
 from models.metrics.jackknife import influence

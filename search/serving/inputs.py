@@ -9,15 +9,14 @@ import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
 import models
-from data_prep import pairs
-from data_prep.cleaning import standardise
+from data_prep.cleaning import as_pair, standardise
 from data_prep.errors import DataError
 from data_prep.formats.columnar import stored_class_names
 from data_prep.in_memory import Frame, as_table, is_frame, on_disk
+from data_prep.new_files import TextRows, read_new_texts
 from data_prep.notes import Notes
 from data_prep.reading import Reading
 from data_prep.spec import checked
-from data_prep.texts import TextRows, read_new_texts
 from models.errors import ModelError
 from models.saved.folder import DESCRIPTION, read_description
 from search.terminal import tell
@@ -121,7 +120,7 @@ def _given(texts: Iterable[Any] | Frame, trained: Reading) -> Iterator[TextRows]
         sides = value.as_py() if isinstance(value, pa.Scalar) else value
         if isinstance(sides, str | Mapping) or not isinstance(sides, Collection) or len(sides) != 2:
             raise DataError(f"the model reads pairs of texts, but row {number} is {sides!r:.60}")
-        return pairs.joined(*(standardise(_checked_text(side, number))[:most] for side in sides))
+        return as_pair(*(standardise(_checked_text(side, number))[:most] for side in sides))
 
     rows = (read(each, number) for number, each in enumerate(texts, 1))
     while batch := list(islice(rows, BATCH)):

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 import data_prep
 import models
-from data_prep import pairs
-from data_prep.texts import TextRows
+from data_prep.cleaning import PAIR_JOINER
+from data_prep.new_files import TextRows
 from models.train.acquisition import CANDIDATES, varied
 from search.errors import StudyError
 from search.serving.inputs import Input, OnNote, Texts, about_cutting, print_note
@@ -136,7 +136,7 @@ def _named(predictor: models.Predictor, answers: models.Predictions) -> NDArray[
 def _text_columns(predictor: models.Predictor, texts: Sequence[str]) -> dict[str, list[str]]:
     if not predictor.config.is_paired:
         return {"text": list(texts)}
-    sides = [text.partition(pairs.JOINER) for text in texts]
+    sides = [text.partition(PAIR_JOINER) for text in texts]
     return {"text": [own[0] for own in sides], "pair": [own[2] for own in sides]}
 
 
@@ -145,7 +145,7 @@ def _answered(predictor: models.Predictor, source: Input, keep_h: bool = False) 
     for rows in source:
         typed = list(_text_columns(predictor, rows.texts).values())
         sides = list(map(data_prep.clean, typed)) if predictor.about.get("clean") else typed
-        texts = [pairs.JOINER.join(own) if all(own) else "" for own in zip(*sides, strict=True)]
+        texts = [PAIR_JOINER.join(own) if all(own) else "" for own in zip(*sides, strict=True)]
         for at, each in enumerate(texts):
             if not each:
                 was_filled = all(side[at] for side in typed)

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_prep import DataSpec, corpus
+from data_prep.new_files import read_new_texts
 from data_prep.notes import Notes
 from data_prep.reading import Reading
-from data_prep.texts import read_new_texts
 
 HEADER = ("text", "label")
 ROWS = [

@@ -5,7 +5,8 @@ from itertools import combinations
 import pytest
 
 import data_prep
-from data_prep import DataError, DataSpec, arrays, copies, pairs
+from data_prep import DataError, DataSpec, arrays
+from data_prep.cleaning import as_pair, copy_keys
 from tests.data_prep.tables import HEADER, numbered
 
 
@@ -14,7 +15,7 @@ def texts(split):
 
 
 def are_copies(one, other):
-    return len(set(copies.keys(arrays.strings([one, other])).tolist())) == 1
+    return len(set(copy_keys(arrays.strings([one, other])).tolist())) == 1
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,7 @@ def are_copies(one, other):
         ("كيف؟\u200f", "كيف"),
         ("❤\ufe0f!", "❤"),
         ("? ?", "??"),
-        (pairs.joined("A dog.", "It barks"), pairs.joined("a dog", "it barks!")),
+        (as_pair("A dog.", "It barks"), as_pair("a dog", "it barks!")),
     ],
 )
 def test_case_spacing_and_punctuation_make_no_new_text(one, other):
@@ -51,8 +52,8 @@ def test_case_spacing_and_punctuation_make_no_new_text(one, other):
         ("कल", "काल"),
         ("C", "C++"),
         ("room 1", "room 2"),
-        (pairs.joined("a b", "c"), pairs.joined("a", "b c")),
-        (pairs.joined("?", "!"), pairs.joined("!", "?")),
+        (as_pair("a b", "c"), as_pair("a", "b c")),
+        (as_pair("?", "!"), as_pair("!", "?")),
     ],
 )
 def test_what_a_text_says_does(one, other):

@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 
 from data_prep import DataError, DataSpec, load
-from data_prep.labelled import read_labelled
+from data_prep.new_files import read_labelled, read_new_texts
 from data_prep.notes import Notes
 from data_prep.reading import Reading
-from data_prep.texts import read_new_texts
 from tests.data_prep.tables import as_csv
 
 SUBJECTS = {"bill": "my invoice is wrong", "post": "the parcel is late", "spam": "win a free prize"}

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 import models
 from benchmarks import trainer_on_pairs
-from data_prep import pairs
+from data_prep.cleaning import as_pair
 from models.encoders.template import load_template
 from models.types import PAIR_JOINER
 from tests import tiny
@@ -48,7 +48,7 @@ def assert_same_tokens(tokens, expected):
 
 
 def test_both_packages_join_a_pair_alike():
-    assert pairs.joined("a\x1fb", "c") == models.pair("a\x1fb", "c") == f"a b{PAIR_JOINER}c"
+    assert as_pair("a\x1fb", "c") == models.pair("a\x1fb", "c") == f"a b{PAIR_JOINER}c"
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "albert", "gpt2"])

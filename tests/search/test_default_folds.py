@@ -86,7 +86,7 @@ def test_an_output_whose_splits_shared_a_text_is_told_why_its_rows_are_gone(toy,
     with (toy.folder / "test.csv").open("a") as file:
         file.write((toy.folder / "train.csv").read_text().splitlines()[1])
     with monkeypatch.context() as earlier:
-        earlier.setattr("data_prep.leaks._among_given", lambda corpus: (corpus.given, []))
+        earlier.setattr("data_prep.splitting._among_given", lambda corpus: (corpus.given, []))
         toy.run(toy.study(keep_models=False))
     with pytest.raises(StudyError, match=r"copies of a text.*Run the study again"):
         search.export(toy.out, toy.folder / "model")
