@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 import models
+from data_prep.spec import DataSpec, meant_as_value
 from models.errors import ModelError
 from models.metrics.declared import METRICS, TUNABLE, metric_of, returned_key, stored_as
 from models.metrics.own import OwnMetric
@@ -34,7 +35,9 @@ def validated(model: type[Model], value: Any, document: Document, keys: Keys) ->
         problem = next((each for each in problems if each["type"] == "extra_forbidden"), problems[0])
         at = _part_that_exists(value, problem["loc"])
         if problem["type"] == "extra_forbidden":
-            message = f"unknown key; {nearest(str(at[-1]), _keys_at(model, at[:-1]))}"
+            meant = model is DataSpec and meant_as_value(str(at[-1]))
+            hint = f"did you mean `{meant}`?" if meant else nearest(str(at[-1]), _keys_at(model, at[:-1]))
+            message = f"unknown key; {hint}"
         elif problem["type"] == "value_error":
             message = problem["msg"].removeprefix("Value error, ")
         else:

@@ -206,3 +206,11 @@ def test_a_test_set_that_lacks_a_label_says_so(tmp_path):
         data_prep.load(spec, tmp_path)
     (tmp_path / "other.csv").write_text("text,labels\nsome text,red\nmore text,red|blue\n")
     assert "No row has 'tall', so macro F1 counts" in " ".join(data_prep.load(spec, tmp_path)[0].notes)
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"), [("multi", "several_labels: multi"), ("ordinal", "target: ordinal")]
+)
+def test_a_value_given_as_an_option_points_to_its_option(key, meant):
+    with pytest.raises(DataError, match=f"no option '{key}'. Did you mean `{meant}`"):
+        checked({"file": "rows.csv", key: True})

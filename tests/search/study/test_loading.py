@@ -116,6 +116,12 @@ def test_a_misspelt_key_of_the_data_is_refused(load):
         load("data:\n  file: a.csv\n  lable: x")
 
 
+@pytest.mark.parametrize("key", ["multi", "multi_label"])
+def test_a_value_given_as_a_key_of_the_data_points_to_its_option(load, key):
+    with pytest.raises(StudyError, match=f"data.{key}: unknown key; did you mean `several_labels: multi`"):
+        load(f"data:\n  file: a.csv\n  {key}: true")
+
+
 @pytest.mark.parametrize(
     "text",
     [
