@@ -136,7 +136,8 @@ class DataSpec(BaseModel):
     def says_labels_are_classes(self) -> bool:
         """Whatever they look like."""
         lists = self.several_labels != "drop" or self.label_separator
-        return bool(self.target or self.preset or self.names or self.merge or self.keep or lists)
+        classes = self.names or self.merge or self.keep or self.tree_separator
+        return bool(self.target or self.preset or classes or lists)
 
     def local_paths(self) -> dict[str, str]:
         """The fields that name local files or folders, with their paths as typed."""

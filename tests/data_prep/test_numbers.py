@@ -149,3 +149,8 @@ def test_an_order_that_is_not_known_is_refused(summarise, options, cause):
 def test_one_number_throughout_is_refused(load):
     with pytest.raises(DataError, match="every row has the label '3'"):
         load(rows(["3", "3.0"] * 9), target="number")
+
+
+def test_numbers_that_a_tree_separator_cuts_are_classes(summarise):
+    rows = [("text", "label"), *((f"text number {n}", f"{n % 3}.{n % 5}") for n in range(60))]
+    assert len(summarise(rows, tree_separator=".").classes) == 15
