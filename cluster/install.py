@@ -10,10 +10,9 @@ from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
-from cluster.errors import ClusterError
+from cluster.errors import ClusterError, refuse_windows
 from cluster.publishing import publish
 from cluster.storage import Folder
-from cluster.systems import refuse_windows
 
 PROJECT = "episweep"
 SUFFIX = ".install"

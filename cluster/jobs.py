@@ -18,6 +18,7 @@ import requests
 
 from cluster.errors import ClusterError
 
+DASHBOARD_PORT = 8265
 LARGEST_UPLOAD = 95 << 20
 """The dashboard refuses a request of over 100 MiB."""
 _TIMEOUTS = (15, 300)

@@ -1,5 +1,6 @@
 """A local folder or a bucket, behind one small interface. Files appear whole or not at all."""
 
+import re
 import shutil
 import time
 import uuid
@@ -7,10 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import parse_qsl
 
 from pyarrow import fs
 
-from cluster.buckets import NO_BUCKET, lasting_cause, open_bucket
 from cluster.errors import StorageError
 from cluster.writing import PARTIAL, PARTIAL_NAME, whole
 
@@ -18,6 +19,27 @@ RETRY_PAUSES = (0.5, 2.0, 6.0)
 """Seconds between attempts at a bucket, on top of the quick retries of the cloud's own client."""
 
 T = TypeVar("T")
+_BUCKET_DEFAULTS = {
+    # One request for a small file, where a multipart upload takes three.
+    "s3": {"allow_delayed_open": "true"},
+    # Google's client would otherwise retry in silence for a quarter of an hour.
+    "gs": {"retry_limit_seconds": "20"},
+    "gcs": {"retry_limit_seconds": "20"},
+}
+_SECRET_OPTION = re.compile("key|secret|token|password|signature|credential", re.IGNORECASE)
+
+_NO_BUCKET = "the bucket does not exist"
+_LASTING = {
+    "NO_SUCH_BUCKET|NoSuchBucket|bucket does not exist": _NO_BUCKET,
+    "INVALID_ACCESS_KEY_ID|InvalidAccessKeyId|SIGNATURE_DOES_NOT_MATCH|SignatureDoesNotMatch|ExpiredToken"
+    "|InvalidToken|UNAUTHENTICATED|OAuth2": "the credentials are missing, wrong or expired",
+    "ACCESS_DENIED|AccessDenied|PERMISSION_DENIED|HTTP status 403": (
+        "access is denied: the credentials are wrong, or lack the right to do this there"
+    ),
+    "HTTP status 301|PermanentRedirect|AuthorizationHeaderMalformed": (
+        "the bucket is in another region; name it with ?region=..."
+    ),
+}
 
 
 def is_uri(location: str | Path) -> bool:
@@ -41,7 +63,7 @@ class Folder:
             )
         else:
             self.location = str(location)
-            self.filesystem, self.root = open_bucket(self.location)
+            self.filesystem, self.root = _open_bucket(self.location)
 
     def __str__(self) -> str:
         return self.location
@@ -145,7 +167,7 @@ class Folder:
             try:
                 return call()
             except OSError as error:
-                cause = None if self.is_local else lasting_cause(error)
+                cause = None if self.is_local else _lasting_cause(error)
                 pause = None if cause else next(pauses, None)
                 if pause is None:
                     raise StorageError(f"cannot {action} {self}: {cause or error}") from error
@@ -160,7 +182,7 @@ class Folder:
         except OSError:
             missing = False  # Rights that cover only a part of the bucket may not allow the question.
         if missing:
-            raise StorageError(f"cannot {action} {self}: {NO_BUCKET}")
+            raise StorageError(f"cannot {action} {self}: {_NO_BUCKET}")
         self._bucket_seen = True
 
     def _read(self, name: str) -> bytes | None:
@@ -185,3 +207,41 @@ class Folder:
     def _write_file(self, name: str, content: bytes) -> None:
         with whole(Path(self.path(name))) as partial:
             partial.write_bytes(content)
+
+
+def check_uri(uri: str) -> None:
+    """Refuse a URI that names no bucket, or that holds keys: any other is safe to print."""
+    scheme, rest = uri.split("://", 1)
+    # A secret key may hold a slash, so a URL parser cannot be trusted to find it.
+    if re.match(r"[^/?]*:[^?]*@", rest) or any(map(_SECRET_OPTION.search, _options(uri))):
+        raise StorageError(
+            f"the {scheme}:// URI holds credentials, which would end up in logs; give them in the "
+            "environment (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or GOOGLE_APPLICATION_CREDENTIALS)"
+        )
+    if scheme not in _BUCKET_DEFAULTS:
+        raise StorageError(f"cannot open {scheme}:// locations; give a folder, or an s3:// or gs:// URI")
+    if not re.match(r"[^/?]", rest):
+        raise StorageError(f"{uri} names no bucket")
+
+
+def _open_bucket(uri: str) -> tuple[fs.FileSystem, str]:
+    """The filesystem, and the root's path in it."""
+    check_uri(uri)
+    complete = uri
+    for name, value in _BUCKET_DEFAULTS[uri.partition(":")[0]].items():
+        if name not in _options(uri):
+            complete += f"{'&' if '?' in complete else '?'}{name}={value}"
+    try:
+        filesystem, root = fs.FileSystem.from_uri(complete.replace(" ", "%20"))
+    except (OSError, ValueError) as error:
+        raise StorageError(f"cannot open {uri}: {_lasting_cause(error) or error}") from error
+    return filesystem, root.rstrip("/")
+
+
+def _lasting_cause(error: Exception) -> str | None:
+    """Why trying again is no use, or None for an error that may pass."""
+    return next((cause for signs, cause in _LASTING.items() if re.search(signs, str(error))), None)
+
+
+def _options(uri: str) -> dict[str, str]:
+    return dict(parse_qsl(uri.partition("?")[2], keep_blank_values=True))

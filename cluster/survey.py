@@ -7,12 +7,10 @@ from urllib.parse import parse_qs, urlsplit
 from pydantic import BaseModel, ConfigDict
 
 from cluster import install
-from cluster.buckets import check_uri
-from cluster.errors import ClusterError
-from cluster.findings import Findings
+from cluster.errors import ClusterError, Findings
 from cluster.head import Head
 from cluster.limits import Scaling
-from cluster.storage import is_uri
+from cluster.storage import check_uri, is_uri
 
 LIBRARIES = ("ray", "torch", "transformers", "numpy", "pyarrow")
 MARK = "episweep-survey:"

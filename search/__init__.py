@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from search.errors import StudyError
     from search.features.cache import cache_entries, clear_cache
     from search.monitoring import Status, history
-    from search.onboarding import data, init
-    from search.remote import pull, submit
+    from search.onboarding.inspection import data
+    from search.onboarding.starter import init
+    from search.remote.pulling import pull
+    from search.remote.submitting import submit
     from search.remote.watching import status, watch
     from search.reporting import Report, figures, report
     from search.running.alone import debug
@@ -28,8 +30,10 @@ _HOMES = {
     "errors": ("StudyError",),
     "features.cache": ("cache_entries", "clear_cache"),
     "monitoring": ("Status", "history"),
-    "onboarding": ("data", "init"),
-    "remote": ("pull", "submit"),
+    "onboarding.inspection": ("data",),
+    "onboarding.starter": ("init",),
+    "remote.pulling": ("pull",),
+    "remote.submitting": ("submit",),
     "remote.watching": ("status", "watch"),
     "reporting": ("Report", "figures", "report"),
     "running.alone": ("debug",),

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from cluster.errors import ClusterError
-from cluster.launch import cards, machine_types
+from cluster.launch import machine_types
 
 _AWS_IMAGE = (
     "resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
@@ -113,7 +113,7 @@ class CloudOptions(LaunchOptions):
             return self.torch_build
         if not self.gpus:
             return "cpu"
-        return cards.OLD_BUILD if cards.is_old(self.card) else None
+        return machine_types.OLD_BUILD if machine_types.is_old_card(self.card) else None
 
     def prices(self, region: str) -> dict[str, float | None]:
         """By machine type. None where neither the user nor the list gives one."""

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from cluster.errors import ClusterError
-from cluster.jobs import Job, Jobs, local_token
-from cluster.ssh import DASHBOARD_PORT
+from cluster.jobs import DASHBOARD_PORT, Job, Jobs, local_token
 
 
 def local_jobs() -> Jobs:

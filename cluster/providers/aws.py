@@ -11,7 +11,7 @@ import botocore.session
 from botocore.validate import ParamValidator
 from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 
-from cluster.findings import Findings, unknown_key, unknown_name
+from cluster.errors import Findings, unknown_key, unknown_name
 from cluster.launch.options import ssh_range
 
 IAM_DELAY = 15

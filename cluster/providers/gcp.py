@@ -15,7 +15,7 @@ from ray.autoscaler._private.gcp.config import (
 from ray.autoscaler._private.gcp.node_provider import GCPNodeProvider
 from ray.autoscaler.node_launch_exception import NodeLaunchException
 
-from cluster.findings import Findings, unknown_key, unknown_name
+from cluster.errors import Findings, unknown_key, unknown_name
 from cluster.launch.options import ssh_range
 
 _STORAGE = "https://www.googleapis.com/auth/devstorage.read_write"

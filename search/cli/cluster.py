@@ -76,7 +76,7 @@ def init(
     """Write a launch file for `ray up`, and pack this install of episweep beside it."""
     from cluster.launch.options import launch_options
     from cluster.launch.writing import write_launch_file
-    from search.remote.checking import check
+    from search.remote.preflight import check
 
     given = {
         option: value
@@ -118,8 +118,8 @@ def check(
     output: Output = Format.terminal,
 ) -> None:
     """Check a launch file offline, and a running cluster's workers, GPUs, versions and storage."""
-    from search.remote.checking import check
     from search.remote.display import nodes_text
+    from search.remote.preflight import check
 
     checked = check(file, address=address, live=live, out=out, wait=wait, env=env or ())
     if output is Format.json:
@@ -161,10 +161,10 @@ def submit(
     allow_other_version: OtherVersion = False,
 ) -> None:
     """Send a study, its local data and your own methods to a cluster, where it runs on by itself."""
-    from search import remote
+    from search.remote import submitting
 
     repeated: dict[str, Any] = {"overrides": overrides or (), "track": track or (), "env": env or ()}
-    _conclude(remote.submit(**context.params | repeated))
+    _conclude(submitting.submit(**context.params | repeated))
 
 
 @app.command()
@@ -179,9 +179,9 @@ def resume(
     allow_other_version: OtherVersion = False,
 ) -> None:
     """Submit a job's study again, with the same options. Only the missing trials run."""
-    from search import remote
+    from search.remote import submitting
 
-    _conclude(remote.resume(**context.params))
+    _conclude(submitting.resume(**context.params))
 
 
 @app.command("list")

@@ -28,7 +28,7 @@ def command(
     """Bring results home from a bucket or a head node: only what is new, also while the study runs."""
     from rich.filesize import decimal
 
-    from search.remote import pull
+    from search.remote.pulling import pull
 
     pulled = pull(source, to, cluster=cluster, address=address, tables=tables, weights=weights)
     merged = ", merged with the trials that were there" if pulled.merged else ""

@@ -57,7 +57,7 @@ def command(
         "track": track or (),
     }
     if address and address.startswith(("http://", "https://")):
-        from search.remote import submit
+        from search.remote.submitting import submit
 
         raise typer.Exit(submit(study, out, follow=True, **options).exit_code or 0)
 

@@ -10,8 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from cluster.limits import Limits
 from search.errors import StudyError
-from search.remote import hub_token
 from search.study.spec import Duration
+
+HUB_TOKEN = "HF_TOKEN"
 
 
 class Request(BaseModel):
@@ -49,8 +50,8 @@ class Request(BaseModel):
 def passed_on(names: Sequence[str]) -> dict[str, str]:
     """These variables of this machine's environment. `hf auth login` stands in for the hub's."""
     known = dict(os.environ)
-    if hub_token.VARIABLE in names and (token := hub_token.local_token()):
-        known[hub_token.VARIABLE] = token
+    if HUB_TOKEN in names and (token := local_hub_token()):
+        known[HUB_TOKEN] = token
     for name in names:
         if name not in known:
             hint = "takes only a variable's name" if "=" in name else "names a variable that is not set"
@@ -88,3 +89,10 @@ def seconds_until(deadline: str | float | datetime | None) -> float | None:
     if seconds <= 0:
         raise StudyError(f"--deadline {deadline} has passed")
     return seconds
+
+
+def local_hub_token() -> str | None:
+    """From the variable, or from `hf auth login`."""
+    from huggingface_hub import get_token
+
+    return get_token()

@@ -11,19 +11,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from cluster.errors import ClusterError
 from cluster.head import DEFAULT_FILE, Head
-from cluster.launch.file import LaunchFile
-from cluster.launch.prices import Prices, prices_of
+from cluster.launch.file import LaunchFile, Prices, prices_of
 from cluster.limits import GRACE
-from cluster.survey import Survey, take_survey
 from search.errors import StudyError
 from search.planning.design import Design
-from search.remote import hub_token, submissions
-from search.remote.request import Request, checked_request, passed_on, seconds_until
+from search.remote import submissions
+from search.remote.preflight import check_needs_no_token, check_request
+from search.remote.request import HUB_TOKEN, Request, checked_request, passed_on, seconds_until
 from search.remote.staging import stage
 from search.remote.submissions import Submission
-from search.remote.trackers import check_trackers
 from search.store.trust import trust_code_of
 from search.study import Study, load_study
 from search.terminal import tell
@@ -127,13 +124,9 @@ def _start(
     design = Design.of(study, gpu=True)
     trust_code_of(design.manifest())
     bundle, study_file = stage(study, design.paths)
-    survey = _preflight(head, request, discard, allow_other_version)
-    has_token = hub_token.VARIABLE in environment or survey.has_hub_token
-    if not has_token and (private := hub_token.needing_token(design)):
-        raise StudyError(
-            f"the hub gives {' and '.join(private)} only with your token, which the cluster lacks; "
-            f"--env {hub_token.VARIABLE} passes it on"
-        )
+    survey = check_request(head, request, discard, allow_other_version)
+    if HUB_TOKEN not in environment and not survey.has_hub_token:
+        check_needs_no_token(design)
     slug = re.sub("[^a-z0-9]+", "-", study.name.lower()).strip("-")[:30] or "study"
     submission = Submission(
         id=f"{slug}-{uuid.uuid4().hex[:6]}",
@@ -158,45 +151,3 @@ def _start(
     tell(f"Submitted {submission.id}. It runs on without this machine, and writes to {submission.out}.")
     tell(f"  episweep cluster logs {submission.id} --follow {head.option}")
     return submission
-
-
-def _preflight(head: Head, request: Request, discard: bool, allow_other_version: bool) -> Survey:
-    """Refuse what would fail, or lose results, before anything is trained."""
-    tell("Checking the nodes and the output...")
-    earlier = submissions.submissions(head)
-    survey = take_survey(head, request.out, environment=passed_on(request.env))
-    found = survey.findings()
-    if found.problems:
-        raise ClusterError("; ".join(found.problems))
-    if survey.other_version and not allow_other_version:
-        raise ClusterError(f"{survey.other_version}, or give --allow-other-version")
-    found.warnings += check_trackers(request.track, survey)
-    for other in earlier:
-        if other.is_active and other.out == survey.out:
-            raise StudyError(f"{other.id} is still writing to {other.out}; stop it, or choose another --out")
-    reserve = request.limits.reserve(survey.scaling)
-    if request.limits.max_cost is not None and request.limits.max_cost <= reserve:
-        raise ClusterError(f"--max-cost leaves nothing for trials: stopping the nodes can cost {reserve:.2f}")
-    if survey.rented and survey.scaling.least_workers and not request.limits.down:
-        found.warnings.append(f"{survey.scaling.least_workers} workers will stay up after the study")
-    if request.limits.down:
-        _check_takedown(survey, [] if discard else earlier)
-    elif survey.rented and (request.limits.seconds or request.limits.max_cost):
-        found.warnings.append("the head costs money after the study has ended, unless --down is given")
-    for warning in found.warnings:
-        tell(f"warning: {warning}")
-    return survey
-
-
-def _check_takedown(survey: Survey, earlier: Sequence[Submission]) -> None:
-    if not survey.launched:
-        raise ClusterError("--down needs a cluster that `ray up` started")
-    if not survey.out_outlives_cluster:
-        raise ClusterError(
-            f"--down would delete {survey.out} with the cluster; send --out to a bucket or a network disk"
-        )
-    if doomed := sorted({other.out for other in earlier if not other.outlives_cluster}):
-        raise ClusterError(
-            f"--down would delete earlier results with the head: {', '.join(doomed)}. "
-            "Pull them, and give --discard-head-results"
-        )

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import models
+from cluster.errors import refuse_windows
 from cluster.onhead.outputs import note_output
 from cluster.storage import Folder, is_uri
-from cluster.systems import refuse_windows
 from search.comparison import Comparison, write_tables
 from search.comparison.caveats import planned_caveats
 from search.comparison.formats import html, terminal

@@ -1,11 +1,18 @@
 """The confidence below which an exported model gives no answer."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+import models
+from data_prep.types import Dataset
 from search.errors import StudyError
+from search.serving.inputs import answers_on
+from search.store import schema
+from search.store.predictions import Answers
 
 
 @dataclass(frozen=True)
@@ -54,3 +61,27 @@ def lowest_threshold(confidence: NDArray[np.floating], right: NDArray[np.bool_],
     last = reaching[-1]
     # Halfway to the next row, so that rounding on another machine does not move the last one across.
     return float(confidence[last : last + 2].mean(dtype=float)) if last + 1 < len(order) else 0.0
+
+
+def choose_threshold(
+    folder: Path, dataset: Dataset, precision: float, stored: pa.Table | None
+) -> tuple[float, dict[str, Answered]]:
+    """The threshold, chosen on the whole validation split. Test rows only show how it does."""
+    known, unknown = dataset.validation, dataset.unknown_validation
+    texts = pa.concat_arrays([split.texts for split in (known, unknown) if split])
+    found = answers_on(models.load_model(folder, trust_code=True), texts)
+    labels = np.append(known.labels, np.full(len(texts) - len(known), schema.UNKNOWN))
+    judged = {"validation": (found.probabilities.max(1), found.prediction == labels)}
+    threshold = lowest_threshold(*judged["validation"], precision)
+    if stored is not None and dataset.test is not None:
+        tested = Answers(stored).scored()
+        judged["test"] = tested.confidence.astype(np.float32), tested.right
+    return threshold, {split: Answered.of(*own, threshold) for split, own in judged.items()}
+
+
+def about_threshold(dataset: Dataset) -> str:
+    labels = len(dataset.validation) + len(dataset.unknown_validation or ())
+    note = f"The threshold was chosen on all {labels:,} labelled validation rows, whatever the trial read."
+    if dataset.unknown_test and not dataset.unknown_validation:
+        note += " None is of an unknown class, so it makes no allowance for such texts."
+    return note

@@ -1,12 +1,11 @@
 """`evaluate`: an exported model's scores on a labelled file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from scipy.special import ndtri
 
 import models
@@ -23,7 +22,7 @@ from models.targets.one import OneClass, known_and_unknown
 from search.deciding.boundaries import ALPHA
 from search.errors import StudyError
 from search.serving.abstaining import Answered
-from search.serving.inputs import BATCH, OnNote, about_cutting, print_note, trained_reading
+from search.serving.inputs import OnNote, about_cutting, answers_on, print_note, trained_reading
 
 
 @dataclass(frozen=True)
@@ -116,16 +115,6 @@ def evaluate(
         notes=list(notes),
         unknown_rows=len(rows) - count,
         answered=answered,
-    )
-
-
-def answers_on(predictor: "models.Predictor", texts: pa.Array) -> models.Predictions:
-    found = [
-        predictor.predict(texts[start : start + BATCH].to_pylist()) for start in range(0, len(texts), BATCH)
-    ]
-    names = [field.name for field in fields(models.Predictions) if field.name != "h"]
-    return models.Predictions(
-        **{name: np.concatenate([getattr(own, name) for own in found]) for name in names}
     )
 
 

@@ -8,14 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import safetensors
 
 import models
 from cluster.writing import Destination
-from data_prep.types import Dataset
 from models.converting.formats import OWN, check_convertible, check_format
 from models.errors import ModelError
 from models.saved.folder import write_description
@@ -30,14 +27,11 @@ from search.errors import StudyError
 from search.planning.cells import title
 from search.planning.trials import Setup
 from search.serving import recorded
-from search.serving.abstaining import Answered, check_precision, lowest_threshold
+from search.serving.abstaining import Answered, about_threshold, check_precision, choose_threshold
 from search.serving.converting import Checked, convert, real_texts
-from search.serving.evaluating import answers_on
 from search.serving.inputs import OnNote, print_note
-from search.serving.retraining import refitted, trained_again
 from search.store import schema
 from search.store.manifest import Manifest
-from search.store.predictions import Answers
 from search.store.results import Results
 from search.store.trust import check_may_run
 
@@ -103,7 +97,7 @@ def export(
     # The record may be from before the study renamed its encoder or method.
     names = {name: cell.settings[name] for name in (*PRETRAINED, "method") if name in cell.settings}
     settings = json.loads(row["settings"]) | names
-    config = _with_named_paths(recorded.config(settings, manifest, paths), manifest, paths)
+    config = _with_named_paths(recorded.config_of(settings, manifest, paths), manifest, paths)
     if refit and READS_VALIDATION in settings:
         raise StudyError("--refit trains on the validation rows too, but this model's `fit` asks for some")
     check_convertible(config, format, len(info.labels.names))
@@ -118,7 +112,7 @@ def export(
     validation, test = (recorded.scores(results, at, split) for split in ("validation", "test"))
     further = {name: recorded.scores(results, at, own.part) for name, own in info.tests.items()}
     metrics = recorded.chooser(settings, manifest) if weights is None and not refit else []
-    source = cache(lambda: recorded.rows(manifest, cell.dataset, row["repeat"], paths))
+    source = cache(lambda: recorded.row_source(manifest, cell.dataset, row["repeat"], paths))
     if (weights is None or precision is not None or format != OWN) and not trust_code:
         check_may_run(config, metrics, results.folder)
     if isinstance(config, WholeConfig) and weights is None:
@@ -126,10 +120,10 @@ def export(
     if weights is None:
         setup = Setup.of(config, settings.get("shots"), settings["validation"])
         if refit:
-            config, weights = refitted(setup, source(), row)
+            config, weights = recorded.refitted(setup, source(), row)
         else:
             # On other hardware, or any GPU, it need not come out as recorded.
-            outcome = trained_again(setup, source(), row, manifest, metrics)
+            outcome = recorded.trained_again(setup, source(), row, manifest, metrics)
             weights = outcome.weights()
             if outcome.test[info.target.finest_score] != test[info.target.finest_score]:
                 validation, test = (
@@ -161,10 +155,10 @@ def export(
         if not runs_code or is_own_model:
             _check_loads(built, trial_id)
         if precision is not None:
-            threshold, answered = _abstention(
+            threshold, answered = choose_threshold(
                 built, source().dataset, precision, results.predictions(trial_id)
             )
-            on_note(_about_threshold(source().dataset))
+            on_note(about_threshold(source().dataset))
             figures = {split: asdict(own) for split, own in answered.items()}
             about_all["abstain"] = {"precision": precision, "threshold": threshold, **figures}
             write_description(built, config, info.labels, about_all)
@@ -187,30 +181,6 @@ def _with_named_paths(config: AnyConfig, manifest: Manifest, base: Path) -> AnyC
             raise StudyError(f"{path.path} has changed since the study ran")
         found.append(path)
     return replace(config, paths=tuple(found))
-
-
-def _abstention(
-    folder: Path, dataset: Dataset, precision: float, stored: pa.Table | None
-) -> tuple[float, dict[str, Answered]]:
-    """The threshold, chosen on the whole validation split. Test rows only show how it does."""
-    known, unknown = dataset.validation, dataset.unknown_validation
-    texts = pa.concat_arrays([split.texts for split in (known, unknown) if split])
-    found = answers_on(models.load_model(folder, trust_code=True), texts)
-    labels = np.append(known.labels, np.full(len(texts) - len(known), schema.UNKNOWN))
-    judged = {"validation": (found.probabilities.max(1), found.prediction == labels)}
-    threshold = lowest_threshold(*judged["validation"], precision)
-    if stored is not None and dataset.test is not None:
-        tested = Answers(stored).scored()
-        judged["test"] = tested.confidence.astype(np.float32), tested.right
-    return threshold, {split: Answered.of(*own, threshold) for split, own in judged.items()}
-
-
-def _about_threshold(dataset: Dataset) -> str:
-    labels = len(dataset.validation) + len(dataset.unknown_validation or ())
-    note = f"The threshold was chosen on all {labels:,} labelled validation rows, whatever the trial read."
-    if dataset.unknown_test and not dataset.unknown_validation:
-        note += " None is of an unknown class, so it makes no allowance for such texts."
-    return note
 
 
 def _kept_weights(results: Results, trial_id: str, on_note: OnNote) -> bytes | None:

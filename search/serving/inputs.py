@@ -1,10 +1,12 @@
 """A model's input, from a file or from Python, read as its training data was."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pydantic import TypeAdapter, ValidationError
 
@@ -132,3 +134,13 @@ def _checked_text(value: Any, number: int) -> str:
     if not isinstance(text, str):
         raise DataError(f'text {number} is {text!r:.60}, which is not a string; give a missing text as ""')
     return text
+
+
+def answers_on(predictor: "models.Predictor", texts: pa.Array) -> models.Predictions:
+    found = [
+        predictor.predict(texts[start : start + BATCH].to_pylist()) for start in range(0, len(texts), BATCH)
+    ]
+    names = [field.name for field in fields(models.Predictions) if field.name != "h"]
+    return models.Predictions(
+        **{name: np.concatenate([getattr(own, name) for own in found]) for name in names}
+    )

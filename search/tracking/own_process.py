@@ -19,9 +19,8 @@ from queue import SimpleQueue
 from typing import IO, Any, cast
 
 from cluster.storage import Folder
-from search.tracking.causes import TrackerError, cause_of
 from search.tracking.declared import CHOICES, CLIENTS
-from search.tracking.record import Tracker, TrialRecord
+from search.tracking.record import Tracker, TrackerError, TrialRecord, cause_of
 
 _EXIT_SECONDS = 5.0
 

@@ -1,11 +1,13 @@
-"""What `on_record` is given, and the kind of callback that can catch up on earlier trials."""
+"""What `on_record` is given, the kind of callback that can catch up, and what is said when one fails."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 STAGES = ("tune", "final")
+_LONGEST_CAUSE = 700
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,3 +73,17 @@ class Tracker(ABC):
     def where(self) -> str:
         """Where the trials are to be seen, for the line that ends a run."""
         return ""
+
+
+class TrackerError(Exception):
+    """Its message gives the whole cause."""
+
+
+def cause_of(error: BaseException) -> str:
+    """One line. A client's message may quote its server's address, with the password in it."""
+    text = str(error) if isinstance(error, TrackerError) else f"{type(error).__name__}: {error}"
+    return " ".join(without_password(text).split())[:_LONGEST_CAUSE]
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)

@@ -10,12 +10,12 @@ from ray.autoscaler._private import commands
 from ray.autoscaler._private.aws.utils import client_cache, resource_cache
 
 from cluster.errors import ClusterError
+from cluster.head import Ssh
 from cluster.launch.file import LaunchFile
 from cluster.launch.options import launch_options
 from cluster.launch.writing import write_launch_file
 from cluster.onhead.takedown import end_machines
 from cluster.providers import aws as provider
-from cluster.ssh import Ssh
 
 
 class NoLogin:

@@ -9,7 +9,7 @@ from googleapiclient.http import HttpMockSequence
 from ray.autoscaler._private.gcp.node import GCPCompute
 from ray.autoscaler.node_launch_exception import NodeLaunchException
 
-from cluster.findings import Findings
+from cluster.errors import Findings
 from cluster.providers import gcp
 from tests.cluster.examples import example
 

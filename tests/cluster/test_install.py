@@ -162,7 +162,7 @@ def test_while_a_job_runs_another_set_up_is_refused_and_undone(node, shell, monk
 
 
 def test_windows_is_refused_with_the_way_out(tmp_path, monkeypatch):
-    monkeypatch.setattr("cluster.systems.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr("cluster.errors.sys", SimpleNamespace(platform="win32"))
     with pytest.raises(ClusterError, match="WSL"):
         install.pack(tmp_path)
     with pytest.raises(ClusterError, match="WSL"):

@@ -4,12 +4,10 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from cluster.errors import ClusterError
-from cluster.findings import Findings
+from cluster.errors import ClusterError, Findings
 from cluster.launch.checking import check_launch_file
-from cluster.launch.file import LaunchFile
+from cluster.launch.file import LaunchFile, Prices, prices_of
 from cluster.launch.options import launch_options
-from cluster.launch.prices import Prices, prices_of
 from cluster.launch.writing import render, write_launch_file
 from search.cli import build
 from tests.cluster.examples import FOLDER, OPTIONS, example

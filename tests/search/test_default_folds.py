@@ -79,7 +79,7 @@ def test_export_trains_again_on_the_winners_fold(toy):
 def test_an_output_that_decided_on_one_split_still_finds_its_rows(toy):
     plain = Design.of(load_study(study(toy, decide=None)))
     older = plain.manifest().model_copy(update={"study": dict(load_study(study(toy)).raw)})
-    assert recorded.rows(older, "data", 3, toy.folder).digests() == plain.sources["data"][0].digests()
+    assert recorded.row_source(older, "data", 3, toy.folder).digests() == plain.sources["data"][0].digests()
 
 
 def test_an_output_whose_splits_shared_a_text_is_told_why_its_rows_are_gone(toy, monkeypatch):

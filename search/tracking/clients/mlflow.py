@@ -11,10 +11,9 @@ from mlflow.utils.uri import is_databricks_uri
 
 from cluster.storage import Folder
 from search.store import schema
-from search.tracking.causes import TrackerError, without_password
 from search.tracking.clients import fields
 from search.tracking.declared import MLFLOW_URI
-from search.tracking.record import Tracker, TrialRecord
+from search.tracking.record import Tracker, TrackerError, TrialRecord, without_password
 
 _KEY = "episweep.key"
 _STATUS = {"ok": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}

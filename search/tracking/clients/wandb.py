@@ -13,9 +13,8 @@ import wandb
 from cluster.storage import Folder
 from search.hashing import digest
 from search.store import schema
-from search.tracking.causes import TrackerError
 from search.tracking.clients import fields
-from search.tracking.record import STAGES, Tracker, TrialRecord
+from search.tracking.record import STAGES, Tracker, TrackerError, TrialRecord
 
 _LONGEST_NAME = 128
 _REFUSED = re.compile(r'filestream: fatal error: (.*?)(?:url=|")')

@@ -15,8 +15,9 @@ from cluster.jobs import Job
 from cluster.limits import Limits, Scaling
 from search.cli import build
 from search.errors import StudyError
-from search.remote import resume, submitting
+from search.remote import preflight, submitting
 from search.remote.request import seconds_until
+from search.remote.submitting import resume
 from tests.cluster.examples import example
 from tests.cluster.test_survey import node, survey
 from tests.tiny import in_hub_cache
@@ -46,7 +47,7 @@ class NotingHead:
 def head(monkeypatch):
     head = NotingHead()
     monkeypatch.setattr(submitting, "Head", lambda *_: head)
-    monkeypatch.setattr(submitting, "take_survey", lambda _, out, **__: survey(out=out, **head.facts))
+    monkeypatch.setattr(preflight, "take_survey", lambda _, out, **__: survey(out=out, **head.facts))
     return head
 
 

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 import search
 from cluster.onhead import probe
 from search.cli import build
-from search.remote import resume
-from search.remote.trackers import check_trackers
+from search.remote.preflight import check_trackers
+from search.remote.submitting import resume
 from tests.search.remote.test_submitting import head
 
 __all__ = ["head"]

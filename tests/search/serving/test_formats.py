@@ -28,7 +28,7 @@ def left_in(toy):
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr("search.serving.retraining._run", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr("search.serving.recorded._run", lambda *_: pytest.fail("it trained"))
 
 
 def test_the_cards_lines_run_where_torch_and_episweep_cannot_be_imported(toy):

@@ -166,8 +166,7 @@ class Slow(Kept):
 
 def test_a_slow_tracker_holds_up_only_a_run_that_does_nothing_else(toy, monkeypatch, capsys):
     study, slow = toy.study(**TUNED, seeds=3), Slow()
-    for module in ("feed", "delivery"):
-        monkeypatch.setattr(f"search.tracking.{module}.time", slow)
+    monkeypatch.setattr("search.tracking.feed.time", slow)
     result = toy.run(study, on_record=slow)
     assert (result.exit_code, result.tracking_errors) == (
         0,

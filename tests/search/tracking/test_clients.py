@@ -15,9 +15,9 @@ import pytest
 import search
 from cluster.storage import Folder
 from search.tracking import TrialRecord
-from search.tracking.causes import TrackerError
 from search.tracking.declared import CLIENTS
 from search.tracking.own_process import InOwnProcess
+from search.tracking.record import TrackerError
 from tests.cluster.machines import until
 from tests.search.toy import EPISWEEP
 from tests.search.tracking.clients import READERS, in_mlflow, in_tensorboard, mlflow_client, on_server
