@@ -79,8 +79,8 @@ def command(
 
 
 def _show_commonest_failure(out: str) -> None:
+    from search.monitoring import progress as words
     from search.monitoring import status
-    from search.monitoring import status_display as words
 
     with suppress(OSError, StudyError):  # The run may have stopped because its output is gone.
         for failure in status(out).failures[:1]:

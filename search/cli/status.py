@@ -57,7 +57,7 @@ def _followed(statuses: Iterable["Status"]) -> "Status":
     from rich.live import Live
     from rich.text import Text
 
-    from search.monitoring.status_display import totals
+    from search.monitoring.progress import totals
 
     console, ended = Console(stderr=True), None
     with Live(console=console, auto_refresh=False, transient=True) as live:
@@ -70,7 +70,7 @@ def _followed(statuses: Iterable["Status"]) -> "Status":
 
 
 def _lines(found: "Status", tracebacks: bool) -> Iterator[str]:
-    from search.monitoring import status_display as words
+    from search.monitoring import progress as words
 
     yield from (words.heading(found), *words.totals(found), "")
     columns = words.columns(found)

@@ -9,19 +9,21 @@ from math import isinf, isnan
 from statistics import median_low
 from typing import Any, get_args
 
+import numpy as np
+from numpy.typing import NDArray
+
 from models.metrics.declared import metric_of
 from search.comparison import published, tuning
-from search.comparison.baseline import find_baselines
 from search.comparison.effects import Effect, effects
 from search.comparison.estimates import Estimate, Estimator, Interval, with_companions
 from search.comparison.grid import TIMES_100
-from search.comparison.judge import Judge
-from search.comparison.looks import own_looks
+from search.comparison.judge import Judge, own_looks
 from search.comparison.naming import by_dataset
 from search.comparison.selection import best_cells
 from search.comparison.sweep import Sweep
-from search.comparison.values import check_known, show
-from search.comparison.wording import Numbers, decimals
+from search.comparison.values import Spell, check_known, describe, resolve, show
+from search.comparison.wording import Numbers, decimals, listed
+from search.deciding.baselines import ROW_AXES, assumed_baselines, baselines_of
 from search.deciding.rule import Look
 from search.errors import StudyError
 
@@ -45,6 +47,29 @@ class Options:
     label: str | None = None
     for_paper: bool = False
     """Names are spelt for a paper's readers, and not as they are typed."""
+
+
+@dataclass(frozen=True)
+class Baselines:
+    of: NDArray[np.int64]
+    """The position of each cell's baseline; -1 where it has none, or is its own."""
+    values: tuple[Mapping[str, Any], ...]
+    """Such as `{"method": "prompt"}`. Several folders may each bring their own, and two may be assumed."""
+    assumed: bool
+    """Nobody stated a baseline."""
+
+    @property
+    def axes(self) -> list[str]:
+        """Those that a baseline names alone. The verdicts say whether they matter."""
+        return [axis for values in self.values if len(values) == 1 for axis in values]
+
+    def name(self, spell: Spell = describe) -> str:
+        if self.assumed and len(self.values) > 1:
+            first, second = self.values
+            return (
+                f"{spell(first)}, and within it {spell({n: v for n, v in second.items() if n not in first})}"
+            )
+        return listed(list(map(spell, self.values)))
 
 
 class Analysis:
@@ -112,7 +137,8 @@ class Analysis:
 
     def numbers_by_cell(self, metric: str) -> dict[int, Numbers]:
         """An unbounded metric may have another unit on each data set."""
-        means, found = self.sweep.cell_means(self.sweep.trial_scores("test", metric)), {}
+        means = self.sweep.cell_means(self.sweep.trial_scores("test", metric))
+        found: dict[int, Numbers] = {}
         for cells in by_dataset(self.sweep, self.shown) if isinf(metric_of(metric).span) else [self.shown]:
             found |= dict.fromkeys(cells, self.numbers(metric, means[cells]))
         return found
@@ -240,3 +266,32 @@ def _check(sweep: Sweep, options: Options) -> None:
         raise StudyError(f"scale must be 1 or 100, got {options.scale}")
     if options.label is not None and not re.fullmatch(r"[\w:./-]+", options.label, re.ASCII):
         raise StudyError(f"a label may hold letters, digits and : . / _ -, got {options.label!r}")
+
+
+def find_baselines(sweep: Sweep, chosen: Mapping[str, Any]) -> Baselines:
+    """`chosen` replaces the studies' own baselines. A folder that states none takes the first one stated."""
+    override = {name: _one_value(sweep, name, typed) for name, typed in chosen.items()}
+    stated = next((manifest.baseline for manifest in sweep.manifests if manifest.baseline), {})
+    placed = [cell.placed for cell in sweep.cells]
+    of = np.full(len(sweep.cells), -1)
+    values = {}
+    for source in sweep.sources:
+        named = override or source.manifest.baseline or stated
+        for turn, baseline in enumerate([named] if named else assumed_baselines(sweep.axes)):
+            found = baselines_of(placed, list(sweep.axes), baseline)
+            lacking = [cell for cell in found if sweep.cells[cell].results is source and of[cell] < 0]
+            of[lacking] = [found[cell] for cell in lacking]
+            if lacking or not turn:
+                values[describe(baseline)] = baseline
+    return Baselines(of, tuple(values.values()), assumed=not (override or stated))
+
+
+def _one_value(sweep: Sweep, name: str, typed: Any) -> Any:
+    if name in ROW_AXES:
+        raise StudyError(
+            "a baseline cannot name a data set or a test set: scores on different rows are never paired"
+        )
+    values = resolve(sweep.axes, name, typed)
+    if len(values) > 1:
+        raise StudyError(f"a baseline has one value of {name}, got {show(typed)!r}")
+    return values[0]

@@ -7,15 +7,16 @@ from math import comb, isnan, nan
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from models.metrics.declared import metric_of
-from search.comparison import statistics
 from search.comparison.judge import Judge, sign
 from search.comparison.sweep import Sweep
+from search.deciding.boundaries import ALPHA
 from search.deciding.difference import Difference, Verdict
 from search.deciding.evidence import Evidence
-from search.deciding.finals import mean_of
+from search.deciding.finals import Floats, mean_of
 from search.deciding.rule import Look
 
 Interval = Literal["auto", "rows", "seeds"]
@@ -25,6 +26,41 @@ Rank = Literal["best", "tied", "unclear", "untested"]
 
 NEAR = 0.02
 """How far behind the best a score from 0 to 1 may be to count as near it, where no margin is stated."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """An entry a cell. Student's 95% interval is `mean ± half`."""
+
+    n: NDArray[np.int64]
+    mean: Floats
+    sd: Floats
+    half: Floats
+
+
+def units(values: Floats, by_repeat: NDArray[np.bool_]) -> Floats:
+    """[cells, repeats, seeds] to independent units: each repeat's mean, or else the one repeat's seeds."""
+    cells, repeats, seeds = values.shape
+    found = np.full((cells, max(repeats, seeds)), np.nan)
+    found[by_repeat, :repeats] = mean_of(values[by_repeat])
+    found[~by_repeat, :seeds] = values[~by_repeat, 0]
+    return found
+
+
+def summarise(values: Floats) -> Summary:
+    """Of each row of [cells, units]."""
+    n = (~np.isnan(values)).sum(axis=1)
+    mean = mean_of(values)
+    freedom = np.where(n > 1, n - 1, np.nan)
+    # Measured from a value of the row, so that equal values give an sd of exactly zero.
+    shifted = values - np.fmax.reduce(values, axis=1, keepdims=True)
+    sd = np.sqrt(np.nansum((shifted - mean_of(shifted)[:, None]) ** 2, axis=1) / freedom)
+    return Summary(n, mean, sd, scipy.special.stdtrit(freedom, 1 - ALPHA / 2) * sd / np.sqrt(freedom + 1))
+
+
+def win_share(gains: Floats) -> Floats:
+    """The share of pairs in [cells, repeats, seeds] that gained. A tie counts as half."""
+    return mean_of((np.sign(gains).reshape(len(gains), gains.shape[1] * gains.shape[2]) + 1) / 2)
 
 
 class Score(NamedTuple):
@@ -100,15 +136,15 @@ class Estimator:
     def estimate(self, shown: Sequence[int], interval: Interval) -> dict[int, Estimate]:
         sweep, metric, others = self.sweep, self.metric, self.baselines
         values = sweep.scores("test", metric)
-        scores = statistics.summarise(statistics.units(values, sweep.by_repeat))
+        scores = summarise(units(values, sweep.by_repeat))
         differences = np.where(others[:, None, None] >= 0, values - values[others], np.nan)
         for cell, look in self.looks.items():
             if look.repeats:
                 differences[cell, look.repeats :] = np.nan
-        references = statistics.units(values - differences, sweep.by_repeat & sweep.by_repeat[others])
+        references = units(values - differences, sweep.by_repeat & sweep.by_repeat[others])
         pairs, reference = (~np.isnan(references)).sum(axis=1), np.abs(mean_of(references))
         percent_scales = 100 / np.where(reference == 0, np.nan, reference)
-        wins = statistics.win_share(sign(metric) * differences)
+        wins = win_share(sign(metric) * differences)
         ranks = self._ranks(scores.mean, shown)
 
         def score(cell: int) -> Score:
@@ -137,7 +173,7 @@ class Estimator:
             return self.judge.at_look(self.metric, cell, other, family, self.looks[cell].repeats)
         return self.judge.difference(self.metric, [self.judge.pair(self.metric, cell, other)], family)
 
-    def _ranks(self, means: statistics.Floats, shown: Sequence[int]) -> list[dict[int, Rank | None]]:
+    def _ranks(self, means: Floats, shown: Sequence[int]) -> list[dict[int, Rank | None]]:
         ranks: list[dict[int, Rank | None]] = [{} for _ in means]
         scored, gains = ~np.isnan(means), sign(self.metric) * self.sweep.scores("test", self.metric)
         # The best was picked after seeing the scores, so any pair of rivals might have been tested.

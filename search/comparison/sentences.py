@@ -1,18 +1,33 @@
-"""A table's verdicts and ranks, in sentences."""
+"""A table's answer in sentences: its verdicts and ranks, which axes matter, and what would settle more."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import groupby
+from math import inf, isinf, isnan, log10
+from statistics import median_high
 from typing import get_args
 
+from models.metrics.declared import metric_of
 from search.comparison import naming
-from search.comparison.advice import more_rows
 from search.comparison.analysis import Analysis
-from search.comparison.estimates import Rank, nearness
-from search.comparison.questions import questions
-from search.comparison.wording import Numbers, counted, listed
+from search.comparison.effects import Effect, Place
+from search.comparison.estimates import Estimate, Rank, nearness
+from search.comparison.wording import Numbers, counted, listed, roughly
 from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS, ROW_AXES
+from search.deciding.difference import MOST_DRAWS, Difference
 
 _MOST_SENTENCES = 6
+
+_QUESTIONS = {
+    "without": "Do the loss terms matter?",
+    "shots": "Does the number of shots matter?",
+    "acquire_labels": "Does the number of acquired labels matter?",
+    "acquire": "Does the way of acquiring labels matter?",
+    "llm": "Does the language model matter?",
+    "examples": "Does the number of examples matter?",
+    "index_size": "Does the index size matter?",
+    **{axis: f"Does the {axis} matter?" for axis in ("init", "method", "variant", "encoder", "study")},
+}
 
 
 def answer(analysis: Analysis) -> list[str]:
@@ -205,3 +220,132 @@ class Writer:
     def _score(self, cell: int) -> str:
         numbers, score = self.numbers[cell], self.estimates[cell].score
         return f"{numbers.plain(score.mean)} {numbers.spread(score.half)}".rstrip()
+
+
+def questions(analysis: Analysis, leaving_out: Collection[str] = ()) -> Iterator[str]:
+    for axis, effects in groupby(analysis.effects[analysis.metrics[0]], lambda effect: effect.axis):
+        if axis not in leaving_out:
+            answer = _whether_it_matters(analysis, list(effects))
+            further = "" if answer.startswith("Yes") else _in_further_metrics(analysis, axis)
+            name = analysis.sweep.names.axis(axis)
+            yield f"{_QUESTIONS.get(name, f'Does {name} matter?')} {answer}{further}"
+
+
+def _in_further_metrics(analysis: Analysis, axis: str) -> str:
+    moved = [
+        analysis.sweep.names.in_sentence(metric)
+        for metric in analysis.metrics[1:]
+        if any(each.axis == axis and each.verdict in ("better", "worse") for each in analysis.effects[metric])
+    ]
+    return f" It does change {listed(moved)}." if moved else ""
+
+
+def _whether_it_matters(analysis: Analysis, effects: Sequence[Effect]) -> str:
+    metric, axis = analysis.metrics[0], effects[0].axis
+    numbers, reference = analysis.numbers(metric), analysis.name_of(axis, effects[0].reference)
+
+    def where(place: Place) -> str:
+        parts = [
+            f"{'on' if name in ROW_AXES else 'at'} {analysis.name_of(name, own)}"
+            for name, own in place
+            if own
+        ]
+        return " ".join(parts)
+
+    told = []
+    for effect in effects:
+        name, average = analysis.name_of(axis, effect.value), effect.average
+        if effect.reversal:
+            sides = (f"{numbers.signed(own.mean)} {where(place)}" for place, own in effect.reversal.items())
+            told.append(f"{name} changes sign ({' but '.join(sides)})")
+        elif effect.verdict in ("better", "worse"):
+            told.append(f"{name} is {effect.verdict} ({numbers.difference(average)})")
+        elif effect.verdict == "equivalent" and (beyond := _beyond_the_margin(analysis, effect)):
+            told.append(f"{name} is equivalent on average, but not {listed(list(map(where, beyond)), 3)}")
+    untested = [analysis.name_of(axis, each.value) for each in effects if not each.average.is_tested]
+    effects = [each for each in effects if each.average.is_tested]
+    cause = (
+        f"too few {analysis.unit}s"
+        + ", or no predictions to tell the test rows' luck" * analysis.sweep.has_data
+    )
+    if not effects:
+        return f"Untested: {cause}."
+    rest = f" Untested: {listed(untested, 4)} ({cause})." if untested else ""
+    if told:
+        return f"Yes: against {reference}, {listed(told, 4)}.{rest}"
+    if all(effect.verdict == "equivalent" for effect in effects):
+        margin = numbers.size(analysis.sweep.margin(metric))
+        names = listed([analysis.name_of(axis, each.value) for each in effects], 4)
+        verb = "is" if len(effects) == 1 else "are"
+        found = f"average, {names} {verb} within ±{margin} of {reference}."
+        return f"On {found}{rest}" if untested else f"No: on {found}"
+    bounds = [abs(end) for effect in effects for end in effect.average.ends]
+    return f"Not shown either way: an effect of up to {numbers.plain(max(bounds))} is still possible.{rest}"
+
+
+def _beyond_the_margin(analysis: Analysis, effect: Effect) -> list[Place]:
+    margin = analysis.sweep.margin(analysis.metrics[0])
+    return [place for place, own in effect.by_place.items() if max(own.ends[0], -own.ends[1]) > margin]
+
+
+def advice(analysis: Analysis) -> Iterator[str]:
+    """Under `decide`, the answer gives it."""
+    if analysis.sweep.is_sequential:
+        return
+    estimates = analysis.estimates[analysis.metrics[0]].values()
+    if max(estimate.score.n for estimate in estimates) == 1:
+        unit = analysis.unit
+        yield (
+            f"One {unit} is too few to test any difference, however wide: no interval here counts how "
+            f"{unit}s vary." + " Run at least 3, and better 6." * (not analysis.is_tuned_once)
+        )
+    unclear = [each for each in estimates if each.verdict == "unclear" and each.diff.is_tested]
+    example = f"`decide: {{margin: {_usual_margin(analysis)}}}`"
+    if analysis.is_tuned_once and any(each.verdict for each in estimates):
+        yield (
+            f"To compare the methods, add {example}, with the smallest difference that matters to you. "
+            "It repeats the tuning and testing until each comparison has a verdict."
+        )
+    else:
+        yield from _more_units(analysis.unit, [each for each in unclear if not each.diff.lacks_rows], example)
+    yield from more_rows([each.diff for each in unclear if each.diff.lacks_rows], 0, analysis.unit)
+
+
+def _usual_margin(analysis: Analysis) -> str:
+    """A few per cent of the scores, where those can be in any unit."""
+    metric = analysis.metrics[0]
+    sizes = [abs(each.score.mean) for each in analysis.estimates[metric].values() if abs(each.score.mean) > 0]
+    if isinf(metric_of(metric).span) and sizes:
+        return analysis.numbers(metric).size(10.0 ** round(log10(median_high(sizes) / 50)))
+    return "0.01"
+
+
+def more_rows(short: Sequence[Difference], just_named: int, unit: str) -> Iterator[str]:
+    """`just_named` counts the comparisons that the sentence before this one names."""
+    if not short:
+        return
+    which = counted(len(short), "comparison")
+    if just_named:
+        which = f"{len(short)} of these" if len(short) < just_named else "these" if len(short) > 1 else "this"
+    have = " to ".join(dict.fromkeys(f"{end(d.evidence.test_rows for d in short):,}" for end in (min, max)))
+    needed = [inf if isnan(each.rows_needed) else each.rows_needed for each in short]
+    need = " to ".join(dict.fromkeys(roughly(end(needed)) for end in (min, max))).replace("to about", "to")
+    yield f"More {unit}s cannot settle {which} on {have} test rows: that takes {need}."
+
+
+def _more_units(unit: str, unclear: Sequence[Estimate], example: str) -> Iterator[str]:
+    needed = [int(each.seeds_needed) for each in unclear if not isnan(each.seeds_needed)]
+    cells = counted(len(unclear), "cell")
+    if needed:
+        settled = sum(n <= median_high(needed) for n in needed)
+        some = "that" if settled == len(unclear) else f"{settled} of them"
+        yield (
+            f"Too few {unit}s to tell {cells} from the baseline. About {median_high(needed)} would settle "
+            f"{some}, if the gaps seen are real. Adding {unit}s until a verdict appears gives false ones: "
+            f"{example} adds them safely."
+        )
+    elif unclear:
+        yield (
+            f"Even {MOST_DRAWS:,} {unit}s would not tell {cells} from the baseline. {example} can show "
+            "that a difference is too small to matter."
+        )

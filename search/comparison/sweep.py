@@ -20,7 +20,10 @@ from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS, Placed, placed_
 from search.deciding.finals import Floats, mean_of
 from search.errors import StudyError
 from search.store.manifest import CellInfo, DatasetInfo, TestInfo
+from search.store.predictions import Answers
+from search.store.records import read_trial_files
 from search.store.results import Results
+from search.store.schema import predictions_file
 
 Source = str | Path | Folder | Results
 
@@ -211,6 +214,17 @@ class Sweep:
 
     def trial_id(self, row: int) -> str:
         return str(self.trials["trial_id"][row].as_py())
+
+    def answers(self, cell: int, *columns: str) -> dict[tuple[int, int], Answers]:
+        """The stored predictions of a cell's ok final trials, by the position of repeat and seed.
+
+        `columns` are those to read beside the labels and the predictions.
+        """
+        results, part, finals = self.cells[cell].results, self.cells[cell].part, self.finals[cell]
+        places = [(int(repeat), int(seed)) for repeat, seed in np.argwhere(finals >= 0)]
+        names = [predictions_file(self.trial_id(finals[place]), part) for place in places]
+        tables = read_trial_files(results.folder, names, ["label", "prediction", *columns])
+        return {at: Answers.of(table) for at, table in zip(places, tables, strict=True) if table is not None}
 
     def matching(self, where: Mapping[str, Any]) -> list[int]:
         """The cells that pass the filters. A cell passes on an axis that it does not read."""

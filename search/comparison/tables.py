@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
@@ -11,16 +12,15 @@ from rich.segment import Segment, Segments
 
 from cluster.publishing import publish
 from cluster.storage import Folder
-from models.metrics.declared import METRICS, metric_of
-from models.metrics.own import Metrics, metric_names
+from models.metrics.declared import METRICS, metric_of, returned_key
+from models.metrics.own import Metrics, OwnMetric, metric_names
+from search.comparison import formats, latex
 from search.comparison.analysis import Analysis, Options
 from search.comparison.estimates import Interval
-from search.comparison.formats import data, html, latex, markdown, terminal
 from search.comparison.grid import Page
-from search.comparison.metrics import metric_keys
 from search.comparison.sweep import Source, Sweep
 from search.comparison.values import check_known, describe, separated, show
-from search.comparison.views import classes, effects, importance, pareto, scores, settings, trials, winners
+from search.comparison.views import classes, effects, scores, tuning
 from search.deciding.baselines import LABEL_BUDGETS
 from search.errors import StudyError
 from search.store import schema
@@ -33,14 +33,14 @@ if TYPE_CHECKING:
 
 View = Literal["scores", "effects", "settings", "trials", "importance", "winners", "classes", "pareto"]
 VIEWS = {
-    "scores": scores,
-    "effects": effects,
-    "settings": settings,
-    "trials": trials,
-    "importance": importance,
-    "winners": winners,
-    "classes": classes,
-    "pareto": pareto,
+    "scores": (scores.page, scores.columns),
+    "effects": (effects.page, effects.columns),
+    "settings": (tuning.settings_page, tuning.settings_columns),
+    "trials": (tuning.trials_page, tuning.trials_columns),
+    "importance": (tuning.importance_page, tuning.importance_columns),
+    "winners": (scores.winners_page, scores.winners_columns),
+    "classes": (classes.page, classes.columns),
+    "pareto": (tuning.pareto_page, tuning.pareto_columns),
 }
 _OF_TUNING = ("settings", "trials", "importance", "pareto")
 SUFFIXES = {
@@ -67,15 +67,15 @@ class Comparison:
             )
         self.analysis = analysis.without_further_tests() if view in _OF_TUNING else analysis
         self.view = view
+        self._make_page, self._make_columns = VIEWS[view]
 
     @cached_property
     def page(self) -> Page:
-        page: Page = VIEWS[self.view].page(self.analysis)
-        return page
+        return self._make_page(self.analysis)
 
     @cached_property
-    def _columns(self) -> data.Columns:
-        columns: data.Columns = VIEWS[self.view].columns(self.analysis)
+    def _columns(self) -> formats.Columns:
+        columns = self._make_columns(self.analysis)
         names = self.analysis.sweep.metric_names
         typed = {f"val_{key}": f"val_{name}" for key, name in names.items()}
         if "metric" in columns:
@@ -84,7 +84,7 @@ class Comparison:
 
     def to_arrow(self) -> pa.Table:
         """For the view `scores`, a row for each cell and metric."""
-        return data.to_arrow(self._columns)
+        return formats.to_arrow(self._columns)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """The rows of `to_arrow`, with figures that are not rounded."""
@@ -96,11 +96,11 @@ class Comparison:
         if format == "parquet":
             raise StudyError("parquet is not text: use to_bytes or to_arrow")
         if format in ("csv", "json"):
-            return (data.to_csv if format == "csv" else data.to_json)(self._columns)
+            return (formats.to_csv if format == "csv" else formats.to_json)(self._columns)
         if format == "terminal":
-            return terminal.render(self.page, max(width, _NARROWEST))
+            return formats.to_terminal(self.page, max(width, _NARROWEST))
         if format in ("md", "html"):
-            return (markdown if format == "md" else html).render(self.page)
+            return (formats.to_markdown if format == "md" else formats.to_html)(self.page)
         options = self.analysis.options
         paper = Comparison(self.analysis.laid_out(for_paper=True), self.view)
         words = [
@@ -125,7 +125,7 @@ class Comparison:
             return
         segments = [
             Segment(text, console.get_style(style or "none"))
-            for line in terminal.lines(self.page, width)
+            for line in formats.terminal_lines(self.page, width)
             for text, style in [*line, ("\n", "")]
         ]
         console.print(Segments(segments), crop=False)
@@ -181,7 +181,7 @@ def table(
     """
     sweep = Sweep(out, names={show(key): str(name).strip() for key, name in (names or {}).items()})
     options = Options(
-        metrics=metric_keys(sweep, _names(metric_names(metrics or ()))),
+        metrics=[_metric_key(sweep, name) for name in _names(metric_names(metrics or ()))],
         rows=_names(rows),
         columns=_names(columns),
         where=separated(sweep.axes, where or {}),
@@ -216,11 +216,11 @@ def write_tables(folder: Folder, late: LateScores | None = None) -> Comparison:
     return comparison
 
 
-def _files(stem: str, comparison: Comparison | None, formats: Sequence[str]) -> dict[str, bytes | None]:
+def _files(stem: str, comparison: Comparison | None, written_as: Sequence[str]) -> dict[str, bytes | None]:
     """With no comparison the names are cleared, since a file there would pass for this study's."""
     return {
         f"{schema.TABLES}/{stem}.{SUFFIXES[format]}": comparison.to_bytes(format) if comparison else None
-        for format in formats
+        for format in written_as
     }
 
 
@@ -228,3 +228,36 @@ def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
     """Each text may hold several, between commas."""
     texts = [given] if isinstance(given, str) else given or ()
     return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
+
+
+def _metric_key(sweep: Sweep, name: str) -> str:
+    """A file that is here is run, since the user named it. Otherwise the study's stored scores are shown."""
+    known = {
+        spelling: key
+        for key, own in sweep.metric_names.items()
+        for spelling in (own.rpartition(":")[2], metric_of(key).title, own, key)
+    }
+    if not sweep.has_data:
+        return known.get(name) or _unnamed_score(name)
+    known |= {built_in: built_in for built_in in METRICS}
+    if ":" in name and (name not in known or Path(name.rpartition(":")[0]).is_file()):
+        metric = OwnMetric.named(name, Path.cwd())
+        sweep.metric_names.setdefault(metric.key, name)
+        for source in sweep.sources:
+            source.late.ask_for(metric)
+        return metric.key
+    if name not in known:
+        check_known("metric", name, [*METRICS, *sweep.metric_names.values()])
+    targets = [cell.data.target for cell in sweep.cells]
+    if not any(target.has(known[name]) for target in targets):
+        raise StudyError(f"{name} cannot be measured, since the labels are {targets[0].wording}")
+    return known[name]
+
+
+def _unnamed_score(name: str) -> str:
+    if name not in METRICS:
+        raise StudyError(
+            f"nothing says which way {name!r} is better. If the function returns it, list it under `report`, "
+            f"as in {{name: NAME, goal: minimize}}, and run the study again, which reuses its trials"
+        )
+    return returned_key(name, METRICS[name].maximize)

@@ -54,7 +54,7 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, str]:
 def separated(axes: Mapping[str, Sequence[Any]], typed: Mapping[str, Any]) -> dict[str, str]:
     """One text may name several axes, as `describe` prints them. A value may look like that, and is kept."""
     between = rf",\s*(?=(?:{'|'.join(map(re.escape, axes))})=)"
-    pairs = []
+    pairs: list[str] = []
     for name, value in typed.items():
         pair = f"{name}={show(value)}"
         pairs += [pair] if _named(axes.get(name, ()), show(value)) else re.split(between, pair)

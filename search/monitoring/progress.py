@@ -1,4 +1,4 @@
-"""`status`: how far a study has come, and what has failed."""
+"""`status`: how far a study has come and what has failed, as data and in words."""
 
 import time
 from collections import Counter
@@ -12,16 +12,21 @@ import pyarrow.compute as pc
 
 from cluster.storage import Folder
 from models.metrics.declared import metric_of
-from search.monitoring import status_display
 from search.planning.cells import title
-from search.scheduling.outlook import Timed, best_of, best_scores, seconds_left
+from search.scheduling.outlook import Timed, best_of, best_scores, score_text, seconds_left, time_left
 from search.store.lock import Holder, holder
 from search.store.manifest import Manifest
 from search.store.results import Results, last_lines
+from search.store.schema import log_file
 from search.study.spec import SearchSpec
+from search.terminal import duration
 
 if TYPE_CHECKING:
     import pandas
+
+    from search.comparison.grid import Page
+
+FAILURES_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -86,14 +91,14 @@ class Status:
         )
 
     def _repr_html_(self) -> str:
-        from search.comparison.formats import html
+        from search.comparison import formats
 
-        return html.render(status_display.page(self))
+        return formats.to_html(_page(self))
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
-        from search.comparison.formats import terminal
+        from search.comparison import formats
 
-        terminal.pretty(status_display.page(self), printer)
+        formats.pretty(_page(self), printer)
 
 
 def status(out: str | Path | Folder) -> Status:
@@ -195,3 +200,71 @@ def _verdicts(results: Results) -> dict[int, dict[str, Any]]:
         ended = "given up" if look.gave_up else estimates[cell].verdict or "unclear"
         found[cell] = {"verdict": "open" if look.next else ended, "repeats": look.repeats}
     return found
+
+
+def heading(status: Status) -> str:
+    cause = status.reason or status.driver
+    return f"{status.name}: {status.state}" + (f" ({cause})" if cause else "")
+
+
+def totals(status: Status) -> list[str]:
+    lines = [
+        f"{status.ok + status.pruned + status.failed:,} of {status.trials:,} trials ended: {status.ok:,} ok, "
+        f"{status.pruned:,} pruned, {status.failed:,} failed, in {duration(status.seconds)} of trial time."
+    ]
+    verdicts = Counter(cell.verdict for cell in status.cells if cell.verdict)
+    if status.seconds_left is not None:
+        lines.append(f"{time_left(status.seconds_left, may_grow=bool(verdicts['open'])).capitalize()}.")
+    if status.best is not None:
+        leader = next(cell.title for cell in status.cells if cell.best == status.best)
+        where = f", in {leader}" * (len(status.cells) > 1)
+        so_far = " so far" * (status.state != "done")
+        lines.append(f"Best validation score{so_far}: {status.metric} {_score(status.best)}{where}.")
+    if verdicts:
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
+        lines.append(f"Comparisons: {counts}.{' Open ones may add further rounds.' * bool(verdicts['open'])}")
+    return lines
+
+
+def columns(status: Status) -> dict[str, list[str]]:
+    cells = status.cells
+    verdicts = [f"{cell.verdict} after {cell.repeats}" if cell.verdict else "" for cell in cells]
+    return {
+        "cell": [cell.title for cell in cells],
+        "tuning": [f"{cell.tuned}/{cell.tuning_trials}" for cell in cells],
+        "final": [f"{cell.final}/{cell.final_trials}" for cell in cells],
+        "pruned": [str(cell.pruned) for cell in cells],
+        "failed": [str(cell.failed) for cell in cells],
+        "best": [_score(cell.best) for cell in cells],
+    } | ({"comparison": verdicts} if any(verdicts) else {})
+
+
+def _score(value: float | None) -> str:
+    return "" if value is None else score_text(value)
+
+
+def described(failure: Failure) -> tuple[str, str]:
+    """Its cause, and where it happened."""
+    cells = f"in {'; '.join(failure.cells[:3])}{' and others' * (len(failure.cells) > 3)}"
+    return f"{len(failure.trial_ids)} failed: {failure.error}", cells
+
+
+def last_printed(failure: Failure) -> list[str]:
+    heading = f"  The last lines of {log_file(failure.trial_ids[0])}:"
+    return [heading, *(f"    {line}" for line in failure.printed)] if failure.printed else []
+
+
+def _page(status: Status) -> "Page":
+    from search.comparison.grid import Grid, Page, text_column  # The command does without that import.
+
+    cell, *values = (
+        text_column(title, texts, numeric=title not in ("cell", "comparison"))
+        for title, texts in columns(status).items()
+    )
+    failures = [", ".join(described(failure)) for failure in status.failures[:FAILURES_SHOWN]]
+    if more := len(status.failures) - len(failures):
+        failures.append(f"{more} more causes: see `failures`")
+    grids = [Grid(heading(status), [cell], values)]
+    for failure in (failure for failure in status.failures[:FAILURES_SHOWN] if failure.printed):
+        grids.append(Grid(failure.error, [text_column("last printed", list(failure.printed))], []))
+    return Page(grids, answer=totals(status) + failures)

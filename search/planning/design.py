@@ -13,8 +13,7 @@ from models.settings.declaration import OF_TARGETS, PAIRED
 from models.settings.paths import NamedPath
 from search.deciding.baselines import own_baselines
 from search.deciding.finals import ScoredRows, may_collapse
-from search.deciding.prospects import Prospects
-from search.deciding.rule import looks
+from search.deciding.rule import Prospects, looks
 from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.planning.cells import Cell, check_size, expand, reruns

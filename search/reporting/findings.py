@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from search.comparison import naming
-from search.comparison.advice import advice
 from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats
-from search.comparison.questions import questions
-from search.comparison.sentences import Writer
+from search.comparison.sentences import Writer, advice, questions
 from search.comparison.tuning import at_edges
-from search.comparison.views import notes, settings
+from search.comparison.views import notes, tuning
 from search.comparison.wording import counted, listed
 from search.deciding.baselines import GROUP_AXES
 
@@ -58,9 +56,7 @@ def _contrasts(analysis: Analysis) -> Iterator[str]:
 def _edges(analysis: Analysis) -> Iterator[str]:
     sweep = analysis.sweep
     # Cells that share a tuning have the same winner, and count as one.
-    chosen = list(
-        {(sweep.cells[each[0]].tuner, each[1]): each for each in settings.chosen(analysis)}.values()
-    )
+    chosen = list({(sweep.cells[each[0]].tuner, each[1]): each for each in tuning.chosen(analysis)}.values())
     tuned = Counter(name for _, _, values in chosen for name in values)
     edges: dict[str, Counter[str]] = {}
     for cell, _, values in chosen:

@@ -12,11 +12,10 @@ import models
 from cluster.errors import refuse_windows
 from cluster.onhead.outputs import note_output
 from cluster.storage import Folder, is_uri
-from search.comparison import Comparison, write_tables
+from search.comparison import Comparison, formats, write_tables
 from search.comparison.caveats import planned_caveats
-from search.comparison.formats import html, terminal
 from search.comparison.grid import Page
-from search.comparison.views import settings
+from search.comparison.views.tuning import winners_in_words
 from search.errors import StudyError
 from search.features.cache import cache_limit
 from search.on_ray.backends import OwnRay, ray_backend
@@ -72,13 +71,13 @@ class RunResult:
 
     def winners(self) -> list[str]:
         """The best hyperparameters, in a few lines. `best` gives them as data."""
-        return list(settings.sentences(self.table.analysis.without_further_tests())) if self.table else []
+        return list(winners_in_words(self.table.analysis.without_further_tests())) if self.table else []
 
     def _repr_html_(self) -> str:
-        return html.render(self._page())
+        return formats.to_html(self._page())
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
-        terminal.pretty(self._page(), printer)
+        formats.pretty(self._page(), printer)
 
     def _page(self) -> Page:
         lines = [f"{self.trained:,} trials ran, {self.reused:,} were done before."]

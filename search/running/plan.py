@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import models
 from cluster.storage import Folder
+from search.comparison import formats
 from search.comparison.caveats import planned_caveats
-from search.comparison.formats import data, html, terminal
 from search.comparison.grid import Grid, Page, text_column
 from search.comparison.wording import counted
 from search.errors import StudyError
@@ -86,16 +86,16 @@ class Plan:
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each cell: its axes, its counts of trials, and what it tunes."""
         counts = ("tuning_trials", "final_trials", "most_trials", "done")
-        columns: data.Columns = {"cell": [cell.title for cell in self.cells]}
+        columns: formats.Columns = {"cell": [cell.title for cell in self.cells]}
         columns |= {axis: [cell.axes[axis] for cell in self.cells] for axis in self.cells[0].axes}
         columns |= {name: [getattr(cell, name) for cell in self.cells] for name in counts}
-        return data.to_arrow(columns | {"tuned": list(map(tuned, self.cells))}).to_pandas()
+        return formats.to_arrow(columns | {"tuned": list(map(tuned, self.cells))}).to_pandas()
 
     def _repr_html_(self) -> str:
-        return html.render(page(self))
+        return formats.to_html(page(self))
 
     def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
-        terminal.pretty(page(self), printer)
+        formats.pretty(page(self), printer)
 
 
 @models.as_first_read()

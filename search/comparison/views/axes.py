@@ -6,7 +6,7 @@ from typing import Any
 
 from search.comparison.analysis import Analysis
 from search.comparison.caveats import in_one_field
-from search.comparison.formats.data import Columns
+from search.comparison.formats import Columns
 from search.comparison.grid import Column, Entry
 from search.comparison.sweep import Sweep
 from search.comparison.values import NOT_READ, show

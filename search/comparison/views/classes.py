@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from search.comparison import statistics, wording
+from search.comparison import wording
 from search.comparison.analysis import Analysis
-from search.comparison.answers import read_answers
 from search.comparison.caveats import caveats
-from search.comparison.formats.data import Columns
+from search.comparison.estimates import Summary, summarise, units
+from search.comparison.formats import Columns
 from search.comparison.grid import Column, Entry, Grid, Page, text_column
-from search.comparison.statistics import Summary
 from search.comparison.sweep import Sweep
 from search.comparison.views import axes
 from search.errors import StudyError
@@ -18,13 +17,13 @@ def class_scores(sweep: Sweep, cell: int) -> dict[str, Summary]:
     """`support`, `precision`, `recall` and `f1`, each with an entry a class."""
     classes = len(sweep.cells[cell].data.labels.names)
     values = np.full((4, classes, *sweep.finals.shape[1:]), np.nan)
-    for (repeat, seed), answers in read_answers(sweep, cell, []).items():
+    for (repeat, seed), answers in sweep.answers(cell).items():
         hits, true, called = answers.scored(classes).counts
         ratios = np.stack([hits, hits, 2 * hits]) / np.maximum([called, true, true + called], 1)
         values[:, :, repeat, seed] = [true, *np.where(true > 0, ratios, np.nan)]
     by_repeat = np.full(classes, sweep.by_repeat[cell])
     return {
-        name: statistics.summarise(statistics.units(found, by_repeat))
+        name: summarise(units(found, by_repeat))
         for name, found in zip(("support", "precision", "recall", "f1"), values, strict=True)
     }
 

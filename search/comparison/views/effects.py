@@ -6,9 +6,9 @@ from search.comparison import grid
 from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats, in_one_field
 from search.comparison.effects import Effect
-from search.comparison.formats.data import Columns
+from search.comparison.formats import Columns
 from search.comparison.grid import Column, Entry, Grid, Page, text_column
-from search.comparison.questions import questions
+from search.comparison.sentences import questions
 from search.comparison.values import describe, show
 from search.comparison.views import axes, notes
 from search.comparison.wording import Numbers

@@ -6,12 +6,12 @@ import numpy as np
 
 from models.metrics.declared import is_own, metric_of
 from search.comparison import grid
-from search.comparison.advice import advice
 from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats
 from search.comparison.estimates import nearness
 from search.comparison.grid import Grid
 from search.comparison.judge import sign
+from search.comparison.sentences import advice
 from search.comparison.wording import counted, listed
 from search.deciding.baselines import ROW_AXES
 

@@ -1,4 +1,4 @@
-"""The comparison itself: a row a cell, or some axes across the top."""
+"""The comparison itself, with a row a cell or some axes across the top, and its winners alone."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -9,13 +9,13 @@ from models.metrics.declared import metric_of
 from search.comparison import grid, wording
 from search.comparison.analysis import Analysis
 from search.comparison.estimates import highest
-from search.comparison.formats.data import Columns
-from search.comparison.grid import Column, Entry, Grid, Page
-from search.comparison.published import CHANGE
-from search.comparison.selection import validation_scores
+from search.comparison.formats import Columns
+from search.comparison.grid import VERDICT_MARKS, Column, Entry, Grid, Page, text_column
+from search.comparison.published import CHANGE, best_figures
+from search.comparison.selection import best_seed, validation_scores
 from search.comparison.sentences import answer
 from search.comparison.values import NOT_READ, show
-from search.comparison.views import axes, best_published, notes, pareto
+from search.comparison.views import axes, notes, tuning
 from search.deciding.baselines import LABEL_BUDGETS
 
 LONGEST_LIST = 30
@@ -122,9 +122,9 @@ def page(analysis: Analysis) -> Page:
     entries = [Entries(analysis, metric) for metric in analysis.metrics]
     across = _across(analysis)
     grids = _pivots(analysis, entries, across) if across else [_listing(analysis, entries)]
-    front = pareto.front(analysis) if len(analysis.sweep.objectives) > 1 else Page([])
+    front = tuning.front_page(analysis) if len(analysis.sweep.objectives) > 1 else Page([])
     return Page(
-        grids + best_published.grids(analysis) + front.grids,
+        grids + _best_published(analysis) + front.grids,
         notes.notes(analysis, across) + front.notes,
         notes.legend(analysis, grids),
         notes.caption(analysis, has_verdicts=True),
@@ -312,3 +312,51 @@ def _pivot(
                 values.append(Column(analysis.describe(inner), entries, above=above))
     keys = axes.key_columns(analysis, [row[0] for row in rows.values()], names)
     return Grid(axes.title(analysis, cells, subject), keys, values, axes.breaks(keys))
+
+
+def _best_published(analysis: Analysis) -> list[Grid]:
+    """The figures to beat: the best published score for each data set and number of shots."""
+    found = []
+    for metric in analysis.metrics if analysis.options.published else ():
+        figures = best_figures(analysis.sweep, analysis.shown, metric)
+        if not figures:
+            continue
+        numbers = analysis.numbers(metric)
+        keys = [
+            text_column("dataset", [figure.data for figure in figures]),
+            text_column("shots", [figure.shots for figure in figures]),
+        ]
+        values = [
+            text_column(analysis.heading(metric), [numbers.plain(f.value) for f in figures], numeric=True),
+            text_column("by", [figure.arm for figure in figures]),
+            text_column("source", [f"{figure.source}, table {figure.table}" for figure in figures]),
+        ]
+        found.append(Grid(f"Best published {analysis.in_title(metric)}", keys, values))
+    return found
+
+
+def winners_page(analysis: Analysis) -> Page:
+    """The cell that the validation rows pick in each group, and what it then scores on the test rows."""
+    sweep, objective = analysis.sweep, analysis.sweep.objectives[0]
+    names = axes.varying(sweep, analysis.shown)
+    cells = axes.in_order(sweep, analysis.winners, names)
+    if not cells:
+        return Page([], ["No final trial has finished yet."])
+    entries = [Entries(analysis, metric) for metric in analysis.metrics]
+    means = sweep.cell_means(validation_scores(sweep, objective))
+    numbers = analysis.numbers_by_cell(objective)
+    texts = [numbers[cell].plain(means[cell]) for cell in cells]
+    values = [text_column(f"{analysis.heading(objective)} (validation)", texts, numeric=True)]
+    values += [Column(each.title, [each.score(cell) for cell in cells]) for each in entries]
+    title = axes.title(analysis, analysis.shown, "winners on validation rows")
+    grids = [Grid(title, axes.key_columns(analysis, cells, names), values)]
+    told = notes.caption(analysis, has_verdicts=not grids[0].marks.isdisjoint(VERDICT_MARKS.values()))
+    return Page(grids, told, notes.legend(analysis, grids), told)
+
+
+def winners_columns(analysis: Analysis) -> Columns:
+    found = columns(analysis)
+    cells = [cell for cell in analysis.shown for _ in analysis.metrics]
+    kept = [row for row, is_winner in enumerate(found["winner"]) if is_winner]
+    best = [analysis.sweep.trial_id(best_seed(analysis.sweep, cells[row])) for row in kept]
+    return {name: [values[row] for row in kept] for name, values in found.items()} | {"best_trial": best}

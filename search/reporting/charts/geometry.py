@@ -15,7 +15,7 @@ from search.comparison.sweep import Sweep
 from search.deciding.finals import Floats
 from search.reporting import focus
 from search.reporting.charts.canvas import WIDTH, Chart, canvas, legend, look, plain_log, styled
-from search.reporting.charts.matrix import class_matrix
+from search.reporting.charts.predictions import class_matrix
 from search.store.manifest import DatasetInfo
 
 _MOST_ROWS = 600

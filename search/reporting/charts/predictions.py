@@ -1,20 +1,71 @@
-"""Reliability diagrams, confusion matrices and scatter plots of numbers, from the stored predictions."""
+"""Charts of the stored predictions: risk against coverage, reliability, confusion, and scatter plots."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
+from models.metrics.ranking import risk_curve
 from models.metrics.scores import BINS, confidence_bins
 from search.comparison import naming
 from search.comparison.analysis import Analysis
-from search.comparison.answers import read_answers
 from search.deciding.finals import Floats
 from search.reporting import focus
-from search.reporting.charts.canvas import COLOURS, GREY, WIDTH, Chart, canvas, legend, points_only, styled
-from search.reporting.charts.matrix import class_matrix
+from search.reporting.charts.canvas import (
+    COLOURS,
+    GREY,
+    WIDTH,
+    Chart,
+    canvas,
+    legend,
+    points_only,
+    short,
+    styled,
+)
+from search.store.manifest import DatasetInfo
 from search.store.predictions import Answers
 
+COVERAGES = np.linspace(0.05, 1, 96)
+
 _FEWEST_ROWS, _MOST_POINTS = 5, 2000
+
+_MOST_NUMBERED = 10
+_MOST_COUNTED = 30
+_MOST_NAMED = 45
+
+
+def mean_risks(answers: Sequence[Answers]) -> Floats:
+    """At each of `COVERAGES`, the mean over trials of the error rate among that share of the rows."""
+    curves = []
+    for each in answers:
+        rows, weights = each.scored(), np.full(len(each.table), 1 / len(each.table))
+        _, risks = risk_curve(rows.confidence, ~rows.right, weights)
+        curves.append(np.interp(COVERAGES, np.cumsum(weights), risks))
+    return np.asarray(np.mean(curves, axis=0))
+
+
+def coverage(analysis: Analysis) -> Iterator[Chart]:
+    """How often a model errs when it answers only where it is surest."""
+    sweep = analysis.sweep
+    for cells in map(sorted, focus.groups(analysis)):
+        if not sweep.cells[cells[0]].data.target.has_classes:
+            continue
+        figure, axes = canvas("coverage: rows answered", "risk: answers that are wrong")
+        series = []
+        for cell, arm, style in styled(sweep, cells):
+            if answers := list(sweep.answers(cell, "probabilities").values()):
+                series.append((axes.plot(COVERAGES, mean_risks(answers), markevery=19, **style)[0], arm))
+        axes.set_ylim(bottom=0)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1, decimals=None))
+        legend(figure, series)
+        caption = (
+            "Each model answers its most confident test rows first. Lower is better, and AURC is the area "
+            "under the whole curve. Lines are means over the final trials."
+        )
+        if series:
+            yield Chart(naming.titled("Risk against coverage", naming.place(sweep, cells)), caption, figure)
 
 
 def reliability(answers: Sequence[Answers]) -> tuple[Floats, Floats, Floats]:
@@ -46,7 +97,7 @@ def _reliability(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
     figure, axes = canvas(*titles, height=0.85 * WIDTH)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.9, linestyle="--")
     for cell, arm, style in styled(sweep, cells):
-        answers = list(read_answers(sweep, cell, ["probabilities"]).values())
+        answers = list(sweep.answers(cell, "probabilities").values())
         if answers:
             confidence, accuracy, share = reliability(answers)
             series.append((axes.plot(confidence, accuracy, markersize=3, **style)[0], arm))
@@ -62,7 +113,7 @@ def _reliability(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
 
 def _confusion(analysis: Analysis, cell: int) -> Iterator[Chart]:
     sweep, data = analysis.sweep, analysis.sweep.cells[cell].data
-    answers = read_answers(sweep, cell, []).values()
+    answers = sweep.answers(cell).values()
     if answers and not data.target.has_several:
         counts = np.sum([each.confusion(len(data.labels.names)) for each in answers], axis=0)
         shares = counts / np.where(counts.any(axis=1), counts.sum(axis=1), np.nan)[:, None]
@@ -75,7 +126,7 @@ def _confusion(analysis: Analysis, cell: int) -> Iterator[Chart]:
 
 
 def _scatter(analysis: Analysis, cell: int) -> Iterator[Chart]:
-    if answers := read_answers(analysis.sweep, cell, []).values():
+    if answers := analysis.sweep.answers(cell).values():
         labels, predicted = (
             np.concatenate([each.column(name) for each in answers]) for name in ("label", "prediction")
         )
@@ -91,3 +142,46 @@ def _scatter(analysis: Analysis, cell: int) -> Iterator[Chart]:
         yield Chart(
             naming.titled("Predicted against true", naming.full(analysis.sweep, cell)), caption, figure
         )
+
+
+def class_matrix(
+    values: Floats,
+    data: DatasetInfo,
+    colours: str,
+    low: float,
+    x: str = "",
+    y: str = "",
+    counts: Floats | None = None,
+) -> Figure:
+    """A heat map of classes against classes, which stand together by coarse class, between lines.
+
+    Values run from `low` to 1.
+    With `counts`, those are written in the place of the values, unless they round to zero.
+    """
+    order = np.argsort(data.labels.coarse_of, kind="stable")
+    values, size = values[np.ix_(order, order)], len(order)
+    figure, axes = canvas(x, y, height=0.85 * WIDTH)
+    image = axes.imshow(values, cmap=colours, vmin=low, vmax=1, interpolation="nearest")
+    figure.colorbar(image, ax=axes, shrink=0.7, aspect=28).ax.set_frame_on(False)
+    axes.grid(False)
+    axes.set_frame_on(False)
+    named = range(size if size <= _MOST_NAMED else 0)
+    names = [short(data.labels.names[order[place]], 20) for place in named]
+    axes.set_xticks(named, names, rotation=90 if size > 8 else 35, ha="center" if size > 8 else "right")
+    totals = [""] * size if counts is None else [f" ({total:,.0f})" for total in counts.sum(axis=1)[order]]
+    axes.set_yticks(named, [name + total for name, total in zip(names, totals, strict=False)])
+    axes.tick_params(length=0, labelsize=min(9, 185 / size))
+    if len(set(data.labels.coarse_of)) < size:
+        for edge in np.flatnonzero(np.diff(np.array(data.labels.coarse_of)[order])) + 0.5:
+            axes.axhline(edge, color="#1F2937", linewidth=0.6)
+            axes.axvline(edge, color="#1F2937", linewidth=0.6)
+    if counts is None:
+        written, digits, wanted = values, 2, np.isfinite(values) & (size <= _MOST_NUMBERED)
+    else:
+        written, digits = counts[np.ix_(order, order)], 0
+        wanted = (written > 0.5) & (size <= _MOST_COUNTED)
+    for row, column in np.argwhere(wanted):
+        colour = "white" if abs(values[row, column]) > 0.6 else "black"
+        text, points = f"{written[row, column]:z.{digits}f}", min(9, (56 if digits else 95) / size)
+        axes.text(column, row, text, ha="center", va="center", color=colour, size=points)
+    return figure

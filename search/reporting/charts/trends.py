@@ -1,24 +1,42 @@
-"""Score against shots, index size or any other axis of numbers."""
+"""Lines with their intervals: against shots or another axis of numbers, labels spent, and epochs."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
-from models.metrics.declared import metric_of
+from models.metrics.declared import metric_of, stored_as
 from search.comparison import naming
 from search.comparison.analysis import Analysis
+from search.comparison.estimates import summarise
 from search.comparison.sweep import Sweep
 from search.comparison.values import show
-from search.deciding.baselines import GROUP_AXES
+from search.deciding.baselines import GROUP_AXES, ROW_AXES
 from search.reporting import focus
-from search.reporting.charts.canvas import COLOURS, Chart, Line, canvas, draw_lines, legend, styled
+from search.reporting.charts.canvas import (
+    COLOURS,
+    Chart,
+    Line,
+    canvas,
+    draw_lines,
+    legend,
+    look,
+    plain_log,
+    styled,
+)
 
 _AXIS_TITLES = {"shots": "shots per class", "index_size": "index size"}
 _MOST_LEVELS = 2
 
 Lines = dict[str, list[int]]
 """The cells of each line, by its name."""
+
+Curve = Sequence[Mapping[str, float | None]]
+"""An entry an epoch."""
+
+_BANDS = "Means over final trials, with 95% intervals."
 
 
 def trends(analysis: Analysis, metrics: Sequence[str]) -> Iterator[Chart]:
@@ -126,3 +144,110 @@ def _trend(analysis: Analysis, metric: str, axis: str, place: str, lines: Lines,
     legend(figure, draw_lines(axes, drawn))
     caption = reading(metric) + f" A dotted line is a method that has no {against}." * is_level + remark
     return Chart(naming.titled(f"{title} against {against}", place), caption, figure)
+
+
+def spending(analysis: Analysis, metrics: Sequence[str]) -> Iterator[Chart]:
+    """Active learning: score against the labels spent."""
+    sweep = analysis.sweep
+    for cells in naming.by_dataset(sweep, [cell for cell in analysis.shown if sweep.runs[cell]]):
+        if not any(_acquires(sweep, cell) for cell in cells):
+            continue
+        lines: Lines = {}
+        for cell in cells:
+            lines.setdefault(naming.arm(sweep, cell, _along(sweep, cell)), []).append(cell)
+        for some, remark in in_charts(sweep, lines):
+            for metric in metrics:
+                yield _spending_chart(analysis, metric, some, remark, naming.named(sweep, cells[0], ROW_AXES))
+
+
+def _along(sweep: Sweep, cell: int) -> Sequence[str]:
+    """The axes that a line's name leaves out: acquired labels grow from one start, or the shots do."""
+    return (
+        GROUP_AXES if sweep.cells[cell].axes.get("acquire_labels") is None else [*ROW_AXES, "acquire_labels"]
+    )
+
+
+def _acquires(sweep: Sweep, cell: int) -> bool:
+    return sweep.cells[cell].value("acquire") not in (None, "none")
+
+
+def _spending_chart(analysis: Analysis, metric: str, lines: Lines, remark: str, dataset: str) -> Chart:
+    sweep, estimates, title = analysis.sweep, analysis.estimates[metric], metric_of(metric).title
+    spent = sweep.cell_means(sweep.column("train_labels"))
+    figure, axes = canvas("training labels spent", title)
+    drawn = []
+    for name, cells in lines.items():
+        [(_, _, style)] = styled(sweep, cells[:1], _along(sweep, cells[0]))
+        points = [(spent[c], estimates[c].score.mean, estimates[c].score.half) for c in cells]
+        x, mean, half = np.array(sorted(points)).T
+        drawn.append(Line(name, x, mean, half, style))
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    legend(figure, draw_lines(axes, drawn))
+    caption = f"{reading(metric)} Labels count the first shots and the rows acquired, not validation.{remark}"
+    return Chart(naming.titled(f"{title} against labels spent", dataset), caption, figure)
+
+
+def curves(analysis: Analysis) -> Iterator[Chart]:
+    """Of the final trials."""
+    sweep, objective = analysis.sweep, analysis.sweep.objectives[0]
+    stored = sweep.sources[0].select(["curves"])["curves"]
+    for group in focus.groups(analysis):
+        runs = {
+            naming.arm(sweep, cell): [
+                json.loads(stored[row].as_py() or "[]") for row in sweep.final_rows(cell)
+            ]
+            for cell in sorted(group)
+        }
+        place = naming.place(sweep, group)
+        looks = {arm: style for _, arm, style in styled(sweep, sorted(group))}
+        for key, name in (
+            (f"val_{stored_as(objective)}", f"{metric_of(objective).title} on validation"),
+            ("loss", "Loss"),
+        ):
+            lines = {arm: (found, key, looks[arm]) for arm, found in runs.items()}
+            yield from _by_epoch(naming.titled(f"{name} by epoch", place), name, lines)
+        terms = {arm: _terms(found) for arm, found in runs.items()}
+        richest = max(terms, key=lambda arm: len(terms[arm]))
+        if len(terms[richest]) > 1:
+            lines = {
+                key.removeprefix("loss_"): (runs[richest], key, look(at) | {"color": looks[richest]["color"]})
+                for at, key in enumerate(terms[richest])
+            }
+            yield from _by_epoch(
+                naming.titled("Loss terms", ", ".join(filter(None, [richest, place]))), "Loss", lines
+            )
+
+
+def _terms(runs: Sequence[Curve]) -> list[str]:
+    return list(
+        dict.fromkeys(key for run in runs for epoch in run for key in epoch if key.startswith("loss_"))
+    )
+
+
+def _by_epoch(
+    title: str, name: str, lines: Mapping[str, tuple[Sequence[Curve], str, dict[str, Any]]]
+) -> Iterator[Chart]:
+    figure, axes = canvas("epoch", name)
+    drawn, means = [], []
+    for label, (runs, key, style) in lines.items():
+        values = np.full((max(map(len, runs)), len(runs)), np.nan)
+        for column, run in enumerate(runs):
+            values[: len(run), column] = np.array([epoch.get(key) for epoch in run], float)
+        values[~np.isfinite(values)] = np.nan
+        known = np.flatnonzero(~np.isnan(values).all(axis=1))
+        if len(known) > 1:
+            found = summarise(values[known])
+            marked = style | {"markevery": max(len(known) // 8, 1)}
+            drawn.append(Line(label, known + 1, found.mean, found.half, marked))
+            means += found.mean.tolist()
+    if not drawn:
+        return
+    series = draw_lines(axes, drawn)
+    positive = [mean for mean in means if mean > 0]
+    if name == "Loss" and positive and max(positive) > 50 * min(positive):
+        axes.set_yscale("log")
+        axes.set_ylim(max(min(positive), max(positive) / 1e7) / 2, 2 * max(positive))
+        plain_log(axes.yaxis)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    legend(figure, series)
+    yield Chart(title, _BANDS if len(series) > 1 else f"{series[0][1]}. {_BANDS}", figure)

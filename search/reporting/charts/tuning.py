@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from models.metrics.declared import metric_of
 from search.comparison import naming
 from search.comparison.analysis import Analysis
-from search.comparison.importance import pools
 from search.comparison.judge import sign
-from search.comparison.tuning import chosen_values, tuned_values, tuners
+from search.comparison.tuning import chosen_values, pools, tuned_values, tuners
 from search.comparison.wording import setting
 from search.reporting import focus
 from search.reporting.charts.canvas import (

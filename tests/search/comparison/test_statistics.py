@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from search.comparison import statistics
+from search.comparison.estimates import summarise, win_share
 
 
 def ragged(rng):
@@ -13,7 +13,7 @@ def ragged(rng):
 
 def test_intervals_equal_scipys_with_missing_seeds():
     values = ragged(np.random.default_rng(0))
-    found = statistics.summarise(values)
+    found = summarise(values)
     for row, present in enumerate(values):
         present = present[~np.isnan(present)]
         expected = stats.ttest_1samp(present, 0)
@@ -27,10 +27,10 @@ def test_intervals_equal_scipys_with_missing_seeds():
 
 @pytest.mark.filterwarnings("error")
 def test_one_seed_or_none_has_no_spread_and_equal_values_have_exactly_zero():
-    found = statistics.summarise(np.array([[0.1, np.nan, np.nan], [np.nan] * 3, [0.1] * 3, [0.0] * 3]))
+    found = summarise(np.array([[0.1, np.nan, np.nan], [np.nan] * 3, [0.1] * 3, [0.0] * 3]))
     assert np.isnan([found.sd[:2], found.half[:2]]).all()
     assert found.sd[2:].tolist() == [0, 0]
 
 
 def test_a_tie_is_half_a_win():
-    assert statistics.win_share(np.array([[[0.2, 0.0, -0.1, 0.3, np.nan]]]))[0] == 2.5 / 4
+    assert win_share(np.array([[[0.2, 0.0, -0.1, 0.3, np.nan]]]))[0] == 2.5 / 4

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import search
-from search.comparison.importance import importance
 from search.comparison.tables import SUFFIXES
+from search.comparison.tuning import importance
 from search.store.manifest import read_manifest, write_manifest
 from tests.synthetic import LR, build
 

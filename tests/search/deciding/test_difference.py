@@ -9,9 +9,8 @@ from scipy import stats
 from models.metrics.collapse import collapsed, is_collapsed
 from models.metrics.scores import FORMULAS
 from models.targets import ONE_CLASS
-from search.deciding.collapses import Risk, trials_to_rule_out
 from search.deciding.difference import Difference
-from search.deciding.evidence import Evidence, Pair, weigh
+from search.deciding.evidence import CollapseRisk, Evidence, Pair, trials_to_rule_out, weigh
 from search.deciding.finals import ScoredRows, may_collapse
 from search.store.manifest import CellInfo
 from search.store.predictions import Answers, sensitivity
@@ -86,16 +85,20 @@ def test_skewed_differences_keep_the_error_rate(family, draws):
 
 def test_collapses_are_allowed_for_at_the_upper_end_of_their_exact_interval():
     upper = stats.binomtest(3, 40, alternative="less").proportion_ci(0.99).high
-    assert Risk(40, 3, -0.5).shift(0.01) == pytest.approx(-0.5 * (upper - 3 / 40))
-    assert Risk(20, 0, -0.5).shift(0.05) == pytest.approx(-0.5 * stats.beta.isf(0.05, 1, 20))
-    assert Risk(3, 0, -0.5).shift(0.05) == -0.5 / 4
+    assert CollapseRisk(40, 3, -0.5).shift(0.01) == pytest.approx(-0.5 * (upper - 3 / 40))
+    assert CollapseRisk(20, 0, -0.5).shift(0.05) == pytest.approx(-0.5 * stats.beta.isf(0.05, 1, 20))
+    assert CollapseRisk(3, 0, -0.5).shift(0.05) == -0.5 / 4
 
 
 @pytest.mark.parametrize("family", [1, 8, 32])
 def test_unseen_collapses_count_until_one_in_ten_would_have_shown(family):
     enough = trials_to_rule_out(0.05 / family)
     assert 0.9**enough < 0.05 / family < 0.9 ** (enough - 1)
-    assert Risk(enough, 0, 1).shift(0.05 / family) == 0 < Risk(enough - 1, 0, 1).shift(0.05 / family)
+    assert (
+        CollapseRisk(enough, 0, 1).shift(0.05 / family)
+        == 0
+        < CollapseRisk(enough - 1, 0, 1).shift(0.05 / family)
+    )
 
 
 def test_a_failed_trial_is_allowed_for_as_a_collapse():

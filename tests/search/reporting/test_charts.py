@@ -5,13 +5,11 @@ from scipy.spatial.distance import cdist
 from sklearn.calibration import calibration_curve
 
 from search.comparison import table
-from search.comparison.importance import importance
-from search.reporting.charts.differences import differences
-from search.reporting.charts.effects import effects
+from search.comparison.tuning import importance
+from search.reporting.charts.differences import differences, effects
 from search.reporting.charts.geometry import LabelledVectors, label_similarity
 from search.reporting.charts.predictions import predictions, reliability
-from search.reporting.charts.spending import spending
-from search.reporting.charts.trends import trends
+from search.reporting.charts.trends import spending, trends
 from search.reporting.charts.tuning import tuning
 from search.store.manifest import read_manifest, write_manifest
 from search.store.predictions import Answers

@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from search.comparison import grid as marks
-from search.comparison.formats.fitting import for_paper
-from search.comparison.grid import BEST, TIED, TIMES_100, Column, Entry, Grid, Page, one_line
+from search.comparison.grid import BEST, TIED, TIMES_100, Column, Entry, Grid, Page, for_paper, one_line
 
 _COLUMN, _PAGE = 219.0, 345.0
 """In points: a column of ACL's style, and the text of a plain article. Other common styles are wider."""

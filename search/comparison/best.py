@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from models.settings.keywords import with_nones
 from search.comparison.analysis import Analysis
-from search.comparison.best.study import write_study
+from search.comparison.best_study import write_study
 from search.comparison.caveats import caveats
 from search.comparison.sweep import Source
 from search.comparison.tables import Comparison, table
 from search.comparison.tuning import Choice, at_edges
-from search.comparison.views.settings import choices
+from search.comparison.views.tuning import choices
 from search.errors import StudyError
 
 if TYPE_CHECKING:
