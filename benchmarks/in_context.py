@@ -70,9 +70,9 @@ class PlainLoop:
 def timed(
     answer: Callable[[Sequence[str]], NDArray[np.float64]], texts: Sequence[str]
 ) -> tuple[NDArray[np.float64], float]:
-    """The probabilities, and the seconds for a text."""
-    start = time.perf_counter()
-    return answer(texts), (time.perf_counter() - start) / len(texts)
+    """The probabilities, and the CPU seconds for a text."""
+    start = time.process_time()
+    return answer(texts), (time.process_time() - start) / len(texts)
 
 
 def main() -> None:

@@ -25,6 +25,7 @@ STUDIES = (
     "recipe-check",
     "few-labels",
     "contrastive-cpu",
+    "in-context-cpu",
     "active-banking77",
     "active-clinc150",
     "active-epinet",

@@ -20,7 +20,7 @@ from models.settings.common import METHOD as METHOD_SETTING
 from models.settings.config import Config
 from models.settings.declaration import PRETRAINED
 from models.settings.in_context import completed
-from models.settings.methods import METHODS
+from models.settings.methods import IN_CONTEXT, METHODS
 from models.settings.paths import NamedPath
 from models.settings.whole import FILES, AnyConfig, WholeConfig, pretrained_in
 from models.types import Labels
@@ -161,7 +161,7 @@ def read_saved(folder: Path, trust_code: bool) -> Saved:
         if method.whole != is_whole:
             raise ModelError("its method and its `encoder_revision` do not go together")
         check_settings(values, method, encoder)
-        if isinstance(config, WholeConfig) and name == "in_context":
+        if isinstance(config, WholeConfig) and name == IN_CONTEXT:
             config = completed(config)
     return Saved(config, labels, description["about"])
 

@@ -20,11 +20,6 @@ FRAME = 16
 def completed(config: WholeConfig) -> WholeConfig:
     """With its lengths as they hold for its language model, so that equal prompts share their trials."""
     _check_pretrained(config)
-    if config.target.has_several:
-        raise ModelError(
-            "method in_context lets the classes compete for one answer, so it cannot give a row several "
-            "labels; use a method that pools, such as probe or prototype"
-        )
     whole = min(config.values["prompt_tokens"], config.pretrained["llm"].architecture.context)
     text = whole // 4 if config.values["max_length"] == "auto" else config.values["max_length"]
     if text > whole // 2:

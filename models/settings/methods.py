@@ -183,7 +183,8 @@ _INDICES = (
     ),
 )
 _OF_HEADS = {setting.name: replace(setting, when=None) for setting in SHARED}
-_IN_CONTEXT = (
+IN_CONTEXT = "in_context"
+_OF_IN_CONTEXT = (
     Setting(
         "llm",
         "HuggingFaceTB/SmolLM2-1.7B-Instruct",
@@ -390,10 +391,10 @@ _DECLARED = (
         answers_with=("predict_proba", "predict"),
     ),
     Method(
-        "in_context",
+        IN_CONTEXT,
         "models.methods.in_context:InContext",
         "In-context learning: a language model reads the nearest examples, and scores the class names.",
-        settings=_IN_CONTEXT,
+        settings=_OF_IN_CONTEXT,
         whole=True,
         uses_gpu=True,
     ),

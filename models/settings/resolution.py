@@ -1,5 +1,6 @@
 """From the values that a user typed to a `Config`."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,7 @@ from models.settings.config import Config
 from models.settings.declaration import FACTS, IMPLIED, READS_VALIDATION, Method, Setting, Situation, suggest
 from models.settings.in_context import completed
 from models.settings.lookup import find_source, method_for_a_study
-from models.settings.methods import METHODS
+from models.settings.methods import IN_CONTEXT, METHODS
 from models.settings.paths import named_paths
 from models.settings.refusals import refuse_nonsense
 from models.settings.whole import AnyConfig, WholeConfig, pretrained_in, refuse_for_whole
@@ -86,9 +87,9 @@ def resolve(
     source, method = find_source(name, base), method_for_a_study(name, base, _stated(raw))
     if method.whole:
         values = _settle(Situation(method, None, {"method": name}), raw, _FULL, strict=True)
-        whole = _users(method, source, values, base) if source else _built_in(values, base, gpu, half)
+        whole = _users(method, source, values, base) if source else WholeConfig(values)
         refuse_for_whole(whole, raw)
-        return whole
+        return _with_llm(values, base, _automatic(gpu, half)) if name == IN_CONTEXT else whole
     typed = ENCODER.check(raw.get("encoder", ENCODER.default))
     encoder = describe(typed, base)
     now = Situation(method, encoder, {"method": name, "encoder": typed})
@@ -108,11 +109,15 @@ def _users(method: Method, source: Source, values: dict[str, Any], base: Path) -
     return WholeConfig(values, source, pretrained, paths)
 
 
-def _built_in(values: dict[str, Any], base: Path, gpu: bool, half: str | None) -> WholeConfig:
-    if values.get("precision") == "auto":
-        values["precision"] = _automatic(gpu, half)["precision"]
-    config = WholeConfig(values, None, pretrained_in(values, lambda setting: describe(values[setting], base)))
-    return completed(config) if config.llm else config
+def _with_llm(values: dict[str, Any], base: Path, automatic: Mapping[str, str]) -> WholeConfig:
+    def described(setting: str) -> Encoder:
+        try:
+            return describe(values[setting], base)
+        except ModelError as error:
+            raise ModelError(re.sub(r"^encoder\b", setting, str(error))) from error
+
+    values |= {"precision": automatic["precision"]} if values["precision"] == "auto" else {}
+    return completed(WholeConfig(values, None, pretrained_in(values, described)))
 
 
 def _shortened(config: Config, tokens: Callable[[Encoder], int]) -> Config:

@@ -9,6 +9,7 @@ from models.errors import ModelError
 from models.settings.config import BaseConfig, Config
 from models.settings.declaration import PRETRAINED
 from models.settings.keywords import missing_keywords
+from models.settings.methods import IN_CONTEXT
 from models.settings.paths import NamedPath
 from models.settings.refusals import check_numbers
 from models.user_code.source import Source
@@ -71,6 +72,11 @@ def refuse_for_whole(config: WholeConfig, raw: Mapping[str, Any]) -> None:
     if config.method.is_function:
         return
     check_numbers(config)
+    if name == IN_CONTEXT and config.target.has_several:
+        raise ModelError(
+            f"method {name} lets the classes compete for one answer, so it cannot give a row several labels; "
+            "use a method that pools, such as probe or prototype"
+        )
     if config.target.has_classes and "predict_proba" not in config.method.answers_with:
         raise ModelError(
             f"{name} needs `predict_proba` to choose among classes. Its `predict` serves `target: number`"

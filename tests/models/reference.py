@@ -33,7 +33,7 @@ The tables use these phrases:
 
 | phrase | meaning |
 | --- | --- |
-| the method learns | It uses training labels. Every method but `zero_shot` does. |
+| the method learns | It uses training labels. Every method but `zero_shot` does, and `in_context` if it has `examples`. |
 | training takes steps | It uses gradient descent. `probe`, `blend` and `prototype` on a frozen encoder are \
 solved exactly instead. |
 | the encoder runs in training | `train` is not `head`, or the prompt is `soft` or `p_tuning`. Otherwise the \

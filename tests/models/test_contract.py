@@ -60,7 +60,8 @@ TARGETS = {
     "rare labels": lambda: with_several(160, 200, share=0.08),
 }
 GUESSERS = [
-    *({"method": name} for name, method in models.METHODS.items() if method.fit != "none"),
+    # Nothing trains in_context's language model, so only a real one can beat a guess.
+    *({"method": name} for name in [*LEARNING, "tfidf"]),
     *({"method": name, "on_top_of": "prototype"} for name, method in HEADS.items() if method.stacks),
     {"method": "prototype", "unlabelled": True},
     {"method": "prototype", "kernel_weight": 0, "name_weight": 0},

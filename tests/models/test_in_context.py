@@ -1,11 +1,14 @@
 """`in_context`: its prompts, its probabilities and what it refuses."""
 
 import functools
+import json
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import models
 from benchmarks.in_context import LLM, PlainLoop
@@ -124,6 +127,17 @@ def test_a_trial_answers_each_text_once(settle, task, monkeypatch):
     assert outcome.test["nll"] == outcome.validation["nll"]
 
 
+def test_it_keeps_the_contract_of_heads(settle, run, task):
+    """Its settings travel, its result depends on nothing that ran before, and it draws no random numbers."""
+    config, before = settle(examples=2), torch.get_rng_state()
+    first = models.run_trial(config, task, seed=0)
+    assert torch.equal(torch.get_rng_state(), before)
+    run(method="mlp", family="sentence", train="all", epochs=1, encoder_lr=0.1, device="cpu")
+    again = models.run_trial(pickle.loads(pickle.dumps(config)), task, seed=1)
+    assert np.array_equal(first.predictions.probabilities, again.predictions.probabilities)
+    assert settle(**json.loads(json.dumps(config.values))) == config
+
+
 @pytest.mark.gpu
 def test_a_gpu_gives_the_cpus_probabilities(settle, task, device):
     here, there = (models.run_trial(settle(examples=3), task, seed=0, device=own) for own in ("cpu", device))
@@ -140,7 +154,7 @@ def test_the_planned_memory_holds_the_weights_and_a_full_pass(settle, llm, task,
     model, before = config.model(config, tiny.LABELS, "gpu"), second.live_bytes()
     model.predict_proba(["a"])
     weights = sum(own.numel() * own.element_size() for own in model._answering._model.parameters())
-    assert weights <= llm_bytes(config) <= 1.2 * weights
+    assert llm_bytes(config) == pytest.approx(weights, rel=0.01)
     with second.counting() as count:
         model.predict_proba([f"{number} " + "so " * 40 for number in range(100)])
     planned = llm_bytes(config) + trial_memory(config, 4, 0, 100, 40).of(1)
@@ -165,6 +179,7 @@ def test_what_it_refuses(fitted, settings, cause):
 
 def test_it_refuses_a_model_that_cannot_serve(fitted, encoder, llm):
     for name, cause in {
+        "./absent": "^llm './absent': there is no folder",
         encoder("bert"): "no causal language model",
         llm(chat="{{ raise_exception('no users') }}"): "chat template .* fails: no users",
         llm(chat="{{ messages[0].content }}"): "does not write an assistant's answer",
@@ -182,12 +197,12 @@ def test_its_id_follows_the_models_files_and_not_their_place(settle, llm, tmp_pa
 
 
 @pytest.mark.real
-def test_a_real_model_answers_as_the_plain_loop_does_and_learns_from_its_examples(real_encoder):
+def test_a_real_model_answers_as_the_plain_loop_does(real_encoder):
     llm, encoder = real_encoder(LLM), real_encoder("sentence-transformers/all-MiniLM-L6-v2")
-    labels = named("red_team", "blue_team", "green_team", "red")
+    labels = named("lost_parcel", "lost_card", "weather", "lost")
     rows = (
         ["My card is lost", "I lost my card", "It rains today", "Rain again"],
-        ["blue_team"] * 2 + ["green_team"] * 2,
+        ["lost_card"] * 2 + ["weather"] * 2,
     )
     config, texts = (
         models.resolve({"method": "in_context", "llm": llm, "encoder": encoder, "examples": 4}),

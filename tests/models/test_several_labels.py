@@ -22,7 +22,7 @@ from tests.models.test_contract import constant_nll, with_several
 
 SEVERAL = {"data.several_labels": True}
 QUICK = {"pooling": "mean", "epochs": 30, "lr": 0.02, "penalty": 1.0, "eval_indices": 20, **SEVERAL}
-POOLED = [name for name, method in models.METHODS.items() if not method.cloze]
+POOLED = [name for name, method in models.METHODS.items() if not method.cloze and name != "in_context"]
 
 
 @pytest.fixture(scope="module")

@@ -85,7 +85,7 @@ def test_an_export_needs_nothing_else(toy, study, fixed, keys):
     assert exported_answers_as_its_trial(toy)
     assert (toy.folder / "model/encoder").is_dir() == ("examples" not in fixed)
     answered = search.predict(toy.folder / "model", toy.folder / "test.csv")
-    assert len(answered["prediction"]) == 40
+    assert answered.read_all().num_rows == 40
 
 
 def test_a_refit_shows_all_the_rows_and_its_card_says_that_it_holds_them(toy, study):
@@ -127,7 +127,7 @@ def test_plan_refuses_several_labels_and_classes_of_one_name(toy, study):
         texts, labels = tiny.rows_of_several(60, seed)
         write(toy.folder / file, ("text", "labels"), *zip(texts, map("|".join, labels), strict=True))
     with pytest.raises(StudyError, match="cannot give a row several labels"):
-        search.plan(study(data=SPLITS | {"label_separator": "|"}))
+        search.plan(study(data=SPLITS | {"several_labels": "multi"}))
 
 
 def test_what_a_prompt_has_no_room_for_limits_the_answer(study):

@@ -6,6 +6,7 @@ import search
 from search.study import load_study
 from search.study.shipped import shipped_studies
 from tests import tiny
+from tests.llms import build_llm
 
 
 @pytest.mark.parametrize("name", shipped_studies())
@@ -14,8 +15,13 @@ def test_each_is_valid_and_opens_with_the_command_that_runs_it(name):
     assert shipped_studies()[name].read_text().startswith(f"# episweep run {name} --out ")
 
 
+@pytest.fixture(scope="module")
+def llm(tmp_path_factory):
+    return build_llm(tmp_path_factory.mktemp("llm"))
+
+
 @pytest.mark.parametrize("name", shipped_studies())
-def test_each_plans_on_toy_data(name, toy):
+def test_each_plans_on_toy_data(name, toy, llm):
     """Planning resolves every cell at the corners of its space, so it finds settings that clash."""
     raw = dict(load_study(name).raw)
     data = {split: str(toy.folder / f"{split}.csv") for split in ("train", "validation", "test")}
@@ -28,7 +34,9 @@ def test_each_plans_on_toy_data(name, toy):
             own["fixed"] = {key: value for key, value in (own["fixed"] or {}).items() if key != "max_length"}
     else:
         raw["data"] = data
-    planned = search.plan(raw, overrides=[f"encoder={toy.encoder}", "max_length=32", "top_layers=1"])
+    planned = search.plan(
+        raw, overrides=[f"encoder={toy.encoder}", f"llm={llm}", "max_length=32", "top_layers=1"]
+    )
     assert planned.trials >= len(planned.cells) > 0
 
 
