@@ -33,7 +33,8 @@ The tables use these phrases:
 
 | phrase | meaning |
 | --- | --- |
-| the method learns | It uses training labels. Every method but `zero_shot` does, and `in_context` if it has `examples`. |
+| the method learns | It uses training labels. Every method does, but for `zero_shot`, and `in_context` \
+with `examples: 0`. |
 | training takes steps | It uses gradient descent. `probe`, `blend` and `prototype` on a frozen encoder are \
 solved exactly instead. |
 | the encoder runs in training | `train` is not `head`, or the prompt is `soft` or `p_tuning`. Otherwise the \

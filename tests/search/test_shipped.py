@@ -34,9 +34,8 @@ def test_each_plans_on_toy_data(name, toy, llm):
             own["fixed"] = {key: value for key, value in (own["fixed"] or {}).items() if key != "max_length"}
     else:
         raw["data"] = data
-    planned = search.plan(
-        raw, overrides=[f"encoder={toy.encoder}", f"llm={llm}", "max_length=32", "top_layers=1"]
-    )
+    overrides = [f"encoder={toy.encoder}", f"llm={llm}", "max_length=32", "top_layers=1"]
+    planned = search.plan(raw, overrides=overrides)
     assert planned.trials >= len(planned.cells) > 0
 
 
