@@ -104,14 +104,16 @@ class Limits:
             )
 
     def _full_prompts(self, cell: Cell) -> Iterator[str]:
-        for config in (setup.config for setup in cell.probes):
+        for config, shots in ((setup.config, setup.shots) for setup in cell.probes):
             if config.llm is None:
                 continue
             prompt = f"A prompt of {config.values['prompt_tokens']:,} tokens"
             if not opening(config, self._labels).lists_classes:
                 yield f"{prompt} has no room to list the classes, so it names only those of its examples."
             tokens = self._lengths["texts"].mean(config.settings.max_length, config.llm)
-            if (fitting := examples_that_fit(config, self._labels, tokens)) < config.values["examples"]:
+            rows = shots * len(self._labels.names) if isinstance(shots, int) else len(self._folds[0].train)
+            fitting = examples_that_fit(config, self._labels, tokens)
+            if fitting < min(config.values["examples"], rows):
                 yield f"{prompt} has room for about {fitting} examples, so the farther ones are left out."
 
     def _tuning(self, cell: Cell) -> Iterator[str]:

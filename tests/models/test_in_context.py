@@ -73,6 +73,21 @@ def test_without_a_chat_template_it_writes_lines(fitted, llm):
     assert answers == [" joy\n", " love\n", " anger\n", " fear\n"]
 
 
+@pytest.mark.parametrize(
+    ("answer", "asked", "wanted"),
+    [
+        ("[/INST] {{ m.content }} </s>", "[/INST]", " joy </s>"),  # As Llama 2 writes it.
+        ("{{ '<think></think>' if loop.last }}{{ m.content }}</s>", "<think></think>", "joy</s>"),  # Qwen 3.
+        (" on {{ strftime_now('%Y') }}: {{ m.content }}\n\n", " on 2025:", " joy\n"),
+    ],
+)
+def test_an_answer_stands_where_its_template_puts_it(fitted, llm, answer, asked, wanted):
+    chat = "{% for m in messages %}{% if m.role == 'user' %}<s>{{ m.content }}.{% else %}ANSWER{% endif %}"
+    model = fitted(llm=llm(chat=chat.replace("ANSWER", answer) + "{% endfor %}"))
+    assert written(model, "so glad").endswith(f"Text: so glad.{asked}")
+    assert model._dialogue._tokenizer.decode(model._dialogue.answers[0]) == wanted
+
+
 def test_with_no_rows_it_answers_as_with_no_examples(fitted, settle):
     assert "encoder" not in settle(examples=0).values
     assert np.array_equal(fitted(([], [])).predict_proba(TEXTS), fitted(examples=0).predict_proba(TEXTS))

@@ -136,6 +136,7 @@ def test_what_a_prompt_has_no_room_for_limits_the_answer(study):
 
     assert "prompt" not in limits() and "cut" not in limits()
     assert "has room for about 5 examples" in limits(prompt_tokens=200, examples=20)
+    assert "prompt" not in limits(prompt_tokens=200, examples=20, shots=1)
     assert "no room to list the classes" in limits(prompt_tokens=90)
     assert "cut at the end to fit max_length: 4" in limits(max_length=4)
 
