@@ -207,7 +207,7 @@ def _experiment(spec: DataSpec, summary: Summary) -> Iterator[str]:
     yield _line("  feature_precision: auto", "encodes in bf16 where the CPU or GPU does that natively")
     if spec.preset is None or "template" not in PRESETS[spec.preset].settings:
         template = recipe.PAIR_TEMPLATE if spec.pair else recipe.TEMPLATE
-        yield _line(f"  template: {_yaml(template)}", "reword it so that your label words fit")
+        yield _line(f"  template: {_yaml(template)}", "reword it to suit your task")
     yield ""
     yield _line("tune:", "in each cell that reads it, on validation rows only")
     penalties = recipe.PENALTIES_OF_NUMBERS if are_numbers else recipe.PENALTIES
