@@ -1,9 +1,8 @@
-"""The `episweep` command. Each subcommand's file imports what it needs only when it runs."""
+"""The `episweep` command. A subcommand imports what it needs only when it runs, as `search`'s names do."""
 
 import atexit
 import gc
 import sys
-from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -11,30 +10,17 @@ import typer
 from cluster.errors import ClusterError
 from data_prep.errors import DataError
 from models.errors import ModelError
+from search.cli import cluster, onboarding, results, running, serving
 from search.errors import StudyError
 from search.garbage import collect_rarely
 from search.terminal import show, tell
 
 COMMANDS = (
-    "run",
-    "plan",
-    "doctor",
-    "fetch",
-    "status",
-    "best",
-    "table",
-    "report",
-    "history",
-    "data",
-    "init",
-    "studies",
-    "export",
-    "predict",
-    "evaluate",
-    "rank",
-    "pull",
+    *(running.run, running.plan, running.doctor, running.fetch),
+    *(results.status, results.best, results.table, results.report, results.history),
+    *(onboarding.data, onboarding.init, running.studies),
+    *(serving.export, serving.predict, serving.evaluate, serving.rank, cluster.pull),
 )
-GROUPS = ("cluster", "cache")
 
 
 def _show_version(is_asked: bool) -> None:
@@ -61,10 +47,10 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
     )
     app.callback()(_options)
-    for name in COMMANDS:
-        app.command(name)(import_module(f"search.cli.{name}").command)
-    for name in GROUPS:
-        app.add_typer(import_module(f"search.cli.{name}").app, name=name)
+    for command in COMMANDS:
+        app.command()(command)
+    app.add_typer(cluster.app, name="cluster")
+    app.add_typer(running.cache, name="cache")
     return app
 
 

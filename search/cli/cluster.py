@@ -1,26 +1,31 @@
-"""`episweep cluster`."""
+"""`episweep cluster` and `episweep pull`."""
 
 import json
 import shlex
-from enum import StrEnum
+import time
+from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import search
 from search.cli.options import Track
+from search.cli.printing import Format
 from search.terminal import printable_json, show, tell
 
+if TYPE_CHECKING:
+    from cluster.survey import Survey
+    from search.remote.preflight import Checked
+    from search.remote.submissions import Submission
+
 app = typer.Typer(help="Launch files for `ray up`, and studies on a cluster.", no_args_is_help=True)
+_VERSIONS = ("episweep", "python", "ray", "torch")
 
 
 def _option(text: str, *names: str) -> Any:
     return typer.Option(*names, help=text, show_default=False)
-
-
-class Format(StrEnum):
-    terminal = "terminal"
-    json = "json"
 
 
 Text = str | None
@@ -118,14 +123,13 @@ def check(
     output: Output = Format.terminal,
 ) -> None:
     """Check a launch file offline, and a running cluster's workers, GPUs, versions and storage."""
-    from search.remote.display import nodes_text
     from search.remote.preflight import check
 
     checked = check(file, address=address, live=live, out=out, wait=wait, env=env or ())
     if output is Format.json:
         show(printable_json(checked.model_dump_json(indent=2)))
     elif checked.survey:
-        show(nodes_text(checked.survey))
+        show(_nodes_text(checked.survey))
     _tell_findings(checked)
     if checked.problems:
         raise typer.Exit(1 if checked.survey else 2)
@@ -161,10 +165,8 @@ def submit(
     allow_other_version: OtherVersion = False,
 ) -> None:
     """Send a study, its local data and your own methods to a cluster, where it runs on by itself."""
-    from search.remote import submitting
-
     repeated: dict[str, Any] = {"overrides": overrides or (), "track": track or (), "env": env or ()}
-    _conclude(submitting.submit(**context.params | repeated))
+    _conclude(search.submit(**context.params | repeated))
 
 
 @app.command()
@@ -188,7 +190,6 @@ def resume(
 def list_jobs(cluster: Cluster = None, address: Address = None, output: Output = Format.terminal) -> None:
     """List the studies submitted to a cluster."""
     from cluster.head import Head
-    from search.remote.display import submissions_text
     from search.remote.submissions import submissions
 
     with Head(cluster, address) as head:
@@ -196,7 +197,7 @@ def list_jobs(cluster: Cluster = None, address: Address = None, output: Output =
     if output is Format.json:
         print(json.dumps([each.model_dump(exclude={"request"}) for each in found], indent=2))
     else:
-        show(submissions_text(found))
+        show(_submissions_text(found))
 
 
 @app.command()
@@ -231,7 +232,7 @@ def stop(job: JobName = None, cluster: Cluster = None, address: Address = None) 
             tell(f"Stopped {found.id}. To go on: episweep cluster resume {found.id} {head.option}")
 
 
-def _tell_findings(checked: Any) -> None:
+def _tell_findings(checked: "Checked") -> None:
     if checked.cost:
         tell(checked.cost)
     for kind, messages in (("warning", checked.warnings), ("error", checked.problems)):
@@ -239,7 +240,63 @@ def _tell_findings(checked: Any) -> None:
             tell(f"{kind}: {message}")
 
 
-def _conclude(submission: Any) -> None:
+def _conclude(submission: "Submission") -> None:
     if submission.is_active:
         show(submission.id)
     raise typer.Exit(submission.exit_code or 0)
+
+
+def pull(
+    to: Annotated[str, typer.Option(metavar="OUT", help="The folder to bring the results into.")],
+    source: Annotated[
+        str | None,
+        typer.Argument(
+            help="A URI; a folder; LAUNCH.yaml:FOLDER on that cluster's head; or LAUNCH.yaml for the study "
+            "submitted last. With --cluster or --address, a folder on the head."
+        ),
+    ] = None,
+    tables: Annotated[
+        bool, typer.Option("--tables", help="Fetch just the tables, of the trials so far.")
+    ] = False,
+    weights: Annotated[bool, typer.Option(help="Fetch the trained weights too.")] = True,
+    cluster: Cluster = None,
+    address: Address = None,
+) -> None:
+    """Bring results home from a bucket or a head node: only what is new, also while the study runs."""
+    from rich.filesize import decimal
+
+    pulled = search.pull(source, to, cluster=cluster, address=address, tables=tables, weights=weights)
+    merged = ", merged with the trials that were there" if pulled.merged else ""
+    tell(
+        f"Pulled {pulled.files} files ({decimal(pulled.size)}) into {pulled.out}{merged}. "
+        f"The study is {pulled.state}."
+    )
+    for name in pulled.left_behind:
+        tell(
+            f"note: the files of {name} stay in the source. To log the pulled trials here, "
+            f"run the study with --out {shlex.quote(pulled.out)} --track {name}"
+        )
+
+
+def _nodes_text(survey: "Survey") -> str:
+    rows = [["node", "address", "role", "CPUs", "GPUs", *_VERSIONS]]
+    for node in survey.nodes:
+        role = "head" if node.is_head else "worker"
+        versions = (node.versions.get(name, "?") for name in _VERSIONS)
+        rows.append([node.host, node.address, role, f"{node.cpus:g}", f"{node.gpus:g}", *versions])
+    return _aligned(rows)
+
+
+def _submissions_text(found: Sequence["Submission"]) -> str:
+    rows = [["job", "state", "started", "took", "out"]]
+    for each in found:
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(each.started))
+        took = timedelta(seconds=max(round((each.ended or time.time()) - each.started), 0))
+        rows.append([each.id, each.state, started, str(took), each.out])
+    return _aligned(rows)
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Ids and paths are never cut or wrapped: people copy them."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,6 +1,8 @@
 """Arguments and options that several commands take."""
 
-from typing import Annotated
+from collections.abc import Callable, Mapping
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
 
 import typer
 
@@ -34,3 +36,26 @@ Track = Annotated[
         "NAME:all or NAME:final chooses. Repeatable.",
     ),
 ]
+
+Flags = Mapping[str, tuple[Any, str | None, str]]
+"""Options that are None unless given: each one's type, metavar and help, by its name."""
+_Command = Callable[..., None]
+
+
+def with_flags(flags: Flags) -> Callable[[_Command], _Command]:
+    """Shows typer these in place of a command's `**` parameter, and before its keyword-only ones."""
+    added = []
+    for name, (kind, metavar, text) in flags.items():
+        flag = name.replace("_", "-")
+        spelling = f"--{flag}/--no-{flag}" if kind is bool else f"--{flag}"
+        annotation = Annotated[kind | None, typer.Option(spelling, metavar=metavar, help=text)]  # type: ignore[valid-type]
+        added.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+
+    def decorate(command: _Command) -> _Command:
+        own = [each for each in signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+        parameters = sorted([*added, *own], key=lambda each: each.kind)
+        command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
+
+    return decorate

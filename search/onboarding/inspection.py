@@ -1,8 +1,8 @@
-"""`episweep data`, from Python."""
+"""`episweep data`: the summary of a file, a preset or a study's data, and how the terminal shows it."""
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from data_prep.errors import DataError
 from data_prep.in_memory import Frame, on_disk
@@ -10,7 +10,11 @@ from data_prep.presets import PRESETS
 from data_prep.spec import PATH_FIELDS, DataSpec, checked
 from data_prep.summary import Summary, summarise
 
+if TYPE_CHECKING:
+    from rich.table import Table
+
 _STUDY_SUFFIXES = (".yaml", ".yml")
+_MOST_CLASSES = 150
 
 
 def data(source: str | Path | Frame | None = None, *, dataset: str | None = None, **options: Any) -> Summary:
@@ -63,3 +67,56 @@ def _of_study(path: Path, dataset: str | None, options: dict[str, Any]) -> tuple
     own = study.data_specs[dataset]
     spec = checked(own.model_dump(exclude_unset=True) | options | paths)
     return spec.with_default_folds(own.default_folds), study.base
+
+
+def print_summary(summary: Summary) -> None:
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    used = f"{summary.rows:,}" + (f" of {summary.rows_read:,}" if summary.rows < summary.rows_read else "")
+    counted = f"{used} {summary.of_what}; fingerprint {summary.fingerprint}"
+    console.print(counted, summary.roles, sep="\n", soft_wrap=True)
+    console.print(_table_of_classes(summary, console.width))
+    sections = {
+        "How it was read": summary.notes,
+        "What could spoil a comparison": [finding.message for finding in summary.findings]
+        or ["Nothing found."],
+    }
+    for title, sentences in sections.items():
+        if sentences:
+            console.print(title, style="bold")
+        for sentence in sentences:
+            console.print(f"- {on_one_line(sentence)}", soft_wrap=True)
+
+
+def on_one_line(text: str) -> str:
+    """Keeps a text's line breaks and control codes from acting on the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _table_of_classes(summary: Summary, width: int) -> "Table":
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    parent = {name: coarse for coarse, names in summary.tree.items() for name in names}
+    counts = {"rows": summary.classes, **summary.splits}
+    names = list(parent or summary.classes)
+    shown = names[:_MOST_CLASSES]
+    table = Table(box=box.SIMPLE, show_footer=True, pad_edge=False, collapse_padding=True)
+    if len(names) > len(shown):
+        table.caption = f"and {len(names) - len(shown):,} more classes; --format json lists all"
+    if parent:
+        table.add_column("coarse", overflow="fold")
+    table.add_column("range" if summary.target == "number" else "class", "all", overflow="fold")
+    for title in counts:
+        table.add_column(title, f"{summary.sizes.get(title, summary.rows):,}", justify="right", no_wrap=True)
+    room = width - max(len(name) + len(parent.get(name, "")) for name in shown) - 10 * len(counts) - 8
+    if room >= 15:
+        table.add_column("first text", no_wrap=True, max_width=room)
+    for name in shown:
+        cells = [parent[name]] if parent else []
+        cells += [name, *(f"{by_class[name]:,}" for by_class in counts.values())]
+        cells += [summary.examples[name]] if room >= 15 else []
+        table.add_row(*(Text(on_one_line(cell)) for cell in cells))
+    return table

@@ -17,8 +17,7 @@ from data_prep.spec import DataSpec, checked
 from data_prep.summary import Summary, summarise_with_texts
 from search.errors import StudyError
 from search.onboarding import recipe
-from search.onboarding.display import printable
-from search.onboarding.inspection import describe
+from search.onboarding.inspection import describe, on_one_line
 from search.study.loading import DECIDING_FOLDS
 
 _TEXTS_JUDGED = 400
@@ -232,7 +231,7 @@ def _line(content: str, remark: str) -> str:
 
 
 def _comment(text: str) -> str:
-    return f"# {printable(text)}"
+    return f"# {on_one_line(text)}"
 
 
 def _yaml(value: Any) -> str:

@@ -26,7 +26,7 @@ def with_encoders(tmp_path_factory):
 def here(with_encoders, tmp_path, monkeypatch):
     monkeypatch.setenv("EPISWEEP_CACHE", str(tmp_path))
     # It would change the allocator for all later tests.
-    monkeypatch.setattr("search.cli.run.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("search.cli.running.keep_freed_memory", lambda: None)
     monkeypatch.chdir(with_encoders)
     return with_encoders
 

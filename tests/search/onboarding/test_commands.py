@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 import data_prep
 import search
 from data_prep import DataError, DataSpec
-from search.cli import build
+from search.cli import build, onboarding
 from search.errors import StudyError
-from search.onboarding import flags, recipe
+from search.onboarding import recipe
 from search.planning.design import Design
 from search.store.results import Results
 from search.study import load_study
@@ -40,7 +40,7 @@ def test_json_gives_rows_classes_and_fingerprint():
 
 
 def test_every_option_of_a_study_has_a_flag():
-    assert set(flags._FLAGS) == set(DataSpec.model_fields) - {"file"}
+    assert set(onboarding._FLAGS) == set(DataSpec.model_fields) - {"file"}
 
 
 def test_flags_take_the_shapes_of_a_study():
@@ -63,7 +63,7 @@ def test_a_repeated_flag_loses_nothing():
     shown = json.loads(run("data", "moods.csv", "-f", "json", "--merge", "good=joy", "--merge", "good=love"))
     assert shown["classes"] == {"anger": 20, "good": 70}
     with pytest.raises(DataError, match="'joy' two new names"):
-        flags.to_options({"rename": ["joy=glad", "joy=happy"]})
+        onboarding.to_options({"rename": ["joy=glad", "joy=happy"]})
 
 
 def test_init_writes_the_one_hot_columns_that_label_was_given(folder):

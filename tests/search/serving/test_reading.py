@@ -14,7 +14,7 @@ import models
 import search
 from data_prep import DataError
 from models import ModelError
-from search.cli.answers import write_csv
+from search.cli.serving import write_csv
 from search.store.manifest import write_manifest
 from search.store.results import Results
 from search.study import load_study

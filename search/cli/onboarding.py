@@ -1,14 +1,22 @@
-"""The options under a study's `data:`, as flags that `data` and `init` share."""
+"""`data` and `init`, which take the options under a study's `data:` as flags."""
 
-import inspect
-from collections.abc import Callable
+import io
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import search
 from data_prep.errors import DataError
+from search.cli.options import Flags, with_flags
+from search.cli.printing import Format
+from search.terminal import tell
 
-_FLAGS: dict[str, tuple[Any, str | None, str]] = {
+_FLAGS: Flags = {
     "text": (list[str], "COLUMN", "The text column, by name or number. Repeat it to join several."),
     "pair": (list[str], "A,B", "The two columns of a sentence pair."),
     "label": (list[str], "COLUMN", "The label column, by name or number. Repeat it for one-hot columns."),
@@ -59,21 +67,60 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
 }
 
 
-def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the flags in place of a command's `**flags`."""
-    own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
-    for name, (kind, metavar, text) in _FLAGS.items():
-        flag = name.replace("_", "-")
-        option = typer.Option(
-            f"--{flag}/--no-{flag}" if kind is bool else f"--{flag}", metavar=metavar, help=text
+@with_flags(_FLAGS)
+def data(
+    source: Annotated[
+        str | None, typer.Argument(metavar="SOURCE", help="A file, folder, pattern, preset or study file.")
+    ] = None,
+    format: Annotated[Format, typer.Option("--format", "-f")] = Format.terminal,
+    dataset: Annotated[str | None, typer.Option(metavar="NAME", help="One of a study's data sets.")] = None,
+    **flags: Any,
+) -> None:
+    """Show what is read from your data, and what would spoil a comparison."""
+    summary = search.data(source, dataset=dataset, **to_options(flags))
+    if format == Format.json:
+        print(json.dumps(asdict(summary), indent=2))
+        return
+    from search.onboarding.inspection import print_summary
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The terminal's code page may lack the letters of the labels.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    print_summary(summary)
+
+
+@with_flags(_FLAGS)
+def init(
+    source: Annotated[
+        str | None, typer.Argument(metavar="SOURCE", help="A file, folder, pattern or preset.")
+    ] = None,
+    to: Annotated[
+        Path, typer.Option("--to", "--out", "-o", metavar="FILE", help="Where to write it; - only prints it.")
+    ] = Path("study.yaml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    **flags: Any,
+) -> None:
+    """Write a commented study for your data, and print it."""
+    from search.onboarding.starter import draft
+
+    options = to_options(flags)
+    if to == Path("-") or _is_standard_output(to):
+        sys.stdout.buffer.write(
+            draft(source, Path("study.yaml") if to == Path("-") else to, options).encode()
         )
-        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
-        own.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        )
-    command.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in own}
-    return command
+        return
+    written = search.init(source, to, force=force, **options)
+    sys.stdout.buffer.write(written.read_bytes())
+    sys.stdout.flush()
+    tell(f"\nWrote {written}. Its first lines say how to run it.")
+
+
+def _is_standard_output(path: Path) -> bool:
+    """True in `episweep init FILE > study.yaml`, where the shell has just made the file."""
+    try:
+        return os.path.samestat(os.fstat(sys.stdout.fileno()), path.stat())
+    except OSError:
+        return False
 
 
 def to_options(flags: dict[str, Any]) -> dict[str, Any]:
