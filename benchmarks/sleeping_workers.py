@@ -23,9 +23,9 @@ from search.workers.backend import (
     GroupReport,
     Host,
     Job,
+    JobReport,
     Joined,
     Post,
-    Report,
     Reported,
     Train,
     WorkerEvent,
@@ -60,7 +60,7 @@ class Sleeper:
     def look(self) -> None:
         """It has no GPU."""
 
-    def run(self, job: Job) -> Report:
+    def run(self, job: Job) -> JobReport:
         assert isinstance(job, Train)
         is_first = self.first_seconds is not None and job.groups[0][0].record.seed == 0
         start = time.time()
@@ -69,11 +69,11 @@ class Sleeper:
         return report_of(job, start if self.claimed is None else end - self.claimed, end)
 
 
-def report_of(job: Job, start: float, end: float) -> Report:
+def report_of(job: Job, start: float, end: float) -> JobReport:
     """Records with made-up scores and ten epochs of curves, for the job's one group."""
     assert isinstance(job, Train)
     [group] = job.groups
-    return Report([GroupReport([_scored(each.record, (end - start) / len(group), end) for each in group])])
+    return JobReport([GroupReport([_scored(each.record, (end - start) / len(group), end) for each in group])])
 
 
 def _scored(record: Record, seconds: float, end: float) -> Record:

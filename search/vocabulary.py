@@ -4,12 +4,15 @@ A *cell* is one combination of the compared values, and a *trial* is one trainin
 A *setup* is every setting of a trial. A *point* is a value for each setting that is tuned.
 A cell's *search* tries points a *generation* at a time, in trials whose *stage* is `tune`. The best is
 then trained once for each seed, in *final* trials. A *repeat* does all of that afresh.
+A *merit* is a score, signed so that more is better.
 With *finalists*, the leading points are *rerun* on further rows before the best is chosen.
 Under `decide`, repeats come in *rounds*, and a *look* at the scores after each says which cells go on.
 A *slot* is a trial's place in the study: its cell, repeat, stage and seed. One trial may fill several.
 A trial is *pending* from when the schedule asks for it until its *record* is stored. Then it has *ended*.
 A *group* is some trials that train as one batched model. A *job* is some groups, or some texts to encode.
 A *worker* is a process that runs one job at a time, and answers each with a *report*.
+The *request* is the user's options, and the *needs* are the study's. From them and the machines follows the
+*allocation*: how many workers there are, and what each reserves. A *demand* is what one trial asks of one.
 The *driver* is the process of `episweep run`. It alone has the schedule, and it alone writes records.
 """
 
@@ -58,7 +61,7 @@ def merit(metric: str, score: float) -> float:
 
 
 class EndedTrial(NamedTuple):
-    """The part of a record that the schedule needs. A *merit* is a score, signed so that more is better."""
+    """The part of a record that the schedule needs."""
 
     status: str
     scores: tuple[float, ...]

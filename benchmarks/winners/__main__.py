@@ -18,7 +18,7 @@ from scipy import stats
 
 from benchmarks.winners.tables import DATA_SETS, FOLDER, MODELS, grid, shots_of
 from search.planning.design import Design
-from search.scheduling.rating import Validated, ratings
+from search.scheduling.rating import CountedRows, ratings
 from search.scheduling.sampler import Sampler, distribution
 from search.study import load_study
 from search.vocabulary import EndedTrial
@@ -89,7 +89,7 @@ def by_episweep(cell: Cell, seed: int, draw: int, counts: Sequence[int]) -> Iter
             results.append(EndedTrial("ok", (float(cell.f1[seed][cell.nearest(points[-1])]),)))
         tried = (seed, *np.transpose([cell.nearest(point) for point in points]))
         f1, sound, every = cell.f1[tried], ~cell.collapsed[tried], np.ones(count, bool)
-        known = (sound if sound.any() else every, Validated(cell.rows, cell.nll[tried])), (every, None)
+        known = (sound if sound.any() else every, CountedRows(cell.rows, cell.nll[tried])), (every, None)
         rated = (
             np.nan_to_num(ratings(cell.space.dimensions, points, f1, *own), nan=-np.inf) for own in known
         )

@@ -123,7 +123,7 @@ def _print_plan(planned: "search.Plan") -> None:
     from search.running import plan as words
 
     common = words.common_settings(planned)
-    print_wrapped(f"In every cell: {words.listed(common)}")
+    print_wrapped(f"In every cell: {words.spelt_out(common)}")
     for cell in planned.cells:
         done = f", {cell.done} done" if cell.done else ""
         more = f", up to {cell.most_trials} in all" * (

@@ -50,7 +50,7 @@ def text_keys(texts: Sequence[str]) -> list[bytes]:
     return [hashlib.blake2b(text.encode(), digest_size=_KEY_BYTES).digest() for text in texts]
 
 
-class Claim:
+class _Claim:
     """Which process computes for an entry. It only saves work: several may write at once.
 
     A dead holder's lock clears itself. A suspended one keeps its lock, but gives no signs of life.
@@ -129,7 +129,7 @@ class Entry:
     def __init__(self, key: str, about: str) -> None:
         self._path = entries_folder() / key
         self._about = about
-        self._claim = Claim(self._path)
+        self._claim = _Claim(self._path)
         self._seen: set[Path] = set()
         self._unusable: set[Path] = set()
         self._removed: set[Path] = set()
@@ -257,7 +257,7 @@ def trim_cache() -> None:
 
 def _remove(entry: EntryInfo) -> bool:
     path = entries_folder() / entry.key
-    claim = Claim(path)
+    claim = _Claim(path)
     if not claim.take():
         return False
     try:

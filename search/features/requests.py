@@ -25,7 +25,7 @@ _LEAST_BLOCKS = 6
 
 
 @dataclass
-class _Needs:
+class _Wanted:
     recipe: models.FeatureRecipe
     entry: Entry
     backlog: dict[bytes, str] = field(default_factory=dict)
@@ -50,26 +50,26 @@ class _Needs:
 
 class FeatureRequests:
     def __init__(self) -> None:
-        self._needs: dict[str, _Needs] = {}
-        self._of_recipe: dict[models.FeatureRecipe, _Needs] = {}
+        self._wanted: dict[str, _Wanted] = {}
+        self._of_recipe: dict[models.FeatureRecipe, _Wanted] = {}
         self.encoded = 0
 
     @property
     def backlog(self) -> int:
-        return sum(len(needs.backlog) for needs in self._needs.values())
+        return sum(len(wanted.backlog) for wanted in self._wanted.values())
 
     @property
     def outstanding(self) -> int:
-        return self.backlog + sum(len(needs.in_flight) for needs in self._needs.values())
+        return self.backlog + sum(len(wanted.in_flight) for wanted in self._wanted.values())
 
     @property
     def lacking_recipes(self) -> list[models.FeatureRecipe]:
-        return [needs.recipe for needs in self._needs.values() if needs.backlog]
+        return [wanted.recipe for wanted in self._wanted.values() if wanted.backlog]
 
     def request(self, trial: Trial) -> bool:
         """Whether all the trial's features exist. Those that do not are put in the backlog."""
         complete = [
-            self._needs_of(recipe).is_complete(row_set)
+            self._wanted_of(recipe).is_complete(row_set)
             for recipe in trial.setup.config.recipes
             for row_set in trial.row_sets.values()
         ]
@@ -77,59 +77,59 @@ class FeatureRequests:
 
     def missing(self) -> list[tuple[models.FeatureRecipe, list[str]]]:
         """The texts in each recipe's backlog."""
-        return [(needs.recipe, list(needs.backlog.values())) for needs in self._needs.values()]
+        return [(wanted.recipe, list(wanted.backlog.values())) for wanted in self._wanted.values()]
 
     def take(self, count: int) -> tuple[models.FeatureRecipe, list[str]] | None:
         """Some texts to encode. None while another process computes for all the entries that need it."""
-        for needs in self._needs.values():
-            if needs.backlog and needs.entry.claim():
-                keys = list(islice(needs.backlog, count))
-                texts = {key: needs.backlog.pop(key) for key in keys}
+        for wanted in self._wanted.values():
+            if wanted.backlog and wanted.entry.claim():
+                keys = list(islice(wanted.backlog, count))
+                texts = {key: wanted.backlog.pop(key) for key in keys}
                 # The process that held the entry before may have computed these.
-                texts = {key: text for key, text in texts.items() if key not in needs.entry}
-                needs.in_flight.update(texts)
+                texts = {key: text for key, text in texts.items() if key not in wanted.entry}
+                wanted.in_flight.update(texts)
                 if texts:
-                    return needs.recipe, list(texts.values())
-                self._release_if_idle(needs)
+                    return wanted.recipe, list(texts.values())
+                self._release_if_idle(wanted)
         return None
 
     def deliver(
         self, recipe: models.FeatureRecipe, texts: Sequence[str], features: NDArray[np.float32]
     ) -> None:
-        needs, keys = self._needs_of(recipe), text_keys(texts)
-        needs.entry.add(keys, features)
-        needs.in_flight.difference_update(keys)
+        wanted, keys = self._wanted_of(recipe), text_keys(texts)
+        wanted.entry.add(keys, features)
+        wanted.in_flight.difference_update(keys)
         self.encoded += len(keys)
-        self._release_if_idle(needs)
+        self._release_if_idle(wanted)
 
     def give_back(self, recipe: models.FeatureRecipe, texts: Sequence[str]) -> None:
-        needs, keys = self._needs_of(recipe), text_keys(texts)
-        needs.in_flight.difference_update(keys)
-        needs.backlog.update(zip(keys, texts, strict=True))
+        wanted, keys = self._wanted_of(recipe), text_keys(texts)
+        wanted.in_flight.difference_update(keys)
+        wanted.backlog.update(zip(keys, texts, strict=True))
 
     def gather(
         self, recipes: Sequence[models.FeatureRecipe], texts: Sequence[str]
     ) -> dict[str, NDArray[np.float32]]:
         keys = text_keys(texts) if recipes else []
-        return {r.key: self._needs_of(r).entry.gather(keys, r.width) for r in recipes if keys}
+        return {r.key: self._wanted_of(r).entry.gather(keys, r.width) for r in recipes if keys}
 
     def close(self) -> None:
-        for needs in self._needs.values():
-            needs.entry.release()
+        for wanted in self._wanted.values():
+            wanted.entry.release()
 
-    def _needs_of(self, recipe: models.FeatureRecipe) -> _Needs:
+    def _wanted_of(self, recipe: models.FeatureRecipe) -> _Wanted:
         """Layer means cost nothing to compute, so they are kept, and asking for them encodes nothing anew."""
         if recipe not in self._of_recipe:
             widest = recipe.widest
-            if widest.key not in self._needs:
-                self._needs[widest.key] = _Needs(widest, Entry(widest.key, widest.describe()))
-            self._of_recipe[recipe] = self._needs[widest.key]
+            if widest.key not in self._wanted:
+                self._wanted[widest.key] = _Wanted(widest, Entry(widest.key, widest.describe()))
+            self._of_recipe[recipe] = self._wanted[widest.key]
         return self._of_recipe[recipe]
 
     @staticmethod
-    def _release_if_idle(needs: _Needs) -> None:
-        if not needs.backlog and not needs.in_flight:
-            needs.entry.release()
+    def _release_if_idle(wanted: _Wanted) -> None:
+        if not wanted.backlog and not wanted.in_flight:
+            wanted.entry.release()
 
 
 class Block(NamedTuple):

@@ -58,7 +58,7 @@ def ray_backend(
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         if not address:
             _refuse_namesakes()
-        return GivenRay(request, may_grow)
+        return JoinedRay(request, may_grow)
     return OwnRay(request)
 
 
@@ -114,7 +114,7 @@ class OwnRay:
             yield workers
 
 
-class GivenRay:
+class JoinedRay:
     """A cluster, or a Ray that the caller started. Its nodes may come and go."""
 
     def __init__(self, request: Request, may_grow: bool) -> None:

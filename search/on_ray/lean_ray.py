@@ -16,7 +16,7 @@ SYSTEM_CONFIG = {
     "enable_worker_prestart": False,
     "prestart_worker_first_driver": False,
     "enable_metrics_collection": False,
-    "preload_python_modules": ["episweep._worker", "search.on_ray.preload"],
+    "preload_python_modules": ["episweep._worker"],
 }
 _STAND_IN = 'sh -c "exec sleep 2000000000" agent'
 """For an agent, which Ray would wait for. It must take any flags, and never end."""

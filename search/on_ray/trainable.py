@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import tune
@@ -16,31 +16,15 @@ from models.encoders.description import Encoder
 from models.settings.paths import NamedPath
 from search.garbage import keep_freed_memory
 from search.on_ray.local_ray import REAL_HOME
-from search.on_ray.nodes import ray_nodes
-from search.on_ray.relay import Relay, bring_encoder
+from search.on_ray.nodes import Relay, bring_encoder, ray_nodes
 from search.placement import machines
 from search.vocabulary import Card, Place
-from search.workers.backend import (
-    LOOK_SECONDS,
-    Host,
-    Job,
-    Joined,
-    Report,
-    Reported,
-    Rules,
-    Seen,
-    Train,
-    WorkerSetup,
-)
+from search.workers.backend import LOOK_SECONDS, Host, Job, Joined, Reported, Rules, Seen, Train, WorkerSetup
 
+if TYPE_CHECKING:
+    from search.workers.worker import Worker
 
-class RunsJobs(Protocol):
-    def run(self, job: Job) -> Report: ...
-
-    def look(self) -> Card | None: ...
-
-
-MakeWorker = Callable[[Rules, WorkerSetup, str, Card | None], RunsJobs]
+MakeWorker = Callable[[Rules, WorkerSetup, str, Card | None], "Worker"]
 """Called once in each worker's process, with its own rules, the id of the driver's node, and its GPU."""
 
 
@@ -64,7 +48,7 @@ def _unpack(content: bytes, blocks: Mapping[str, Any]) -> Job:
     return replace(job, blocks=blocks) if isinstance(job, Train) else job
 
 
-def training_worker(rules: Rules, setup: WorkerSetup, driver_node: str, card: Card | None) -> RunsJobs:
+def training_worker(rules: Rules, setup: WorkerSetup, driver_node: str, card: Card | None) -> "Worker":
     from search.workers.worker import Worker  # Here, so that the driver need not import torch.
 
     @lru_cache
@@ -107,9 +91,8 @@ class WorkerTrainable(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         if REAL_HOME in os.environ:  # For the user's model cache and credentials.
             os.environ["HOME"] = os.environ[REAL_HOME]
-        signal.pthread_sigmask(
-            signal.SIG_UNBLOCK, {signal.SIGTERM}
-        )  # A run's own Ray starts with it blocked.
+        # A run's own Ray starts with it blocked.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
         shared: TrainableSetup = config["shared"]
         rules = shared.setup.rules
         own_rules = replace(rules, gpus=0.0, threads=1) if config["is_beside_gpus"] else rules

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -55,32 +55,39 @@ class _Silent(tune.ProgressReporter):
         return False
 
 
-class TuneRun:
-    def __init__(self, shared: TrainableSetup, post: Post) -> None:
-        self._shared = shared
+class TuneWorkers:
+    """The driver's side of the workers on a Ray. Jobs and reports pass through the mailbox."""
+
+    in_driver = False
+
+    def __init__(
+        self,
+        mailbox: Any,
+        setup: WorkerSetup,
+        post: Post,
+        capacity: Callable[[frozenset[str]], Capacity],
+        make_worker: MakeWorker = training_worker,
+    ) -> None:
+        """`capacity` is given the ids of the nodes that are avoided."""
+        self._shared = TrainableSetup(setup, ray.get_runtime_context().get_node_id(), mailbox, make_worker)
+        self._mailbox = mailbox
         self._post = post
+        self._capacity = capacity
+        self._avoided: frozenset[str] = frozenset()
         self._asked: deque[dict[str, Any]] = deque()
         self._starting: set[int] = set()
         self._withdrawn: deque[int] = deque()
+        """Those that were ended while they waited for a place."""
+        self._actors: dict[int, Any] = {}
         self._changed = threading.Event()
+        """Setting it wakes Tune's loop."""
         self._last_change = time.monotonic()
         self._is_over = False
 
-    def add(self, worker: int, is_beside_gpus: bool, avoided: Iterable[str]) -> None:
-        """`avoided` are the ids of nodes."""
-        self._asked.append({"worker": worker, "is_beside_gpus": is_beside_gpus, "avoided": ",".join(avoided)})
-        self.wake()
-
-    def withdraw(self, worker: int) -> None:
-        """End its wait for a place, if it has none yet."""
-        self._withdrawn.append(worker)
-        self.wake()
-
-    def wake(self) -> None:
-        self._changed.set()
-
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self) -> Iterator["TuneWorkers"]:
+        receiver = threading.Thread(target=self._receive, name="reports", daemon=True)
+        receiver.start()
         logger = logging.getLogger("ray.tune")
         level = logger.level
         logger.setLevel(logging.CRITICAL)
@@ -94,12 +101,58 @@ class TuneRun:
             thread = threading.Thread(target=self._run, args=(scratch,), name="tune", daemon=True)
             thread.start()
             try:
-                yield
+                try:
+                    yield self
+                finally:
+                    # Tune would wait for the jobs that are under way.
+                    for actor in [*self._actors.values(), self._mailbox]:
+                        ray.kill(actor)
             finally:
                 self._is_over = True
-                self.wake()
+                self._changed.set()
                 thread.join()
                 logger.setLevel(level)
+        receiver.join()
+
+    def capacity(self) -> Capacity:
+        return self._capacity(self._avoided)
+
+    def describe(self) -> str:
+        has = ray.cluster_resources()
+        return f"the cluster has {has.get('CPU', 0):g} CPUs and {has.get('GPU', 0):g} GPUs"
+
+    def share(self, rows: Rows) -> Any:
+        return ray.put(rows)
+
+    def add(self, worker: int, is_beside_gpus: bool) -> None:
+        avoided = ",".join(sorted(self._avoided))
+        self._asked.append({"worker": worker, "is_beside_gpus": is_beside_gpus, "avoided": avoided})
+        self._changed.set()
+
+    def avoid(self, hosts: Collection[Host]) -> None:
+        self._avoided = frozenset(host.id for host in hosts)
+
+    def send(self, jobs: Mapping[int, Job | None]) -> None:
+        self._mailbox.send.remote({worker: job and pack(job) for worker, job in jobs.items()})
+        for worker, job in jobs.items():
+            if job is None:
+                if self._actors.pop(worker, None) is None:
+                    self._withdrawn.append(worker)
+                self._changed.set()
+
+    def _receive(self) -> None:
+        try:
+            while True:
+                for event, actor in map(pickle.loads, ray.get(self._mailbox.receive.remote())):
+                    if actor is not None:
+                        self._actors[event.worker] = actor
+                    self._post(event)
+        except ray.exceptions.RayActorError:
+            self._post(
+                Stop("the process that carries the workers' messages was killed, perhaps for its memory")
+            )
+        except Exception as error:
+            self._post(Stop(f"the workers can no longer be reached: {_one_line(error)}"))
 
     def _run(self, scratch: str) -> None:
         searcher, scheduler, stopper, callback = self._parts()
@@ -119,7 +172,7 @@ class TuneRun:
                 progress_reporter=_Silent(),
             )
         except Exception as error:
-            self._post(Stop(f"Ray Tune failed: {one_line(error)}"))
+            self._post(Stop(f"Ray Tune failed: {_one_line(error)}"))
 
     def _stop_withdrawn(self, controller: Any, trials: list[Any]) -> None:
         workers = {self._withdrawn.popleft() for _ in range(len(self._withdrawn))}
@@ -177,15 +230,15 @@ class TuneRun:
         class Watch(tune.Callback):
             def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
                 run._starting.discard(trial.config["worker"])
-                run.wake()
+                run._changed.set()
 
             def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-                run.wake()
+                run._changed.set()
 
             def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
                 run._starting.discard(trial.config["worker"])
-                run._post(Lost(trial.config["worker"], one_line(trial.get_error() or "no cause is known")))
-                run.wake()
+                run._post(Lost(trial.config["worker"], _one_line(trial.get_error() or "no cause is known")))
+                run._changed.set()
 
             def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
                 if run._withdrawn and not run._asked:
@@ -199,77 +252,5 @@ class TuneRun:
         return WorkerRequests(), FirstComeFirstServed(), EndOfRun(), Watch()
 
 
-def one_line(error: object) -> str:
+def _one_line(error: object) -> str:
     return " ".join(str(error).split())[-400:]
-
-
-class TuneWorkers:
-    in_driver = False
-
-    def __init__(
-        self,
-        mailbox: Any,
-        setup: WorkerSetup,
-        post: Post,
-        capacity: Callable[[frozenset[str]], Capacity],
-        make_worker: MakeWorker = training_worker,
-    ) -> None:
-        """`capacity` is given the ids of the nodes that are avoided."""
-        self._capacity = capacity
-        self._avoided: frozenset[str] = frozenset()
-        self._post = post
-        self._mailbox = mailbox
-        node = ray.get_runtime_context().get_node_id()
-        self._tune = TuneRun(TrainableSetup(setup, node, mailbox, make_worker), post)
-        self._actors: dict[int, Any] = {}
-
-    @contextmanager
-    def running(self) -> Iterator["TuneWorkers"]:
-        receiver = threading.Thread(target=self._receive, name="reports", daemon=True)
-        receiver.start()
-        with self._tune.running():
-            try:
-                yield self
-            finally:
-                # Tune would wait for the jobs that are under way.
-                for actor in [*self._actors.values(), self._mailbox]:
-                    ray.kill(actor)
-        receiver.join()
-
-    def capacity(self) -> Capacity:
-        return self._capacity(self._avoided)
-
-    def describe(self) -> str:
-        has = ray.cluster_resources()
-        return f"the cluster has {has.get('CPU', 0):g} CPUs and {has.get('GPU', 0):g} GPUs"
-
-    def share(self, rows: Rows) -> Any:
-        return ray.put(rows)
-
-    def add(self, worker: int, is_beside_gpus: bool) -> None:
-        self._tune.add(worker, is_beside_gpus, sorted(self._avoided))
-
-    def avoid(self, hosts: Collection[Host]) -> None:
-        self._avoided = frozenset(host.id for host in hosts)
-
-    def send(self, jobs: Mapping[int, Job | None]) -> None:
-        self._mailbox.send.remote({worker: job and pack(job) for worker, job in jobs.items()})
-        for worker, job in jobs.items():
-            if job is None:
-                if self._actors.pop(worker, None) is None:
-                    self._tune.withdraw(worker)
-                self._tune.wake()
-
-    def _receive(self) -> None:
-        try:
-            while True:
-                for event, actor in map(pickle.loads, ray.get(self._mailbox.receive.remote())):
-                    if actor is not None:
-                        self._actors[event.worker] = actor
-                    self._post(event)
-        except ray.exceptions.RayActorError:
-            self._post(
-                Stop("the process that carries the workers' messages was killed, perhaps for its memory")
-            )
-        except Exception as error:
-            self._post(Stop(f"the workers can no longer be reached: {one_line(error)}"))

@@ -66,7 +66,7 @@ def nvidia_cards(is_thorough: bool = False) -> tuple[list[Card], list[Card]]:
     except pynvml.NVMLError as error:
         return _without_driver(error), []
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if forbids_gpus():
+    if _forbids_gpus():
         visible, cause = [], "SLURM gave this job no GPU. Ask for one with --gres=gpu:1"
     else:
         visible = cards if named is None else _named(cards, named)
@@ -164,7 +164,7 @@ def memory() -> float:
     return min(psutil.virtual_memory().total, job * _MEBIBYTE or math.inf, *limits)
 
 
-def forbids_gpus() -> bool:
+def _forbids_gpus() -> bool:
     """SLURM names a job's GPUs in variables. A job that was given none may still see other people's."""
     named = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
     return "SLURM_JOB_ID" in os.environ and not any(name in os.environ for name in named)

@@ -48,7 +48,7 @@ _PUBLISHED = {"cu130": Build("", (13, 0)), "cu126": Build("", (12, 6))}
 
 
 @dataclass(frozen=True)
-class Answer:
+class TorchAnswer:
     """What torch says once it has started CUDA."""
 
     uuids: Sequence[str] = ()
@@ -81,18 +81,18 @@ def installed() -> Build:
 
 
 @cache
-def ask_torch(visible: str | None) -> Answer:
+def ask_torch(visible: str | None) -> TorchAnswer:
     """In another process, which takes seconds. `visible` is CUDA_VISIBLE_DEVICES, on which it depends."""
     command = [sys.executable, "-P", "-W", "ignore", "-c", _QUESTION]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=_ANSWER_SECONDS, check=False)
     except subprocess.TimeoutExpired:
-        return Answer(error=f"it hangs for over {_ANSWER_SECONDS} s")
+        return TorchAnswer(error=f"it hangs for over {_ANSWER_SECONDS} s")
     if done.returncode:
-        return Answer(
+        return TorchAnswer(
             error=(done.stderr.strip() or f"it ends with status {done.returncode}").splitlines()[-1]
         )
-    return Answer(**json.loads(done.stdout.splitlines()[-1]))
+    return TorchAnswer(**json.loads(done.stdout.splitlines()[-1]))
 
 
 def judged(cards: Sequence[Card], driver: Driver, visible: str | None, is_thorough: bool) -> list[Card]:

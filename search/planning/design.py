@@ -1,6 +1,6 @@
 """A study with its data read and its cells checked: all that is known before any trial runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from math import lcm
@@ -8,26 +8,15 @@ from math import lcm
 import data_prep
 from data_prep.types import Dataset
 from models.encoders.description import Encoder
-from models.metrics.declared import metric_of
 from models.settings.declaration import OF_TARGETS, PAIRED
 from models.settings.paths import NamedPath
 from search.deciding.baselines import own_baselines
-from search.deciding.finals import ScoredRows, may_collapse
-from search.deciding.rule import Prospects, looks
+from search.deciding.rule import looks
 from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.planning.cells import Cell, check_size, expand, reruns
 from search.planning.lengths import Lengths
 from search.planning.limits import Limits
-from search.planning.notes import (
-    emulated_precisions,
-    idle_search_keys,
-    paths_as_typed,
-    settings_drawn_at_random,
-    settings_never_read,
-    settings_passed_over,
-    untracked_code,
-)
 from search.planning.rows import NO_DATA, RowSource
 from search.planning.scorable import check_label_words, check_metrics, check_prompts, check_unknown_rows
 from search.planning.trials import HALF_PRECISIONS, USUAL, Hardware, Setup, Trial, make_trial
@@ -128,11 +117,8 @@ class Design:
         """In one repeat, with all their seeds and reruns."""
         return cell.budget * self.study.search.seeds + reruns(self.study, cell.budget)
 
-    def on(self, gpu: bool, half: str | None = USUAL) -> "Design":
+    def on(self, hardware: Hardware) -> "Design":
         """The same study for other hardware, which decides what `auto` means for the precisions."""
-        return self._on(Hardware.of(gpu, half))
-
-    def _on(self, hardware: Hardware) -> "Design":
         return self if hardware == self.hardware else replace(self, hardware=hardware)._expanded()
 
     def continuing(self, previous: Manifest | None) -> "Design":
@@ -149,7 +135,7 @@ class Design:
             return self
         gpu = self.hardware.gpu
         others = [Hardware(gpu, half) for half in HALF_PRECISIONS] + [Hardware(gpu, "bf16", True)] * gpu
-        best = max([self, *map(self._on, others)], key=known)
+        best = max([self, *map(self.on, others)], key=known)
         return best if best is self else replace(best, present=self.hardware)
 
     def _expanded(self) -> "Design":
@@ -182,44 +168,6 @@ class Design:
             name: Limits(self.study, folds, self.lengths[name], self.cells)
             for name, folds in self.sources.items()
         }
-
-    @property
-    def warnings(self) -> list[str]:
-        """The data sets' notes, and settings that do less than the study seems to expect.
-
-        They are for whoever runs the study. What its readers must know too is among the cells' limits.
-        """
-        study = self.study
-        found = [f"{name}: {note}" for name, folds in self.sources.items() for note in folds[0].dataset.notes]
-        found += settings_drawn_at_random(study.search.sampler, self.cells)
-        sources = {setup.values["method"]: setup.config.source for setup in self.setups}
-        found += untracked_code(sources | {own.name: own.source for own in study.own_metrics.values()})
-        found += paths_as_typed(self.setups, study.base)
-        named = {*study.fixed, *study.tune, *study.axes} - {"dataset", "variant"}
-        named.update(*(variant.tune.keys() | variant.fixed.keys() for variant in study.variants.values()))
-        if study.fixed.get("feature_precision") == "auto":
-            named.discard("feature_precision")  # It asks for nothing in particular.
-        if unread := named.difference(*(setup.values for setup in self.setups)):
-            found.append(f"No cell reads {', '.join(sorted(unread))}, which therefore changes nothing.")
-        found += settings_passed_over(study) + settings_never_read(self.setups)
-        found += idle_search_keys(study, self.cells)
-        found += self._poor_prospects()
-        if self.present:
-            found.append(
-                "`auto` keeps the precision of this output's earlier trials, so that they still count. "
-                "These machines would choose another: name a precision, or a new --out, to change it."
-            )
-        return found + emulated_precisions(self.present or self.hardware, self.setups)
-
-    def _poor_prospects(self) -> Iterator[str]:
-        """Nothing tells beforehand how a metric varies unless it runs from 0 to 1."""
-        if self.decide is None or metric_of(self.study.metrics[0]).span != 1:
-            return
-        for name, data in self.dataset_infos.items():
-            is_risky = any(may_collapse(cell) for cell in self.cell_infos if cell.dataset == name)
-            size = len(self.comparisons), ScoredRows.of(name, data), len(self.study.seeds)
-            if warning := Prospects(self.decide, *size, is_risky).warning():
-                yield f"{name}: " * (len(self.sources) > 1) + warning
 
     def manifest(self) -> Manifest:
         """The study's manifest, with no slots yet."""

@@ -1,19 +1,62 @@
 """What a plan warns of: code that no trial's id covers, and settings that will disappoint."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from models.metrics.declared import metric_of
 from models.settings.config import Config
 from models.settings.paths import is_written_to
 from models.user_code.importing import untracked_modules
 from models.user_code.keys import keys_read
 from models.user_code.source import Source
+from search.deciding.finals import ScoredRows, may_collapse
+from search.deciding.rule import Prospects
 from search.planning.cells import Cell
+from search.planning.design import Design
 from search.planning.trials import Hardware, Setup
 from search.study import Study
 
 _OF_TUNING = ("trials", "finalists", "tune_on", "early_stopping")
+
+
+def warnings_of(design: Design) -> list[str]:
+    """The data sets' notes, and settings that do less than the study seems to expect.
+
+    They are for whoever runs the study. What its readers must know too is among the cells' limits.
+    """
+    study, setups = design.study, design.setups
+    found = [f"{name}: {note}" for name, folds in design.sources.items() for note in folds[0].dataset.notes]
+    found += _settings_drawn_at_random(study.search.sampler, design.cells)
+    sources = {setup.values["method"]: setup.config.source for setup in setups}
+    found += _untracked_code(sources | {own.name: own.source for own in study.own_metrics.values()})
+    found += _paths_as_typed(setups, study.base)
+    named = {*study.fixed, *study.tune, *study.axes} - {"dataset", "variant"}
+    named.update(*(variant.tune.keys() | variant.fixed.keys() for variant in study.variants.values()))
+    if study.fixed.get("feature_precision") == "auto":
+        named.discard("feature_precision")  # It asks for nothing in particular.
+    if unread := named.difference(*(setup.values for setup in setups)):
+        found.append(f"No cell reads {', '.join(sorted(unread))}, which therefore changes nothing.")
+    found += _settings_passed_over(study) + _settings_never_read(setups)
+    found += _idle_search_keys(study, design.cells)
+    found += _poor_prospects(design)
+    if design.present:
+        found.append(
+            "`auto` keeps the precision of this output's earlier trials, so that they still count. "
+            "These machines would choose another: name a precision, or a new --out, to change it."
+        )
+    return found + _emulated_precisions(design.present or design.hardware, setups)
+
+
+def _poor_prospects(design: Design) -> Iterator[str]:
+    """Nothing tells beforehand how a metric varies unless it runs from 0 to 1."""
+    if design.decide is None or metric_of(design.study.metrics[0]).span != 1:
+        return
+    for name, data in design.dataset_infos.items():
+        is_risky = any(may_collapse(cell) for cell in design.cell_infos if cell.dataset == name)
+        size = len(design.comparisons), ScoredRows.of(name, data), len(design.study.seeds)
+        if warning := Prospects(design.decide, *size, is_risky).warning():
+            yield f"{name}: " * (len(design.sources) > 1) + warning
 
 
 def precisions(setups: Sequence[Setup]) -> set[tuple[str, str]]:
@@ -26,7 +69,7 @@ def precisions(setups: Sequence[Setup]) -> set[tuple[str, str]]:
     }
 
 
-def emulated_precisions(hardware: Hardware, setups: Sequence[Setup]) -> list[str]:
+def _emulated_precisions(hardware: Hardware, setups: Sequence[Setup]) -> list[str]:
     return sorted(
         f"{name} is {value}, which not every {'GPU' if hardware.gpu else 'CPU'} here supports natively. "
         f"Emulating it can be many times slower than `{name}: fp32`."
@@ -35,7 +78,7 @@ def emulated_precisions(hardware: Hardware, setups: Sequence[Setup]) -> list[str
     )
 
 
-def untracked_code(sources: Mapping[str, Source | None]) -> list[str]:
+def _untracked_code(sources: Mapping[str, Source | None]) -> list[str]:
     """`sources` are those of methods and metrics, by name."""
     return [
         f"{name} imports {module} from {place}, which is not part of its trials' ids. After an edit "
@@ -45,7 +88,7 @@ def untracked_code(sources: Mapping[str, Source | None]) -> list[str]:
     ]
 
 
-def paths_as_typed(setups: Sequence[Setup], base: Path) -> list[str]:
+def _paths_as_typed(setups: Sequence[Setup], base: Path) -> list[str]:
     """Values that name something in the study's folder, and that the method still gets as mere text."""
     configs = [setup.config for setup in setups if setup.config.source]
     words = [
@@ -66,7 +109,7 @@ def paths_as_typed(setups: Sequence[Setup], base: Path) -> list[str]:
     return list(dict.fromkeys(words + outputs))
 
 
-def settings_passed_over(study: Study) -> list[str]:
+def _settings_passed_over(study: Study) -> list[str]:
     variants = [each.fixed.keys() | each.tune.keys() for each in study.variants.values()]
     return [
         f"Every variant sets `{name}` itself, so the value under `fixed` changes nothing."
@@ -75,7 +118,7 @@ def settings_passed_over(study: Study) -> list[str]:
     ]
 
 
-def settings_never_read(setups: Sequence[Setup]) -> list[str]:
+def _settings_never_read(setups: Sequence[Setup]) -> list[str]:
     """By any of the study's functions. They take any name, so this is what finds a misspelt one."""
     given: dict[str, bool] = {}
     for config in (setup.config for setup in setups if setup.config.method.is_function):
@@ -89,7 +132,7 @@ def settings_never_read(setups: Sequence[Setup]) -> list[str]:
     ]
 
 
-def idle_search_keys(study: Study, cells: Sequence[Cell]) -> list[str]:
+def _idle_search_keys(study: Study, cells: Sequence[Cell]) -> list[str]:
     search, tuned = study.search, [cell for cell in cells if cell.space.dimensions]
     if not tuned:
         idle = [f"search.{key}" for key in _OF_TUNING if getattr(search, key)]
@@ -110,7 +153,7 @@ def idle_search_keys(study: Study, cells: Sequence[Cell]) -> list[str]:
     return [f"search.early_stopping cannot stop {name}, since {cause}." for name, cause in causes.items()]
 
 
-def settings_drawn_at_random(sampler: str, cells: Iterable[Cell]) -> list[str]:
+def _settings_drawn_at_random(sampler: str, cells: Iterable[Cell]) -> list[str]:
     """CMA-ES moves only through ranges of numbers that every trial of the cell has."""
     spaces = [cell.space.dimensions for cell in cells if cell.budget and not cell.grid and sampler == "cmaes"]
     names = {

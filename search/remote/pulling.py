@@ -24,8 +24,7 @@ from search.store.derived import write_derived
 from search.store.index import list_record_files
 from search.store.manifest import Manifest, parse_manifest, read_manifest, write_manifest
 from search.store.output import held, lacking
-from search.store.points import parse_points, write_points
-from search.store.records import counted, read_records
+from search.store.records import counted, parse_points, read_records, write_points
 from search.terminal import tell
 
 _LAUNCH_FILE = re.compile(r"(.+?\.ya?ml)(?::(.+))?", re.DOTALL)

@@ -14,14 +14,14 @@ from models.types import OUT_OF_MEMORY, Rows
 from search.features.requests import Blocks, FeatureRequests
 from search.placement.groups import Bounds, Group, Placement
 from search.planning.memory import encoding_bytes
-from search.scheduling.cell_search import Rivals
+from search.scheduling.cell_search import Rungs
 from search.scheduling.ended import ended_from, stopping_key
 from search.scheduling.schedule import Schedule
 from search.store.manifest import Slot
 from search.store.records import Record
 from search.vocabulary import EndedTrial, PendingTrial, Place, TrialsWithFiles
-from search.workers.backend import Encode, GroupReport, Job, Report, Rules, Train, TrialInputs
-from search.workers.limits import HARD_LIMIT_GRACE
+from search.workers.backend import Encode, GroupReport, Job, JobReport, Rules, Train, TrialInputs
+from search.workers.signals import HARD_LIMIT_GRACE
 
 MAX_LOSSES = 3
 """A trial fails once it has lost this many workers in one run, each of which ran nothing else."""
@@ -59,7 +59,9 @@ class Dispatcher:
         self.features = features
         self.awaits = ""
         """In words, while no GPU has room."""
-        self._jobs = TrainingJobs(schedule, Blocks(features, share))
+        self._blocks = Blocks(features, share)
+        design = schedule.design
+        self._stopping_key = cache(lambda cell: stopping_key(design.study, design.cells[cell]))
         self._say = say
         self._on_stored = on_stored
         self._said: set[str] = set()
@@ -116,7 +118,7 @@ class Dispatcher:
             self.placement.gpus.release(running.place, running.memory)
 
     def accept(
-        self, job: Job, report: Report, believes: Callable[[Record, str], bool], was_squeezed: bool = False
+        self, job: Job, report: JobReport, believes: Callable[[Record, str], bool], was_squeezed: bool = False
     ) -> list[Record]:
         """Gives the records to store: those that are believed, given their trial's method.
 
@@ -268,9 +270,43 @@ class Dispatcher:
         for pending in (pending for group in trials for pending in group):
             self.schedule.start(pending)
         memory, on_gpu = max(group.memory for group in groups), place.gpu is not None
-        job = self._jobs.of(trials, self.placement.gpus.fraction(place, memory) if on_gpu else 0.0)
+        job = self._job_of(trials, self.placement.gpus.fraction(place, memory) if on_gpu else 0.0)
         seconds = sum(self.placement.expected_seconds(group, on_gpu) for group in groups)
         return self._hold(_Running(job, place, memory, groups, time.monotonic() + seconds))
+
+    def _job_of(self, groups: Sequence[Sequence[PendingTrial]], gpus: float) -> Train:
+        """The trials of one search share their rungs, so that early stopping judges them by each other."""
+        schedule = self.schedule
+        rungs: dict[tuple[int, int, str, int], Rungs | None] = {}
+        handles: dict[str, Any] = {}
+
+        def inputs(pending: PendingTrial) -> TrialInputs:
+            trial, slot = pending.trial, pending.slots[0]
+            key = (slot.cell, slot.repeat, slot.stage, slot.seed)
+            if key not in rungs:
+                rungs[key] = schedule.rungs(slot)
+            blocks = self._blocks.of(trial)
+            handles.update(blocks.values())
+            settings = json.dumps(trial.setup.values)
+            stopping = None if rungs[key] is None else self._stopping_key(slot.cell)
+            return TrialInputs(
+                record=Record(
+                    trial.id, trial.stage, "failed", trial.seed, trial.repeat, settings, stopping=stopping
+                ),
+                slots=tuple(pending.slots),
+                config=trial.setup.config,
+                labels=trial.source.labels,
+                blocks={part: block.key for part, block in blocks.items()},
+                seed=trial.model_seed,
+                pruner=rungs[key],
+                may_resume=schedule.files.has_checkpoint(trial.id),
+                metrics=schedule.design.study.requested(trial.setup.config.values),
+                test_groups=trial.source.test_groups if trial.stage == "final" else {},
+            )
+
+        cells = {slot.cell for group in groups for pending in group for slot in pending.slots}
+        keeper = schedule.best_seeds.for_cells(cells)
+        return Train([list(map(inputs, group)) for group in groups], handles, keeper, gpus)
 
     def _encoding(self, place: Place, workers: int) -> Job | None:
         memory, gpus = 0.0, self.placement.gpus
@@ -347,44 +383,3 @@ def _split(group: Group, parts: int) -> None:
     """The group failed as a whole. Its trials run again in smaller ones, until the cause is alone."""
     for member in group.members:
         member.most = max(len(group.members) // parts, 1)
-
-
-class TrainingJobs:
-    def __init__(self, schedule: Schedule, blocks: Blocks) -> None:
-        self._schedule = schedule
-        self._blocks = blocks
-        design = schedule.design
-        self._stopping_key = cache(lambda cell: stopping_key(design.study, design.cells[cell]))
-
-    def of(self, groups: Sequence[Sequence[PendingTrial]], gpus: float) -> Train:
-        """The trials of one search share their rivals, so that early stopping judges them by each other."""
-        rivals: dict[tuple[int, int, str, int], Rivals | None] = {}
-        handles: dict[str, Any] = {}
-
-        def inputs(pending: PendingTrial) -> TrialInputs:
-            trial, slot = pending.trial, pending.slots[0]
-            key = (slot.cell, slot.repeat, slot.stage, slot.seed)
-            if key not in rivals:
-                rivals[key] = self._schedule.rivals(slot)
-            blocks = self._blocks.of(trial)
-            handles.update(blocks.values())
-            settings = json.dumps(trial.setup.values)
-            stopping = None if rivals[key] is None else self._stopping_key(slot.cell)
-            return TrialInputs(
-                record=Record(
-                    trial.id, trial.stage, "failed", trial.seed, trial.repeat, settings, stopping=stopping
-                ),
-                slots=tuple(pending.slots),
-                config=trial.setup.config,
-                labels=trial.source.labels,
-                blocks={part: block.key for part, block in blocks.items()},
-                seed=trial.model_seed,
-                pruner=rivals[key],
-                may_resume=self._schedule.files.has_checkpoint(trial.id),
-                metrics=self._schedule.design.study.requested(trial.setup.config.values),
-                test_groups=trial.source.test_groups if trial.stage == "final" else {},
-            )
-
-        cells = {slot.cell for group in groups for pending in group for slot in pending.slots}
-        keeper = self._schedule.best_seeds.for_cells(cells)
-        return Train([list(map(inputs, group)) for group in groups], handles, keeper, gpus)

@@ -1,6 +1,5 @@
 """`doctor`: what this machine has, what a run will use of it, and how to mend the difference."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,11 +9,12 @@ import pynvml
 
 from search.comparison.wording import counted, listed
 from search.placement import machines, nvml, torch_build
-from search.placement.allocation import Allocation, Needs, Request, allocate, nearly_all, workers_sharing
+from search.placement.allocation import Needs, Request, allocate
 from search.placement.gpu_memory import GpuMemory
 from search.planning.memory import Memory
+from search.running.advice import gpu_notes
 from search.store.manifest import installed_versions
-from search.vocabulary import Card, Place
+from search.vocabulary import Card
 
 _BASE_WEIGHTS = 0.54e9
 _BASE_TRIAL = Memory(shared=1.3e9, each=1.8e9, host=0.35e9)
@@ -85,32 +85,6 @@ def doctor() -> Checkup:
         workers=workers,
         notes=gpu_notes(request, allocation, needs),
     )
-
-
-def gpu_notes(request: Request, allocation: Allocation, needs: Needs) -> list[str]:
-    """A line for each cause that keeps some GPU from being used in full. `run` and `plan` say the same."""
-    if request.gpus_per_trial == 0:
-        return []
-    memory, notes = GpuMemory(request, allocation, needs), []
-    unused: dict[str, list[str]] = defaultdict(list)
-    for card in allocation.cards:
-        place = Place(card.uuid, card)
-        if card.fault:
-            unused[card.fault].append(card.name)
-        elif not allocation.gpus:
-            continue
-        elif not (workers := memory.workers(place)):
-            notes.append(f"{memory.left([place])}, so it gets no worker until it has room.")
-        elif workers < workers_sharing(allocation.gpus) and card.is_exclusive:
-            notes.append(f"{card.name} allows only one process, so it gets one worker.")
-        elif card.free < nearly_all(card.memory):
-            notes.append(f"{memory.left([place])}, so it gets {counted(workers, 'worker')} for now.")
-    instead = "" if allocation.gpus else ", so trials run on the CPU"
-    causes = [
-        f"{listed(names, most=4)} {'are' if names[1:] else 'is'} not used{instead}: {fault}"
-        for fault, names in unused.items()
-    ]
-    return [line[0].upper() + line[1:] for line in (*causes, *notes)]
 
 
 def _described(card: Card) -> str:

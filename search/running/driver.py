@@ -13,7 +13,6 @@ from cluster.errors import refuse_windows
 from cluster.onhead.outputs import note_output
 from cluster.storage import Folder, is_uri
 from search.comparison import Comparison, formats, write_tables
-from search.comparison.caveats import planned_caveats
 from search.comparison.grid import Page
 from search.comparison.views.tuning import winners_in_words
 from search.errors import StudyError
@@ -22,20 +21,19 @@ from search.on_ray.backends import OwnRay, ray_backend
 from search.placement.allocation import Needs, Request
 from search.placement.groups import Placement
 from search.placement.workload import Workload
-from search.planning.changes import reasons_to_retrain
 from search.planning.design import Design
-from search.running.doctor import gpu_notes
+from search.running.advice import gpu_notes, study_notes
 from search.running.event_loop import INTERRUPTED, execute
 from search.running.progress import Display
 from search.running.writer import trials_with_files
 from search.scheduling.budget import Budget
-from search.scheduling.ended import outdated_note, read_ended
+from search.scheduling.ended import read_ended
 from search.scheduling.schedule import Schedule
 from search.store.derived import write_derived
 from search.store.late_scores import LateScores
 from search.store.manifest import Manifest, carried_over, write_manifest
 from search.store.output import opened
-from search.store.points import read_points
+from search.store.records import read_points
 from search.store.trust import trust_code_of
 from search.study import Study, load_study
 from search.terminal import tell
@@ -123,13 +121,16 @@ def run(
     cache_limit()
     display = Display(progress)
     with models.as_first_read(), ExitStack() as stack:
+        # The study is checked before any cluster is joined, and the machines before the output is touched.
         design = Design.of(load_study(study, overrides))
         backend = (
             None if workers == 0 else ray_backend(request, address, wait is not None, stack, display.say)
         ) or InProcess(request)
-        design = design.on(backend.hardware.gpu, backend.hardware.half)
+        design = design.on(backend.hardware)
         needs = Needs.of(design)
         allocation = backend.allocate(needs)
+
+        # What the output holds already.
         folder = Folder(out)
         output = stack.enter_context(opened(folder, design.study.name, tell))
         note_output(folder)
@@ -138,10 +139,9 @@ def run(
         trust_code_of(manifest)
         late = LateScores(folder, design.study.own_metrics.values())
         earlier = read_ended(folder, design, late)
-        changes = reasons_to_retrain(output.previous, manifest) + outdated_note(earlier, output.previous)
-        of_gpus = gpu_notes(request, allocation, needs)
-        for warning in design.warnings + planned_caveats(manifest) + changes + of_gpus:
-            display.say(f"note: {warning}")
+        notes = study_notes(design, manifest, output.previous, earlier)
+        for note in notes + gpu_notes(request, allocation, needs):
+            display.say(f"note: {note}")
 
         callbacks: dict[str, Callable[[TrialRecord], object]] = {
             name: stack.enter_context(closing(InOwnProcess(name, folder, manifest.name))) for name in trackers
@@ -150,6 +150,7 @@ def run(
         feed = Feed(callbacks, output, manifest, late, display.say, display.say if progress else tell)
         stack.callback(feed.close)
 
+        # The trials that it lacks, and then its tables.
         ended: Mapping[str, EndedTrial] = earlier
         trained, stopped, table, schedule = 0, None, None, None
         try:
@@ -161,23 +162,13 @@ def run(
                 points = read_points(folder)
                 budget = Budget(design, allocation.gpus, started)
                 schedule = Schedule(design, ended, points, trials_with_files(folder), budget, retry_failed)
-                if isinstance(backend, OwnRay) and Workload(
-                    schedule, fuse, at_most=True
-                ).is_quicker_without_ray(request, allocation):
-                    backend = InProcess(request)
-                    allocation = backend.allocate(needs)
+                if isinstance(backend, OwnRay):
+                    workload = Workload(schedule, fuse, at_most=True)
+                    if workload.is_quicker_without_ray(request, allocation):
+                        backend = InProcess(request)
+                        allocation = backend.allocate(needs)
                 placement = Placement(request, allocation, needs)
-                execute(
-                    schedule,
-                    manifest,
-                    output,
-                    backend,
-                    placement,
-                    wait,
-                    display,
-                    earlier.outdated,
-                    feed,
-                )
+                execute(schedule, manifest, output, backend, placement, wait, display, earlier.outdated, feed)
             write_derived(folder, late)
             table = write_tables(folder, late)
             late.save()

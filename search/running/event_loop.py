@@ -1,4 +1,4 @@
-"""The driver's loop. It sleeps until a worker or the writer has news. No other thread uses the schedule."""
+"""Starts the workers for a schedule, runs the driver's loop, and leaves the manifest true however it ends."""
 
 import time
 from collections import deque
@@ -26,7 +26,7 @@ from search.store.output import Output
 from search.store.records import Record
 from search.tracking.feed import Feed
 from search.workers.backend import Backend, Rules, Stop, WorkerEvent, Workers, WorkerSetup
-from search.workers.limits import on_interrupt, raise_interrupt
+from search.workers.signals import on_interrupt, raise_interrupt
 
 Events = SimpleQueue[WorkerEvent | Stored]
 
@@ -134,6 +134,8 @@ def _summary(schedule: Schedule, placement: Placement) -> str:
 
 
 class EventLoop:
+    """It sleeps until a worker or the writer has news. No other thread uses the schedule."""
+
     def __init__(
         self,
         dispatcher: Dispatcher,
@@ -169,7 +171,8 @@ class EventLoop:
                 # A job in this process would keep the last one's records waiting for as long as it runs.
                 if not (self._in_driver and self._has_records):
                     self._tick()
-                    self._hand_out()
+                    if not self._schedule.is_over:
+                        self._pool.hand_out()
                 self._store()
                 self._receive()
                 self._tell_schedule()
@@ -207,10 +210,6 @@ class EventLoop:
             seconds = time.monotonic() - start + self._writer.manifest_seconds
             self._ended_in_manifest = ended
             self._next_manifest = start + max(_MANIFEST_SECONDS, seconds / _MANIFEST_SHARE)
-
-    def _hand_out(self) -> None:
-        if not self._schedule.is_over:
-            self._pool.hand_out()
 
     def _store(self) -> None:
         if (

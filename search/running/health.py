@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from search.running.dispatcher import Dispatcher
-from search.running.roster import Member, Roster
+from search.running.roster import PoolMember, Roster
 from search.store.records import Record
 from search.vocabulary import Place, may_be_a_gpus
-from search.workers.backend import Host, Report, Train, Workers
+from search.workers.backend import Host, JobReport, Train, Workers
 
 GPU_PAUSE = 60.0
 NODE_PAUSE = 300.0
@@ -29,7 +29,7 @@ _MOST_TRIES = 3
 
 
 @dataclass(frozen=True)
-class Terms:
+class _Terms:
     pause: float
     """Seconds until a site is tried again. They double each time that it fails again."""
     tries_alone: int = 1
@@ -40,7 +40,7 @@ class Terms:
     """An error that was once a trial's own is believed from then on. CUDA's are too alike for that."""
 
 
-class Suspects(Generic[Site]):
+class _Suspects(Generic[Site]):
     """Which nodes, or which GPUs, are to blame, and so get no jobs for a while."""
 
     def __init__(
@@ -48,7 +48,7 @@ class Suspects(Generic[Site]):
         pending: Container[str],
         present: Callable[[], set[Site]],
         more_will_come: Callable[[], bool],
-        terms: Terms,
+        terms: _Terms,
     ) -> None:
         """`pending` holds the ids of the trials that have yet to end. `present` gives sites with workers."""
         self.aside: dict[Site, str] = {}
@@ -145,10 +145,10 @@ class Health:
         pending, cards = dispatcher.schedule.pending, dispatcher.placement.allocation.cards
         self._sound = sum(not card.fault for card in cards)
         self._left_out = {card.uuid for card in cards if card.uuid and card.fault}
-        self.nodes = Suspects(pending, roster.hosts, self._more_nodes_will_come, Terms(NODE_PAUSE))
+        self.nodes = _Suspects(pending, roster.hosts, self._more_nodes_will_come, _Terms(NODE_PAUSE))
         # After an error that spoils its process, a new one finds out whether the GPU itself has broken.
-        terms = Terms(GPU_PAUSE, 1 if workers.in_driver else 2, self._sound, remembers=False)
-        self.gpus = Suspects(pending, roster.gpus, self.more_gpus_will_come, terms)
+        terms = _Terms(GPU_PAUSE, 1 if workers.in_driver else 2, self._sound, remembers=False)
+        self.gpus = _Suspects(pending, roster.gpus, self.more_gpus_will_come, terms)
         self.most_hosts = 0
         """The most nodes that have had workers at once."""
         self._workers, self._dispatcher, self._roster = workers, dispatcher, roster
@@ -172,7 +172,7 @@ class Health:
     def joined(self) -> None:
         self._last_came, self.most_hosts = time.monotonic(), max(self.most_hosts, len(self._roster.hosts()))
 
-    def reported(self, member: Member, report: Report, was_squeezed: bool) -> None:
+    def reported(self, member: PoolMember, report: JobReport, was_squeezed: bool) -> None:
         """A GPU that others have filled is not broken. It has no room, and is watched until it has."""
         assert member.place
         if report.trouble:
@@ -180,14 +180,14 @@ class Health:
         if report.gpu_trouble and not (was_squeezed and report.ran_short):
             self.gpus.set_aside(member.place, report.gpu_trouble)
 
-    def lost(self, member: Member, cause: str) -> None:
+    def lost(self, member: PoolMember, cause: str) -> None:
         """A GPU that kills its workers must not be given the same trial again and again."""
         if member.place and member.place.gpu and isinstance(member.job, Train):
             [first, *others] = (inputs for group in member.job.groups for inputs in group)
             if not others:
                 self.gpus.doubt(first.record.trial_id, member.place, f"its worker died: {cause}")
 
-    def believes(self, member: Member, record: Record, method: str) -> bool:
+    def believes(self, member: PoolMember, record: Record, method: str) -> bool:
         assert member.place
         if record.status != "failed":
             self.nodes.passed(record.trial_id, method, member.host)

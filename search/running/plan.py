@@ -11,23 +11,21 @@ from typing import TYPE_CHECKING, Any
 import models
 from cluster.storage import Folder
 from search.comparison import formats
-from search.comparison.caveats import planned_caveats
 from search.comparison.grid import Grid, Page, text_column
 from search.comparison.wording import counted
 from search.errors import StudyError
 from search.placement import machines
-from search.placement.allocation import Allocation, Needs, Request, allocate, roomiest_first
+from search.placement.allocation import Needs, Request, allocate, roomiest_first
 from search.placement.gpu_memory import GpuMemory
 from search.placement.workload import Workload
 from search.planning.cells import spell
-from search.planning.changes import reasons_to_retrain
 from search.planning.design import Design
 from search.planning.work import RAY_SECONDS, START_SECONDS, measure_core
-from search.running.doctor import gpu_notes
-from search.scheduling.ended import Ended, outdated_note, read_ended
+from search.running.advice import gpu_notes, idle_machine, study_notes, unknown_costs
+from search.scheduling.ended import Ended, read_ended
 from search.scheduling.schedule import Schedule
 from search.store.manifest import read_manifest
-from search.store.points import read_points
+from search.store.records import read_points
 from search.study import Study, load_study
 from search.terminal import duration
 from search.vocabulary import Card, Place
@@ -35,10 +33,6 @@ from search.workers.in_process import InProcess
 
 if TYPE_CHECKING:
     import pandas
-
-_LONG_TUNING = 10
-"""In generations."""
-_GROUP_WORTH_A_GPU = 4
 _H100_NODE = machines.Node(16, cards=(Card(80e9, capability=(9, 0)),))
 
 
@@ -149,7 +143,6 @@ def plan(
             cost=None if price is None else price * gpu_seconds / 3600,
         )
 
-    manifest = design.manifest()
     return Plan(
         name=design.study.name,
         cells=_cell_plans(schedule, done),
@@ -157,13 +150,10 @@ def plan(
         workers=workers_now,
         **vars(cost_of(least)),
         at_most=cost_of(most) if design.decide else None,
-        warnings=design.warnings
-        + planned_caveats(manifest)
-        + reasons_to_retrain(previous, manifest)
-        + outdated_note(ended, previous)
-        + _unknown_costs(design)
+        warnings=study_notes(design, design.manifest(), previous, ended)
+        + unknown_costs(design)
         + gpu_notes(request, allocation, needs)
-        + _advice(design, allocation),
+        + idle_machine(design, allocation),
     )
 
 
@@ -175,29 +165,6 @@ def _seconds_of_gpus(workload: Workload, request: Request, node: machines.Node, 
     return workload.seconds_of_gpus(
         allocation, GpuMemory(request, allocation, needs), Place(card.uuid or "0", card)
     )
-
-
-def _unknown_costs(design: Design) -> list[str]:
-    names = {
-        setup.values["method"] for setup in design.setups if setup.config.source and setup.config.method.whole
-    }
-    return [
-        f"Nothing tells how long {name} takes, so the time given may be far off." for name in sorted(names)
-    ]
-
-
-def _advice(design: Design, allocation: Allocation) -> list[str]:
-    """One tuning alone has only a generation of trials to run at a time."""
-    search = design.study.search
-    tunings = [cell for cell in design.cells if cell.budget and not cell.grid]
-    at_once = sum(map(design.first_round, tunings)) * search.generation * search.seeds
-    is_long = any(cell.budget >= _LONG_TUNING * search.generation for cell in tunings)
-    if not is_long or at_once >= allocation.workers * (_GROUP_WORTH_A_GPU if allocation.gpus else 1):
-        return []
-    return [
-        f"Only {at_once} tuning trials can run at a time. A larger search.generation would keep this machine "
-        "busier, but Optuna would then propose other points."
-    ]
 
 
 def _cell_plans(schedule: Schedule, done: Mapping[int, int]) -> list[CellPlan]:
@@ -246,7 +213,9 @@ def common_settings(plan: Plan) -> dict[str, Any]:
 
 
 def own_settings(cell: CellPlan, common: Mapping[str, Any]) -> str:
-    return listed({name: value for name, value in cell.settings.items() if name not in {*common, *cell.axes}})
+    return spelt_out(
+        {name: value for name, value in cell.settings.items() if name not in {*common, *cell.axes}}
+    )
 
 
 def tuned(cell: CellPlan) -> str:
@@ -287,10 +256,10 @@ def page(plan: Plan) -> Page:
     texts = {"tuned": list(map(tuned, cells)), "settings": [own_settings(cell, common) for cell in cells]}
     values += [text_column(title, column) for title, column in texts.items() if any(column)]
     grid = Grid(f"Plan of {plan.name}", [text_column("cell", [cell.title for cell in cells])], values)
-    return Page([grid], [f"In every cell: {listed(common)}", *plan.warnings], answer=totals(plan))
+    return Page([grid], [f"In every cell: {spelt_out(common)}", *plan.warnings], answer=totals(plan))
 
 
-def listed(settings: Mapping[str, Any]) -> str:
+def spelt_out(settings: Mapping[str, Any]) -> str:
     spelt = {name: spell(value) for name, value in settings.items()}
     return " ".join(
         f'{name}="{text}"' if name in ("template", "prefix") else f"{name}={text}"
@@ -305,4 +274,4 @@ def _range(dimension: Mapping[str, Any]) -> str:
         text = f"from {spell(dimension['low'])} to {spell(dimension['high'])}"
     text += " (log)" * dimension.get("log", False)
     text += f" by {spell(dimension['step'])}" if "step" in dimension else ""
-    return text + (f" when {listed(dimension['when'])}" if "when" in dimension else "")
+    return text + (f" when {spelt_out(dimension['when'])}" if "when" in dimension else "")

@@ -6,10 +6,10 @@ from functools import partial
 
 from search.running.dispatcher import Dispatcher
 from search.running.health import Health
-from search.running.roster import Member, Roster
+from search.running.roster import PoolMember, Roster
 from search.store.records import Record
 from search.vocabulary import Card, Place
-from search.workers.backend import Capacity, Host, Job, Joined, Lost, Report, Reported, Seen, Workers
+from search.workers.backend import Capacity, Host, Job, JobReport, Joined, Lost, Reported, Seen, Workers
 
 IDLE_LIMIT = 60.0
 """Seconds after which a worker with nothing to do ends, so that its node can be given back."""
@@ -33,7 +33,7 @@ class Pool:
         self._wait, self._wait_for_room = wait or DEFAULT_WAIT, wait or math.inf
         self._roster = Roster()
         self._health = Health(workers, dispatcher, self._roster, self._wait)
-        self._idle: dict[int, Member] = {}
+        self._idle: dict[int, PoolMember] = {}
         self._expected = 0
         """Those that have joined, and those that have room and soon will."""
         self._last_able = self._last_needed_all = self._last_had_room = time.monotonic()
@@ -112,14 +112,14 @@ class Pool:
                 without_work.add(member.place)
         return jobs
 
-    def _join(self, member: Member, event: Joined) -> None:
+    def _join(self, member: PoolMember, event: Joined) -> None:
         member.place, member.host, member.since = event.place, event.host, time.monotonic()
         self._failed_starts = 0
         self._see(member, event.place.card)
         self._review()
         self._health.joined()
 
-    def _see(self, member: Member, card: Card | None, ran_short: bool = False) -> bool:
+    def _see(self, member: PoolMember, card: Card | None, ran_short: bool = False) -> bool:
         """Gives whether other programs may have taken memory that was ours."""
         if not (card and member.place and member.place.gpu) or self._health.leaves_out(member.place):
             return False
@@ -127,7 +127,7 @@ class Pool:
             self._health.gpus.set_aside(member.place, card.fault)
         return self._gpus.observe(member.place, member.number, card, ran_short)
 
-    def _accept(self, member: Member, report: Report) -> list[Record]:
+    def _accept(self, member: PoolMember, report: JobReport) -> list[Record]:
         job, member.job, member.since = member.job, None, time.monotonic()
         assert job is not None and member.place
         self._idle[member.number] = member
@@ -145,7 +145,7 @@ class Pool:
             self._review()
         return records
 
-    def _lose(self, member: Member, cause: str) -> list[Record]:
+    def _lose(self, member: PoolMember, cause: str) -> list[Record]:
         self._health.lost(member, cause)
         self._end(member, was_lost=True)
         self._failed_starts += member.place is None
@@ -157,7 +157,7 @@ class Pool:
         """Lets as many work on each GPU, or else on each node, as it has room for now."""
         avoids_more = self._health.review()
         capacity = self._workers.capacity()
-        alike: dict[tuple[Host, Place, bool], list[Member]] = {}
+        alike: dict[tuple[Host, Place, bool], list[PoolMember]] = {}
         for member in self._roster:
             # Those that wait for a place were asked for with no word of the node that is now avoided.
             if member.job is None and (
@@ -179,14 +179,14 @@ class Pool:
                 elif member.is_parked and (is_beside_gpus or self.joined < capacity.most_working):
                     self._set_active(member, True)
 
-    def _rest(self, member: Member) -> None:
+    def _rest(self, member: PoolMember) -> None:
         """Only a process that ends gives all its memory back."""
         if member.has_worked:
             self._end(member)
         else:
             self._set_active(member, False)
 
-    def _set_active(self, member: Member, is_active: bool) -> None:
+    def _set_active(self, member: PoolMember, is_active: bool) -> None:
         self.joined += (is_active - member.is_active) * (not member.is_beside_gpus)
         member.is_active = is_active
         self._idle.pop(member.number, None)
@@ -268,7 +268,7 @@ class Pool:
     def _add(self, is_beside_gpus: bool) -> None:
         self._workers.add(self._roster.add(is_beside_gpus), is_beside_gpus)
 
-    def _end(self, member: Member, was_lost: bool = False) -> None:
+    def _end(self, member: PoolMember, was_lost: bool = False) -> None:
         self._set_active(member, False)
         del self._roster.by_number[member.number]
         if member.place:

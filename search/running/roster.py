@@ -10,7 +10,7 @@ from search.workers.backend import Host, Job
 
 
 @dataclass
-class Member:
+class PoolMember:
     number: int
     is_beside_gpus: bool
     place: Place | None = None
@@ -38,22 +38,22 @@ class Member:
 
 class Roster:
     def __init__(self) -> None:
-        self.by_number: dict[int, Member] = {}
+        self.by_number: dict[int, PoolMember] = {}
         self._numbers = count()
 
-    def __iter__(self) -> Iterator[Member]:
+    def __iter__(self) -> Iterator[PoolMember]:
         """Members may leave meanwhile."""
         return iter(list(self.by_number.values()))
 
     def add(self, is_beside_gpus: bool) -> int:
         number = next(self._numbers)
-        self.by_number[number] = Member(number, is_beside_gpus)
+        self.by_number[number] = PoolMember(number, is_beside_gpus)
         return number
 
-    def of_kind(self, is_beside_gpus: bool) -> list[Member]:
+    def of_kind(self, is_beside_gpus: bool) -> list[PoolMember]:
         return [each for each in self if each.is_beside_gpus == is_beside_gpus]
 
-    def starting(self) -> list[Member]:
+    def starting(self) -> list[PoolMember]:
         return [each for each in self.of_kind(False) if each.place is None]
 
     def hosts(self) -> set[Host]:

@@ -17,8 +17,7 @@ from search.store.index import IndexKeeper
 from search.store.late_scores import Gatherer
 from search.store.manifest import Manifest, write_manifest
 from search.store.output import Output
-from search.store.points import write_points
-from search.store.records import Record, replacing, write_records
+from search.store.records import Record, replacing, write_points, write_records
 from search.vocabulary import TrialsWithFiles
 from search.workers.backend import Stop
 

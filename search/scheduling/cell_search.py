@@ -14,8 +14,8 @@ from search.hashing import digest, stream
 from search.planning.cells import Point, reruns
 from search.planning.design import Design
 from search.planning.trials import Trial
-from search.scheduling.rating import MOST_RATED, Validated, counts_answers, ratings, undominated
-from search.store.points import Points
+from search.scheduling.rating import MOST_RATED, CountedRows, counts_answers, ratings, undominated
+from search.store.records import Points
 from search.study.spec import EarlyStopping
 from search.vocabulary import EndedTrial, merit
 
@@ -45,9 +45,10 @@ class _Standing(NamedTuple):
     loss: float
 
 
-class Rivals:
-    """The best merit so far of each trial of one tuning, at each rung that it reached.
+class Rungs:
+    """Early stopping by asynchronous successive halving (ASHA; Li et al., MLSys 2020).
 
+    It holds the best merit so far of each trial of one tuning, at each rung that the trial reached.
     Trials that run together share one, so each is also judged by those that reached a rung just before it.
     """
 
@@ -172,10 +173,10 @@ class CellSearch:
         if not self._leaders:
             return
         standings, candidates = zip(*self._leaders, strict=True)
-        nlls, validated = [self._results[each.number].scaled_nll for each in candidates], None
+        nlls, counted = [self._results[each.number].scaled_nll for each in candidates], None
         if self._design.study.has_data and counts_answers(self._objectives[0]) and None not in nlls:
             rows = sum(trial.row_sets["validation"].size for trial in candidates[0].trials)
-            validated = Validated(rows, np.array(nlls))
+            counted = CountedRows(rows, np.array(nlls))
         may_win = np.array([each.collapsed == standings[0].collapsed for each in standings])
         if len(self._objectives) > 1:
             gains = np.array(
@@ -187,7 +188,7 @@ class CellSearch:
             [each.point for each in candidates],
             merits=np.array([-each.loss for each in standings]),
             may_win=may_win,
-            validated=validated,
+            counted=counted,
         )
         rated = zip(candidates, found.tolist(), strict=True)
         self.ratings = {each.number: rating for each, rating in rated if not math.isnan(rating)}

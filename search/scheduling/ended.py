@@ -15,7 +15,6 @@ from search.hashing import digest
 from search.planning.cells import Cell
 from search.planning.design import Design
 from search.store.late_scores import LateScores
-from search.store.manifest import Manifest
 from search.store.records import Record, counted, ranking_scores, read_records
 from search.store.results import no_value
 from search.study import Study
@@ -126,14 +125,3 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
         for trial_id, end in zip(old["trial_id"].to_pylist(), old["ended"].to_pylist(), strict=True):
             ended.outdated.setdefault(trial_id, []).append(end)
     return ended
-
-
-def outdated_note(ended: Ended, previous: Manifest | None) -> list[str]:
-    count = len(ended.outdated.keys() & {slot.trial_id for slot in previous.slots}) if previous else 0
-    note = (
-        f"{count:,} earlier trials kept no answers on their validation rows for the new metric to score, "
-        "so those that it needs are trained again."
-        if previous and previous.has_data
-        else f"{count:,} earlier trials returned no score of the new metric's name, so they run again."
-    )
-    return [note] * bool(count)

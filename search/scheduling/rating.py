@@ -24,7 +24,7 @@ _STANDARD_ERRORS = 1.5
 """A candidate whose score is further below the best is not rated."""
 
 
-class Validated(NamedTuple):
+class CountedRows(NamedTuple):
     """What is known of a score that counts right answers."""
 
     rows: int
@@ -52,16 +52,16 @@ def ratings(
     points: Sequence[Point],
     merits: Floats,
     may_win: NDArray[np.bool_],
-    validated: Validated | None,
+    counted: CountedRows | None,
 ) -> Floats:
     """In standard deviations of the candidates' scores, higher is better. NaN for one out of the running."""
     places, best = _places(dimensions, points), merits[may_win].max()
-    if validated is None:
+    if counted is None:
         found = _of_unknown_noise(places, merits, best)
     else:
-        signal = np.mean([_standardised(_floored(each)) for each in (merits, -validated.scaled_nlls)], 0)
+        signal = np.mean([_standardised(_floored(each)) for each in (merits, -counted.scaled_nlls)], 0)
         found = _smoothed(places, signal, _REACH, _NOISE).scores
-        error = math.sqrt(max(best * (1 - best), 0) / validated.rows)
+        error = math.sqrt(max(best * (1 - best), 0) / counted.rows)
         found[merits < best - _STANDARD_ERRORS * error] = np.nan
     # Rounded, so that another processor's last bits do not choose another winner.
     return np.where(may_win, found, np.nan).round(9)

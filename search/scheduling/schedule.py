@@ -14,10 +14,10 @@ from search.planning.design import Design
 from search.planning.trials import Trial
 from search.scheduling.best_seeds import BestSeeds, KeptFiles
 from search.scheduling.budget import Budget
-from search.scheduling.cell_search import CellSearch, Rivals
+from search.scheduling.cell_search import CellSearch, Rungs
 from search.scheduling.rounds import Rounds
 from search.store.manifest import Manifest, Slot
-from search.store.points import Points
+from search.store.records import Points
 from search.vocabulary import EndedTrial, PendingTrial, TrialsWithFiles, merit
 
 _FIRST_TRIALS = 5
@@ -176,7 +176,7 @@ class Schedule:
                     self._advance(search)
         return withdrawn
 
-    def rivals(self, slot: Slot) -> Rivals | None:
+    def rungs(self, slot: Slot) -> Rungs | None:
         """The ended trials of its own cell that early stopping judges this slot's trial by.
 
         None for a trial that early stopping neither judges nor judges others by.
@@ -185,7 +185,7 @@ class Schedule:
         if rule is None or slot.stage == "final" or self._is_rerun(slot):
             return None
         rivals = (ids[slot.seed] for ids in self._searches[slot.cell, slot.repeat].trial_ids)
-        return Rivals(rule, {rival: self.ended[rival].curve for rival in rivals if rival in self.ended})
+        return Rungs(rule, {rival: self.ended[rival].curve for rival in rivals if rival in self.ended})
 
     def slots(self) -> Iterator[Slot]:
         """In an order that does not depend on when trials ended."""

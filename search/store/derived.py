@@ -22,12 +22,12 @@ _LAST = ("error", "host", "pid", "device", "gpu_ids", "threads", "fused", "versi
 def write_derived(folder: Folder, late: LateScores | None = None) -> None:
     write_index(folder)
     results = Results(folder, late)
-    tables = {schema.TRIALS: trials_table, schema.CURVES: curves_table}
+    tables = {schema.TRIALS: _trials_table, schema.CURVES: _curves_table}
     files = {name: schema.to_parquet(table(results)) for name, table in tables.items()}
     publish(folder, "trials", files, tell, [results.manifest.name])
 
 
-def trials_table(results: Results) -> pa.Table:
+def _trials_table(results: Results) -> pa.Table:
     """A row for each ended trial of the current study, with a column for each setting and score."""
     manifest = results.manifest
     has_ended = pc.not_equal(results.trials["status"], "pending")
@@ -83,7 +83,7 @@ def _column(values: Sequence[Any]) -> pa.Array:
     return pa.array([value if isinstance(value, str | None) else json.dumps(value) for value in values])
 
 
-def curves_table(results: Results) -> pa.Table:
+def _curves_table(results: Results) -> pa.Table:
     """A row for each trial and epoch, with a column for each loss term and validation score."""
     trials = results.select(["curves"])
     curves = dict(zip(trials["trial_id"].to_pylist(), trials["curves"].to_pylist(), strict=True))

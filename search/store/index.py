@@ -6,10 +6,10 @@ counts while its record file is there at the size that it had, and all else is r
 
 import re
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,11 +25,19 @@ PARTS_TO_JOIN = 16
 _PART = re.compile(rf"{schema.INDEX_PARTS}/[0-9a-f]{{32}}\.parquet")
 _SOURCE = ("file", "file_size")
 
+T = TypeVar("T")
 
-class Read(NamedTuple):
+
+class ReadRecords(NamedTuple):
     records: pa.Table
     damaged: list[str]
     """The names of the files that could not be read."""
+
+
+def for_each_file(folder: Folder, look: Callable[[str], T], names: Iterable[str]) -> list[T]:
+    """In order. A bucket is asked for many at once."""
+    with ThreadPoolExecutor(1 if folder.is_local else 16) as pool:
+        return list(pool.map(look, names))
 
 
 def list_record_files(folder: Folder) -> dict[str, int]:
@@ -38,7 +46,7 @@ def list_record_files(folder: Folder) -> dict[str, int]:
     return {name: size for name, size in listed.items() if name.endswith(".parquet") and "/." not in name}
 
 
-def read_record_files(folder: Folder, names: Iterable[str], columns: Sequence[str]) -> Read:
+def _read_record_files(folder: Folder, names: Iterable[str], columns: Sequence[str]) -> ReadRecords:
     """These columns of `schema.INDEXED_RECORD`. A Parquet file that holds something else gives no rows."""
     layout = pa.schema(map(schema.INDEXED_RECORD.field, columns))
     empty, stored = layout.empty_table(), list({*columns, "trial_id", "status"})
@@ -56,10 +64,9 @@ def read_record_files(folder: Folder, names: Iterable[str], columns: Sequence[st
             return None
 
     names = sorted(names)
-    with ThreadPoolExecutor(1 if folder.is_local else 16) as pool:
-        tables = dict(zip(names, pool.map(read, names), strict=True))
+    tables = dict(zip(names, for_each_file(folder, read, names), strict=True))
     records = pa.concat_tables([empty, *(table for table in tables.values() if table is not None)])
-    return Read(records.combine_chunks(), [name for name, table in tables.items() if table is None])
+    return ReadRecords(records.combine_chunks(), [name for name, table in tables.items() if table is None])
 
 
 class IndexKeeper:
@@ -76,7 +83,7 @@ class IndexKeeper:
         self._waiting += new_files
         if len(self._waiting) < FILES_IN_A_PART:
             return
-        records = read_record_files(self._folder, self._waiting, schema.INDEXED_RECORD.names).records
+        records = _read_record_files(self._folder, self._waiting, schema.INDEXED_RECORD.names).records
         self._levels[0].append(_write_part(self._folder, records))
         self._waiting = []
         for level, parts in enumerate(self._levels):
@@ -94,7 +101,7 @@ class IndexKeeper:
             self._folder.delete(name)
 
 
-def read_through_index(folder: Folder, columns: Sequence[str]) -> Read:
+def read_through_index(folder: Folder, columns: Sequence[str]) -> ReadRecords:
     """These columns of every record, and its `file` and `file_size`."""
     # The index is read first, since a run may join its parts while the long listing of the records is made.
     parts = _read_index(folder, columns)
@@ -117,10 +124,10 @@ def write_index(folder: Folder) -> list[str]:
     return damaged
 
 
-def _completed(folder: Folder, indexed: pa.Table, files: Mapping[str, int]) -> Read:
+def _completed(folder: Folder, indexed: pa.Table, files: Mapping[str, int]) -> ReadRecords:
     lacking = files.keys() - pc.unique(indexed["file"]).to_pylist()
-    records, damaged = read_record_files(folder, lacking, indexed.column_names)
-    return Read(pa.concat_tables([indexed, records]).combine_chunks(), damaged)
+    records, damaged = _read_record_files(folder, lacking, indexed.column_names)
+    return ReadRecords(pa.concat_tables([indexed, records]).combine_chunks(), damaged)
 
 
 def _current_rows(parts: Sequence[pa.Table], files: Mapping[str, int]) -> pa.Table:
@@ -146,8 +153,7 @@ def _read_parts(folder: Folder, names: Sequence[str], layout: pa.Schema) -> list
             return schema.conformed(schema.from_parquet(folder.read(name) or b"", name, layout.names), layout)
         return layout.empty_table()
 
-    with ThreadPoolExecutor(1 if folder.is_local else 16) as pool:
-        return list(pool.map(read, names))
+    return for_each_file(folder, read, names)
 
 
 def _part_names(folder: Folder) -> list[str]:

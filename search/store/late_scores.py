@@ -43,11 +43,11 @@ _SECONDS, _NUMBERS = 30.0, 2**22
 """Answers are gathered for so long, or up to so many, before they make a file."""
 
 
-def write_own_table(folder: Folder, part: str, table: pa.Table) -> None:
+def _write_own_table(folder: Folder, part: str, table: pa.Table) -> None:
     folder.write(f"{part}/{uuid.uuid4().hex}.parquet", schema.to_parquet(table))
 
 
-def own_tables(folder: Folder, part: str, layout: pa.Schema, read: set[str]) -> Iterator[pa.Table]:
+def _own_tables(folder: Folder, part: str, layout: pa.Schema, read: set[str]) -> Iterator[pa.Table]:
     """Of the files not yet `read`, which join those. One that is damaged or not ours is passed over."""
     for name in sorted(folder.list(part).keys() - read):
         read.add(name)
@@ -62,17 +62,17 @@ def numbers_in(answers: Scored) -> int:
     return answers.probabilities.size or answers.predicted.size
 
 
-def write_validated(folder: Folder, found: Mapping[Attempt, Scored]) -> None:
+def _write_validated(folder: Folder, found: Mapping[Attempt, Scored]) -> None:
     fields = ((own.labels, own.predicted, own.probabilities, own.sums.weights) for own in found.values())
     arrays = [[array.ravel() for array in field] for field in zip(*fields, strict=True)]
     columns = [*map(list, zip(*found, strict=True)), *map(pa.array, arrays)]
     columns.append([described(own.target) for own in found.values()])
     table = pa.table(columns, names=schema.VALIDATED.names).cast(schema.VALIDATED)
-    write_own_table(folder, schema.VALIDATION, table)
+    _write_own_table(folder, schema.VALIDATION, table)
 
 
-def read_validated(folder: Folder, wanted: Collection[Attempt]) -> Iterator[tuple[Attempt, Scored]]:
-    for table in own_tables(folder, schema.VALIDATION, schema.VALIDATED, set()):
+def _read_validated(folder: Folder, wanted: Collection[Attempt]) -> Iterator[tuple[Attempt, Scored]]:
+    for table in _own_tables(folder, schema.VALIDATION, schema.VALIDATED, set()):
         table = schema.conformed(table, schema.VALIDATED)
         for row, attempt in enumerate(
             zip(table["trial_id"].to_pylist(), table["ended"].to_pylist(), strict=True)
@@ -91,12 +91,12 @@ def read_validated(folder: Folder, wanted: Collection[Attempt]) -> Iterator[tupl
 
 def write_sensitivities(folder: Folder, found: Mapping[Key, Sensitivity]) -> None:
     columns = zip(*((*key, *own) for key, own in found.items()), strict=True)
-    write_own_table(folder, schema.SCORES, pa.table(list(map(list, columns)), schema=schema.SENSITIVITY))
+    _write_own_table(folder, schema.SCORES, pa.table(list(map(list, columns)), schema=schema.SENSITIVITY))
 
 
 def read_sensitivities(folder: Folder, metric: str, read: set[str]) -> Iterator[tuple[Key, Sensitivity]]:
-    """`read` is as in `own_tables`."""
-    for every in own_tables(folder, schema.SCORES, schema.SENSITIVITY, read):
+    """`read` is as in `_own_tables`."""
+    for every in _own_tables(folder, schema.SCORES, schema.SENSITIVITY, read):
         table = every.filter(pc.equal(every["metric"], metric))
         influences = table["influence"].combine_chunks()
         values, ends = influences.values.to_numpy(), influences.offsets.to_pylist()
@@ -134,7 +134,7 @@ class Gatherer:
         }
         with suppress(OSError):
             if validated:
-                write_validated(self._folder, validated)
+                _write_validated(self._folder, validated)
             if sensitivities:
                 write_sensitivities(self._folder, sensitivities)
 
@@ -160,7 +160,7 @@ class LateScores:
 
     @cached_property
     def _scores(self) -> dict[Key, float]:
-        tables = own_tables(self._folder, schema.SCORES, schema.LATE_SCORE, set())
+        tables = _own_tables(self._folder, schema.SCORES, schema.LATE_SCORE, set())
         rows = (row for table in tables for row in zip(*table.to_pydict().values(), strict=True))
         return {row[:4]: row[4] for row in rows if row[4] is not None}
 
@@ -194,14 +194,14 @@ class LateScores:
     def save(self) -> None:
         if rows := [(*key, score) for key, score in sorted(self._unsaved_scores.items())]:
             table = pa.table(list(map(list, zip(*rows, strict=True))), schema=schema.LATE_SCORE)
-            write_own_table(self._folder, schema.SCORES, table)
+            _write_own_table(self._folder, schema.SCORES, table)
         if self._unsaved_sensitivities:
             write_sensitivities(self._folder, self._unsaved_sensitivities)
         self._unsaved_scores, self._unsaved_sensitivities = {}, {}
 
     def _scored(self, split: str, attempts: set[Attempt]) -> Iterator[tuple[Attempt, Scored]]:
         if split == "validation":
-            return read_validated(self._folder, attempts)
+            return _read_validated(self._folder, attempts)
         return ((each, own.scored()) for each, own in self._answers(split, attempts, ["probabilities"]))
 
     def _answers(

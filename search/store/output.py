@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -14,7 +13,7 @@ from cluster.publishing import SetAside
 from cluster.storage import Folder
 from search.errors import DamagedFileError, StudyError
 from search.store import schema
-from search.store.index import list_record_files, write_index
+from search.store.index import for_each_file, list_record_files, write_index
 from search.store.lock import Lock, locked
 from search.store.manifest import Manifest, read_manifest
 from search.store.records import withdraw
@@ -71,7 +70,7 @@ def held(folder: Folder, say: Callable[[str], None]) -> Iterator[Lock]:
         folder.clear_partial_files()
         aside = SetAside(folder, say)
         for name, column in ((schema.INDEX, "file_size"), (schema.POINTS, "point")):
-            if folder.exists(name) and not has_column(folder, name, column):
+            if folder.exists(name) and not _has_column(folder, name, column):
                 aside.move([name], "damaged, or not episweep's", "It is made again.")
         yield lock
 
@@ -99,7 +98,7 @@ def _is_json(content: bytes) -> bool:
 
 def _set_damage_aside(folder: Folder, aside: SetAside) -> None:
     aside.move(write_index(folder), "damaged records", "Their trials run again.")
-    if predictions := damaged_trial_files(folder, schema.PREDICTIONS):
+    if predictions := _damaged_trial_files(folder, schema.PREDICTIONS):
         # The records go first, so that a kill in between leaves no record without its predictions.
         trial_ids = {PurePosixPath(name).stem.partition("-")[0] for name in predictions}
         withdraw(folder, trial_ids, "its predictions were damaged")
@@ -109,16 +108,15 @@ def _set_damage_aside(folder: Folder, aside: SetAside) -> None:
         (schema.WEIGHTS, "`export` trains those models again."),
         (schema.SAMPLES, "The report goes without their pictures."),
     ):
-        aside.move(damaged_trial_files(folder, part), f"damaged {part}", outcome)
+        aside.move(_damaged_trial_files(folder, part), f"damaged {part}", outcome)
 
 
-def damaged_trial_files(folder: Folder, part: str) -> list[str]:
+def _damaged_trial_files(folder: Folder, part: str) -> list[str]:
     """Those in one of the folders that hold a file for each trial. Files with other names are not ours."""
     ours = re.compile(rf"{part}/[0-9a-f]{{24}}(-[0-9a-z-]+)?\.(parquet|safetensors)")
     sizes = {name: size for name, size in folder.list(part).items() if ours.fullmatch(name)}
-    with ThreadPoolExecutor(1 if folder.is_local else 16) as pool:
-        verdicts = pool.map(lambda name: _is_whole(folder, name, sizes[name]), sizes)
-        return sorted(name for name, whole in zip(sizes, verdicts, strict=True) if not whole)
+    verdicts = for_each_file(folder, lambda name: _is_whole(folder, name, sizes[name]), sizes)
+    return sorted(name for name, whole in zip(sizes, verdicts, strict=True) if not whole)
 
 
 def lacking(folder: Folder, sizes: Mapping[str, int]) -> dict[str, int]:
@@ -143,7 +141,7 @@ def _is_whole(folder: Folder, name: str, size: int) -> bool:
     return _parquet_in(folder, name) is not None
 
 
-def has_column(folder: Folder, name: str, column: str) -> bool:
+def _has_column(folder: Folder, name: str, column: str) -> bool:
     """Whether it is a sound Parquet file with this column."""
     table = _parquet_in(folder, name)
     return table is not None and column in table.column_names

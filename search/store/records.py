@@ -1,10 +1,15 @@
-"""Writing and reading records. A record is one attempt at a trial id, and is never rewritten."""
+"""Writing and reading what a run resumes from: records, and the points that Optuna proposed.
 
+A record is one attempt at a trial id, and is never rewritten.
+"""
+
+import json
 import time
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +26,8 @@ from search.terminal import tell
 _WITHDRAWN = "withdrawn"
 _READ_AT_ONCE = 16
 _warned_of: set[str] = set()
+
+Points = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ def read_records(folder: Folder, columns: Sequence[str] = tuple(schema.RECORD.na
     """Every record in the folder, of any study, with the `file` that holds it."""
     records, damaged = read_through_index(folder, columns)
     for name in damaged:
-        warn_of_damage(folder, name)
+        _warn_of_damage(folder, name)
     return records.drop_columns("file_size")
 
 
@@ -88,7 +95,7 @@ def read_trial_file(folder: Folder, name: str, columns: list[str] | None) -> pa.
     try:
         return None if content is None else schema.from_parquet(content, folder.path(name), columns)
     except DamagedFileError:
-        warn_of_damage(folder, name)
+        _warn_of_damage(folder, name)
         return None
 
 
@@ -101,7 +108,7 @@ def read_trial_files(folder: Folder, names: Sequence[str], columns: list[str]) -
             yield from each(lambda name: read_trial_file(folder, name, columns), some)
 
 
-def warn_of_damage(folder: Folder, name: str) -> None:
+def _warn_of_damage(folder: Folder, name: str) -> None:
     """For readers, which change nothing. Each file is named once."""
     if (path := folder.path(name)) not in _warned_of:
         _warned_of.add(path)
@@ -147,3 +154,28 @@ def _without_withdrawn(records: pa.Table) -> pa.Table:
     ended = pc.fill_null(records["ended"].cast(pa.string()), "")
     keys = pc.binary_join_element_wise(records["trial_id"], ended, " ")
     return records.filter(pc.invert(pc.is_in(keys, keys.filter(is_withdrawal).combine_chunks())))
+
+
+def read_points(folder: Folder) -> Points:
+    """Each by its key. They are kept so that a later Optuna cannot change a tuning that has begun."""
+    return parse_points(folder.read(schema.POINTS), folder.path(schema.POINTS))
+
+
+def parse_points(content: bytes | None, name: str) -> Points:
+    if content is None:
+        return {}
+    try:
+        table = schema.conformed(schema.from_parquet(content, name), schema.POINT).drop_null()
+    except DamagedFileError:
+        tell(f"warning: {name} is damaged, so Optuna proposes its points again")
+        return {}
+    return dict(zip(table["key"].to_pylist(), map(json.loads, table["point"].to_pylist()), strict=True))
+
+
+def write_points(folder: Folder, points: Mapping[str, Mapping[str, Any]]) -> None:
+    """Add these to the stored points. One with the same key is replaced, and the others stay."""
+    stored = read_points(folder)
+    joined = stored | {key: dict(point) for key, point in points.items()}
+    if joined != stored:
+        columns = [list(joined), [json.dumps(point) for point in joined.values()]]
+        folder.write(schema.POINTS, schema.to_parquet(pa.table(columns, schema=schema.POINT)))

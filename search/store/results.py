@@ -14,12 +14,7 @@ from models.metrics.declared import metric_of
 from search.errors import StudyError
 from search.store import schema
 from search.store.late_scores import LateScores
-from search.store.manifest import (
-    Slot,
-    earlier_versions,
-    joined_versions,
-    read_manifest,
-)
+from search.store.manifest import Slot, earlier_versions, joined_versions, read_manifest
 from search.store.records import counted, ranking_scores, read_records, read_trial_file
 
 _SLOT_TYPES = (pa.string(), pa.int64(), pa.int64(), pa.string(), pa.int64(), pa.int64(), pa.float64())

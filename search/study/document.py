@@ -83,7 +83,7 @@ def read_document(path: Path) -> Document:
     return Document(str(path), value, reader.places)
 
 
-def read_value(text: str, keys: Keys, source: str) -> Any:
+def _read_value(text: str, keys: Keys, source: str) -> Any:
     """One value, read as it would be under these keys of a study file."""
     return _Reader(source, numbered=False).read(text, keys)
 
@@ -99,7 +99,7 @@ def as_yaml(content: Mapping[str, Any]) -> str:
     return text.getvalue()
 
 
-def is_data(keys: Keys) -> bool:
+def _is_data(keys: Keys) -> bool:
     """Whether the keys lead into a description of data, where labels such as `1.10` stay as typed."""
     return keys[:1] == ("data",) or (keys[:1] == ("datasets",) and keys[2:3] != ("fixed",))
 
@@ -173,7 +173,7 @@ class _Reader:
 def _scalar(node: Node, keys: Keys) -> Any:
     text: str = node.value
     kind = str(node.tag).removeprefix(_CORE)
-    if is_data(keys):
+    if _is_data(keys):
         # In a list, `null` is a label like any other.
         return None if kind == "null" and not (keys and isinstance(keys[-1], int)) else text
     if kind == "null":
@@ -241,7 +241,7 @@ def apply_override(document: Document, override: str, base: Path) -> None:
         keys = ("fixed", *keys)
     # A template is text even when it opens with a brace, as most do.
     is_template = keys[-1] == "template" and "{text}" in text and text[0] not in "[\"'"
-    value = text if is_template else _from_here(read_value(text, keys, source), keys, base)
+    value = text if is_template else _from_here(_read_value(text, keys, source), keys, base)
 
     parent: Any = document.content
     for length, key in enumerate(keys[:-1], 1):
@@ -279,7 +279,7 @@ def _take_encoder_from(variants: Any) -> None:
 
 def _from_here(value: Any, keys: Keys, base: Path) -> Any:
     """A path typed in a shell is usually meant from the shell's folder, not from the study's."""
-    names_a_path = keys[-1] in _DATA_PATHS if is_data(keys) else keys[-1] in PRETRAINED
+    names_a_path = keys[-1] in _DATA_PATHS if _is_data(keys) else keys[-1] in PRETRAINED
     if names_a_path and isinstance(value, str) and Path(value).exists() and not (base / value).exists():
         return str(Path(value).resolve())
     return value

@@ -17,7 +17,7 @@ from search.store.records import Record
 from search.tracking.describing import StoredTrial, described, read_stored
 from search.tracking.record import STAGES, Tracker, TrialRecord, cause_of
 from search.vocabulary import EndedTrial
-from search.workers.limits import on_interrupt, raise_interrupt
+from search.workers.signals import on_interrupt, raise_interrupt
 
 PATIENCE = 60.0
 """Seconds that a finished run waits for a callback which gets no trial logged, or for a tracker in all."""

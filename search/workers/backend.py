@@ -18,7 +18,7 @@ from models.types import Labels, Rows
 from search.placement.allocation import Allocation, Needs
 from search.planning.trials import Hardware
 from search.scheduling.best_seeds import BestSeeds
-from search.scheduling.cell_search import Rivals
+from search.scheduling.cell_search import Rungs
 from search.store.manifest import Slot
 from search.store.records import Record
 from search.vocabulary import Card, Place, TrialsWithFiles
@@ -56,7 +56,7 @@ class TrialInputs:
     blocks: Mapping[str, str]
     """For each of `models.Task.parts`, a key of the job's blocks."""
     seed: int
-    pruner: Rivals | None
+    pruner: Rungs | None
     may_resume: bool
     metrics: Sequence[str | OwnMetric] = ()
     test_groups: Mapping[str, NDArray[np.int32]] = field(default_factory=dict)
@@ -97,7 +97,7 @@ class GroupReport:
 
 
 @dataclass
-class Report:
+class JobReport:
     groups: list[GroupReport] = field(default_factory=list)
     """For the first of the job's groups. A job that runs long leaves the others for later."""
     wrote: TrialsWithFiles = field(default_factory=TrialsWithFiles)
@@ -145,7 +145,7 @@ class Seen:
 @dataclass(frozen=True)
 class Reported:
     worker: int
-    report: Report
+    report: JobReport
 
 
 @dataclass(frozen=True)

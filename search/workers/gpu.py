@@ -53,7 +53,7 @@ class Gpu:
             except Exception as error:
                 if is_out_of_memory(error) or _BUSY in str(error):
                     raise NoRoom from error
-                raise GpuTrouble(f"torch cannot use it: {first_line(error)}") from error
+                raise GpuTrouble(f"torch cannot use it: {_first_line(error)}") from error
             self._device = device
         return self._device
 
@@ -69,16 +69,16 @@ class Gpu:
             if self._device not in (None, "cpu"):
                 torch.cuda.synchronize(self._device)
         except RuntimeError as error:
-            return first_line(error)
+            return _first_line(error)
         return None
 
     def check(self, *errors: BaseException) -> None:
         """Raises if one of these, which ended trials, cannot be a trial's."""
         for error in errors if self._card else ():
             if _OF_THE_HARDWARE.search(str(error)):
-                raise GpuTrouble(first_line(error))
+                raise GpuTrouble(_first_line(error))
 
 
-def first_line(error: BaseException) -> str:
+def _first_line(error: BaseException) -> str:
     """CUDA's errors go on with advice on debugging."""
     return f"{type(error).__name__}: {error}".splitlines()[0]

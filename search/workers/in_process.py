@@ -23,7 +23,7 @@ from search.workers.backend import (
     Workers,
     WorkerSetup,
 )
-from search.workers.limits import on_interrupt, raise_interrupt
+from search.workers.signals import on_interrupt, raise_interrupt
 
 
 class InProcess:

@@ -32,10 +32,10 @@ from search.store.manifest import installed_versions
 from search.store.predictions import Answers, Sensitivity, prediction_table, sensitivity
 from search.store.records import Record
 from search.vocabulary import Card, may_be_a_gpus, merit
-from search.workers.backend import Encode, GroupReport, Job, Report, Rules, Train, TrialInputs
+from search.workers.backend import Encode, GroupReport, Job, JobReport, Rules, Train, TrialInputs
 from search.workers.gpu import Gpu, GpuTrouble, NoRoom, empty_cache
-from search.workers.limits import TimedOut, time_limit
 from search.workers.printed import keeping_output
+from search.workers.signals import TimedOut, time_limit
 from search.workers.trial_files import Files, TrialFiles, Trouble
 
 REPORT_EVERY = 1.0
@@ -74,8 +74,8 @@ class Worker:
         self._device = "cpu"
         self._collecting_seconds = 0.03
 
-    def run(self, job: Job) -> Report:
-        report, start, threads = Report(), time.monotonic(), torch.get_num_threads()
+    def run(self, job: Job) -> JobReport:
+        report, start, threads = JobReport(), time.monotonic(), torch.get_num_threads()
         try:
             self._device = self._gpu.open()
             if isinstance(job, Encode):
@@ -87,7 +87,7 @@ class Worker:
                     if report.is_last or time.monotonic() - start > REPORT_EVERY:
                         break
         except NoRoom:
-            return Report(card=self.look(), was_refused=True)
+            return JobReport(card=self.look(), was_refused=True)
         except GpuTrouble as trouble:
             report.gpu_trouble, report.is_last = str(trouble), True
         except Trouble as trouble:
@@ -110,13 +110,13 @@ class Worker:
             gc.collect()
             self._collecting_seconds = time.thread_time() - start
 
-    def _check_gpu(self, report: Report) -> None:
+    def _check_gpu(self, report: JobReport) -> None:
         if cause := self._gpu.spoilt_by():
             report.is_last = True
             if not self._is_own_process:
                 report.trouble = f"a trial left the GPU unusable: {cause}"
 
-    def _encode(self, job: Encode, report: Report) -> Any:
+    def _encode(self, job: Encode, report: JobReport) -> Any:
         torch.set_num_threads(self._rules.threads)
         try:
             recipe = replace(job.recipe, encoder=self._placed(job.recipe.encoder))
@@ -153,7 +153,7 @@ class Worker:
         self._blocks.move_to_end(key)
         return self._blocks[key]
 
-    def _train(self, group: Sequence[TrialInputs], job: Train, report: Report) -> None:
+    def _train(self, group: Sequence[TrialInputs], job: Train, report: JobReport) -> None:
         """A group that fails as a whole gives no records, since nothing tells which trial is at fault."""
         # Trials that get the very same rows share one copy on the device.
         rows = cache(lambda key: self._block(key, job))
@@ -278,7 +278,7 @@ class Worker:
             fused=result.fused,
         )
 
-    def _hooks(self, inputs: TrialInputs, report: Report) -> Hooks:
+    def _hooks(self, inputs: TrialInputs, report: JobReport) -> Hooks:
         trial_id, metric, pruner = inputs.record.trial_id, self._rules.metric, inputs.pruner
         merits: dict[int, float] = {}
 

@@ -127,11 +127,11 @@ def _build():
 def _answer(visible):
     facts = state()
     if facts["driver"][1] // 1000 < facts["cuda"][0] and not facts.get("compatible"):
-        return torch_build.Answer(error="The NVIDIA driver on your system is too old")
+        return torch_build.TorchAnswer(error="The NVIDIA driver on your system is too old")
     order = facts.get("order", range(len(facts["cards"])))
     named = [order[int(name)] for name in (visible or "").split(",") if name.isdecimal()] or order
     kernels = facts.get("kernels") or KERNELS[tuple(facts["cuda"])]
-    return torch_build.Answer([facts["cards"][at]["uuid"][4:] for at in named], kernels)
+    return torch_build.TorchAnswer([facts["cards"][at]["uuid"][4:] for at in named], kernels)
 
 
 def _fill(pointer, value):

@@ -10,7 +10,7 @@ import search
 from cluster.storage import Folder
 from models.settings import paths
 from search.errors import StudyError
-from search.on_ray.relay import bring_encoder
+from search.on_ray.nodes import bring_encoder
 from search.planning.design import Design
 from search.remote.staging import stage
 from search.running.event_loop import _worker_setup

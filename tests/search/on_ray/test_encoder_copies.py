@@ -9,8 +9,8 @@ import pytest
 import models
 import search
 from cluster.storage import Folder
-from search.on_ray import relay
-from search.on_ray.relay import bring_encoder
+from search.on_ray import nodes
+from search.on_ray.nodes import bring_encoder
 from search.planning.design import Design
 from search.study import load_study
 
@@ -28,8 +28,8 @@ class FlakyHead:
 
 @pytest.fixture
 def encoder(toy, monkeypatch):
-    monkeypatch.setattr(relay, "RETRY_PAUSES", (0, 0))
-    monkeypatch.setattr(relay, "_PIECE", 5000)
+    monkeypatch.setattr(nodes, "RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(nodes, "_PIECE", 5000)
     [encoder] = Design.of(load_study(toy.study())).encoders
     return replace(encoder, name="lab/tiny", folder=None)
 

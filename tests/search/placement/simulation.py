@@ -15,7 +15,7 @@ from search.running import dispatcher as dispatching
 from search.scheduling.schedule import Schedule
 from search.study import load_study
 from search.vocabulary import Place
-from search.workers.backend import Report, Rules
+from search.workers.backend import JobReport, Rules
 
 _ALL_CACHED = SimpleNamespace(
     backlog=0,
@@ -60,7 +60,7 @@ def simulate(study, node, **options):
                     heapq.heappush(running, (dispatcher._running[id(job)].ends, next(order), place, job))
             run.seconds, _, place, job = heapq.heappop(running)
             idle.insert(0, place)
-            report = Report()
+            report = JobReport()
             for group, inputs in zip(dispatcher._running[id(job)].groups, job.groups, strict=True):
                 run.groups.append((place, [each.trial.setup.values for each in group.members]))
                 seconds = group.seconds(gpu=place.gpu is not None)

@@ -9,7 +9,7 @@ from cluster.storage import Folder
 from search.errors import StudyError
 from search.store.lock import locked
 from search.store.manifest import write_manifest
-from search.store.points import read_points, write_points
+from search.store.records import read_points, write_points
 from search.store.results import Results
 from tests.search.remote.project import slots
 

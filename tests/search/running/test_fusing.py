@@ -11,7 +11,7 @@ import search
 from models.types import OUT_OF_MEMORY
 from search.placement import machines
 from search.placement.allocation import Allocation
-from search.workers.limits import TimedOut
+from search.workers.signals import TimedOut
 from tests.search.placement.nodes import node
 
 

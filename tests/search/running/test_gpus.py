@@ -16,7 +16,7 @@ from search.store.output import opened
 from search.store.records import read_records
 from search.study import load_study
 from search.vocabulary import Card, Place
-from search.workers.backend import Capacity, Host, Joined, Lost, Report, Reported
+from search.workers.backend import Capacity, Host, JobReport, Joined, Lost, Reported
 from tests.search.running.test_event_loop import Watched, one_trial_a_job
 from tests.search.running.test_nodes import failure
 
@@ -105,7 +105,7 @@ def out_of_memory(record):
     [
         lambda record: failure(record, ILLEGAL),
         lambda record: replace(failure(record, ILLEGAL), is_last=True),
-        lambda _: Report(gpu_trouble="torch cannot use it", is_last=True),
+        lambda _: JobReport(gpu_trouble="torch cannot use it", is_last=True),
         lambda _: Lost,
     ],
 )
@@ -118,7 +118,7 @@ def test_a_broken_gpu_is_set_aside_and_the_nodes_others_go_on(toy, report):
 
 def test_a_gpu_that_was_set_aside_is_tried_again(toy, monkeypatch):
     monkeypatch.setattr("search.running.health.GPU_PAUSE", 0.1)
-    gpus = Gpus([40], lambda *_: len(gpus.jobs) == 1 and Report(gpu_trouble="it hangs", is_last=True))
+    gpus = Gpus([40], lambda *_: len(gpus.jobs) == 1 and JobReport(gpu_trouble="it hangs", is_last=True))
     assert gpus.run(toy, seeds=12) == (None, ["ok"] * 12)
     assert any("set aside" in note for note in gpus.notes)
 
@@ -147,7 +147,7 @@ def test_when_a_neighbour_leaves_more_workers_start(toy):
     def leave(gpu, record):
         if len(gpus.jobs) == 10:
             gpus.use(0, 0)
-            return Report()
+            return JobReport()
         return None
 
     gpus = Gpus([80], leave)

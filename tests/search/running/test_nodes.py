@@ -15,7 +15,7 @@ from search.placement.machines import Node
 from search.running import pool
 from search.store.records import read_records
 from search.vocabulary import Place
-from search.workers.backend import Capacity, GroupReport, Host, Joined, Report, Reported
+from search.workers.backend import Capacity, GroupReport, Host, JobReport, Joined, Reported
 from tests.cluster.examples import example
 from tests.search.running.test_event_loop import Watched, one_trial_a_job, ready
 
@@ -57,7 +57,7 @@ class Cluster(Watched):
 
 
 def failure(record, error="OSError: libfoo.so is missing"):
-    return Report([GroupReport([replace(record, error=error, traceback="Traceback")])])
+    return JobReport([GroupReport([replace(record, error=error, traceback="Traceback")])])
 
 
 def run_on(toy, cluster, **keys):
@@ -70,7 +70,7 @@ def run_on(toy, cluster, **keys):
     ("report", "reason"),
     [
         (failure, "trials fail there that pass elsewhere: OSError: libfoo.so"),
-        (lambda _: Report(trouble="cannot fetch the encoder"), "cannot fetch the encoder"),
+        (lambda _: JobReport(trouble="cannot fetch the encoder"), "cannot fetch the encoder"),
     ],
 )
 def test_a_broken_node_is_blamed_and_no_trial(toy, monkeypatch, report, reason):
@@ -143,7 +143,7 @@ def test_a_cloud_replaces_a_broken_node_but_not_for_ever(toy, broken, stopped, a
         def capacity(self):
             return Capacity(1, replaces_nodes=True)
 
-    cluster = Replacing("a", lambda node, _: node in broken and Report(trouble="no disk"))
+    cluster = Replacing("a", lambda node, _: node in broken and JobReport(trouble="no disk"))
     assert run_on(toy, cluster, seeds=3)[0] == stopped and cluster.avoided == list(avoided)
 
 
@@ -164,7 +164,7 @@ def test_on_one_node_a_failure_is_believed_at_once(toy):
 
 
 def test_with_every_node_broken_the_run_stops_and_has_failed_no_trial(toy):
-    cluster = Cluster("ab", lambda *_: Report(trouble="cannot fetch the encoder"))
+    cluster = Cluster("ab", lambda *_: JobReport(trouble="cannot fetch the encoder"))
     assert run_on(toy, cluster, seeds=9) == ("cannot fetch the encoder", [])
 
 
@@ -214,7 +214,7 @@ def capacity_of(monkeypatch, tmp_path):
         monkeypatch.setattr(nodes, "ray_nodes", lambda: {"head": Node(0, 0), **joined})
         monkeypatch.setattr(backends, "logs_folder", lambda: tmp_path)
         monkeypatch.setattr("cluster.autoscaler._report", dict)
-        ray = backends.GivenRay(Request(workers), may_grow=True)
+        ray = backends.JoinedRay(Request(workers), may_grow=True)
         return ray._capacity(ray.allocate(needs), frozenset())
 
     return capacity_of
@@ -249,6 +249,6 @@ def test_a_node_that_was_set_aside_is_tried_again(toy, monkeypatch):
                 ]:
                     super().send({worker: self.held.pop(worker)})
 
-    cluster = Mending("ab", lambda node, _: cluster.ran_on == ["a"] and Report(trouble="no disk"))
+    cluster = Mending("ab", lambda node, _: cluster.ran_on == ["a"] and JobReport(trouble="no disk"))
     cluster.held = {}
     assert run_on(toy, cluster, seeds=6) == (None, ["ok"] * 6) and cluster.ran_on.count("a") > 1

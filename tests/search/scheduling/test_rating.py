@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import search
 from search.planning.design import Design
-from search.scheduling.rating import Validated, ratings
+from search.scheduling.rating import CountedRows, ratings
 from search.scheduling.schedule import Schedule
 from search.study import Dimension, load_study
 from search.vocabulary import EndedTrial
@@ -34,23 +34,23 @@ def test_ratings_are_a_gaussian_processes_mean_through_both_scores():
     r = 5**0.5 * np.abs(x[:, None] - x) / 0.2
     kernel = (1 + r + r**2 / 3) * np.exp(-r)
     expected = kernel @ np.linalg.solve(kernel + 0.1 * np.eye(5), signal)
-    np.testing.assert_allclose(rated(x, f1, Validated(30, nll)), expected, atol=1e-8)
+    np.testing.assert_allclose(rated(x, f1, CountedRows(30, nll)), expected, atol=1e-8)
 
 
 LUCKY = [0.1, 0.12, 0.14, 0.6, 0.62, 0.64], [0.4, 0.62, 0.4, 0.58, 0.59, 0.58]
 
 
 def test_a_lucky_score_among_poor_neighbours_loses_on_few_rows_and_wins_on_many():
-    assert np.nanargmax(rated(*LUCKY, Validated(30, np.ones(6)))) >= 3
-    assert np.flatnonzero(np.isfinite(rated(*LUCKY, Validated(5000, np.ones(6))))).tolist() == [1]
+    assert np.nanargmax(rated(*LUCKY, CountedRows(30, np.ones(6)))) >= 3
+    assert np.flatnonzero(np.isfinite(rated(*LUCKY, CountedRows(5000, np.ones(6))))).tolist() == [1]
 
 
 def test_the_scaled_nll_parts_equal_scores():
-    assert rated([0.1, 0.5, 0.9], [0.6] * 3, Validated(30, np.array([1.0, 1.1, 0.9]))).argmax() == 2
+    assert rated([0.1, 0.5, 0.9], [0.6] * 3, CountedRows(30, np.array([1.0, 1.1, 0.9]))).argmax() == 2
 
 
 def test_one_that_may_not_win_is_not_rated_and_sets_no_bar():
-    found = rated([0.1, 0.5, 0.9], [0.9, 0.3, 0.31], Validated(1000, np.ones(3)), [False, True, True])
+    found = rated([0.1, 0.5, 0.9], [0.9, 0.3, 0.31], CountedRows(1000, np.ones(3)), [False, True, True])
     assert np.isnan(found).tolist() == [True, False, False]
 
 
@@ -94,7 +94,7 @@ def test_choices_and_conditions_say_who_is_a_neighbour():
         *({"kind": kind, "rate": rate} for kind in ("b", ["c"]) for rate in (1e-3, 1.2e-3, 1.4e-3)),
     ]
     merits = [0.4, 0.62, 0.4, 0.45, 0.45, 0.45, 0.58, 0.59, 0.58]
-    assert np.nanargmax(rated(points, merits, Validated(30, np.ones(9)), dimensions=dimensions)) >= 6
+    assert np.nanargmax(rated(points, merits, CountedRows(30, np.ones(9)), dimensions=dimensions)) >= 6
 
 
 @given(
@@ -111,7 +111,7 @@ def test_some_candidate_that_may_win_is_always_rated(candidates, is_validated):
     if is_validated:
         merits = merits.clip(-1, 1)
     with np.errstate(over="raise", invalid="raise", divide="raise"):
-        found = rated(x, merits, Validated(30, x) if is_validated else None, may_win)
+        found = rated(x, merits, CountedRows(30, x) if is_validated else None, may_win)
     assert np.isfinite(found).any() and np.isnan(found[~may_win]).all()
 
 
@@ -159,7 +159,7 @@ def test_a_run_rates_by_the_scaled_nll_and_a_longer_one_reads_it_from_the_record
     assert whole.winner[0] and whole.rating[0] == whole.rating.max()
     dimensions = {"lr": Dimension(low=1e-4, high=1e-1, log=True)}
     trials = pd.read_parquet(tmp_path / "whole/trials.parquet").query("stage == 'tune'")
-    validated = Validated(trials.validation_labels.iloc[0], whole.val_scaled_nll.to_numpy())
+    validated = CountedRows(trials.validation_labels.iloc[0], whole.val_scaled_nll.to_numpy())
     expected = rated(whole.tuned_lr, whole.val_weighted_f1, validated, whole.rating.notna(), dimensions)
     np.testing.assert_allclose(whole.rating, expected, atol=1e-6)
     assert (trials.val_scaled_nll <= trials.val_nll + 1e-3).all()

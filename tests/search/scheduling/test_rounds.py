@@ -167,7 +167,7 @@ def test_a_cut_tuning_still_has_its_finalists_and_early_stopping_spares_them(toy
         schedule.finish(pending.trial.id, EndedTrial("ok", (pending.trial.setup.values["lr"],)))
     assert len(schedule.cut_tuning()) == 1
     reruns = schedule.take_new()
-    assert len(reruns) == 4 and all(schedule.rivals(each.slots[0]) is None for each in reruns)
+    assert len(reruns) == 4 and all(schedule.rungs(each.slots[0]) is None for each in reruns)
     assert not schedule.cut_tuning()
 
 

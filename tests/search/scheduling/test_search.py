@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from search.planning.design import Design
-from search.scheduling.cell_search import Rivals
+from search.scheduling.cell_search import Rungs
 from search.scheduling.schedule import Schedule
 from search.study import load_study
 from search.study.spec import EarlyStopping
@@ -200,7 +200,7 @@ def test_cutting_the_tuning_leaves_every_cell_the_same_budget(toy):
 
 def test_the_cutoff_is_the_quantile_of_rivals_that_reached_the_rung():
     curves = [[0.1], [0.2], [0.4, 0.5, 0.3], [0.7, 0.6, 0.8]]
-    rivals = Rivals(EarlyStopping(), dict(zip("abcd", curves, strict=True)))
+    rivals = Rungs(EarlyStopping(), dict(zip("abcd", curves, strict=True)))
     for epochs, cutoff in {1: 0.4, 3: 0.5 + 2 / 3 * 0.3}.items():
         assert rivals.should_stop("new", epochs, cutoff - 1e-6)
         assert not rivals.should_stop("new", epochs, cutoff + 1e-6)
@@ -208,6 +208,6 @@ def test_the_cutoff_is_the_quantile_of_rivals_that_reached_the_rung():
 
 
 def test_trials_that_run_together_are_judged_by_those_before_them():
-    rivals = Rivals(EarlyStopping(), {})
+    rivals = Rungs(EarlyStopping(), {})
     merits = {"a": 0.5, "b": 0.1, "c": 0.2, "d": 0.6}
     assert [name for name, merit in merits.items() if rivals.should_stop(name, 1, merit)] == ["c"]

@@ -5,8 +5,7 @@ import pytest
 from cluster.storage import Folder
 from search.store import index, schema
 from search.store.index import IndexKeeper, write_index
-from search.store.points import read_points, write_points
-from search.store.records import Record, counted, read_records, write_records
+from search.store.records import Record, counted, read_points, read_records, write_points, write_records
 
 
 class Watched(Folder):

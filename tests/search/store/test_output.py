@@ -12,8 +12,7 @@ from search.errors import OutputLostError, StudyError
 from search.store import schema
 from search.store.manifest import carried_over, read_manifest, write_manifest
 from search.store.output import opened
-from search.store.points import write_points
-from search.store.records import Record, counted, read_records, write_records
+from search.store.records import Record, counted, read_records, write_points, write_records
 from search.store.results import Results
 from tests import synthetic
 
