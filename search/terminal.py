@@ -1,10 +1,14 @@
-"""Text on its way to a terminal. Names, labels and messages are the user's, and must not act as commands."""
+"""Text on its way to a terminal or a spreadsheet. It is the user's, and must not act as commands."""
 
 import re
 import sys
 
 # Control characters but tab and newline, those that reverse the direction of text, and lone surrogates.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_NUMBER = re.compile(r"[-+]?\d+\.?\d*")
+_ID = re.compile(r"[-+@][-\w./:@]*=*|\+[-\d ().]+")
+"""Ids, handles and phone numbers. With no function and no link to a program, none can run anything."""
 
 
 def printable(text: object) -> str:
@@ -30,6 +34,18 @@ def for_standard_output(data: str) -> str:
 def tell(text: object) -> None:
     """Print a note, a warning or an error on standard error."""
     print(printable(text), file=sys.stderr)
+
+
+def inert_unless_id(text: str) -> str:
+    """For a column that the user will join on, where an apostrophe would make the join miss."""
+    return text if _ID.fullmatch(text) else inert(text)
+
+
+def inert(text: str) -> str:
+    """A spreadsheet runs what starts like a formula, unless an apostrophe comes first."""
+    text = text.replace("\r", " ")
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula else text
 
 
 def duration(seconds: float) -> str:

@@ -11,8 +11,8 @@ A *slot* is a trial's place in the study: its cell, repeat, stage and seed. One 
 A trial is *pending* from when the schedule asks for it until its *record* is stored. Then it has *ended*.
 A *group* is some trials that train as one batched model. A *job* is some groups, or some texts to encode.
 A *worker* is a process that runs one job at a time, and answers each with a *report*.
-The *request* is the user's options, and the *needs* are the study's. From them and the machines follows the
-*allocation*: how many workers there are, and what each reserves. A *demand* is what one trial asks of one.
+The *request* is the user's options. A study has *needs*, and one trial has a *demand*, of memory and time.
+From those and the machines follows the *allocation*: how many workers there are, and what each reserves.
 The *driver* is the process of `episweep run`. It alone has the schedule, and it alone writes records.
 """
 

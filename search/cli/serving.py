@@ -15,8 +15,7 @@ from cluster.writing import Destination
 from search.cli.options import Flags, OutArgument, with_flags
 from search.cli.printing import Format, print_columns, print_json
 from search.errors import StudyError
-from search.spreadsheet import inert, inert_unless_id
-from search.terminal import printable, tell
+from search.terminal import inert, inert_unless_id, printable, tell
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `export` wrote.")]
 File = Annotated[Path, typer.Argument(metavar="FILE", help="Texts, in any format that `data` reads.")]

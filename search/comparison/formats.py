@@ -16,7 +16,7 @@ from rich.cells import cell_len
 
 from search.comparison.grid import GAP, Column, Entry, Grid, Page, fit, one_line
 from search.comparison.values import show
-from search.spreadsheet import inert
+from search.terminal import inert
 
 if TYPE_CHECKING:
     from jinja2 import Template

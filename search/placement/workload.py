@@ -1,10 +1,14 @@
 """What is left of a study, and about how long it takes once trials are fused and share GPUs."""
 
 import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+
+import numpy as np
+from threadpoolctl import threadpool_limits
 
 import models
 from search.features.requests import FeatureRequests
@@ -28,6 +32,9 @@ _SEEDS_LOOKED_AT = 50
 """Texts that only later seeds use are left out of the estimate."""
 _DRIVER_SECONDS = 0.005
 """What the driver spends on proposing and recording a trial. More workers do not shorten it."""
+
+_EFFICIENCY = 0.7
+"""The share of the matrix-product rate that trials reach."""
 
 
 @dataclass(frozen=True)
@@ -164,3 +171,15 @@ class Workload:
             for pair in pairs[:draws]
             for setup in cell.probes
         ]
+
+
+def measure_core() -> float:
+    """One core's arithmetic in a second, from a tenth of a second of matrix products."""
+    matrix = np.ones((768, 768), np.float32)
+    times = []
+    with threadpool_limits(1):
+        for _ in range(6):
+            start = time.perf_counter()
+            matrix @ matrix
+            times.append(time.perf_counter() - start)
+    return _EFFICIENCY * 2 * 768**3 / min(times)

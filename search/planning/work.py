@@ -1,12 +1,8 @@
 """A rough count of a trial's arithmetic and steps, and how long they take a core or a GPU."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
-
-import numpy as np
-from threadpoolctl import threadpool_limits
 
 import models
 from models.encoders.description import Encoder
@@ -26,8 +22,6 @@ START_SECONDS = 3.0
 RAY_SECONDS = 3.0
 """What starting and stopping a Ray adds to that."""
 
-_EFFICIENCY = 0.7
-"""The share of the matrix-product rate that trials reach."""
 _TRIAL_SECONDS = 0.012
 _STEP_SECONDS = 1.2e-3
 """What a step costs a core beside its arithmetic. A fused group pays it once."""
@@ -165,15 +159,3 @@ def gpu_seconds(work: Work, fused: float = 1, workers: float = 1) -> float:
 def encoding_flops(recipe: models.FeatureRecipe, texts: Sequence[str]) -> float:
     around = count_tokens(recipe.template)
     return recipe.flops(sum(min(count_tokens(text) + around, recipe.max_length) for text in texts))
-
-
-def measure_core() -> float:
-    """One core's arithmetic in a second, from a tenth of a second of matrix products."""
-    matrix = np.ones((768, 768), np.float32)
-    times = []
-    with threadpool_limits(1):
-        for _ in range(6):
-            start = time.perf_counter()
-            matrix @ matrix
-            times.append(time.perf_counter() - start)
-    return _EFFICIENCY * 2 * 768**3 / min(times)

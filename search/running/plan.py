@@ -17,10 +17,10 @@ from search.errors import StudyError
 from search.placement import machines
 from search.placement.allocation import Needs, Request, allocate, roomiest_first
 from search.placement.gpu_memory import GpuMemory
-from search.placement.workload import Workload
+from search.placement.workload import Workload, measure_core
 from search.planning.cells import spell
 from search.planning.design import Design
-from search.planning.work import RAY_SECONDS, START_SECONDS, measure_core
+from search.planning.work import RAY_SECONDS, START_SECONDS
 from search.running.advice import gpu_notes, idle_machine, study_notes, unknown_costs
 from search.scheduling.ended import Ended, read_ended
 from search.scheduling.schedule import Schedule
