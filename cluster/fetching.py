@@ -5,10 +5,9 @@ import shlex
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
 
 from cluster.errors import ClusterError
-from cluster.head import Head, head_path
+from cluster.head import HeadNode, head_path
 from cluster.onhead.outputs import noting_pulled
 from cluster.storage import Folder
 from cluster.writing import PARTIAL
@@ -17,21 +16,11 @@ _BATCH_FILES = 500
 _BATCH_BYTES = 64 << 20
 
 
-class Source(Protocol):
-    def list(self, folder: str = "") -> dict[str, int]:
-        """The size of each whole file below `folder`, by its name under the root."""
-
-    def read(self, name: str) -> bytes | None:
-        """The file's content, or None when there is no such file."""
-
-    def read_many(self, sizes: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
-        """Each of these files that still exists, with its content."""
-
-
 class StoredSource(Folder):
     """A folder on this machine, or a bucket."""
 
     def read_many(self, sizes: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
+        """Each of these files that still exists, with its content."""
         with ThreadPoolExecutor(2 if self.is_local else 16) as pool:
             for names in _batches(sizes):
                 for name, content in zip(names, pool.map(self.read, names), strict=True):
@@ -40,9 +29,9 @@ class StoredSource(Folder):
 
 
 class HeadSource:
-    """A folder on the head. It needs only `find` and `tar` there."""
+    """A folder on the head, read as a `StoredSource` is. It needs only `find` and `tar` there."""
 
-    def __init__(self, head: Head, path: str) -> None:
+    def __init__(self, head: HeadNode, path: str) -> None:
         self._head, self._path = head, path
 
     def __str__(self) -> str:
@@ -81,7 +70,10 @@ class HeadSource:
         return self._head.run(f"if [ -d {root} ]; then cd {root} && {{ {command}; }}; fi")
 
 
-def check_name(name: str, source: Source) -> None:
+AnySource = StoredSource | HeadSource
+
+
+def check_name(name: str, source: AnySource) -> None:
     """Refuse a name that would land outside the folder it is copied to. A bucket's keys can be anything."""
     if any(part in ("", ".", "..") for part in name.split("/")) or "\\" in name or "\0" in name:
         raise ClusterError(f"{source} lists the file {name!r}, whose name leads out of the folder")

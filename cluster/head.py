@@ -40,7 +40,7 @@ def head_path(path: str) -> str:
     return "~/" + shlex.quote("." if path == "~" else path.removeprefix("~/"))
 
 
-class Head:
+class HeadNode:
     """A context manager. The tunnel opens when `jobs` is first used, so files need no running Ray."""
 
     def __init__(self, cluster: str | Path | None = None, address: str | None = None) -> None:

@@ -20,7 +20,7 @@ class Scaling(BaseModel):
     idle_seconds: float = 300
 
 
-class Limits(BaseModel):
+class JobLimits(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     seconds: float | None = Field(default=None, gt=0)
@@ -54,7 +54,7 @@ class Limits(BaseModel):
 class Meter:
     """Adds up node-hours at the stated prices, and says when the job must stop to stay within its limits."""
 
-    def __init__(self, limits: Limits, scaling: Scaling) -> None:
+    def __init__(self, limits: JobLimits, scaling: Scaling) -> None:
         self._limits, self._scaling = limits, scaling
         self._seconds = 0.0
         self._workers = 0

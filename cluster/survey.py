@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from cluster import install
 from cluster.errors import ClusterError, Findings
-from cluster.head import Head
+from cluster.head import HeadNode
 from cluster.limits import Scaling
 from cluster.storage import check_uri, is_uri
 
@@ -16,7 +16,7 @@ LIBRARIES = ("ray", "torch", "transformers", "numpy", "pyarrow")
 MARK = "episweep-survey:"
 
 
-class Node(BaseModel):
+class SurveyedNode(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     host: str
@@ -32,7 +32,7 @@ class Node(BaseModel):
 class Survey(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    nodes: list[Node]
+    nodes: list[SurveyedNode]
     """The head is the first."""
     expected_workers: int
     refusals: tuple[str, ...] = ()
@@ -90,7 +90,7 @@ class Survey(BaseModel):
 
 
 def take_survey(
-    head: Head, out: str | None = None, wait: float = 0, environment: Mapping[str, str] | None = None
+    head: HeadNode, out: str | None = None, wait: float = 0, environment: Mapping[str, str] | None = None
 ) -> Survey:
     """With `wait`, first ask for a worker, and give the workers that many seconds to join."""
     if out and is_uri(out):

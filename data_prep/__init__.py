@@ -7,23 +7,23 @@ from data_prep.errors import DataError as DataError
 
 if TYPE_CHECKING:
     from data_prep.cleaning import clean as clean
+    from data_prep.loading import Summary as Summary
     from data_prep.loading import load as load
+    from data_prep.loading import summarise as summarise
     from data_prep.sampling import sample_shots as sample_shots
     from data_prep.sampling import sample_validation as sample_validation
     from data_prep.sampling import short_classes as short_classes
     from data_prep.spec import DataSpec as DataSpec
-    from data_prep.summary import Summary as Summary
-    from data_prep.summary import summarise as summarise
 
 _HOMES = {
     "DataSpec": "spec",
-    "Summary": "summary",
+    "Summary": "loading",
     "clean": "cleaning",
     "load": "loading",
     "sample_shots": "sampling",
     "sample_validation": "sampling",
     "short_classes": "sampling",
-    "summarise": "summary",
+    "summarise": "loading",
 }
 __all__ = ["DataError", "Summary", "clean"]
 """Those that the manual shows. The others are for `search`."""

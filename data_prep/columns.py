@@ -12,6 +12,10 @@ from data_prep.errors import DataError
 from data_prep.formats.cells import LIST_JOINER, Table
 from data_prep.names import LABEL_COLUMNS, SPLITS, TEXT_COLUMNS, choices, fold, listed
 from data_prep.notes import Notes
+from data_prep.spec import DataSpec
+
+Roles = tuple[tuple[str, ...], str]
+"""The text columns, and the label column."""
 
 _SAMPLE_ROWS = 2000
 _ANOTHER_LABEL = re.compile(r"(?!pred)([^.]*[^a-z.])?labels?([-_ ]?(\d+|text|name))?")
@@ -20,6 +24,38 @@ _IF_SEVERAL = {
     "text": "`pair` to the two sides of a pair",
     "label": "to several if they are one-hot, with `several_labels: multi` if a row may have several",
 }
+
+
+def not_texts(table: Table, spec: DataSpec) -> list[str]:
+    """The columns that are no texts."""
+    options = {"label": spec.label, "group": spec.group, "tree": spec.tree, "split_column": spec.split_column}
+    typed = (named(table, own, option) for option, own in options.items() if isinstance(own, str))
+    return [*typed, *find_split(table, spec.named_columns())]
+
+
+def find_roles(table: Table, spec: DataSpec) -> Roles:
+    taken = not_texts(table, spec)
+    if spec.pair:
+        text = tuple(named(table, name, "pair") for name in spec.pair)
+    else:
+        text = find_text(table, spec.text, taken)
+        if spec.text is None:
+            _check_no_pair(table, text[0], taken)
+    assert not isinstance(spec.label, tuple)
+    label = _find_label(table, spec.label, [*taken, *text])
+    if label in text:
+        raise DataError(f"column {label!r} cannot be both the text and the label")
+    return text, label
+
+
+def roles_as_in(first: Table, roles: Roles, table: Table, spec: DataSpec) -> Roles | None:
+    """A later table's columns: the first table's where it has them. None if it has no labels."""
+    if table.headed and roles[1] not in table.columns and first.headed:
+        if spec.label is not None or not usual_labels(table.columns):
+            return None
+    elif table is first or (table.headed and set(roles[0]) <= set(table.columns) and first.headed):
+        return roles
+    return find_roles(table, spec) if len(table.columns) > 1 else None
 
 
 def named(table: Table, typed: str, option: str) -> str:
@@ -55,7 +91,7 @@ def find_text(table: Table, typed: Sequence[str] | None, taken: Iterable[str] = 
     return (_only(found, table, "text"),)
 
 
-def check_no_pair(table: Table, text: str, taken: Iterable[str]) -> None:
+def _check_no_pair(table: Table, text: str, taken: Iterable[str]) -> None:
     """A guessed text column with another named as its second side is a tie."""
     sides = re.compile(rf"({re.escape(text)}|text|sentence)[_ ]?(pair|2|b)|pair|hypothesis")
     seconds = [name for name in table.columns if sides.fullmatch(name) and name not in (text, *taken)]
@@ -65,7 +101,7 @@ def check_no_pair(table: Table, text: str, taken: Iterable[str]) -> None:
     _only([text, *(name for name in seconds if not holds_ids(table, name))], table, "text")
 
 
-def find_label(table: Table, typed: str | None, taken: Iterable[str]) -> str:
+def _find_label(table: Table, typed: str | None, taken: Iterable[str]) -> str:
     if typed is not None:
         return named(table, typed, "label")
     free = [name for name in table.columns if name not in taken]

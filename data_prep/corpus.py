@@ -96,16 +96,16 @@ def read(spec: DataSpec, base: Path, notes: Notes, known: Mapping[str, str] | No
     own_columns = tuple(parts[0][1].columns)
     spec, parts, one_hot_columns = _with_one_hot_read(spec, parts, notes)
     first = parts[0][1]
-    text_columns, label_column = _roles(first, spec)
+    text_columns, label_column = columns.find_roles(first, spec)
     if spec.label is None and spec.preset is None:
-        taken = {*text_columns, label_column, *_taken(first, spec)}
+        taken = {*text_columns, label_column, *columns.not_texts(first, spec)}
         if others := columns.rivals(first, (own for own in own_columns if own not in taken), label_column):
             notes.add(f"Column {label_column!r} is the label, but {listed(others)} could be (see `label`).")
     texts, cells, given = [], [], []
     sizes, same_columns = [], True
     extras: dict[str, list[pa.LargeStringArray]] = {"tree": [], "group": []}
     for split, table in parts:
-        roles = _roles_as_in(first, (text_columns, label_column), table, spec)
+        roles = columns.roles_as_in(first, (text_columns, label_column), table, spec)
         if roles is None:
             if split != "test":
                 raise DataError(f"{table.name} has no column {label_column!r}, which {first.name} has")
@@ -233,40 +233,6 @@ def _place(row: int, sizes: Sequence[tuple[str, int]]) -> str:
     starts = np.cumsum([0, *(size for _, size in sizes)])
     table = int(np.searchsorted(starts, row, side="right")) - 1
     return f"row {row - starts[table] + 1} of {sizes[table][0]}"
-
-
-def _taken(table: Table, spec: DataSpec) -> list[str]:
-    """The columns that are no texts."""
-    options = {"label": spec.label, "group": spec.group, "tree": spec.tree, "split_column": spec.split_column}
-    named = (columns.named(table, own, option) for option, own in options.items() if isinstance(own, str))
-    return [*named, *columns.find_split(table, spec.named_columns())]
-
-
-def _roles(table: Table, spec: DataSpec) -> tuple[tuple[str, ...], str]:
-    taken = _taken(table, spec)
-    if spec.pair:
-        text = tuple(columns.named(table, name, "pair") for name in spec.pair)
-    else:
-        text = columns.find_text(table, spec.text, taken)
-        if spec.text is None:
-            columns.check_no_pair(table, text[0], taken)
-    assert not isinstance(spec.label, tuple)
-    label = columns.find_label(table, spec.label, [*taken, *text])
-    if label in text:
-        raise DataError(f"column {label!r} cannot be both the text and the label")
-    return text, label
-
-
-def _roles_as_in(
-    first: Table, roles: tuple[tuple[str, ...], str], table: Table, spec: DataSpec
-) -> tuple[tuple[str, ...], str] | None:
-    """A later table's columns: the first table's where it has them. None if it has no labels."""
-    if table.headed and roles[1] not in table.columns and first.headed:
-        if spec.label is not None or not columns.usual_labels(table.columns):
-            return None
-    elif table is first or (table.headed and set(roles[0]) <= set(table.columns) and first.headed):
-        return roles
-    return _roles(table, spec) if len(table.columns) > 1 else None
 
 
 def _texts(

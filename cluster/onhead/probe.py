@@ -23,7 +23,7 @@ from cluster.launch.file import LaunchFile
 from cluster.limits import Scaling
 from cluster.onhead.outputs import is_on_network_disk
 from cluster.storage import Folder, is_uri
-from cluster.survey import LIBRARIES, MARK, Node, Survey
+from cluster.survey import LIBRARIES, MARK, Survey, SurveyedNode
 
 _ANSWER_TIME = 120
 _NOTICE_TIME = 60
@@ -127,7 +127,7 @@ def _wait_for_workers(count: int, seconds: float) -> tuple[str, ...]:
         request_resources(num_cpus=0)
 
 
-def _ask_nodes(out: str | None) -> list[Node]:
+def _ask_nodes(out: str | None) -> list[SurveyedNode]:
     here = ray.get_runtime_context().get_node_id()
     nodes = sorted(_alive(), key=lambda node: node["NodeID"] != here)
     # Ray hides no GPU from a task that asks for none. Only a bucket is written to by the workers.
@@ -153,7 +153,7 @@ def _ask_nodes(out: str | None) -> list[Node]:
                 said = str(error).strip().rpartition("\n")[2]
                 answer = {"host": node["NodeManagerHostname"], "problems": [f"it does not answer: {said}"]}
         found.append(
-            Node(
+            SurveyedNode(
                 address=node["NodeManagerAddress"],
                 is_head=node["NodeID"] == here,
                 cpus=resources.get("CPU", 0),

@@ -11,14 +11,14 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 
 from cluster.launch.file import LaunchFile
-from cluster.limits import GRACE, Limits, Meter, Scaling
+from cluster.limits import GRACE, JobLimits, Meter, Scaling
 from cluster.onhead.busy import marking_busy
 from cluster.onhead.takedown import ONLY_LOGS, start_apart
 
 POLL = 5.0
 
 
-def supervise(command: Sequence[str], limits: Limits, job_id: str, log: tuple[str, str]) -> int:
+def supervise(command: Sequence[str], limits: JobLimits, job_id: str, log: tuple[str, str]) -> int:
     """Return the job's exit code. `log` is a folder and a name in it, to keep the log past a takedown."""
     launch = LaunchFile.on_head()
     scaling = launch.scaling if launch else Scaling()

@@ -18,8 +18,8 @@ from data_prep.names import LABEL_COLUMNS, fold
 from data_prep.notes import Notes
 from data_prep.spec import NOT_LABELLED, DataSpec
 
-Record = dict[str, Any]
-_Layout = Callable[[Iterable[Record], str, DataSpec, Notes], Iterator[Record]]
+_Record = dict[str, Any]
+_Layout = Callable[[Iterable[_Record], str, DataSpec, Notes], Iterator[_Record]]
 """Turns one tool's records into plain rows."""
 
 _ARGILLA_SIGN = re.compile(r".+\.responses\.users|.+-suggestion-metadata")
@@ -75,7 +75,7 @@ def _layout(first: Mapping[str, Any]) -> _Layout | None:
 
 
 class _Task(NamedTuple):
-    data: Record
+    data: _Record
     answers: dict[str, list[list[str]]]
     """For each question, the labels of each annotator who gave some."""
     is_judged: bool
@@ -83,7 +83,7 @@ class _Task(NamedTuple):
 
 def _answered_rows(
     tasks: Sequence[_Task], questions: Sequence[str], name: str, spec: DataSpec, notes: Notes
-) -> Iterator[Record]:
+) -> Iterator[_Record]:
     """Each task's data, and a column for each question."""
     named = spec.named_columns()
     # The only question is the label, whatever it is called, and an uploaded label must not pass for it.
@@ -100,16 +100,16 @@ def _answered_rows(
         yield row
 
 
-def _without(data: Record, names: set[str]) -> Record:
+def _without(data: _Record, names: set[str]) -> _Record:
     kept = {key: value for key, value in data.items() if fold(key).rpartition(".")[2] not in names}
     return {key: _without(value, names) if isinstance(value, dict) else value for key, value in kept.items()}
 
 
-def _objects(value: Any) -> list[Record]:
+def _objects(value: Any) -> list[_Record]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _mapping(value: Any) -> Record:
+def _mapping(value: Any) -> _Record:
     return value if isinstance(value, dict) else {}
 
 
@@ -128,7 +128,7 @@ def _is_argilla(first: Mapping[str, Any]) -> bool:
     return has_keys or any(map(_ARGILLA_SIGN.fullmatch, first))
 
 
-def _argilla_rows(records: Iterable[Record], name: str, spec: DataSpec, notes: Notes) -> Iterator[Record]:
+def _argilla_rows(records: Iterable[_Record], name: str, spec: DataSpec, notes: Notes) -> Iterator[_Record]:
     """A record of Argilla's holds its fields, a model's suggestions, and each annotator's responses."""
     records = list(records)
     notes.add(f"{name} is read as an Argilla export. Suggestions do not count.")
@@ -157,7 +157,7 @@ def _argilla_rows(records: Iterable[Record], name: str, spec: DataSpec, notes: N
     return _answered_rows(tasks, questions or ["label"], name, spec, notes)
 
 
-def _responses(record: Mapping[str, Any]) -> Iterator[tuple[str, Record]]:
+def _responses(record: Mapping[str, Any]) -> Iterator[tuple[str, _Record]]:
     """Each question's responses: nested, flattened, and in the two forms of Argilla 1."""
     for key, cell in record.items():
         if key == "responses":
@@ -181,8 +181,8 @@ def _is_label_studio(first: Mapping[str, Any]) -> bool:
 
 
 def _label_studio_rows(
-    records: Iterable[Record], name: str, spec: DataSpec, notes: Notes
-) -> Iterator[Record]:
+    records: Iterable[_Record], name: str, spec: DataSpec, notes: Notes
+) -> Iterator[_Record]:
     """Label Studio's JSON export: a task holds its data, and each annotator's results."""
     records = list(records)
     asked = {column.partition(".")[0] for column in spec.named_columns()} | {"id", "split"}
@@ -222,7 +222,7 @@ def _is_flat_label_studio(first: Mapping[str, Any]) -> bool:
     return {"annotator", "annotation_id", "lead_time"} <= first.keys()
 
 
-def _flat_rows(records: Iterable[Record], name: str, spec: DataSpec, notes: Notes) -> Iterator[Record]:
+def _flat_rows(records: Iterable[_Record], name: str, spec: DataSpec, notes: Notes) -> Iterator[_Record]:
     """Label Studio's JSON-MIN and CSV exports: a row for each annotation, a column for each question."""
     notes.add(f"{name} is read as a Label Studio export.")
     named, records = spec.named_columns(), iter(records)
@@ -245,7 +245,7 @@ def _flat_rows(records: Iterable[Record], name: str, spec: DataSpec, notes: Note
         yield {key: _plain(value) for key, value in record.items() if key not in unused}
 
 
-def _filled(record: Mapping[str, Any]) -> Record:
+def _filled(record: Mapping[str, Any]) -> _Record:
     return {key: value for key, value in record.items() if value is not None and str(value).strip()}
 
 
@@ -259,7 +259,7 @@ def _is_prodigy(first: Mapping[str, Any]) -> bool:
     return is_task and not first.keys().isdisjoint({*_PRODIGY_ANNOTATION, "options"})
 
 
-def _prodigy_rows(records: Iterable[Record], name: str, spec: DataSpec, notes: Notes) -> Iterator[Record]:
+def _prodigy_rows(records: Iterable[_Record], name: str, spec: DataSpec, notes: Notes) -> Iterator[_Record]:
     """What Prodigy's `db-out` writes: a label to accept or reject, or options to choose among."""
     if "answer" in spec.label_columns():
         yield from records
@@ -294,7 +294,7 @@ def _is_choice(task: Mapping[str, Any]) -> bool:
     return bool(task.get("options") or task.get("accept"))
 
 
-def _opposite(tasks: list[Record]) -> str | None:
+def _opposite(tasks: list[_Record]) -> str | None:
     """Among several labels, a rejection does not say which is right. With one, it is the other class."""
     asked = {str(task.get("label") or "") for task in tasks}
     if len(asked) > 1 or "" in asked or any(map(_is_choice, tasks)):

@@ -17,7 +17,7 @@ from search.terminal import printable_json, show, tell
 
 if TYPE_CHECKING:
     from cluster.survey import Survey
-    from search.remote.preflight import Checked
+    from search.remote.preflight import ClusterCheck
     from search.remote.submissions import Submission
 
 app = typer.Typer(help="Launch files for `ray up`, and studies on a cluster.", no_args_is_help=True)
@@ -189,10 +189,10 @@ def resume(
 @app.command("list")
 def list_jobs(cluster: Cluster = None, address: Address = None, output: Output = Format.terminal) -> None:
     """List the studies submitted to a cluster."""
-    from cluster.head import Head
+    from cluster.head import HeadNode
     from search.remote.submissions import submissions
 
-    with Head(cluster, address) as head:
+    with HeadNode(cluster, address) as head:
         found = submissions(head)
     if output is Format.json:
         print(json.dumps([each.model_dump(exclude={"request"}) for each in found], indent=2))
@@ -205,10 +205,10 @@ def logs(
     job: JobName = None, cluster: Cluster = None, address: Address = None, follow: Follow = False
 ) -> None:
     """Show a job's log."""
-    from cluster.head import Head
+    from cluster.head import HeadNode
     from search.remote import submissions
 
-    with Head(cluster, address) as head:
+    with HeadNode(cluster, address) as head:
         found = submissions.find(head, job)
         if follow:
             raise typer.Exit(submissions.follow(head, found).exit_code or 0)
@@ -218,10 +218,10 @@ def logs(
 @app.command()
 def stop(job: JobName = None, cluster: Cluster = None, address: Address = None) -> None:
     """Stop a study cleanly. Its finished trials are kept, and the cluster stays up."""
-    from cluster.head import Head
+    from cluster.head import HeadNode
     from search.remote import submissions
 
-    with Head(cluster, address) as head:
+    with HeadNode(cluster, address) as head:
         found = submissions.find(head, job)
         if not found.is_active:
             tell(f"{found.id} has ended already: it {found.state}.")
@@ -232,7 +232,7 @@ def stop(job: JobName = None, cluster: Cluster = None, address: Address = None) 
             tell(f"Stopped {found.id}. To go on: episweep cluster resume {found.id} {head.option}")
 
 
-def _tell_findings(checked: "Checked") -> None:
+def _tell_findings(checked: "ClusterCheck") -> None:
     if checked.cost:
         tell(checked.cost)
     for kind, messages in (("warning", checked.warnings), ("error", checked.problems)):

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from data_prep.errors import DataError
 from data_prep.in_memory import Frame, on_disk
+from data_prep.loading import Summary, summarise
 from data_prep.presets import PRESETS
 from data_prep.spec import PATH_FIELDS, DataSpec, checked
-from data_prep.summary import Summary, summarise
 
 if TYPE_CHECKING:
     from rich.table import Table

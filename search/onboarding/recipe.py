@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
+from data_prep.loading import Summary
 from data_prep.names import number_in
 from data_prep.numbers import is_named_as_measured
-from data_prep.summary import Summary
 
 
 class Encoders(NamedTuple):

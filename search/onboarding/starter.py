@@ -11,10 +11,10 @@ from typing import Any
 from cluster.writing import Destination
 from data_prep.errors import DataError
 from data_prep.in_memory import Copy, Frame, with_paths
+from data_prep.loading import Summary, summarise_with_texts
 from data_prep.numbers import MeasurementsError
 from data_prep.presets import PRESETS
 from data_prep.spec import DataSpec, checked
-from data_prep.summary import Summary, summarise_with_texts
 from search.errors import StudyError
 from search.onboarding import recipe
 from search.onboarding.inspection import describe, on_one_line

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from cluster.errors import ClusterError, Findings
-from cluster.head import DEFAULT_FILE, Head
+from cluster.head import DEFAULT_FILE, HeadNode
 from cluster.launch.checking import check_launch_file
 from cluster.launch.file import LaunchFile, cost_line, prices_of
 from cluster.storage import is_uri
@@ -16,7 +16,7 @@ from cluster.survey import Survey, take_survey
 from search.errors import StudyError
 from search.planning.design import Design
 from search.remote import submissions
-from search.remote.request import HUB_TOKEN, Request, local_hub_token, passed_on
+from search.remote.request import HUB_TOKEN, JobRequest, local_hub_token, passed_on
 from search.remote.submissions import Submission
 from search.terminal import tell
 from search.tracking.declared import CLIENTS, MLFLOW_URI, check_destinations, clients_of
@@ -24,7 +24,7 @@ from search.tracking.declared import CLIENTS, MLFLOW_URI, check_destinations, cl
 _WANDB_LOGINS = {"WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"}
 
 
-class Checked(BaseModel):
+class ClusterCheck(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     problems: list[str]
@@ -45,7 +45,7 @@ def check(
     out: str | None = None,
     wait: float = 0,
     env: Sequence[str] = (),
-) -> Checked:
+) -> ClusterCheck:
     """The nodes are asked if the file is sound, and `live`, `address`, `out` or `wait` is given."""
     launch = None if address else LaunchFile.read(cluster or DEFAULT_FILE)
     offline = check_launch_file(launch) if launch else Findings()
@@ -53,8 +53,8 @@ def check(
     if launch and not offline.problems and (prices := prices_of(launch)):
         money = {"most_per_hour": prices.most, "cost": cost_line(launch, prices)}
     if offline.problems or not (live or address or out or wait):
-        return Checked(problems=offline.problems, warnings=offline.warnings, **money)
-    with Head(cluster, address) as head:
+        return ClusterCheck(problems=offline.problems, warnings=offline.warnings, **money)
+    with HeadNode(cluster, address) as head:
         survey = take_survey(head, out, wait, passed_on(env))
     found = survey.findings()
     # A study can start without its workers, but this cluster is not yet what was asked for.
@@ -64,10 +64,10 @@ def check(
         warnings.append("no worker is running, so none was checked; --wait 1200 starts one")
     if out and not survey.out_outlives_cluster:
         warnings.append(f"{survey.out} ends with the cluster, so pull it before `ray down`")
-    return Checked(problems=problems, warnings=warnings, survey=survey, **money)
+    return ClusterCheck(problems=problems, warnings=warnings, survey=survey, **money)
 
 
-def check_request(head: Head, request: Request, discard: bool, allow_other_version: bool) -> Survey:
+def check_request(head: HeadNode, request: JobRequest, discard: bool, allow_other_version: bool) -> Survey:
     """Refuse what would fail, or lose results, before anything is trained."""
     tell("Checking the nodes and the output...")
     earlier = submissions.submissions(head)

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
 from cluster.bundle import original_path
-from cluster.fetching import HeadSource, Source, StoredSource, check_name
-from cluster.head import Head
+from cluster.fetching import AnySource, HeadSource, StoredSource, check_name
+from cluster.head import HeadNode
 from cluster.publishing import SET_ASIDE, SetAside, publish
 from cluster.storage import Folder, is_uri
 from search.errors import StudyError
@@ -69,10 +69,7 @@ def pull(
         if str(origin) == str(target):
             raise StudyError(f"{to} is the source itself; pull into another folder")
         # Read before any listing, so that the files listed cover all that it counts as ended.
-        content = origin.read(schema.MANIFEST)
-        if content is None:
-            raise StudyError(f"{origin} holds no study, or none yet: it has no {schema.MANIFEST}")
-        theirs = parse_manifest(content, f"{schema.MANIFEST} of {origin}")
+        theirs = manifest_of(origin, origin.read(schema.MANIFEST))
         theirs = theirs.model_copy(update={"base": original_path(theirs.base)})
         records = origin.list(schema.RECORDS)
         if tables:
@@ -95,7 +92,7 @@ def pull(
 
 
 @contextmanager
-def opened(source: str | Path | None, cluster: str | Path | None, address: str | None) -> Iterator[Source]:
+def opened(source: str | Path | None, cluster: str | Path | None, address: str | None) -> Iterator[AnySource]:
     path = None if source is None else str(source)
     named = _LAUNCH_FILE.fullmatch(path) if path and not is_uri(path) and not Path(path).is_dir() else None
     if named and not (cluster or address):
@@ -103,13 +100,19 @@ def opened(source: str | Path | None, cluster: str | Path | None, address: str |
     if path and (is_uri(path) or not (cluster or address)):
         yield StoredSource(path)
         return
-    with Head(cluster, address) as head:
+    with HeadNode(cluster, address) as head:
         path = path or submissions.find(head).out
         yield StoredSource(path) if is_uri(path) else HeadSource(head, path)
 
 
+def manifest_of(origin: AnySource, content: bytes | None) -> Manifest:
+    if content is None:
+        raise StudyError(f"{origin} holds no study, or none yet: it has no {schema.MANIFEST}")
+    return parse_manifest(content, f"{schema.MANIFEST} of {origin}")
+
+
 def _own_study(
-    target: Folder, theirs: Manifest, records: Mapping[str, int], origin: Source
+    target: Folder, theirs: Manifest, records: Mapping[str, int], origin: AnySource
 ) -> Manifest | None:
     """The target's study if it has trials that the source lacks. An older copy of the source has none."""
     ours = read_manifest(target)
@@ -128,7 +131,7 @@ def _beside_records(listed: Mapping[str, int], weights: bool) -> dict[str, int]:
 
 
 def _pull_tables(
-    origin: Source, target: Folder, theirs: Manifest, records: Mapping[str, int], progress: bool
+    origin: AnySource, target: Folder, theirs: Manifest, records: Mapping[str, int], progress: bool
 ) -> Pulled:
     """A run writes its tables as it ends. Until then they are made here, from a copy of its trials."""
     from search.comparison import write_tables
@@ -150,7 +153,9 @@ def _pull_tables(
     return Pulled(str(target), len(files), sum(map(len, files.values())), theirs.state)
 
 
-def copy_files(origin: Source, target: Folder, wanted: Mapping[str, int], progress: bool) -> tuple[int, int]:
+def copy_files(
+    origin: AnySource, target: Folder, wanted: Mapping[str, int], progress: bool
+) -> tuple[int, int]:
     """A file in the way is set aside, unless it is the start of the new one: a cut copy, or a growing log."""
     aside, present = SetAside(target, tell), target.list()
     files = size = 0
@@ -162,7 +167,7 @@ def copy_files(origin: Source, target: Folder, wanted: Mapping[str, int], progre
     return files, size
 
 
-def _fetched(origin: Source, wanted: Mapping[str, int], progress: bool) -> Iterator[tuple[str, bytes]]:
+def _fetched(origin: AnySource, wanted: Mapping[str, int], progress: bool) -> Iterator[tuple[str, bytes]]:
     for name in wanted:
         check_name(name, origin)
         if isinstance(origin, Folder):

@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from cluster.limits import Limits
+from cluster.limits import JobLimits
 from search.errors import StudyError
 from search.study.spec import Duration
 
 HUB_TOKEN = "HF_TOKEN"
 
 
-class Request(BaseModel):
+class JobRequest(BaseModel):
     """It is kept with the job, so that the study can be resumed as it was submitted."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -35,7 +35,7 @@ class Request(BaseModel):
     track: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     """The names of variables to pass on. Their values are not kept here."""
-    limits: Limits = Limits()
+    limits: JobLimits = JobLimits()
 
     def run_options(self) -> list[str]:
         """For `episweep run` on the head."""
@@ -59,10 +59,10 @@ def passed_on(names: Sequence[str]) -> dict[str, str]:
     return {name: known[name] for name in names}
 
 
-def checked_request(**fields: Any) -> Request:
+def checked_request(**fields: Any) -> JobRequest:
     """Errors name the options as the command line does."""
     try:
-        return Request(**fields)
+        return JobRequest(**fields)
     except ValidationError as error:
         fault = error.errors()[0]
         field, message = str(fault["loc"][-1]), fault["msg"].removeprefix("Value error, ")

@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
-from cluster.head import Head
+from cluster.head import HeadNode
 from cluster.jobs import Job
 from cluster.limits import GRACE
 from search.errors import StudyError
@@ -25,7 +25,7 @@ class Submission(BaseModel):
     """A URI, or the folder's full path on the head."""
     outlives_cluster: bool
     request: str
-    """A Request, as JSON."""
+    """A JobRequest, as JSON."""
     state: str = "pending"
     """`pending`, `running`, `succeeded`, `failed` or `stopped`."""
     started: float = 0.0
@@ -43,13 +43,13 @@ class Submission(BaseModel):
         return self.model_copy(update={**progress, "exit_code": None if job.is_active else code})
 
 
-def submissions(head: Head) -> list[Submission]:
+def submissions(head: HeadNode) -> list[Submission]:
     """Oldest first."""
     jobs = [job for job in head.jobs.all() if METADATA_KEY in job.metadata]
     return [Submission.model_validate_json(job.metadata[METADATA_KEY]).as_of(job) for job in jobs]
 
 
-def find(head: Head, wanted: str | None = None) -> Submission:
+def find(head: HeadNode, wanted: str | None = None) -> Submission:
     """The job with this id, or the latest of the study with this name, or the latest of all."""
     known = submissions(head)
     for submission in reversed(known):
@@ -60,7 +60,9 @@ def find(head: Head, wanted: str | None = None) -> Submission:
     raise StudyError(f"the cluster has no job {wanted}; its latest are {', '.join(s.id for s in known[-5:])}")
 
 
-def follow(head: Head, submission: Submission, write: Callable[[str], object] | None = None) -> Submission:
+def follow(
+    head: HeadNode, submission: Submission, write: Callable[[str], object] | None = None
+) -> Submission:
     """Pass on the job's log until it ends. Leaving early leaves the job running."""
     job = head.jobs.follow(submission.id, write or _to_stdout)
     if job.state == "failed" and job.exit_code is None:
@@ -69,7 +71,7 @@ def follow(head: Head, submission: Submission, write: Callable[[str], object] | 
     return submission.as_of(job)
 
 
-def stop(head: Head, submission: Submission) -> Submission:
+def stop(head: HeadNode, submission: Submission) -> Submission:
     """Stop the study cleanly, and wait until it has."""
     head.jobs.stop(submission.id)
     return submission.as_of(head.jobs.wait(submission.id, GRACE + 30))

@@ -11,14 +11,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from cluster.head import DEFAULT_FILE, Head
+from cluster.head import DEFAULT_FILE, HeadNode
 from cluster.launch.file import LaunchFile, Prices, prices_of
 from cluster.limits import GRACE
 from search.errors import StudyError
 from search.planning.design import Design
 from search.remote import submissions
 from search.remote.preflight import check_needs_no_token, check_request
-from search.remote.request import HUB_TOKEN, Request, checked_request, passed_on, seconds_until
+from search.remote.request import HUB_TOKEN, JobRequest, checked_request, passed_on, seconds_until
 from search.remote.staging import stage
 from search.remote.submissions import Submission
 from search.store.trust import trust_code_of
@@ -80,7 +80,7 @@ def submit(
         limits={"seconds": seconds_until(deadline), "down": down, **prices},
     )
     loaded = load_study(study, overrides)
-    with Head(cluster, address) as head:
+    with HeadNode(cluster, address) as head:
         started = _start(head, loaded, request, discard_head_results, allow_other_version)
         return submissions.follow(head, started) if follow else started
 
@@ -96,9 +96,9 @@ def resume(
     follow: bool = False,
 ) -> Submission:
     """Submit a job's study again, from its files as they are now. Its limits count afresh."""
-    with Head(cluster, address) as head:
+    with HeadNode(cluster, address) as head:
         earlier = submissions.find(head, job)
-        request = Request.model_validate_json(earlier.request).model_copy(
+        request = JobRequest.model_validate_json(earlier.request).model_copy(
             update={"retry_failed": retry_failed}
         )
         if request.study is None or not Path(request.folder).is_dir():
@@ -117,7 +117,7 @@ def _stated_prices(cluster: str | Path | None) -> Prices | None:
 
 
 def _start(
-    head: Head, study: Study, request: Request, discard: bool, allow_other_version: bool
+    head: HeadNode, study: Study, request: JobRequest, discard: bool, allow_other_version: bool
 ) -> Submission:
     environment = passed_on(request.env)
     # A mistake in the data or the cells is cheaper to find here than on machines that are paid for.

@@ -9,15 +9,13 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from cluster.fetching import Source
+from cluster.fetching import AnySource
 from cluster.storage import Folder
 from search import monitoring
-from search.errors import StudyError
 from search.monitoring import Status
-from search.remote.pulling import copy_files, opened
+from search.remote.pulling import copy_files, manifest_of, opened
 from search.store import schema
 from search.store.late_scores import read_sensitivities
-from search.store.manifest import parse_manifest
 from search.store.records import read_records
 from search.terminal import tell
 
@@ -66,7 +64,7 @@ def watch(
 @contextmanager
 def _reached(
     out: str | Path | None, cluster: str | Path | None, address: str | None
-) -> Iterator[tuple[Source, Callable[[], Folder]]]:
+) -> Iterator[tuple[AnySource, Callable[[], Folder]]]:
     """The output, and a function that gives a folder which holds it as it is now."""
     with opened(out, cluster, address) as source:
         if isinstance(source, Folder):
@@ -76,12 +74,10 @@ def _reached(
             yield source, partial(_refreshed, source, Folder(copy))
 
 
-def _refreshed(source: Source, copy: Folder) -> Folder:
+def _refreshed(source: AnySource, copy: Folder) -> Folder:
     """It fetches only what a status reads, and each trial's files only once."""
     state = dict(source.read_many({schema.LOCK: 0, schema.MANIFEST: 0}))
-    if schema.MANIFEST not in state:
-        raise StudyError(f"{source} holds no study, or none yet: it has no {schema.MANIFEST}")
-    manifest = parse_manifest(state[schema.MANIFEST], f"{schema.MANIFEST} of {source}")
+    manifest = manifest_of(source, state.get(schema.MANIFEST))
     held = copy.list()
     listed = source.list(schema.RECORDS) | source.list(schema.SCORES)
     copy_files(source, copy, dict(listed.items() - held.items()), progress=False)

@@ -3,13 +3,12 @@
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pyarrow.compute as pc
-import safetensors
 
 import models
 from cluster.writing import Destination
@@ -17,8 +16,7 @@ from models.converting.formats import OWN, check_convertible, check_format
 from models.errors import ModelError
 from models.saved.folder import write_description
 from models.settings.declaration import PRETRAINED, READS_VALIDATION
-from models.settings.paths import find_path, texts_in
-from models.settings.whole import AnyConfig, WholeConfig
+from models.settings.whole import WholeConfig
 from search.comparison import winner
 from search.comparison.analysis import Analysis, Options
 from search.comparison.caveats import caveats
@@ -31,7 +29,6 @@ from search.serving.abstaining import Answered, about_threshold, check_precision
 from search.serving.converting import Checked, convert, real_texts
 from search.serving.inputs import OnNote, print_note
 from search.store import schema
-from search.store.manifest import Manifest
 from search.store.results import Results
 from search.store.trust import check_may_run
 
@@ -97,7 +94,7 @@ def export(
     # The record may be from before the study renamed its encoder or method.
     names = {name: cell.settings[name] for name in (*PRETRAINED, "method") if name in cell.settings}
     settings = json.loads(row["settings"]) | names
-    config = _with_named_paths(recorded.config_of(settings, manifest, paths), manifest, paths)
+    config = recorded.config_of(settings, manifest, paths)
     if refit and READS_VALIDATION in settings:
         raise StudyError("--refit trains on the validation rows too, but this model's `fit` asks for some")
     check_convertible(config, format, len(info.labels.names))
@@ -108,9 +105,10 @@ def export(
 
     # Results never hold a user's whole model, and what passed for one would reach its `load`.
     is_own_model = isinstance(config, WholeConfig) and config.source is not None
-    weights = None if refit or is_own_model else _kept_weights(results, trial_id, on_note)
-    validation, test = (recorded.scores(results, at, split) for split in ("validation", "test"))
-    further = {name: recorded.scores(results, at, own.part) for name, own in info.tests.items()}
+    weights = None if refit or is_own_model else recorded.kept_weights(results, trial_id, on_note)
+    parts: dict[str, str] = {"validation": "validation", info.scored_on: "test"}
+    parts |= {name: further.part for name, further in info.tests.items()}
+    scores = {name: recorded.scores(results, at, part) for name, part in parts.items()}
     metrics = recorded.chooser(settings, manifest) if weights is None and not refit else []
     source = cache(lambda: recorded.row_source(manifest, cell.dataset, row["repeat"], paths))
     if (weights is None or precision is not None or format != OWN) and not trust_code:
@@ -124,32 +122,20 @@ def export(
         else:
             # On other hardware, or any GPU, it need not come out as recorded.
             outcome = recorded.trained_again(setup, source(), row, manifest, metrics)
-            weights = outcome.weights()
-            if outcome.test[info.target.finest_score] != test[info.target.finest_score]:
-                validation, test = (
-                    recorded.by_typed_names(own, manifest) for own in (outcome.validation, outcome.test)
-                )
-                further = {
-                    n: recorded.by_typed_names(outcome.scores[own.part], manifest)
-                    for n, own in info.tests.items()
-                }
+            weights, finest = outcome.weights(), info.target.finest_score
+            if outcome.test[finest] != scores[info.scored_on][finest]:
+                for name, part in parts.items():
+                    scores[name] = recorded.by_typed_names(outcome.scores[part], manifest)
 
-    scores = {} if refit else {"validation": validation, info.scored_on: test, **further}
-    about = {"study": manifest.name, "data": cell.dataset, "cell": title(cell.axes), "trial_id": trial_id}
-    about_all: dict[str, Any] = {**about, "seed": row["seed"], "scored": not refit, "scores": scores}
-    about_all |= {
-        "clean": info.clean,
-        "reading": asdict(info.reading or recorded.typed_reading(manifest, cell.dataset)),
-        "limits": list(caveats(Analysis(Sweep(results, further=False), Options()), [position])),
-    }
+    about = _about(results, position, row, {} if refit else scores)
     if isinstance(config, models.Config) and cell.length_limit:
-        about_all["trained_max_length"] = trained = config.values["max_length"]
+        about["trained_max_length"] = trained = config.values["max_length"]
         config = config.with_max_length(max(trained, min(_HEADROOM * trained, cell.length_limit)))
     answered: dict[str, Answered] = {}
     checked = None
     with target.making() as made, tempfile.TemporaryDirectory(dir=made.parent, prefix=".export-") as scratch:
         built = made if format == OWN else Path(scratch, "model")
-        models.save_model(built, config, info.labels, weights, about_all)
+        models.save_model(built, config, info.labels, weights, about)
         # A user's whole model has just been trained here, so its code is trusted.
         runs_code = config.source or any(encoder.remote_code for encoder in config.encoders)
         if not runs_code or is_own_model:
@@ -160,39 +146,31 @@ def export(
             )
             on_note(about_threshold(source().dataset))
             figures = {split: asdict(own) for split, own in answered.items()}
-            about_all["abstain"] = {"precision": precision, "threshold": threshold, **figures}
-            write_description(built, config, info.labels, about_all)
+            about["abstain"] = {"precision": precision, "threshold": threshold, **figures}
+            write_description(built, config, info.labels, about)
         if format != OWN:
             checked = convert(built, config, made, format, real_texts(source, on_note))
-    return Exported(target.path, title(cell.axes), trial_id, None if refit else test, answered, checked)
+    test = None if refit else scores[info.scored_on]
+    return Exported(target.path, title(cell.axes), trial_id, test, answered, checked)
 
 
-def _with_named_paths(config: AnyConfig, manifest: Manifest, base: Path) -> AnyConfig:
-    """The manifest says which values are paths, since asking the method would run its code."""
-    names = [name for name in dict.fromkeys(texts_in(config.values)) if name in manifest.named_paths]
-    found = []
-    for name in names if config.source else ():
-        path = find_path(name, base)
-        if path is None:
-            raise StudyError(
-                f"there is no {name} in {base}. If the study's folder has moved, name it with --base"
-            )
-        if path.revision != manifest.named_paths[name]:
-            raise StudyError(f"{path.path} has changed since the study ran")
-        found.append(path)
-    return replace(config, paths=tuple(found))
-
-
-def _kept_weights(results: Results, trial_id: str, on_note: OnNote) -> bytes | None:
-    name = schema.weights_file(trial_id)
-    weights = results.folder.read(name)
-    try:
-        if weights is not None:
-            safetensors.deserialize(weights)
-    except safetensors.SafetensorError:
-        on_note(f"{results.folder.path(name)} is damaged or cut short, so the trial is trained again.")
-        return None
-    return weights
+def _about(results: Results, position: int, row: Mapping[str, Any], scores: dict[str, Any]) -> dict[str, Any]:
+    """What the saved model says of itself. `row` is its trial's record, and a refit has no `scores`."""
+    manifest = results.manifest
+    cell = manifest.cells[position]
+    info = manifest.datasets[cell.dataset]
+    return {
+        "study": manifest.name,
+        "data": cell.dataset,
+        "cell": title(cell.axes),
+        "trial_id": row["trial_id"],
+        "seed": row["seed"],
+        "scored": bool(scores),
+        "scores": scores,
+        "clean": info.clean,
+        "reading": asdict(info.reading or recorded.typed_reading(manifest, cell.dataset)),
+        "limits": list(caveats(Analysis(Sweep(results, further=False), Options()), [position])),
+    }
 
 
 def _check_loads(folder: Path, trial_id: str) -> None:

@@ -19,7 +19,7 @@ from search.serving.inputs import Input, OnNote, Texts, about_cutting, print_not
 
 
 @dataclass(frozen=True)
-class _Answered:
+class _Predicted:
     rows: TextRows
     first: int
     """The number of the first row, from 1."""
@@ -64,7 +64,7 @@ def predict(
 
 def predictions(predictor: models.Predictor, source: Input, kept: Sequence[str]) -> pa.RecordBatchReader:
     layout = _layout(predictor, kept, source.typed)
-    batches = (_batch(predictor, answered, layout, source.typed) for answered in _answered(predictor, source))
+    batches = (_batch(predictor, each, layout, source.typed) for each in _predicted(predictor, source))
     return pa.RecordBatchReader.from_batches(layout, batches)
 
 
@@ -99,7 +99,7 @@ def rank(
 
     is_varied = acquire == "diverse_margin"
     best: dict[str, _Candidate] = {}
-    for batch in _answered(predictor, source, keep_h=is_varied):
+    for batch in _predicted(predictor, source, keep_h=is_varied):
         answers = batch.answers
         scores, labels = models.acquisition_scores(answers, acquire), _named(predictor, answers)
         for place, at in enumerate(batch.filled):
@@ -140,7 +140,7 @@ def _text_columns(predictor: models.Predictor, texts: Sequence[str]) -> dict[str
     return {"text": [own[0] for own in sides], "pair": [own[2] for own in sides]}
 
 
-def _answered(predictor: models.Predictor, source: Input, keep_h: bool = False) -> Iterator[_Answered]:
+def _predicted(predictor: models.Predictor, source: Input, keep_h: bool = False) -> Iterator[_Predicted]:
     first = 1
     for rows in source:
         typed = list(_text_columns(predictor, rows.texts).values())
@@ -154,7 +154,7 @@ def _answered(predictor: models.Predictor, source: Input, keep_h: bool = False) 
             elif predictor.cuts(each):
                 source.notes.tally(about_cutting(predictor), f"row {first + at}")
         filled = [at for at, each in enumerate(texts) if each]
-        yield _Answered(rows, first, filled, predictor.predict([texts[at] for at in filled], keep_h=keep_h))
+        yield _Predicted(rows, first, filled, predictor.predict([texts[at] for at in filled], keep_h=keep_h))
         first += len(texts)
 
 
@@ -173,17 +173,17 @@ def _layout(predictor: models.Predictor, kept: Sequence[str], typed: Mapping[str
 
 
 def _batch(
-    predictor: models.Predictor, answered: _Answered, layout: pa.Schema, typed: Mapping[str, pa.Array]
+    predictor: models.Predictor, predicted: _Predicted, layout: pa.Schema, typed: Mapping[str, pa.Array]
 ) -> pa.RecordBatch:
-    answers, (texts, carried) = answered.answers, answered.rows
+    answers, (texts, carried) = predicted.answers, predicted.rows
     abstained = predictor.abstains(answers)
     names = pa.array(_named(predictor, answers), _type_of_prediction(predictor), mask=abstained)
     uncertainties = [getattr(answers, field).astype(np.float32) for field in predictor.uncertainties.values()]
     numbers = map(pa.array, [*np.ascontiguousarray(answers.probabilities.T), *uncertainties])
     flags = [] if predictor.threshold is None else [pa.array(abstained)]
-    place = {at: position for position, at in enumerate(answered.filled)}
+    place = {at: position for position, at in enumerate(predicted.filled)}
     spread = pa.array([place.get(at) for at in range(len(texts))], pa.int64())
-    rows = np.arange(len(texts)) + answered.first
+    rows = np.arange(len(texts)) + predicted.first
     columns = [column.take(spread) for column in (names, *numbers, *flags)]
     written = _text_columns(predictor, list(map(_writable, texts))).values()
     kept = (typed[name].take(rows - 1) if name in typed else cells for name, cells in carried.items())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import safetensors
 import safetensors.numpy
 from pydantic import TypeAdapter, ValidationError
 
@@ -21,12 +22,14 @@ from models.errors import ModelError
 from models.metrics.declared import METRICS, metric_of
 from models.metrics.own import OwnMetric
 from models.saved.checking import check_inside
+from models.settings.paths import find_path, texts_in
 from models.settings.whole import AnyConfig, WholeConfig, pretrained_in
 from models.user_code.source import Source
 from search.errors import StudyError
 from search.placement import machines
 from search.planning.rows import RowSource
 from search.planning.trials import Setup, Trial, make_trial, model_settings
+from search.serving.inputs import OnNote
 from search.store import schema
 from search.store.manifest import Manifest
 from search.store.results import Results
@@ -65,6 +68,10 @@ def typed_reading(manifest: Manifest, name: str) -> Reading:
 
 def config_of(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> AnyConfig:
     """The trial's own settings, encoder revision and method source, whatever has changed since."""
+    return _with_named_paths(_config(settings, manifest, base), manifest, base)
+
+
+def _config(settings: Mapping[str, Any], manifest: Manifest, base: Path) -> AnyConfig:
     method, name = settings["method"], settings.get("encoder", "")
     is_whole = method in manifest.whole_models
     if not is_whole and (name not in manifest.versions or method not in {*models.METHODS, *manifest.sources}):
@@ -137,16 +144,13 @@ def trained_again(
     outcome, recorded = _run(trial, row["threads"], metrics), dict(row["validation"])
     if trial.id == row["trial_id"]:
         return outcome
-    for name in sorted(
-        {source.target.finest_score, *manifest.metrics} & recorded.keys() & outcome.validation.keys()
-    ):
-        if not np.isclose(
-            outcome.validation[name], recorded[name], rtol=_ROUNDING, atol=_ROUNDING, equal_nan=True
-        ):
+    shared = {source.target.finest_score, *manifest.metrics} & recorded.keys() & outcome.validation.keys()
+    for name in sorted(shared):
+        before, now = recorded[name], outcome.validation[name]
+        if not np.isclose(now, before, rtol=_ROUNDING, atol=_ROUNDING, equal_nan=True):
             raise StudyError(
                 "the trial's weights were not kept, and it does not come out the same now: its validation "
-                f"{manifest.typed(name)} was {recorded[name]:.4f}, and is {outcome.validation[name]:.4f}. "
-                "Run the study again, then export"
+                f"{manifest.typed(name)} was {before:.4f}, and is {now:.4f}. Run the study again, then export"
             )
     return outcome
 
@@ -186,3 +190,31 @@ def _run(trial: Trial, threads: int, metrics: Sequence[OwnMetric] = ()) -> "mode
 
     card = max(machines.this_machine().usable, key=lambda card: card.free, default=None)
     return run_alone(trial, device_of(card), threads, metrics)
+
+
+def _with_named_paths(config: AnyConfig, manifest: Manifest, base: Path) -> AnyConfig:
+    """The manifest says which values are paths, since asking the method would run its code."""
+    names = [name for name in dict.fromkeys(texts_in(config.values)) if name in manifest.named_paths]
+    found = []
+    for name in names if config.source else ():
+        path = find_path(name, base)
+        if path is None:
+            raise StudyError(
+                f"there is no {name} in {base}. If the study's folder has moved, name it with --base"
+            )
+        if path.revision != manifest.named_paths[name]:
+            raise StudyError(f"{path.path} has changed since the study ran")
+        found.append(path)
+    return replace(config, paths=tuple(found))
+
+
+def kept_weights(results: Results, trial_id: str, on_note: OnNote) -> bytes | None:
+    name = schema.weights_file(trial_id)
+    weights = results.folder.read(name)
+    try:
+        if weights is not None:
+            safetensors.deserialize(weights)
+    except safetensors.SafetensorError:
+        on_note(f"{results.folder.path(name)} is damaged or cut short, so the trial is trained again.")
+        return None
+    return weights

@@ -7,7 +7,7 @@ import pytest
 from cluster import fetching, head
 from cluster.errors import ClusterError
 from cluster.fetching import HeadSource
-from cluster.head import Head
+from cluster.head import HeadNode
 from tests.cluster.mock_aws import serving
 
 ODD_NAMES = ["-rf", "a b/c'd\"$(touch x)`e`;*", "new\nline", "back\\nslash", "žluť", "x" * 150, "1 ./2"]
@@ -51,7 +51,7 @@ def test_a_dashboards_refusal_is_explained(status, message, monkeypatch):
         respond(status, [])
         return [b"<html>"]
 
-    with serving(answer) as endpoint, Head(address=f"http://{endpoint}") as reached:
+    with serving(answer) as endpoint, HeadNode(address=f"http://{endpoint}") as reached:
         with pytest.raises(ClusterError, match=message) as caught:
             reached.jobs.all()
         assert seen == ["Bearer hunter2"]
@@ -72,18 +72,18 @@ def test_rays_own_line_is_no_part_of_a_commands_output(position, monkeypatch):
         respond("200 OK", [])
         return [json.dumps(job).encode()]
 
-    with serving(answer) as endpoint, Head(address=f"http://{endpoint}") as reached:
+    with serving(answer) as endpoint, HeadNode(address=f"http://{endpoint}") as reached:
         assert reached.run("seq 40").split() == [b"%d" % number for number in range(1, 41)]
 
 
 @pytest.mark.parametrize("address", ["auto", "head:6379", "ray://head:10001"])
 def test_an_address_that_is_no_dashboards_is_refused(address):
     with pytest.raises(ClusterError, match="dashboard"):
-        Head(address=address)
+        HeadNode(address=address)
 
 
 def test_too_large_a_bundle_is_refused_before_it_is_sent(tmp_path, monkeypatch):
     monkeypatch.setattr(head, "LARGEST_UPLOAD", 1)
     (tmp_path / "bundle.zip").write_bytes(b"12")
     with serving(None) as endpoint, pytest.raises(ClusterError, match="the jobs API takes"):
-        Head(address=f"http://{endpoint}").send(tmp_path / "bundle.zip")
+        HeadNode(address=f"http://{endpoint}").send(tmp_path / "bundle.zip")

@@ -2,12 +2,12 @@ import pytest
 
 from cluster import install
 from cluster.onhead.probe import describe
-from cluster.survey import Node, Survey
+from cluster.survey import Survey, SurveyedNode
 
 
 def node(host, ray="2.61.0", problems=(), source=None):
     versions = {"ray": ray, "episweep": source or install.fingerprint()}
-    return Node(
+    return SurveyedNode(
         host=host,
         address="10.0.0.9",
         is_head=host == "head",

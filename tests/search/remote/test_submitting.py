@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import search
 from cluster.errors import ClusterError
 from cluster.jobs import Job
-from cluster.limits import Limits, Scaling
+from cluster.limits import JobLimits, Scaling
 from search.cli import build
 from search.errors import StudyError
 from search.remote import preflight, submitting
@@ -46,7 +46,7 @@ class NotingHead:
 @pytest.fixture
 def head(monkeypatch):
     head = NotingHead()
-    monkeypatch.setattr(submitting, "Head", lambda *_: head)
+    monkeypatch.setattr(submitting, "HeadNode", lambda *_: head)
     monkeypatch.setattr(preflight, "take_survey", lambda _, out, **__: survey(out=out, **head.facts))
     return head
 
@@ -61,7 +61,7 @@ def test_the_command_line_reaches_the_job_and_users_text_stays_text(head, study)
     ((job_id, command, _, _),) = head.sent
     assert (result.exit_code, result.stdout) == (0, f"{job_id}\n")
     limits, _, sent_out, *run_options = shlex.split(command)[6:]
-    assert Limits.model_validate_json(limits) == Limits(seconds=5400, max_cost=20, worker_price=1.5)
+    assert JobLimits.model_validate_json(limits) == JobLimits(seconds=5400, max_cost=20, worker_price=1.5)
     assert sent_out == out
     assert run_options == ["--gpus-per-trial=0.5", "--fuse=8", "--wait=1200.0", "--retry-failed"]
 
@@ -119,7 +119,7 @@ def test_a_cap_counts_with_the_launch_files_prices_unless_others_are_given(head,
     (tmp_path / "aws.yaml").write_text(example("aws"))
     for given, prices in [({}, (1.006, 0.192)), ({"worker_price": 3}, (3, 0.192))]:
         search.submit(study, "/out", cluster=tmp_path / "aws.yaml", max_cost=9, **given)
-        limits = Limits.model_validate_json(shlex.split(head.sent[-1][1])[6])
+        limits = JobLimits.model_validate_json(shlex.split(head.sent[-1][1])[6])
         assert (limits.worker_price, limits.head_price) == prices
 
 

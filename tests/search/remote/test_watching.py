@@ -21,7 +21,7 @@ def commands(monkeypatch, gnu_tools):
         asked.append(command)
         return subprocess.run(["bash", "-c", command], capture_output=True, check=True).stdout
 
-    monkeypatch.setattr(pulling, "Head", lambda cluster, address: nullcontext(SimpleNamespace(run=run)))
+    monkeypatch.setattr(pulling, "HeadNode", lambda cluster, address: nullcontext(SimpleNamespace(run=run)))
     return asked
 
 
