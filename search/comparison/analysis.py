@@ -17,8 +17,7 @@ from search.comparison import published, tuning
 from search.comparison.effects import Effect, effects
 from search.comparison.estimates import Estimate, Estimator, Interval, with_companions
 from search.comparison.grid import TIMES_100
-from search.comparison.judge import Judge, own_looks
-from search.comparison.naming import by_dataset
+from search.comparison.judge import Judge
 from search.comparison.selection import best_cells
 from search.comparison.sweep import Sweep
 from search.comparison.values import Spell, check_known, describe, resolve, show
@@ -81,7 +80,10 @@ class Analysis:
         self.options = options
         own = [metric for manifest in sweep.manifests for metric in (*manifest.metrics, *manifest.report)]
         self.metrics = with_companions(options.metrics or own)
+        self.metric = self.metrics[0]
+        """The leading one."""
         self.shown = sweep.matching(options.where)
+        self.with_results = [cell for cell in self.shown if sweep.runs[cell]]
         self.baselines = find_baselines(sweep, options.baseline)
         self.failed = sweep.count(status="failed")
         self.unfinished = sweep.runs < [cell.planned for cell in sweep.cells]
@@ -91,10 +93,9 @@ class Analysis:
         if self.sweep.own_cells == len(self.sweep.cells):
             return self
         where = {name: typed for name, typed in self.options.where.items() if name != "test"}
-        placed = {
-            side: [n for n in getattr(self.options, side) if n != "test"] for side in ("rows", "columns")
-        }
-        options = replace(self.options, where=where, rows=placed["rows"], columns=placed["columns"])
+        rows = [axis for axis in self.options.rows if axis != "test"]
+        columns = [axis for axis in self.options.columns if axis != "test"]
+        options = replace(self.options, where=where, rows=rows, columns=columns)
         return Analysis(Sweep(self.sweep.sources, further=False, names=self.sweep.names.given), options)
 
     def laid_out(self, **changes: Any) -> "Analysis":
@@ -123,7 +124,7 @@ class Analysis:
     def numbers(self, metric: str, values: Iterable[float] | None = None) -> Numbers:
         """With decimals that suit these scores, or else those of the shown cells."""
         if values is None:
-            values = self.sweep.cell_means(self.sweep.trial_scores("test", metric))[self.shown]
+            values = self.sweep.test_means(metric)[self.shown]
         known = [value for value in values if not isnan(value)] or [1.0]
         size, steps = max(map(abs, known)), [self.sweep.margin(metric)]
         if isinf(metric_of(metric).span):
@@ -137,9 +138,9 @@ class Analysis:
 
     def numbers_by_cell(self, metric: str) -> dict[int, Numbers]:
         """An unbounded metric may have another unit on each data set."""
-        means = self.sweep.cell_means(self.sweep.trial_scores("test", metric))
+        means = self.sweep.test_means(metric)
         found: dict[int, Numbers] = {}
-        for cells in by_dataset(self.sweep, self.shown) if isinf(metric_of(metric).span) else [self.shown]:
+        for cells in self.sweep.by_dataset(self.shown) if isinf(metric_of(metric).span) else [self.shown]:
             found |= dict.fromkeys(cells, self.numbers(metric, means[cells]))
         return found
 
@@ -161,13 +162,18 @@ class Analysis:
     def looks(self) -> dict[int, Look]:
         """Of each comparison that the study itself decides. Empty for another baseline than its own."""
         own = find_baselines(self.sweep, {}) if self.options.baseline else self.baselines
-        return own_looks(self.sweep, self.judge, own.of) if (own.of == self.baselines.of).all() else {}
+        return self.judge.looks(own.of) if (own.of == self.baselines.of).all() else {}
 
     @cached_property
     def estimates(self) -> dict[str, dict[int, Estimate]]:
         """By metric, then by cell."""
-        estimator = partial(Estimator, self.sweep, self.judge, self.baselines.of, self.looks)
+        estimator = partial(Estimator, self.judge, self.baselines.of, self.looks)
         return {each: estimator(each).estimate(self.shown, self.options.interval) for each in self.metrics}
+
+    @property
+    def leading(self) -> dict[int, Estimate]:
+        """On the leading metric, by cell."""
+        return self.estimates[self.metric]
 
     @property
     def averaged(self) -> list[int]:
@@ -178,12 +184,12 @@ class Analysis:
     def effects(self) -> dict[str, list[Effect]]:
         """By metric."""
         baseline = next(iter(self.baselines.values), {})
-        return {each: effects(self.sweep, self.judge, self.averaged, baseline, each) for each in self.metrics}
+        return {each: effects(self.judge, self.averaged, baseline, each) for each in self.metrics}
 
     @property
     def has_averages(self) -> bool:
         """Otherwise each effect is just one cell's difference from another."""
-        return any(effect.pairs > 1 for effect in self.effects[self.metrics[0]])
+        return any(effect.pairs > 1 for effect in self.effects[self.metric])
 
     @cached_property
     def contrasts(self) -> dict[str, "Analysis"]:
@@ -193,9 +199,7 @@ class Analysis:
             values = self.sweep.axes.get(axis, [])
             if len(values) > 1:
                 reference = {axis: show([] if [] in values else values[0])}
-                along = Analysis(
-                    self.sweep, replace(self.options, metrics=self.metrics[:1], baseline=reference)
-                )
+                along = Analysis(self.sweep, replace(self.options, metrics=[self.metric], baseline=reference))
                 if along.baselines.name() != self.baselines.name():
                     found[axis] = along
         return found
@@ -213,7 +217,7 @@ class Analysis:
     @cached_property
     def rivals(self) -> dict[int, list[int]]:
         """As `Sweep.rivals`, of the shown cells that have a result."""
-        return self.sweep.rivals([cell for cell in self.shown if self.sweep.runs[cell]])
+        return self.sweep.rivals(self.with_results)
 
     @cached_property
     def winner_among(self) -> dict[int, int]:
@@ -221,17 +225,17 @@ class Analysis:
         return best_cells(self.sweep, self.rivals)
 
     @cached_property
-    def points(self) -> tuning.Points:
+    def points(self) -> list[tuning.TriedPoint]:
         return tuning.scored_points(self.sweep)
 
     @cached_property
-    def front(self) -> list[int]:
-        """Positions in `points`. Empty with one objective."""
+    def front(self) -> list[tuning.TriedPoint]:
+        """Empty with one objective."""
         several = len(self.sweep.objectives) > 1
         return tuning.pareto_front(self.sweep, self.points, self.shown) if several else []
 
     @cached_property
-    def published(self) -> dict[str, dict[int, published.Figure]]:
+    def published(self) -> dict[str, dict[int, published.PublishedScore]]:
         wanted = self.metrics if self.options.published else []
         return {metric: published.match(self.sweep, metric) for metric in wanted}
 

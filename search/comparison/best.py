@@ -10,7 +10,7 @@ from models.settings.keywords import with_nones
 from search.comparison.analysis import Analysis
 from search.comparison.best_study import write_study
 from search.comparison.caveats import caveats
-from search.comparison.sweep import Source
+from search.comparison.sweep import OutputFolder
 from search.comparison.tables import Comparison, table
 from search.comparison.tuning import Choice, at_edges
 from search.comparison.views.tuning import choices
@@ -64,7 +64,7 @@ class Best:
 
 
 def best(
-    out: Source,
+    out: OutputFolder,
     *,
     where: Mapping[str, Any] | None = None,
     to: str | Path | None = None,
@@ -93,7 +93,7 @@ def best(
 
 def _of_cell(analysis: Analysis, found: Choice) -> CellBest:
     sweep, metric = analysis.sweep, analysis.sweep.objectives[0]
-    score = float(sweep.cell_means(sweep.trial_scores("test", metric))[found.cell])
+    score = float(sweep.test_means(metric)[found.cell])
     return CellBest(
         axes=sweep.cells[found.cell].axes,
         settings=with_nones(found.values),

@@ -21,6 +21,7 @@ from models.user_code.source import Source
 from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.grid import one_line
+from search.comparison.sweep import grouped
 from search.comparison.tuning import Choice, settings_at
 from search.comparison.values import describe
 from search.comparison.views.axes import varying
@@ -149,9 +150,7 @@ def _as_variants(analysis: Analysis, cells: Mapping[int, Settings]) -> dict[str,
         if axis in LABEL_BUDGETS and not any(axis in baseline for baseline in analysis.baselines.values)
     }
     budgets = {axis: values for axis, values in budgets.items() if values}
-    arms: dict[str, list[int]] = {}
-    for cell in cells:
-        arms.setdefault(describe(_without(sweep.cells[cell].axes, budgets)), []).append(cell)
+    arms = grouped(cells, lambda cell: describe(_without(sweep.cells[cell].axes, budgets)))
     variants: dict[str, Settings] = {}
     names: dict[int, str] = {}
     for members in arms.values():
@@ -159,9 +158,8 @@ def _as_variants(analysis: Analysis, cells: Mapping[int, Settings]) -> dict[str,
         is_open = len(members) == prod(map(len, budgets.values())) == shared.count(shared[0])
         for cell in members:
             settings = shared[0] if is_open else cells[cell]
-            name = naming.arm(sweep, cell, ["dataset", *(budgets if is_open else ())]).removeprefix(
-                "variant="
-            )
+            unnamed = ["dataset", *(budgets if is_open else ())]
+            name = naming.arm(sweep, cell, unnamed).removeprefix("variant=")
             names[cell] = name if variants.get(name, settings) == settings else sweep.label(cell)
             variants[names[cell]] = settings
     found: dict[str, Any] = {"variants": variants} | ({"compare": budgets} if budgets else {})

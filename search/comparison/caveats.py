@@ -1,7 +1,7 @@
 """What limits an answer. Every plan, table, report and model card shows these."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from search.comparison.values import Spell, describe, show
 from search.comparison.wording import counted, listed
 from search.store.manifest import CellInfo, DatasetInfo, Manifest
 
+Axes = Mapping[str, Any]
+
 _NO_TEST_SPLIT = "No test split: scores are on the validation rows, so any tuning flatters them."
 _NO_SPREAD = (
     "Every seed gave the same score. If the function draws at random, it is not using `seed`, and its "
@@ -18,17 +20,12 @@ _NO_SPREAD = (
 )
 
 
-class _Limited(NamedTuple):
-    axes: Mapping[str, Any]
-    sentences: Sequence[str]
-
-
 def caveats(
     analysis: Analysis, cells: Sequence[int] | None = None, spell: Spell | None = None
 ) -> Iterator[str]:
     """Those that bear on these cells, or else on the shown ones."""
     sweep, cells = analysis.sweep, analysis.shown if cells is None else cells
-    limited = [_Limited(sweep.cells[cell].axes, _of_cell(analysis, cell)) for cell in cells]
+    limited = [(sweep.cells[cell].axes, _of_cell(analysis, cell)) for cell in cells]
     yield from _told(limited, spell or analysis.describe)
     yield from _missing_scores(analysis, cells)
     for results in dict.fromkeys(sweep.cells[cell].results for cell in cells):
@@ -43,19 +40,17 @@ def in_one_field(analysis: Analysis, cells: Sequence[int]) -> str | None:
 def planned_caveats(manifest: Manifest) -> list[str]:
     """Those that are known before any trial has run."""
     cells = manifest.cells
-    return _told([_Limited(cell.axes, _stored(cell, manifest.datasets[cell.dataset])) for cell in cells])
+    return _told([(cell.axes, _stored(cell, manifest.datasets[cell.dataset])) for cell in cells])
 
 
 def _of_cell(analysis: Analysis, position: int) -> list[str]:
     """Sentences that do not name the cell."""
-    cell = analysis.sweep.cells[position]
+    sweep, cell = analysis.sweep, analysis.sweep.cells[position]
     found = _stored(cell.info, cell.data)
     if count := analysis.judge.collapses(position):
-        share = f"{count:,} of a cell's {counted(analysis.sweep.runs[position], 'final trial')}"
+        share = f"{count:,} of a cell's {counted(sweep.runs[position], 'final trial')}"
         found.append(f"{share} collapsed to one answer on nearly every test row. Its mean includes that.")
-    scores = analysis.sweep.trial_scores("test", analysis.sweep.objectives[0])[
-        analysis.sweep.final_rows(position)
-    ]
+    scores = sweep.trial_scores("test", sweep.objectives[0])[sweep.final_rows(position)]
     if not cell.data.has_rows and len(scores) > 1 and not np.ptp(scores):
         found.append(_NO_SPREAD)
     return found
@@ -65,21 +60,21 @@ def _stored(cell: CellInfo, data: DatasetInfo) -> list[str]:
     return [_NO_TEST_SPLIT] * (data.scored_on == "validation") + cell.limits
 
 
-def _told(cells: Sequence[_Limited], spell: Spell = describe) -> list[str]:
-    """Each sentence once, after the names of its cells unless it bears on all."""
+def _told(cells: Sequence[tuple[Axes, Sequence[str]]], spell: Spell = describe) -> list[str]:
+    """Each of the cells' sentences once, after the names of its cells unless it bears on all."""
     told = []
-    for sentence in dict.fromkeys(sentence for cell in cells for sentence in cell.sentences):
-        limited = [cell.axes for cell in cells if sentence in cell.sentences]
-        others = [cell.axes for cell in cells if sentence not in cell.sentences]
+    for sentence in dict.fromkeys(sentence for _, own in cells for sentence in own):
+        limited = [axes for axes, own in cells if sentence in own]
+        others = [axes for axes, own in cells if sentence not in own]
         names = listed(list(dict.fromkeys(map(spell, _telling(limited, others)))))
         told.append(f"{names}: {sentence}" if others else sentence)
     return told
 
 
-def _telling(cells: Sequence[Mapping[str, Any]], others: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def _telling(cells: Sequence[Axes], others: Sequence[Axes]) -> list[dict[str, Any]]:
     """Their values on no more axes than tell these cells from the others."""
 
-    def values(among: Sequence[Mapping[str, Any]], names: Sequence[str]) -> set[tuple[str, ...]]:
+    def values(among: Sequence[Axes], names: Sequence[str]) -> set[tuple[str, ...]]:
         return {tuple(show(axes[name]) for name in names) for axes in among}
 
     needed = list(cells[0])

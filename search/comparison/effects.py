@@ -35,10 +35,9 @@ class Effect:
         return self.average.verdict
 
 
-def effects(
-    sweep: Sweep, judge: Judge, cells: Sequence[int], baseline: Mapping[str, Any], metric: str
-) -> list[Effect]:
+def effects(judge: Judge, cells: Sequence[int], baseline: Mapping[str, Any], metric: str) -> list[Effect]:
     """Of each value against its axis's reference. The intervals hold for all the study's effects at once."""
+    sweep = judge.sweep
     axes = {axis: values for axis, values in sweep.axes.items() if axis not in ROW_AXES}
     family = sum(len(values) - 1 for values in axes.values())
     scored = [cell for cell in cells if sweep.runs[cell]]
@@ -47,7 +46,7 @@ def effects(
         reference = baseline.get(axis, [] if [] in values else next(iter(values), None))
         for value in values:
             pairs = [] if value == reference else list(_pairs(sweep, scored, axis, value, reference))
-            averager = _Averager(sweep, judge, metric, axis, pairs)
+            averager = _Averager(judge, metric, axis, pairs)
             if averager.places:
                 average, parts = averager.over(list(averager.places), family), averager.in_parts()
                 counts = sum(map(len, averager.places.values())), averager.n
@@ -72,17 +71,16 @@ def _pairs(sweep: Sweep, cells: Sequence[int], axis: str, value: Any, reference:
             for key in keys(sweep.cells[position].placed, shared):
                 index.setdefault(key, []).append(position)
         for position in changed[own]:
-            matches = (
-                each for key in keys(sweep.cells[position].placed, shared) for each in index.get(key, ())
-            )
+            placed = sweep.cells[position].placed
+            matches = (each for key in keys(placed, shared) for each in index.get(key, ()))
             yield from ((position, match) for match in dict.fromkeys(matches))
 
 
 class _Averager:
     """Every place weighs the same, and so does every pair within a place."""
 
-    def __init__(self, sweep: Sweep, judge: Judge, metric: str, axis: str, pairs: Sequence[Cells]) -> None:
-        self._judge, self._metric = judge, metric
+    def __init__(self, judge: Judge, metric: str, axis: str, pairs: Sequence[Cells]) -> None:
+        self._judge, self._metric, sweep = judge, metric, judge.sweep
         self._axes = [name for name in GROUP_AXES if name != axis and len(sweep.axes.get(name, ())) > 1]
         self.places: dict[Place, list[Pair]] = {}
         self.n = 0

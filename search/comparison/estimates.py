@@ -29,8 +29,8 @@ NEAR = 0.02
 
 
 @dataclass(frozen=True)
-class Summary:
-    """An entry a cell. Student's 95% interval is `mean ± half`."""
+class Means:
+    """Over seeds or repeats, with an entry a cell. Student's 95% interval is `mean ± half`."""
 
     n: NDArray[np.int64]
     mean: Floats
@@ -47,7 +47,7 @@ def units(values: Floats, by_repeat: NDArray[np.bool_]) -> Floats:
     return found
 
 
-def summarise(values: Floats) -> Summary:
+def summarise(values: Floats) -> Means:
     """Of each row of [cells, units]."""
     n = (~np.isnan(values)).sum(axis=1)
     mean = mean_of(values)
@@ -55,7 +55,7 @@ def summarise(values: Floats) -> Summary:
     # Measured from a value of the row, so that equal values give an sd of exactly zero.
     shifted = values - np.fmax.reduce(values, axis=1, keepdims=True)
     sd = np.sqrt(np.nansum((shifted - mean_of(shifted)[:, None]) ** 2, axis=1) / freedom)
-    return Summary(n, mean, sd, scipy.special.stdtrit(freedom, 1 - ALPHA / 2) * sd / np.sqrt(freedom + 1))
+    return Means(n, mean, sd, scipy.special.stdtrit(freedom, 1 - ALPHA / 2) * sd / np.sqrt(freedom + 1))
 
 
 def win_share(gains: Floats) -> Floats:
@@ -120,9 +120,9 @@ class Estimator:
     """Corrections count every cell of the sweep, so a filter cannot make a difference significant."""
 
     def __init__(
-        self, sweep: Sweep, judge: Judge, baselines: NDArray[np.int64], looks: Mapping[int, Look], metric: str
+        self, judge: Judge, baselines: NDArray[np.int64], looks: Mapping[int, Look], metric: str
     ) -> None:
-        self.sweep = sweep
+        self.sweep = sweep = judge.sweep
         self.judge = judge
         self.baselines = baselines
         self.looks = looks
@@ -181,10 +181,12 @@ class Estimator:
         for members in self.sweep.rivals(np.flatnonzero(scored).tolist()).values():
             pairs[members] = np.maximum(pairs[members], comb(len(members), 2))
         for host, members in self.sweep.rivals([cell for cell in shown if scored[cell]]).items():
-            merits = self.sweep.on_equal_repeats(gains, members, sign(self.metric) * means[members])
-            best = members[np.argmax(merits)]
-            for cell, merit in zip(members, merits, strict=True) if len(members) > 1 else ():
-                ranks[cell][host] = "best" if merit == merits.max() else self._behind(cell, best, pairs[host])
+            standings = self.sweep.on_equal_repeats(gains, members, sign(self.metric) * means[members])
+            best = members[np.argmax(standings)]
+            for cell, standing in zip(members, standings, strict=True) if len(members) > 1 else ():
+                ranks[cell][host] = (
+                    "best" if standing == standings.max() else self._behind(cell, best, pairs[host])
+                )
         return ranks
 
     def _behind(self, cell: int, best: int, family: int) -> Rank | None:

@@ -4,7 +4,7 @@ It is made to fit a terminal or a page by giving up the least useful things firs
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
@@ -161,8 +161,12 @@ def judged(value: str, spread: str, verdict: Verdict, more_marks: str = "") -> E
     return Entry(value, spread, VERDICT_MARKS[verdict] + more_marks, style)
 
 
-def text_column(title: str, texts: list[str], numeric: bool = False) -> Column:
+def text_column(title: str, texts: Iterable[str], numeric: bool = False) -> Column:
     return Column(title, [Entry(text) for text in texts], numeric)
+
+
+def number_column(title: str, numbers: Iterable[str | int]) -> Column:
+    return text_column(title, map(str, numbers), numeric=True)
 
 
 def tidied(grid: Grid, width: int) -> Grid:

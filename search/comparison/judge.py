@@ -26,7 +26,7 @@ class Judge:
     """Cells are known by their position in `sweep.cells`."""
 
     def __init__(self, sweep: Sweep) -> None:
-        self._sweep = sweep
+        self.sweep = sweep
         self._ids, self._ends = (sweep.trials[name].to_pylist() for name in ("trial_id", "ended"))
         self._failed: dict[int, list[int]] = {}
         """By cell, the repeat of each final trial that failed."""
@@ -55,7 +55,23 @@ class Judge:
     def difference(self, metric: str, pairs: Sequence[Pair], family: int) -> Difference:
         """Their weighted sum, as one of `family` differences."""
         found = weigh(pairs) if all(pair.paired.any() for pair in pairs) else Evidence()
-        return Difference(found, family, self._sweep.is_sequential, self._sweep.margin(metric), sign(metric))
+        return Difference(found, family, self.sweep.is_sequential, self.sweep.margin(metric), sign(metric))
+
+    def looks(self, baselines: NDArray[np.int64]) -> dict[int, Look]:
+        """How far each cell's comparison has come, by the rule that the schedule follows.
+
+        Empty unless the sweep is one study with `decide`. Any other comparisons read all the repeats that
+        their two cells share, which the boundaries allow too.
+        """
+        sweep, (manifest, *others) = self.sweep, self.sweep.manifests
+        if manifest.decide is None or others:
+            return {}
+        compared, ended = np.flatnonzero(baselines[: sweep.own_cells] >= 0).tolist(), _ended_repeats(sweep)
+        rule, finals = Rule(manifest.decide, len(compared)), partial(self.finals, sweep.objectives[0])
+        return {
+            cell: rule.latest_look(finals(cell), finals(other), min(ended[cell], ended[other]))
+            for cell, other in zip(compared, baselines[compared].tolist(), strict=True)
+        }
 
     def at_look(self, metric: str, cell: int, other: int, family: int, repeats: int) -> Difference:
         """On the first `repeats`. Before its first look a comparison shows what it has, with no interval."""
@@ -67,33 +83,17 @@ class Judge:
 
     def collapses(self, cell: int) -> int:
         """How many of its final trials gave one answer on nearly all their test rows."""
-        return int(self.finals(self._sweep.objectives[0], cell).collapsed.sum())
+        return int(self.finals(self.sweep.objectives[0], cell).collapsed.sum())
 
     def _finals(self, metric: str, position: int) -> Finals:
-        cell, placed = self._sweep.cells[position], self._sweep.finals[position]
+        cell, placed = self.sweep.cells[position], self.sweep.finals[position]
         places = [(repeat, seed) for repeat, seed in np.argwhere(placed >= 0).tolist()]
-        rows, scores = placed[placed >= 0].tolist(), self._sweep.trial_scores("test", metric)
+        rows, scores = placed[placed >= 0].tolist(), self.sweep.trial_scores("test", metric)
         attempts = [(self._ids[row], self._ends[row]) for row in rows]
         found = cell.results.late.sensitivities(cell.part, metric, attempts)
         trials = {place: Final(scores[row], own) for place, row, own in zip(places, rows, found, strict=True)}
         failed = self._failed.get(cell.origin, ())
         return Finals.of(trials, failed, placed.shape, cell.info, ScoredRows.of(cell.dataset, cell.data))
-
-
-def own_looks(sweep: Sweep, judge: Judge, baselines: NDArray[np.int64]) -> dict[int, Look]:
-    """By cell. Empty unless the sweep is one study with `decide`.
-
-    Any other comparisons read all the repeats that their two cells share, which the boundaries allow too.
-    """
-    manifest, *others = sweep.manifests
-    if manifest.decide is None or others:
-        return {}
-    compared, ended = np.flatnonzero(baselines[: sweep.own_cells] >= 0).tolist(), _ended_repeats(sweep)
-    rule, finals = Rule(manifest.decide, len(compared)), partial(judge.finals, sweep.objectives[0])
-    return {
-        cell: rule.latest_look(finals(cell), finals(other), min(ended[cell], ended[other]))
-        for cell, other in zip(compared, baselines[compared].tolist(), strict=True)
-    }
 
 
 def _ended_repeats(sweep: Sweep) -> list[int]:
@@ -104,11 +104,8 @@ def _ended_repeats(sweep: Sweep) -> list[int]:
         np.add.at(counts, (sweep.cell_of[chosen], sweep.column("repeat")[chosen]), 1)
         return counts
 
-    tuning, finals, waiting = (
-        sweep.having(stage="tune"),
-        sweep.having(stage="final"),
-        sweep.having(status="pending"),
-    )
+    tuning, finals = sweep.having(stage="tune"), sweep.having(stage="final")
+    waiting = sweep.having(status="pending")
     tuners = [cell.tuner for cell in sweep.cells]
     # A running study's manifest lags behind its records, so a tuning that only seems over may yet go on.
     going_on = waiting | (~sweep.having(status="failed") & (sweep.manifests[0].state != "done"))

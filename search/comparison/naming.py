@@ -16,21 +16,18 @@ def named(sweep: Sweep, cell: int, axes: Iterable[str], between: str = ", ") -> 
 
 def arm(sweep: Sweep, cell: int, without: Collection[str] = GROUP_AXES) -> str:
     """What tells a cell from the others of its group, such as `tara eye −orth`."""
-    return ", ".join(filter(None, _parts(sweep, cell, without))) or method(sweep, cell)
+    axes = [axis for axis in sweep.axes if axis not in without]
+    own = named(sweep, cell, [axis for axis in axes if axis not in GROUP_AXES], " ")
+    if not own and "without" in axes and sweep.cells[cell].axes["without"] == []:
+        own = "all terms"
+    group = named(sweep, cell, [axis for axis in axes if axis in GROUP_AXES])
+    return ", ".join(filter(None, [own, group])) or method(sweep, cell)
 
 
 def method(sweep: Sweep, cell: int) -> str:
     """The subject of a sentence about a cell that nothing tells from the others."""
     name = str(sweep.cells[cell].value("method") or sweep.name)
     return short_names("method", [name]).get(name, name)
-
-
-def _parts(sweep: Sweep, cell: int, without: Collection[str]) -> tuple[str, str]:
-    axes = [axis for axis in sweep.axes if axis not in without]
-    own = named(sweep, cell, [axis for axis in axes if axis not in GROUP_AXES], " ")
-    if not own and "without" in axes and sweep.cells[cell].axes["without"] == []:
-        own = "all terms"
-    return own, named(sweep, cell, [axis for axis in axes if axis in GROUP_AXES])
 
 
 def kind(sweep: Sweep, cell: int) -> str:
@@ -44,14 +41,3 @@ def full(sweep: Sweep, cell: int) -> str:
 def place(sweep: Sweep, rivals: Iterable[int]) -> str:
     """Their data set and labels, such as `emotion, 5 shots`."""
     return max((named(sweep, cell, GROUP_AXES) for cell in rivals), key=len)
-
-
-def titled(subject: str, detail: str) -> str:
-    return f"{subject}: {detail}" if detail else subject
-
-
-def by_dataset(sweep: Sweep, cells: Iterable[int]) -> list[list[int]]:
-    found: dict[str, list[int]] = {}
-    for cell in cells:
-        found.setdefault(sweep.cells[cell].dataset, []).append(cell)
-    return list(found.values())

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from models.metrics.declared import metric_of
-from search.comparison.sweep import Cell, Sweep
+from search.comparison.sweep import Sweep, SweepCell
 from search.comparison.values import show
 
 CHANGE = "_change_percent"
@@ -22,7 +22,7 @@ _METHODS_OF_TABLE = {
 
 
 @dataclass(frozen=True)
-class Figure:
+class PublishedScore:
     source: str
     table: str
     data: str
@@ -31,13 +31,13 @@ class Figure:
     metric: str
     value: float
 
-    def same_task(self, cell: Cell) -> bool:
+    def same_task(self, cell: SweepCell) -> bool:
         """The same data set and number of shots. A cell that reads no shots is trained on none."""
         shots = cell.value("shots")
         is_same = self.data == _preset(cell) and not (cell.further or cell.data.target.name != "classes")
         return is_same and self.shots in ("", "0" if shots is None else show(shots))
 
-    def same_arm(self, cell: Cell) -> bool:
+    def same_arm(self, cell: SweepCell) -> bool:
         method = cell.value("method")
         if self.table not in _METHODS_OF_TABLE:
             return bool(self.arm == method)
@@ -51,19 +51,19 @@ class Figure:
 
 
 @cache
-def figures() -> tuple[Figure, ...]:
+def figures() -> tuple[PublishedScore, ...]:
     with Path(__file__).with_name("published.csv").open(encoding="utf-8", newline="") as file:
         _, *rows = csv.reader(file)
-    return tuple(Figure(*row[:-1], float(row[-1])) for row in rows)  # type: ignore[call-arg, arg-type]
+    return tuple(PublishedScore(*row[:-1], float(row[-1])) for row in rows)  # type: ignore[call-arg, arg-type]
 
 
-def match(sweep: Sweep, metric: str) -> dict[int, Figure]:
+def match(sweep: Sweep, metric: str) -> dict[int, PublishedScore]:
     """By cell, from the table that its study names as `paper`, or else the one that fits the study best."""
-    matched: dict[int, Figure] = {}
+    matched: dict[int, PublishedScore] = {}
     for source in sweep.sources:
         named = source.manifest.study.get("paper")
         cells = {position: cell for position, cell in enumerate(sweep.cells) if cell.results is source}
-        by_table: dict[str, dict[int, Figure]] = {}
+        by_table: dict[str, dict[int, PublishedScore]] = {}
         for figure in figures():
             if figure.metric in (metric, metric + CHANGE) and (named is None or str(named) == figure.table):
                 for position, cell in cells.items():
@@ -73,7 +73,7 @@ def match(sweep: Sweep, metric: str) -> dict[int, Figure]:
     return matched
 
 
-def best_figures(sweep: Sweep, cells: Sequence[int], metric: str) -> list[Figure]:
+def best_figures(sweep: Sweep, cells: Sequence[int], metric: str) -> list[PublishedScore]:
     """The best published score for each data set and number of shots, by any method."""
     best = max if metric_of(metric).maximize else min
     found = []
@@ -86,7 +86,7 @@ def best_figures(sweep: Sweep, cells: Sequence[int], metric: str) -> list[Figure
     return list(dict.fromkeys(found))
 
 
-def _preset(cell: Cell) -> str:
+def _preset(cell: SweepCell) -> str:
     study, name = cell.results.manifest.study, cell.info.dataset
     entry = (study.get("datasets") or {}).get(name) or study.get("data")
     return str(entry.get("preset") or name) if isinstance(entry, dict) else name

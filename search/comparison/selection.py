@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from search.comparison.judge import sign
-from search.comparison.sweep import Cell, Sweep
+from search.comparison.sweep import Sweep, SweepCell
 from search.comparison.values import check_known, describe, separated
 from search.deciding.finals import Floats
 from search.errors import StudyError
@@ -71,7 +71,7 @@ def _scores_on(sweep: Sweep, part: str, metric: str) -> Floats:
     return np.full(len(sweep.trials), np.nan)
 
 
-def _is_tuned(cell: Cell) -> bool:
+def _is_tuned(cell: SweepCell) -> bool:
     return bool(cell.info.space) or chooses_epoch(cell.info.settings)
 
 
@@ -90,8 +90,8 @@ def best_cells(sweep: Sweep, groups: Mapping[int, Sequence[int]]) -> dict[int, i
             # A mean over far fewer seeds than its rivals' would too often win by luck.
             fewest = done[scored].max() / 2
             kept = [cell for cell in scored if done[cell] >= fewest]
-            merits = sweep.on_equal_repeats(by_trial, kept, gains[kept])
-            is_best = np.isclose(merits, merits.max(), rtol=1e-9, atol=0)
+            standings = sweep.on_equal_repeats(by_trial, kept, gains[kept])
+            is_best = np.isclose(standings, standings.max(), rtol=1e-9, atol=0)
             found[key] = kept[np.argmax(np.where(is_best, labels[kept], -1))]
     return found
 

@@ -12,6 +12,7 @@ from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.effects import Effect, Place
 from search.comparison.estimates import Estimate, Rank, nearness
+from search.comparison.sweep import grouped
 from search.comparison.wording import Numbers, counted, listed, roughly
 from search.deciding.baselines import GROUP_AXES, LABEL_BUDGETS, ROW_AXES
 from search.deciding.difference import MOST_DRAWS, Difference
@@ -32,14 +33,14 @@ _QUESTIONS = {
 
 def answer(analysis: Analysis) -> list[str]:
     """What a table of scores ends with: its verdicts, or the scores where nothing is compared."""
-    writer = Writer(analysis, analysis.metrics[0])
-    found = list(writer.decided())
+    narrator = Narrator(analysis, analysis.metric)
+    found = list(narrator.decided())
     if analysis.sweep.is_sequential:
         found += questions(analysis, leaving_out=[*analysis.baselines.axes, *GROUP_AXES])
-    return found or list(writer.leaders())
+    return found or list(narrator.leaders())
 
 
-class Writer:
+class Narrator:
     def __init__(self, analysis: Analysis, metric: str, among: Iterable[int] | None = None) -> None:
         """It tells the verdicts of the cells in `among`, or else of all that are shown."""
         self.analysis = analysis
@@ -68,7 +69,7 @@ class Writer:
         elif len(rivals) <= _MOST_SENTENCES:
             yield from (self._leader(host, cells) for host, cells in rivals.items())
         else:
-            for hosts in naming.by_dataset(self.sweep, rivals):
+            for hosts in self.sweep.by_dataset(rivals):
                 best = [(cell, host) for host in hosts for cell in self._ranked(host, rivals[host], "best")]
                 where = naming.named(self.sweep, hosts[0], ROW_AXES)
                 alone = sum(len(self._ranked(host, rivals[host], *get_args(Rank))) == 1 for host in hosts)
@@ -93,9 +94,9 @@ class Writer:
             if cells := self._judged(verdict):
                 yield f"{verdict.capitalize()}: {listed(self._gains(cells))}."
         if cells := self._judged("equivalent"):
-            yield f"Equivalent, within ±{self.margin}: {listed(self._by_arm(cells, GROUP_AXES))}."
+            yield f"Equivalent, within ±{self.margin}: {listed(self._by_arm(cells))}."
         if self.undecided:
-            yield f"Undecided: {listed(self._by_arm(self.undecided, GROUP_AXES))}. {self.way_on()}".rstrip()
+            yield f"Undecided: {listed(self._by_arm(self.undecided))}. {self.way_on()}".rstrip()
 
     def verdicts(self, reference: str, told: Sequence[str]) -> Iterator[str]:
         """The `told` verdicts against `reference`, as sentences that each stand alone."""
@@ -108,9 +109,7 @@ class Writer:
         for verdict in told:
             if cells := self._judged(verdict):
                 share = f"{len(cells)} of {counted(len(self.compared), 'comparison')}"
-                arms = (
-                    self._gains(cells) if verdict in ("better", "worse") else self._by_arm(cells, GROUP_AXES)
-                )
+                arms = self._gains(cells) if verdict in ("better", "worse") else self._by_arm(cells)
                 claim = f"The {self.metric} is {relations[verdict]} that of {reference}"
                 yield f"{claim} in {share}: {listed(arms)}."
 
@@ -119,24 +118,22 @@ class Writer:
         decide, looks, undecided = self.sweep.manifests[0].decide, self.analysis.looks, self.undecided
         if not (self.sweep.is_sequential and undecided):
             return ""
-        if decide is None or not looks or not self.sweep.margin(self.analysis.metrics[0]):
+        if decide is None or not looks or not self.sweep.margin(self.analysis.metric):
             return "The repeats were not run to settle these."
-        advice, short_of_rows = [], []
+        steps, short_of_rows = [], []
         for cell in undecided:
             diff = self.estimates[cell].diff
             if cell not in looks:
-                advice.append("No repeats are added for a further test set.")
+                steps.append("No repeats are added for a further test set.")
             elif looks[cell].gave_up:
-                advice.append(
-                    "Some were given up, since most of their repeats failed: see `episweep status`."
-                )
+                steps.append("Some were given up, since most of their repeats failed: see `episweep status`.")
             elif looks[cell].next:
-                advice.append("The study has more rounds to run.")
+                steps.append("The study has more rounds to run.")
             elif diff.lacks_rows:
                 short_of_rows.append(diff)
             elif diff.is_tested:
-                advice.append(f"Raise decide.most from {decide.most} to go on.")
-        return " ".join([*more_rows(short_of_rows, len(undecided), "repeat"), *dict.fromkeys(advice)])
+                steps.append(f"Raise decide.most from {decide.most} to go on.")
+        return " ".join([*_more_rows(short_of_rows, len(undecided), "repeat"), *dict.fromkeys(steps)])
 
     def winners(self) -> Iterator[str]:
         rivals = self.analysis.rivals
@@ -158,7 +155,7 @@ class Writer:
                 ("was not tested against", "untested"),
             ]
         }
-        opening = f"{self._where([host], GROUP_AXES)}, the".removeprefix(",").strip()
+        opening = f"{self._where([host])}, the".removeprefix(",").strip()
         text = f"{opening[0].upper()}{opening[1:]} {self._best} is {self._score(best)}"
         text += f" ({naming.arm(self.sweep, best)})"
         if not any(lists.values()):
@@ -174,20 +171,20 @@ class Writer:
 
     def _arms(self, cells: Sequence[int]) -> dict[str, list[int]]:
         """These cells by name. A method stands for its several arms in a group, if all of them are there."""
-        sweep, arms = self.sweep, dict[str, list[int]]()
+        sweep = self.sweep
         kinds = {cell: (naming.kind(sweep, cell), sweep.cells[cell].group) for cell in self.analysis.shown}
         among, in_all = Counter(kinds[cell] for cell in cells), Counter(kinds.values())
-        for cell in cells:
-            is_whole = kinds[cell][0] and among[kinds[cell]] == in_all[kinds[cell]] > 1
-            arms.setdefault(f"every {kinds[cell][0]}" if is_whole else naming.arm(sweep, cell), []).append(
-                cell
-            )
-        return arms
 
-    def _where(self, cells: Sequence[int], axes: Sequence[str]) -> str:
+        def name(cell: int) -> str:
+            is_whole = kinds[cell][0] and among[kinds[cell]] == in_all[kinds[cell]] > 1
+            return f"every {kinds[cell][0]}" if is_whole else naming.arm(sweep, cell)
+
+        return grouped(cells, name)
+
+    def _where(self, cells: Sequence[int], axes: Sequence[str] = GROUP_AXES) -> str:
         """Such as ` at 5 and 10 shots on emotion`. Empty when the study has one group."""
         parts = []
-        for members in naming.by_dataset(self.sweep, cells):
+        for members in self.sweep.by_dataset(cells):
             places = list(dict.fromkeys(filter(None, map(self.sweep.budget, members))))
             units = {place.partition(" ")[2].removesuffix("s") for place in places}
             if len(units) == 1 and all(place[0].isdigit() for place in places):
@@ -196,15 +193,13 @@ class Writer:
             parts.append((f" at {listed(places)}" if places else "") + (f" on {dataset}" if dataset else ""))
         return " and".join(parts) if len(parts) < 3 else f" in {len(cells)} cases"
 
-    def _by_arm(self, cells: Sequence[int], axes: Sequence[str]) -> list[str]:
-        return [f"{arm}{self._where(found, axes)}" for arm, found in self._arms(cells).items()]
+    def _by_arm(self, cells: Sequence[int]) -> list[str]:
+        return [f"{arm}{self._where(found)}" for arm, found in self._arms(cells).items()]
 
     def _placed(self, pairs: Sequence[tuple[int, int]], axes: Sequence[str]) -> list[str]:
         """Names the first cell of each pair, at the data set and labels of the second."""
-        hosts: dict[str, list[int]] = {}
-        for cell, host in pairs:
-            hosts.setdefault(naming.arm(self.sweep, cell), []).append(host)
-        return [f"{arm}{self._where(found, axes)}" for arm, found in hosts.items()]
+        arms = grouped(pairs, lambda pair: naming.arm(self.sweep, pair[0]))
+        return [f"{arm}{self._where([host for _, host in own], axes)}" for arm, own in arms.items()]
 
     def _gains(self, cells: Sequence[int]) -> list[str]:
         texts = []
@@ -214,7 +209,7 @@ class Writer:
             size = " to ".join(dict.fromkeys(numbers.signed(diff.mean) for numbers, diff in ends))
             if len(found) == 1:
                 size = Numbers.difference(*ends[0])
-            texts.append(f"{arm}{self._where(found, GROUP_AXES)} ({size})")
+            texts.append(f"{arm}{self._where(found)} ({size})")
         return texts
 
     def _score(self, cell: int) -> str:
@@ -223,7 +218,8 @@ class Writer:
 
 
 def questions(analysis: Analysis, leaving_out: Collection[str] = ()) -> Iterator[str]:
-    for axis, effects in groupby(analysis.effects[analysis.metrics[0]], lambda effect: effect.axis):
+    """Whether each axis matters, in one line."""
+    for axis, effects in groupby(analysis.effects[analysis.metric], lambda effect: effect.axis):
         if axis not in leaving_out:
             answer = _whether_it_matters(analysis, list(effects))
             further = "" if answer.startswith("Yes") else _in_further_metrics(analysis, axis)
@@ -241,7 +237,7 @@ def _in_further_metrics(analysis: Analysis, axis: str) -> str:
 
 
 def _whether_it_matters(analysis: Analysis, effects: Sequence[Effect]) -> str:
-    metric, axis = analysis.metrics[0], effects[0].axis
+    metric, axis = analysis.metric, effects[0].axis
     numbers, reference = analysis.numbers(metric), analysis.name_of(axis, effects[0].reference)
 
     def where(place: Place) -> str:
@@ -284,15 +280,15 @@ def _whether_it_matters(analysis: Analysis, effects: Sequence[Effect]) -> str:
 
 
 def _beyond_the_margin(analysis: Analysis, effect: Effect) -> list[Place]:
-    margin = analysis.sweep.margin(analysis.metrics[0])
+    margin = analysis.sweep.margin(analysis.metric)
     return [place for place, own in effect.by_place.items() if max(own.ends[0], -own.ends[1]) > margin]
 
 
 def advice(analysis: Analysis) -> Iterator[str]:
-    """Under `decide`, the answer gives it."""
+    """What would settle the comparisons that are unclear. Under `decide`, the answer gives it."""
     if analysis.sweep.is_sequential:
         return
-    estimates = analysis.estimates[analysis.metrics[0]].values()
+    estimates = analysis.leading.values()
     if max(estimate.score.n for estimate in estimates) == 1:
         unit = analysis.unit
         yield (
@@ -308,19 +304,19 @@ def advice(analysis: Analysis) -> Iterator[str]:
         )
     else:
         yield from _more_units(analysis.unit, [each for each in unclear if not each.diff.lacks_rows], example)
-    yield from more_rows([each.diff for each in unclear if each.diff.lacks_rows], 0, analysis.unit)
+    yield from _more_rows([each.diff for each in unclear if each.diff.lacks_rows], 0, analysis.unit)
 
 
 def _usual_margin(analysis: Analysis) -> str:
     """A few per cent of the scores, where those can be in any unit."""
-    metric = analysis.metrics[0]
+    metric = analysis.metric
     sizes = [abs(each.score.mean) for each in analysis.estimates[metric].values() if abs(each.score.mean) > 0]
     if isinf(metric_of(metric).span) and sizes:
         return analysis.numbers(metric).size(10.0 ** round(log10(median_high(sizes) / 50)))
     return "0.01"
 
 
-def more_rows(short: Sequence[Difference], just_named: int, unit: str) -> Iterator[str]:
+def _more_rows(short: Sequence[Difference], just_named: int, unit: str) -> Iterator[str]:
     """`just_named` counts the comparisons that the sentence before this one names."""
     if not short:
         return

@@ -1,12 +1,12 @@
 """The cells of one or several output folders, and their final scores as arrays."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,11 +25,21 @@ from search.store.records import read_trial_files
 from search.store.results import Results
 from search.store.schema import predictions_file
 
-Source = str | Path | Folder | Results
+OutputFolder = str | Path | Folder | Results
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """The groups and their members keep the order of `items`."""
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
+class SweepCell:
     """A cell of some folder, placed on the axes of the whole table."""
 
     results: Results
@@ -83,9 +93,12 @@ class Sweep:
     """
 
     def __init__(
-        self, out: Source | Sequence[Source], further: bool = True, names: Mapping[str, str] | None = None
+        self,
+        out: OutputFolder | Sequence[OutputFolder],
+        further: bool = True,
+        names: Mapping[str, str] | None = None,
     ) -> None:
-        sources = [out] if isinstance(out, Source) else list(out)
+        sources = [out] if isinstance(out, OutputFolder) else list(out)
         if not sources:
             raise StudyError("name at least one output folder")
         self.sources = [source if isinstance(source, Results) else Results(source) for source in sources]
@@ -196,6 +209,9 @@ class Sweep:
         placed = self.at_finals(values)
         return mean_of(placed.reshape(len(placed), placed.shape[1] * placed.shape[2]))
 
+    def test_means(self, metric: str) -> Floats:
+        return self.cell_means(self.trial_scores("test", metric))
+
     def on_equal_repeats(self, values: Floats, cells: Sequence[int], means: Floats) -> Floats:
         """The `means` of these cells' `values`, made fit to be ranked.
 
@@ -239,17 +255,17 @@ class Sweep:
         return found
 
     def groups(self, cells: Sequence[int]) -> list[list[int]]:
-        grouped: dict[tuple[str, ...], list[int]] = {}
-        for cell in cells:
-            grouped.setdefault(self.cells[cell].group, []).append(cell)
-        return list(grouped.values())
+        return list(grouped(cells, lambda cell: self.cells[cell].group).values())
+
+    def by_dataset(self, cells: Iterable[int]) -> list[list[int]]:
+        return list(grouped(cells, lambda cell: self.cells[cell].dataset).values())
 
     def rivals(self, cells: Sequence[int]) -> dict[int, list[int]]:
         """The sets of cells that compete for the best score, each under a member that has its labels.
 
         A cell that does not read a budget, as a zero-shot one has no shots, competes at each of its values.
         """
-        groups = {self.cells[group[0]].group: group for group in self.groups(cells)}
+        groups = grouped(cells, lambda cell: self.cells[cell].group)
         joined = {
             key: {(key[0], *rest) for rest in product(*((value, NOT_READ) for value in key[1:]))}
             for key in groups
@@ -289,7 +305,7 @@ class Sweep:
         return finals
 
 
-def _merge(sources: Sequence[Results]) -> tuple[dict[str, list[Any]], list[Cell]]:
+def _merge(sources: Sequence[Results]) -> tuple[dict[str, list[Any]], list[SweepCell]]:
     """The union of the folders' axes. Several folders add the axis `study`."""
     studies = _study_names(sources)
     datasets = _dataset_names(sources, studies)
@@ -301,23 +317,15 @@ def _merge(sources: Sequence[Results]) -> tuple[dict[str, list[Any]], list[Cell]
     for source in sources:
         for name, values in source.manifest.axes.items():
             axes.setdefault(name, []).extend(values if name != "dataset" else [])
-    cells: list[Cell] = []
+    cells: list[SweepCell] = []
     for source, study, names in zip(sources, studies, datasets, strict=True):
         start = len(cells)
         for position, info in enumerate(source.manifest.cells):
             own = placed_axes(info, source.manifest.axes)
             known = {**info.settings, **own, "study": study, "dataset": names[info.dataset]}
             tuner = start + (position if info.tuned_by is None else info.tuned_by)
-            cells.append(
-                Cell(
-                    source,
-                    info,
-                    known["dataset"],
-                    {name: known.get(name) for name in axes},
-                    tuner,
-                    len(cells),
-                )
-            )
+            placed = {name: known.get(name) for name in axes}
+            cells.append(SweepCell(source, info, known["dataset"], placed, tuner, origin=len(cells)))
     for name, values in axes.items():
         seen = [*values, *(cell.axes[name] for cell in cells)]
         axes[name] = list({show(value): value for value in seen if value is not None}.values())

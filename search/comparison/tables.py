@@ -18,7 +18,7 @@ from search.comparison import formats, latex
 from search.comparison.analysis import Analysis, Options
 from search.comparison.estimates import Interval
 from search.comparison.grid import Page
-from search.comparison.sweep import Source, Sweep
+from search.comparison.sweep import OutputFolder, Sweep
 from search.comparison.values import check_known, describe, separated, show
 from search.comparison.views import classes, effects, scores, tuning
 from search.deciding.baselines import LABEL_BUDGETS
@@ -138,7 +138,7 @@ class Comparison:
 
 
 def table(
-    out: Source | Sequence[Source],
+    out: OutputFolder | Sequence[OutputFolder],
     *,
     metrics: Metrics | None = None,
     rows: str | Sequence[str] | None = None,

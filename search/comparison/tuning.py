@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import log, nan
-from typing import Any
+from math import isnan, log, nan
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from search.comparison import naming
 from search.comparison.estimates import with_companions
 from search.comparison.judge import sign
-from search.comparison.sweep import Sweep
+from search.comparison.sweep import Sweep, grouped
 from search.comparison.values import show
 from search.deciding.finals import Floats
 from search.scheduling.rating import undominated
@@ -26,33 +26,28 @@ FEWEST_TRIALS = 12
 _MOST_TRIALS = 1000
 
 
-@dataclass(frozen=True)
-class Points:
-    """Settings that were tried on validation rows, ordered by cell, repeat and number."""
+class TriedPoint(NamedTuple):
+    """Settings that were tried on validation rows. Lists of them are ordered by cell, repeat and number."""
 
-    cell: NDArray[np.int64]
-    repeat: NDArray[np.int64]
-    number: NDArray[np.int64]
+    cell: int
+    repeat: int
+    number: int
     """-1 for a cell with no tuning, whose final trials stand in."""
-    row: NDArray[np.int64]
+    row: int
     """One of its rows in `Sweep.trials`."""
-    status: NDArray[np.str_]
-    seeds: NDArray[np.int64]
+    status: str
+    seeds: int
     """How many of its trials have ended with a score."""
-    scores: dict[str, Floats]
+    scores: dict[str, float]
     """By metric, the mean of those trials."""
 
-    def only(self, wanted: NDArray[np.bool_]) -> "Points":
-        kept = {name: values[wanted] for name, values in vars(self).items() if name != "scores"}
-        return Points(**kept, scores={metric: scores[wanted] for metric, scores in self.scores.items()})
 
-
-def candidates(sweep: Sweep, metrics: Sequence[str]) -> Points:
+def candidates(sweep: Sweep, metrics: Sequence[str]) -> list[TriedPoint]:
     """Every point that a tuning has proposed, however it ended. A finalist has all its seeds."""
     return _gathered(sweep, sweep.having(stage="tune"), metrics)
 
 
-def scored_points(sweep: Sweep) -> Points:
+def scored_points(sweep: Sweep) -> list[TriedPoint]:
     """Those whose every seed is ok, without finalists' reruns.
 
     Their scores are the objectives, and with joint NLL the metrics that must stand beside it.
@@ -61,11 +56,11 @@ def scored_points(sweep: Sweep) -> Points:
     finals, tuning = sweep.having(stage="final", status="ok"), sweep.having(stage="tune") & ~sweep.is_rerun
     metrics = with_companions([*sweep.objectives, sweep.tuned_on])
     found = _gathered(sweep, np.where(untuned, finals, tuning), metrics)
-    whole = (found.status == "ok") & ~np.isnan([found.scores[each] for each in sweep.objectives]).any(axis=0)
-    return found.only(whole)
+    whole = (point for point in found if point.status == "ok")
+    return [point for point in whole if not any(isnan(point.scores[each]) for each in sweep.objectives)]
 
 
-def _gathered(sweep: Sweep, wanted: NDArray[np.bool_], metrics: Sequence[str]) -> Points:
+def _gathered(sweep: Sweep, wanted: NDArray[np.bool_], metrics: Sequence[str]) -> list[TriedPoint]:
     rows = np.flatnonzero(wanted)
     repeats = np.where(sweep.having(stage="tune"), sweep.column("repeat"), 0)
     keys = np.stack([sweep.cell_of, repeats, sweep.column("number")], 1)[rows]
@@ -79,9 +74,10 @@ def _gathered(sweep: Sweep, wanted: NDArray[np.bool_], metrics: Sequence[str]) -
     means = {}
     for metric in metrics:
         sums = np.bincount(point_of, np.where(is_scored, sweep.trial_scores("validation", metric)[rows], 0))
-        means[metric] = sums / np.where(seeds, seeds, np.nan)
-    cell, repeat, number = keys.T
-    return Points(cell, repeat, number, rows[first], np.array(_STATUSES)[last], seeds, means)
+        means[metric] = (sums / np.where(seeds, seeds, np.nan)).tolist()
+    scores = (dict(zip(means, own, strict=True)) for own in zip(*means.values(), strict=True))
+    statuses = (_STATUSES[place] for place in last)
+    return list(map(TriedPoint, *keys.T.tolist(), rows[first].tolist(), statuses, seeds.tolist(), scores))
 
 
 def winning_numbers(sweep: Sweep) -> dict[tuple[int, int], int]:
@@ -176,52 +172,46 @@ def _place(space: Mapping[str, Any], value: Any) -> float:
     return (scale(value) - scale(min(ends))) / (scale(max(ends)) - scale(min(ends)))
 
 
-def pareto_front(sweep: Sweep, points: Points, cells: Sequence[int]) -> list[int]:
-    """The positions in `points` of each group's front."""
-    gains = np.stack([sign(metric) * points.scores[metric] for metric in sweep.objectives], axis=1)
-    front: list[int] = []
+def pareto_front(sweep: Sweep, points: Sequence[TriedPoint], cells: Sequence[int]) -> list[TriedPoint]:
+    """That of each group of these cells."""
+    by_cell, front = grouped(points, lambda point: point.cell), list[TriedPoint]()
+    signs = [sign(metric) for metric in sweep.objectives]
     for group in sweep.groups(cells):
-        members = np.flatnonzero(np.isin(points.cell, group))
-        front += members[undominated(gains[members])].tolist()
+        if members := [point for cell in group for point in by_cell.get(cell, ())]:
+            scores = np.array([[point.scores[metric] for metric in sweep.objectives] for point in members])
+            front += [members[at] for at in undominated(scores * signs)]
     return front
 
 
-@dataclass(frozen=True)
-class Pool:
-    """The tunings of one method or variant on one data set."""
+class Tunings(NamedTuple):
+    """Those of one method or variant on one data set."""
 
-    sweep: Sweep
     cells: list[int]
-    points: Points
+    names: list[str]
+    """Of the settings that they tune."""
+    points: list[TriedPoint]
     """Their candidates that ran to their end, or were pruned."""
 
-    @property
-    def trials(self) -> int:
-        return len(self.points.row)
-
-    @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(name for cell in self.cells for name in self.sweep.cells[cell].info.space))
-
-    def shares(self) -> dict[str, float]:
+    def shares(self, sweep: Sweep) -> dict[str, float]:
         """As `importance`, with the pruned candidates ranked last. Empty with too few trials."""
-        sweep, points = self.sweep, self.points
-        tried = [tuned_values(sweep, *place) for place in zip(points.cell, points.row, strict=True)]
-        if self.trials < FEWEST_TRIALS or not any(tried):
+        tried = [tuned_values(sweep, point.cell, point.row) for point in self.points]
+        if len(tried) < FEWEST_TRIALS or not any(tried):
             return {}
-        ranks = np.unique(sign(sweep.tuned_on) * points.scores[sweep.tuned_on], return_inverse=True)[1]
-        searches = points.cell * sweep.finals.shape[1] + points.repeat
-        return importance(tried, ranks - self.trials * (points.status == "pruned"), searches.tolist())
+        gains = [sign(sweep.tuned_on) * point.scores[sweep.tuned_on] for point in self.points]
+        is_pruned = np.array([point.status == "pruned" for point in self.points])
+        ranks = np.unique(gains, return_inverse=True)[1] - len(tried) * is_pruned
+        searches = [point.cell * sweep.finals.shape[1] + point.repeat for point in self.points]
+        return importance(tried, ranks, searches)
 
 
-def pools(sweep: Sweep, cells: Sequence[int]) -> list[Pool]:
+def pooled_tunings(sweep: Sweep, cells: Sequence[int]) -> list[Tunings]:
     """Of these tuned cells."""
-    found: dict[tuple[str, str], list[int]] = {}
-    for cell in cells:
-        found.setdefault((sweep.cells[cell].dataset, naming.kind(sweep, cell)), []).append(cell)
-    points = candidates(sweep, [sweep.tuned_on])
-    counts = np.isin(points.status, ["ok", "pruned"]) & ~np.isnan(points.scores[sweep.tuned_on])
-    return [Pool(sweep, own, points.only(counts & np.isin(points.cell, own))) for own in found.values()]
+    ended = (point for point in candidates(sweep, [sweep.tuned_on]) if point.status in ("ok", "pruned"))
+    points, found = [point for point in ended if not isnan(point.scores[sweep.tuned_on])], []
+    for own in grouped(cells, lambda cell: (sweep.cells[cell].dataset, naming.kind(sweep, cell))).values():
+        names = list(dict.fromkeys(name for cell in own for name in sweep.cells[cell].info.space))
+        found.append(Tunings(own, names, [point for point in points if point.cell in own]))
+    return found
 
 
 def importance(

@@ -72,13 +72,8 @@ def _trial(rows: Sequence[Row], space: Mapping[str, Dimension], metrics: Sequenc
         # A record holds what the method read, which need not be what was drawn: `without` may be shorter.
         if name in settings and dimension.applies(settings) and dimension.holds(settings[name]):
             params[name], shapes[name] = as_choice(settings[name]), distribution(dimension)
-    state = (
-        TrialState.FAIL
-        if "failed" in statuses
-        else TrialState.PRUNED
-        if "pruned" in statuses
-        else TrialState.COMPLETE
-    )
+    worst_first = {"failed": TrialState.FAIL, "pruned": TrialState.PRUNED}
+    state = next((worst_first[each] for each in worst_first if each in statuses), TrialState.COMPLETE)
     key = f"val_{stored_as(metrics[0])}"
     curve = {int(epoch["epoch"]): epoch[key] for epoch in json.loads(first["curves"]) if key in epoch}
     is_complete = state is TrialState.COMPLETE

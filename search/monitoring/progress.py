@@ -194,7 +194,7 @@ def _verdicts(results: Results) -> dict[int, dict[str, Any]]:
     from search.comparison import table  # Only a study with `decide` pays for importing its statistics.
 
     analysis = table(results, metrics=results.manifest.metrics[0]).analysis
-    estimates = analysis.estimates[analysis.metrics[0]]
+    estimates = analysis.leading
     found = {}
     for cell, look in analysis.looks.items():
         ended = "given up" if look.gave_up else estimates[cell].verdict or "unclear"

@@ -7,28 +7,21 @@ import numpy as np
 from search.comparison import naming, wording
 from search.comparison.analysis import Analysis
 from search.comparison.grid import Grid, Page, text_column
-from search.comparison.sweep import Sweep
+from search.comparison.sweep import Sweep, grouped
 
 _MOST_ERRORS = 20
 _LONGEST_ERROR = 400
 
 
 def failures(sweep: Sweep) -> Page:
-    rows = np.flatnonzero(sweep.having(status="failed"))
-    cells: dict[str, list[int]] = {}
-    for row, error in zip(rows, sweep.trials["error"].take(rows).to_pylist(), strict=True):
-        cells.setdefault((error or "no cause was recorded")[:_LONGEST_ERROR], []).append(sweep.cell_of[row])
-    if not cells:
+    errors, rows = sweep.trials["error"], np.flatnonzero(sweep.having(status="failed"))
+    causes = grouped(rows, lambda row: (errors[row].as_py() or "no cause was recorded")[:_LONGEST_ERROR])
+    if not causes:
         return Page([], ["No trial failed."])
-    commonest = sorted(cells.items(), key=lambda item: -len(item[1]))[:_MOST_ERRORS]
-    table = [
-        [
-            error,
-            wording.listed([naming.full(sweep, cell) for cell in dict.fromkeys(found)], 4),
-            f"{len(found):,}",
-        ]
-        for error, found in commonest
-    ]
+    table = []
+    for cause, found in sorted(causes.items(), key=lambda item: -len(item[1]))[:_MOST_ERRORS]:
+        names = [naming.full(sweep, cell) for cell in dict.fromkeys(sweep.cell_of[found])]
+        table.append([cause, wording.listed(names, 4), f"{len(found):,}"])
     note = "episweep status lists every failure, and episweep run --retry-failed runs them again."
     return Page([_grid("Failures", ["cause", "cells", "trials"], table, texts=2)], [note])
 
@@ -59,7 +52,7 @@ def labels_used(analysis: Analysis) -> Page:
     sweep = analysis.sweep
     train, validation = (sweep.cell_means(sweep.column(f"{s}_labels")) for s in ("train", "validation"))
     table = []
-    for group in sweep.groups([cell for cell in analysis.shown if sweep.runs[cell] and sweep.has_data]):
+    for group in sweep.groups(analysis.with_results if sweep.has_data else []):
         data = sweep.cells[group[0]].data
         counts = [_span(values[group]) for values in (train, validation, train + validation)]
         name = naming.place(sweep, group) or sweep.cells[group[0]].dataset

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats
-from search.comparison.sentences import Writer, advice, questions
+from search.comparison.sentences import Narrator, advice, questions
 from search.comparison.tuning import at_edges
 from search.comparison.views import notes, tuning
 from search.comparison.wording import counted, listed
@@ -23,26 +23,26 @@ class Findings:
 
 
 def find(analysis: Analysis) -> Findings:
-    writer, own = Writer(analysis, analysis.metrics[0]), analysis.without_further_tests()
-    results = [*writer.leaders(), *writer.verdicts(writer.baseline, _VERDICTS)]
-    if way_on := writer.way_on():
+    narrator, own = Narrator(analysis, analysis.metric), analysis.without_further_tests()
+    results = [*narrator.leaders(), *narrator.verdicts(narrator.baseline, _VERDICTS)]
+    if way_on := narrator.way_on():
         results[-1] += f" {way_on}"
     # An average may show what single comparisons left open. Otherwise it would only repeat them.
-    answered = [] if writer.undecided else analysis.baselines.axes
+    answered = [] if narrator.undecided else analysis.baselines.axes
     results += questions(analysis, [*answered, *GROUP_AXES]) if analysis.has_averages else ()
-    results += [*_contrasts(analysis), *Writer(own, own.metrics[0]).winners()]
+    results += [*_contrasts(analysis), *Narrator(own, own.metric).winners()]
     for metric in analysis.metrics[1:]:
         # A metric with no gain is left to the table, to keep the findings short.
         if any(each.verdict == "better" for each in analysis.estimates[metric].values()):
-            results += Writer(analysis, metric).verdicts("the baseline", _VERDICTS[:2])
+            results += Narrator(analysis, metric).verdicts("the baseline", _VERDICTS[:2])
     cautions = [*caveats(analysis), *notes.one_tuning(analysis), *advice(analysis), *_noise(analysis)]
     cautions += [*_gaps(own), *_edges(own)]
-    return Findings(results if writer.scored else ["No final trial has finished yet."], cautions)
+    return Findings(results if narrator.scored else ["No final trial has finished yet."], cautions)
 
 
 def _contrasts(analysis: Analysis) -> Iterator[str]:
     """What single ablations and inits show, beyond the baseline's verdicts and their axis's average."""
-    metric = analysis.metrics[0]
+    metric = analysis.metric
     for axis, along in analysis.contrasts.items():
         told, baselines = _VERDICTS, along.baselines
         if analysis.has_averages:
@@ -50,7 +50,7 @@ def _contrasts(analysis: Analysis) -> Iterator[str]:
             told = [verdict for verdict in _VERDICTS[:2] if verdict not in averages]
         untold = [cell for cell in analysis.shown if baselines.of[cell] != analysis.baselines.of[cell]]
         reference = "the whole loss" if baselines.name() == f"{axis}=none" else baselines.name()
-        yield from Writer(along, metric, untold).verdicts(reference, told)
+        yield from Narrator(along, metric, untold).verdicts(reference, told)
 
 
 def _edges(analysis: Analysis) -> Iterator[str]:

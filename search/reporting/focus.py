@@ -1,13 +1,13 @@
 """The cells that detailed pictures are drawn for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from search.comparison.analysis import Analysis
 from search.comparison.judge import sign
-from search.comparison.naming import by_dataset, kind
+from search.comparison.naming import kind
 from search.comparison.selection import validation_scores
 from search.comparison.sweep import Sweep
 
@@ -42,17 +42,15 @@ def by_interest(analysis: Analysis, group: Sequence[int]) -> list[int]:
 
 def groups(analysis: Analysis) -> list[list[int]]:
     """For each data set, the last of its largest sets of rivals with results, ordered by interest."""
-    sweep = analysis.sweep
-    scored = [cell for cell in analysis.shown if sweep.runs[cell]]
-    largest = [max(reversed(sweep.rivals(cells).values()), key=len) for cells in by_dataset(sweep, scored)]
+    sweep, scored = analysis.sweep, analysis.with_results
+    largest = [max(reversed(sweep.rivals(cells).values()), key=len) for cells in sweep.by_dataset(scored)]
     return [by_interest(analysis, group)[:MOST_LINES] for group in largest]
 
 
-def cells(analysis: Analysis) -> list[int]:
-    """Each focus group's winner, after its baseline or else a rival."""
-    cells = []
-    for winner, *rivals in groups(analysis):
+def with_details(analysis: Analysis) -> Iterator[tuple[list[int], list[int]]]:
+    """Each of `groups`, and the cells with pictures of their own: a baseline or rival, and the winner."""
+    for group in groups(analysis):
+        winner, *rivals = group
         baseline = int(analysis.baselines.of[winner])
-        cells += [baseline] if baseline >= 0 and analysis.sweep.runs[baseline] else rivals[:1]
-        cells.append(winner)
-    return list(dict.fromkeys(cells))
+        other = [baseline] if baseline >= 0 and analysis.sweep.runs[baseline] else rivals[:1]
+        yield sorted(group), [*other, winner]

@@ -5,12 +5,11 @@ import re
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
 from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.style
 from matplotlib.figure import Figure
@@ -39,7 +38,6 @@ from search.terminal import tell
 
 PAGE = "report.html"
 _TABLE_WIDTH = 125
-
 MOST_CHARTS = 21
 """Of one kind."""
 
@@ -54,8 +52,7 @@ class Report:
     cautions: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Picture:
+class _Picture(NamedTuple):
     name: str
     title: str
     caption: str
@@ -63,12 +60,11 @@ class _Picture:
     """In base 64."""
 
 
-@dataclass(frozen=True)
-class _Section:
+class _Section(NamedTuple):
     title: str
-    pictures: list[_Picture] = field(default_factory=list)
-    pages: list[Page] = field(default_factory=list)
-    cautions: list[str] = field(default_factory=list)
+    pages: Sequence[Page]
+    pictures: Sequence[_Picture] = ()
+    cautions: Sequence[str] = ()
 
 
 def report(
@@ -92,27 +88,15 @@ def report(
     folder.check_writable()
     if to is None:
         folder.check_no_link_out(FIGURES)
-    gallery, own = _Gallery(progress), analysis.without_further_tests()
-    compared = scores.page(analysis)
-    compared = replace(compared, grids=[tidied(grid, _TABLE_WIDTH) for grid in compared.grids])
-    averaged = [effects_view.page(analysis)] if analysis.has_averages else []
-    tuned = [tuning_views.settings_page(own)] if tuning_views.choices(own) else []
-    spent = [facts.cost(sweep), facts.labels_used(own)]
-    # A row with several labels has no place in a confusion matrix.
-    has_several = any(sweep.cells[cell].data.target.has_several for cell in analysis.shown)
-    by_label = [classes.page(analysis)] if has_several else []
-    tables = {
-        "Comparison": [compared],
-        "Effects": averaged,
-        "Tuning": tuned,
-        "Calibration and errors": by_label,
-    }
-    with chart_style():
-        drawn = [
-            gallery.section(title, kinds, tables.get(title, []))
-            for title, kinds in sections(analysis).items()
-        ]
-    drawn.append(_Section("Failures and cost", pages=[facts.failures(sweep), *spent]))
+    own, tables, drawn = analysis.without_further_tests(), _tables(analysis), []
+    files: dict[str, bytes] = {}
+    with _chart_style():
+        for title, kinds in _charts(analysis).items():
+            progress(title)
+            drawn.append(_section(title, kinds, tables.get(title, []), files))
+    drawn.append(
+        _Section("Failures and cost", [facts.failures(sweep), facts.cost(sweep), facts.labels_used(own)])
+    )
     findings = find(analysis)
     page = formats.template("reporting/templates/report.html").render(
         manifest=sweep.manifests[0],
@@ -125,32 +109,25 @@ def report(
         study_file=as_yaml(sweep.manifests[0].study),
     )
     owner = [sweep.manifests[0].name] + [digest(str(source))] * (str(folder) != str(source))
-    publish(folder, "report", gallery.files | {PAGE: page.encode()}, tell, owner)
-    figures = tuple(f"{folder}/{name}" for name in gallery.files)
-    return Report(f"{folder}/{PAGE}", figures, tuple(findings.results), tuple(findings.cautions))
+    publish(folder, "report", files | {PAGE: page.encode()}, tell, owner)
+    paths = tuple(f"{folder}/{name}" for name in files)
+    return Report(f"{folder}/{PAGE}", paths, tuple(findings.results), tuple(findings.cautions))
 
 
-class _Gallery:
-    """Turns each chart into its files as it is drawn, so that only one figure is in memory."""
-
-    def __init__(self, progress: Callable[[str], None]) -> None:
-        self.files: dict[str, bytes] = {}
-        self.progress = progress
-
-    def section(self, title: str, kinds: Sequence[Iterator[Chart]], pages: Sequence[Page]) -> _Section:
-        self.progress(title)
-        pictures, cut_short = [], False
-        for charts in kinds:
-            pictures += [self._save(chart) for chart in islice(charts, MOST_CHARTS)]
-            cut_short |= next(charts, None) is not None
-        more = [f"Only {MOST_CHARTS} charts of a kind are drawn: use --where to see the others."] * cut_short
-        return _Section(title, pictures, list(pages), more)
-
-    def _save(self, chart: Chart) -> _Picture:
-        name = free_name(chart, [Path(file).stem for file in self.files])
-        png, pdf = chart.save()
-        self.files |= {f"{FIGURES}/{name}.png": png, f"{FIGURES}/{name}.pdf": pdf}
-        return _Picture(name, chart.title, chart.caption, base64.b64encode(png).decode())
+def _section(
+    title: str, kinds: Sequence[Iterator[Chart]], pages: list[Page], files: dict[str, bytes]
+) -> _Section:
+    """Each chart is added to `files` as it is drawn, so that only one figure is in memory."""
+    pictures, cut_short = [], False
+    for charts in kinds:
+        for chart in islice(charts, MOST_CHARTS):
+            name = _free_name(chart, [Path(file).stem for file in files])
+            png, pdf = chart.save()
+            files |= {f"{FIGURES}/{name}.png": png, f"{FIGURES}/{name}.pdf": pdf}
+            pictures.append(_Picture(name, chart.title, chart.caption, base64.b64encode(png).decode()))
+        cut_short |= next(charts, None) is not None
+    more = [f"Only {MOST_CHARTS} charts of a kind are drawn: use --where to see the others."] * cut_short
+    return _Section(title, pages, pictures, more)
 
 
 def figures(
@@ -168,47 +145,53 @@ def figures(
     analysis = table(out, metrics=metrics, where=where, baseline=baseline, published=published).analysis
     found: dict[str, Figure] = {}
     cut_short = False
-    with chart_style():
-        for charts in (charts for kinds in sections(analysis).values() for charts in kinds):
+    with _chart_style():
+        for charts in (charts for kinds in _charts(analysis).values() for charts in kinds):
             for chart in islice(charts, MOST_CHARTS):
                 chart.figure.set_label(chart.caption)
-                found[free_name(chart, found)] = chart.figure
+                found[_free_name(chart, found)] = chart.figure
             cut_short |= next(charts, None) is not None
     if cut_short:
         warnings.warn(f"only {MOST_CHARTS} charts of a kind are drawn; `where` picks others", stacklevel=2)
     return found
 
 
-def sections(analysis: Analysis) -> dict[str, list[Iterator[Chart]]]:
+def _charts(analysis: Analysis) -> dict[str, list[Iterator[Chart]]]:
     """By the section's title, the charts of each kind. A chart is drawn only when it is asked for."""
-    own = analysis.without_further_tests()
-
-    def of(shown: Analysis, *kinds: Callable[[Analysis], Iterator[Chart]]) -> list[Iterator[Chart]]:
-        return [draw(shown) for draw in kinds]
-
-    def by_budget(metrics: Sequence[str]) -> list[Iterator[Chart]]:
-        return of(analysis, partial(spending, metrics=metrics), partial(trends, metrics=metrics))
-
+    own, first, further = analysis.without_further_tests(), analysis.metrics[:1], analysis.metrics[1:]
     return {
-        "Comparison": by_budget(analysis.metrics[:1]) + of(analysis, differences),
-        "Effects": of(analysis, effects),
-        "Further metrics": by_budget(analysis.metrics[1:]),
-        "Learning curves": of(own, curves),
-        "Tuning": of(own, tuning),
-        "Pareto front": of(own, fronts),
-        "Calibration and errors": of(analysis, coverage, predictions),
-        "Features": of(own, geometry),
+        "Comparison": [spending(analysis, first), trends(analysis, first), differences(analysis)],
+        "Effects": [effects(analysis)],
+        "Further metrics": [spending(analysis, further), trends(analysis, further)],
+        "Learning curves": [curves(own)],
+        "Tuning": [tuning(own)],
+        "Pareto front": [fronts(own)],
+        "Calibration and errors": [coverage(analysis), predictions(analysis)],
+        "Features": [geometry(own)],
+    }
+
+
+def _tables(analysis: Analysis) -> dict[str, list[Page]]:
+    """By the section's title."""
+    own, compared = analysis.without_further_tests(), scores.page(analysis)
+    # A row with several labels has no place in a confusion matrix.
+    has_several = any(analysis.sweep.cells[cell].data.target.has_several for cell in analysis.shown)
+    return {
+        "Comparison": [replace(compared, grids=[tidied(grid, _TABLE_WIDTH) for grid in compared.grids])],
+        "Effects": [effects_view.page(analysis)] if analysis.has_averages else [],
+        "Tuning": [tuning_views.settings_page(own)] if tuning_views.choices(own) else [],
+        "Calibration and errors": [classes.page(analysis)] if has_several else [],
     }
 
 
 @contextmanager
-def chart_style() -> Iterator[None]:
+def _chart_style() -> Iterator[None]:
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
 
-def free_name(chart: Chart, taken: Collection[str]) -> str:
+def _free_name(chart: Chart, taken: Collection[str]) -> str:
     stem = "-".join(re.findall("[a-z0-9]+", chart.title.lower()))[:80]
     candidates = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     return next(name for name in candidates if name not in taken)

@@ -53,11 +53,16 @@ def key_columns(analysis: Analysis, cells: Sequence[int], names: Sequence[str]) 
     return [column(name, name == first_arm) for name in names]
 
 
+def changes(rows: Sequence[Any]) -> frozenset[int]:
+    """The positions of those that differ from the one before."""
+    return frozenset(row for row in range(1, len(rows)) if rows[row] != rows[row - 1])
+
+
 def breaks(keys: Sequence[Column]) -> frozenset[int]:
     """Where the leading axes that form groups change, unless that would part most rows."""
     leading = takewhile(lambda column: column.role == "group", keys)
     rows = list(zip(*(column.entries for column in leading), strict=True))
-    found = frozenset(row for row in range(1, len(rows)) if rows[row] != rows[row - 1])
+    found = changes(rows)
     return found if 2 * len(found) < len(rows) else frozenset()
 
 

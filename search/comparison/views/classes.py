@@ -5,15 +5,15 @@ import numpy as np
 from search.comparison import wording
 from search.comparison.analysis import Analysis
 from search.comparison.caveats import caveats
-from search.comparison.estimates import Summary, summarise, units
+from search.comparison.estimates import Means, summarise, units
 from search.comparison.formats import Columns
-from search.comparison.grid import Column, Entry, Grid, Page, text_column
+from search.comparison.grid import Column, Entry, Grid, Page, number_column, text_column
 from search.comparison.sweep import Sweep
 from search.comparison.views import axes
 from search.errors import StudyError
 
 
-def class_scores(sweep: Sweep, cell: int) -> dict[str, Summary]:
+def class_scores(sweep: Sweep, cell: int) -> dict[str, Means]:
     """`support`, `precision`, `recall` and `f1`, each with an entry a class."""
     classes = len(sweep.cells[cell].data.labels.names)
     values = np.full((4, classes, *sweep.finals.shape[1:]), np.nan)
@@ -53,8 +53,8 @@ def page(analysis: Analysis) -> Page:
         ]
         support = [wording.number(rows, 0) for rows in found[group[0]]["support"].mean]
         keys = [
-            text_column("class", list(sweep.cells[group[0]].data.labels.names)),
-            text_column("rows", support, True),
+            text_column("class", sweep.cells[group[0]].data.labels.names),
+            number_column("rows", support),
         ]
         subject = "F1 of each class" + analysis.times("macro_f1")
         grids.append(Grid(axes.title(analysis, group, subject), keys, values))
@@ -74,13 +74,7 @@ def columns(analysis: Analysis) -> Columns:
             for metric, found in scores.items():
                 mean, half = float(found.mean[place]), float(found.half[place])
                 cells.append(cell)
-                rows.append(
-                    {"class": name, "support": support[place], "metric": metric, "n": int(found.n[place])}
-                    | {
-                        "mean": mean,
-                        "sd": float(found.sd[place]),
-                        "ci_low": mean - half,
-                        "ci_high": mean + half,
-                    }
-                )
+                about = {"class": name, "support": support[place], "metric": metric, "n": int(found.n[place])}
+                interval = {"ci_low": mean - half, "ci_high": mean + half}
+                rows.append(about | {"mean": mean, "sd": float(found.sd[place])} | interval)
     return axes.data_columns(analysis, cells, rows)

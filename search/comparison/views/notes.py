@@ -48,7 +48,7 @@ def caption(analysis: Analysis, has_verdicts: bool) -> list[str]:
 
 
 def one_tuning(analysis: Analysis) -> list[str]:
-    estimates = analysis.estimates[analysis.metrics[0]].values()
+    estimates = analysis.leading.values()
     if not analysis.is_tuned_once or not any(each.verdict or each.ranks for each in estimates):
         return []
     is_all = analysis.tuned == analysis.shown and not analysis.sweep.by_repeat[analysis.shown].any()
@@ -59,7 +59,7 @@ def one_tuning(analysis: Analysis) -> list[str]:
 def legend(analysis: Analysis, grids: Sequence[Grid], reference: str = "the baseline") -> dict[str, str]:
     """The meanings of the marks that these grids have."""
     used = {mark for each in grids for mark in each.marks}
-    sweep, metric = analysis.sweep, analysis.metrics[0]
+    sweep, metric = analysis.sweep, analysis.metric
     groups = [sweep.names.axis(axis, analysis.options.for_paper) for axis in sweep.group_axes(analysis.shown)]
     margins = (
         analysis.numbers(each).size(sweep.margin(each)) for each in analysis.metrics if sweep.margin(each)
@@ -86,7 +86,7 @@ def legend(analysis: Analysis, grids: Sequence[Grid], reference: str = "the base
 
 
 def _everywhere(analysis: Analysis, across: Sequence[str]) -> Iterator[str]:
-    estimates = analysis.estimates[analysis.metrics[0]].values()
+    estimates = analysis.leading.values()
     budgets = [name for name in analysis.sweep.group_axes(analysis.shown) if name not in (*ROW_AXES, *across)]
     if budgets and any(len(estimate.ranks) > 1 and estimate.rank for estimate in estimates):
         yield f"A cell with no {listed(budgets)} competes at each value, and has its best mark."
@@ -100,11 +100,11 @@ def _directions(analysis: Analysis) -> Iterator[str]:
 
 
 def _scores(analysis: Analysis) -> Iterator[str]:
-    estimates = analysis.estimates[analysis.metrics[0]].values()
+    estimates = analysis.leading.values()
     counts = sorted({estimate.score.n for estimate in estimates} - {0})
     if not counts:
-        has_ended = analysis.sweep.runs[analysis.shown].any()
-        metric = analysis.metrics[0]
+        has_ended = bool(analysis.with_results)
+        metric = analysis.metric
         cause = ": it needs labels under data.unknown" * metric_of(metric).needs_unknown
         name = analysis.sweep.metric_names.get(metric, metric)
         yield f"No trial has measured {name}{cause}." if has_ended else "No final trial has finished yet."
@@ -124,7 +124,7 @@ def _scores(analysis: Analysis) -> Iterator[str]:
 
 
 def _differences(analysis: Analysis) -> list[str]:
-    if not any(estimate.diff.is_tested for estimate in analysis.estimates[analysis.metrics[0]].values()):
+    if not any(estimate.diff.is_tested for estimate in analysis.leading.values()):
         return []
     rounds = " and rounds" if analysis.sweep.is_sequential else ""
     rows = ", the test rows and collapses" * analysis.sweep.has_data

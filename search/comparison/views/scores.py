@@ -10,10 +10,11 @@ from search.comparison import grid, wording
 from search.comparison.analysis import Analysis
 from search.comparison.estimates import highest
 from search.comparison.formats import Columns
-from search.comparison.grid import VERDICT_MARKS, Column, Entry, Grid, Page, text_column
+from search.comparison.grid import VERDICT_MARKS, Column, Entry, Grid, Page, number_column, text_column
 from search.comparison.published import CHANGE, best_figures
 from search.comparison.selection import best_seed, validation_scores
 from search.comparison.sentences import answer
+from search.comparison.sweep import grouped
 from search.comparison.values import NOT_READ, show
 from search.comparison.views import axes, notes, tuning
 from search.deciding.baselines import LABEL_BUDGETS
@@ -34,7 +35,7 @@ class Entries:
     def __init__(self, analysis: Analysis, metric: str) -> None:
         self.analysis = analysis
         self.metric = metric
-        self.leads = metric == analysis.metrics[0]
+        self.leads = metric == analysis.metric
         self.title = analysis.heading(metric)
         options = analysis.options
         # Further metrics have no column of differences, and a reader would miss their marks on the first.
@@ -134,7 +135,7 @@ def page(analysis: Analysis) -> Page:
 
 def columns(analysis: Analysis) -> Columns:
     sweep, winners = analysis.sweep, set(analysis.winners)
-    on_front = {int(analysis.points.cell[point]) for point in analysis.front}
+    on_front = {point.cell for point in analysis.front}
     validation = {m: sweep.cell_means(validation_scores(sweep, m)).tolist() for m in analysis.metrics}
     cells, rows = [], []
     for cell in analysis.shown:
@@ -197,8 +198,8 @@ def _across(analysis: Analysis) -> list[str]:
 
 
 def _subject(analysis: Analysis) -> str:
-    direction = "higher" if metric_of(analysis.metrics[0]).maximize else "lower"
-    return f"{analysis.in_title(analysis.metrics[0])}, {direction} is better"
+    direction = "higher" if metric_of(analysis.metric).maximize else "lower"
+    return f"{analysis.in_title(analysis.metric)}, {direction} is better"
 
 
 def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
@@ -215,16 +216,11 @@ def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
     values += [collapses] if collapses.text_width else []
     values += [column(*field) for field in first.beside(cells)]
     if first.has_differences:
-        test = (
-            column("verdict", first.verdict, numeric=False, role="test")
-            if sweep.is_sequential
-            else column("p", first.p, role="test")
-        )
-        # A paper has the marks, and needs no word for them.
-        values += [
-            column("vs baseline", first.diff),
-            *[test] * (not (sweep.is_sequential and analysis.options.for_paper)),
-        ]
+        values.append(column("vs baseline", first.diff))
+        if not sweep.is_sequential:
+            values.append(column("p", first.p, role="test"))
+        elif not analysis.options.for_paper:  # A paper has the marks, and needs no word for them.
+            values.append(column("verdict", first.verdict, numeric=False, role="test"))
         values.append(column("P(better)", first.chance, role="detail"))
         needed = column("n needed", first.needed, role="detail")
         values += [needed] if needed.text_width else []
@@ -240,10 +236,10 @@ def _listing(analysis: Analysis, entries: Sequence[Entries]) -> Grid:
 def _pivots(analysis: Analysis, entries: Sequence[Entries], across: Sequence[str]) -> list[Grid]:
     """Scores and then differences, for each data set unless the data sets are rows or columns."""
     sweep, options = analysis.sweep, analysis.options
-    sections: dict[str, list[int]] = {}
-    for cell in analysis.shown:
-        placed = "dataset" in (*options.rows, *across)
-        sections.setdefault("" if placed else sweep.cells[sweep.cells[cell].origin].dataset, []).append(cell)
+    is_placed = "dataset" in (*options.rows, *across)
+    sections = grouped(
+        analysis.shown, lambda cell: is_placed or sweep.cells[sweep.cells[cell].origin].dataset
+    )
     grids = []
     # A change in per cent has no scale.
     differences: list[Field] = [
@@ -257,7 +253,7 @@ def _pivots(analysis: Analysis, entries: Sequence[Entries], across: Sequence[str
             subject = "difference from the baseline"
             if options.for_paper and len(entries) == 1:
                 name = sweep.names.in_sentence if options.percent else analysis.in_title
-                subject += f" in {name(analysis.metrics[0])}"
+                subject += f" in {name(analysis.metric)}"
             grids.append(_pivot(analysis, places, lambda _: differences, subject))
     return grids
 
@@ -285,9 +281,8 @@ def _pivot(
     across = list(places[cells[0]])
     down = dict.fromkeys([*analysis.options.rows, *axes.varying(sweep, cells)])
     names = [name for name in down if name not in across]
-    rows: dict[tuple[str, ...], list[int]] = {}
-    for cell in axes.in_order(sweep, cells, [*names, *across]):
-        rows.setdefault(tuple(show(sweep.cells[cell].axes[name]) for name in names), []).append(cell)
+    in_order = axes.in_order(sweep, cells, [*names, *across])
+    rows = grouped(in_order, lambda cell: tuple(show(sweep.cells[cell].axes[name]) for name in names))
 
     def covers(place: Place, other: Place, also: Mapping[str, list[Any]]) -> bool:
         return all(place[name] in (None, other[name]) or other[name] in also.get(name, ()) for name in across)
@@ -327,7 +322,7 @@ def _best_published(analysis: Analysis) -> list[Grid]:
             text_column("shots", [figure.shots for figure in figures]),
         ]
         values = [
-            text_column(analysis.heading(metric), [numbers.plain(f.value) for f in figures], numeric=True),
+            number_column(analysis.heading(metric), [numbers.plain(f.value) for f in figures]),
             text_column("by", [figure.arm for figure in figures]),
             text_column("source", [f"{figure.source}, table {figure.table}" for figure in figures]),
         ]
@@ -346,7 +341,7 @@ def winners_page(analysis: Analysis) -> Page:
     means = sweep.cell_means(validation_scores(sweep, objective))
     numbers = analysis.numbers_by_cell(objective)
     texts = [numbers[cell].plain(means[cell]) for cell in cells]
-    values = [text_column(f"{analysis.heading(objective)} (validation)", texts, numeric=True)]
+    values = [number_column(f"{analysis.heading(objective)} (validation)", texts)]
     values += [Column(each.title, [each.score(cell) for cell in cells]) for each in entries]
     title = axes.title(analysis, analysis.shown, "winners on validation rows")
     grids = [Grid(title, axes.key_columns(analysis, cells, names), values)]

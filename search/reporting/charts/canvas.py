@@ -2,19 +2,17 @@
 
 import io
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backend_bases import RendererBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from search.comparison import naming
 from search.comparison.grid import one_line
@@ -27,8 +25,10 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 _DASHES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)), (0, (6, 1)))
 _MOST_BANDS = 3
-GREY = "#6B7280"
+GREY, INK = "#6B7280", "#1F2937"
 WIDTH, HEIGHT, DPI = 4.8, 3.3, 190
+TALL = 0.85 * WIDTH
+"""The height of a chart whose plot should be nearly square."""
 _SCREEN_DPI = 120
 _LEGEND_ROOM = 70
 """In characters."""
@@ -45,8 +45,8 @@ STYLE: dict[Any, Any] = {
     "grid.color": "#E8EAEE",
     "xtick.color": GREY,
     "ytick.color": GREY,
-    "xtick.labelcolor": "#1F2937",
-    "ytick.labelcolor": "#1F2937",
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
     "legend.frameon": False,
     "legend.fontsize": 8.5,
     "legend.handlelength": 2.6,
@@ -74,11 +74,62 @@ class StyledFigure(Figure):
         return png.getvalue()
 
 
-@dataclass(frozen=True)
+class Line(NamedTuple):
+    name: str
+    x: NDArray[Any]
+    mean: Floats
+    half: Floats
+    style: Mapping[str, Any]
+
+
 class Chart:
-    title: str
-    caption: str
-    figure: Figure
+    """A figure with one plot. What is drawn through its methods, or added to `series`, is in the legend."""
+
+    def __init__(
+        self, subject: str, detail: str = "", x: str = "", y: str = "", height: float = HEIGHT
+    ) -> None:
+        self.title = f"{subject}: {detail}" if detail else subject
+        self.caption = ""
+        self.figure = StyledFigure((WIDTH, height), layout="constrained")
+        FigureCanvasAgg(self.figure)
+        self.axes = self.figure.add_subplot()
+        self.axes.set(xlabel=short(x, 60), ylabel=short(y, 45))
+        self.series: list[tuple[Artist, str]] = []
+
+    def line(self, name: str, x: ArrayLike, y: ArrayLike, **style: Any) -> None:
+        self.series.append((self.axes.plot(x, y, **style)[0], name))
+
+    def points(self, name: str, x: ArrayLike, y: ArrayLike, size: float, **style: Any) -> None:
+        style.pop("linestyle", None)
+        self.series.append((self.axes.scatter(x, y, size, **style), name))
+
+    def with_intervals(self, lines: Sequence[Line]) -> None:
+        """A few lines get bands. More would turn to mud, so they get bars, a little to one side each."""
+        span = float(np.ptp(np.concatenate([line.x for line in lines]))) if lines else 0.0
+        is_crowded, axes = len(lines) > _MOST_BANDS, self.axes
+        for place, (name, x, mean, half, style) in enumerate(lines):
+            if is_crowded or len(x) == 1:
+                x = x + is_crowded * 0.012 * span * (place - (len(lines) - 1) / 2)
+                some = slice(None, None, style.get("markevery"))
+                axes.errorbar(x[some], mean[some], half[some], color=style["color"], ls="none", lw=0.9)
+            else:
+                axes.fill_between(x, mean - half, mean + half, color=style["color"], alpha=0.14, linewidth=0)
+            self.line(name, x, mean, **style)
+
+    def finished(self, caption: str) -> Self:
+        """The legend goes above the plot, where it hides nothing. A single series needs none."""
+        self.caption = caption
+        if len(self.series) < 2:
+            return self
+        # The space keeps matplotlib from hiding a name that starts with an underscore.
+        names, handles = [f" {short(name, 60)}" for _, name in self.series], [each for each, _ in self.series]
+        fitting = (n for n in range(2, len(names) + 1) if _legend_width(names, n) <= _LEGEND_ROOM)
+        columns, figure = max(fitting, default=1), self.figure
+        figure.set_figheight(figure.get_figheight() + 0.18 * ((len(names) - 1) // columns))
+        figure.legend(
+            handles, names, loc="outside upper center", ncols=columns, handletextpad=0.2, columnspacing=1
+        )
+        return self
 
     def save(self) -> tuple[bytes, bytes]:
         """As PNG and as PDF."""
@@ -89,23 +140,7 @@ class Chart:
         return png.getvalue(), pdf.getvalue()
 
 
-class Line(NamedTuple):
-    name: str
-    x: NDArray[Any]
-    mean: Floats
-    half: Floats
-    style: Mapping[str, Any]
-
-
-def canvas(x: str = "", y: str = "", height: float = HEIGHT, width: float = WIDTH) -> tuple[Figure, Axes]:
-    figure = StyledFigure((width, height), layout="constrained")
-    FigureCanvasAgg(figure)
-    axes = figure.add_subplot()
-    axes.set(xlabel=short(x, 60), ylabel=short(y, 45))
-    return figure, axes
-
-
-def look(series: int) -> dict[str, Any]:
+def style_of(series: int) -> dict[str, Any]:
     """Series differ in marker as well as in colour."""
     return {"color": COLOURS[series % len(COLOURS)], "marker": MARKERS[series % len(MARKERS)]}
 
@@ -126,51 +161,13 @@ def styled(
     for cell in cells:
         kind, name = naming.kind(sweep, cell), naming.arm(sweep, cell, without)
         place, arm = list(arms).index(kind), arms[kind][name]
-        further = {"marker": look(place + arm)["marker"], "linestyle": _DASHES[arm % len(_DASHES)]}
-        found.append((cell, name, look(place) | further if len(arms) > 1 else look(arm)))
+        further = {"marker": style_of(place + arm)["marker"], "linestyle": _DASHES[arm % len(_DASHES)]}
+        found.append((cell, name, style_of(place) | further if len(arms) > 1 else style_of(arm)))
     return found
-
-
-def points_only(style: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of a look that suits a scatter."""
-    return {name: style[name] for name in ("color", "marker")}
-
-
-def legend(figure: Figure, series: Sequence[tuple[Artist, str]]) -> None:
-    """Above the plot, where it hides nothing. A single series needs none."""
-    if len(series) < 2:
-        return
-    # The space keeps matplotlib from hiding a name that starts with an underscore.
-    names = [f" {short(name, 60)}" for _, name in series]
-    columns = max((n for n in range(2, len(names) + 1) if _legend_width(names, n) <= _LEGEND_ROOM), default=1)
-    figure.set_figheight(figure.get_figheight() + 0.18 * ((len(names) - 1) // columns))
-    handles = [handle for handle, _ in series]
-    figure.legend(
-        handles, names, loc="outside upper center", ncols=columns, handletextpad=0.2, columnspacing=1
-    )
 
 
 def _legend_width(names: Sequence[str], columns: int) -> int:
     return sum(int(lengths.max()) + 6 for lengths in np.array_split([len(name) for name in names], columns))
-
-
-def draw_lines(axes: Axes, lines: Sequence[Line]) -> list[tuple[Artist, str]]:
-    """Each line in its interval, as entries for the legend.
-
-    A few lines get bands. More would turn to mud, so they get bars, each line's a little to one side.
-    """
-    span = float(np.ptp(np.concatenate([line.x for line in lines]))) if lines else 0.0
-    is_crowded = len(lines) > _MOST_BANDS
-    series: list[tuple[Artist, str]] = []
-    for place, (name, x, mean, half, style) in enumerate(lines):
-        if is_crowded or len(x) == 1:
-            x = x + is_crowded * 0.012 * span * (place - (len(lines) - 1) / 2)
-            some = slice(None, None, style.get("markevery"))
-            axes.errorbar(x[some], mean[some], half[some], color=style["color"], ls="none", lw=0.9)
-        else:
-            axes.fill_between(x, mean - half, mean + half, color=style["color"], alpha=0.14, linewidth=0)
-        series.append((axes.plot(x, mean, **style)[0], name))
-    return series
 
 
 def plain_log(axis: Axis) -> None:

@@ -14,7 +14,13 @@ from search.comparison.selection import best_seed
 from search.comparison.sweep import Sweep
 from search.deciding.finals import Floats
 from search.reporting import focus
-from search.reporting.charts.canvas import WIDTH, Chart, canvas, legend, look, plain_log, styled
+from search.reporting.charts.canvas import (
+    TALL,
+    Chart,
+    plain_log,
+    style_of,
+    styled,
+)
 from search.reporting.charts.predictions import class_matrix
 from search.store.manifest import DatasetInfo
 
@@ -31,14 +37,12 @@ class LabelledVectors:
 
 
 def geometry(analysis: Analysis) -> Iterator[Chart]:
-    sweep, detailed = analysis.sweep, focus.cells(analysis)
-    for group in focus.groups(analysis):
+    sweep = analysis.sweep
+    for group, detailed in focus.with_details(analysis):
         for cell in detailed:
-            if sweep.cells[cell].dataset == sweep.cells[group[0]].dataset and (
-                sample := _sample(sweep, cell)
-            ):
+            if sample := _sample(sweep, cell):
                 yield from _pictures(sample, sweep.cells[cell].data, naming.full(sweep, cell))
-        yield from _spectrum(sweep, sorted(group))
+        yield from _spectrum(sweep, group)
 
 
 def label_similarity(sample: LabelledVectors, classes: int) -> Floats:
@@ -77,9 +81,9 @@ def _pictures(sample: LabelledVectors, data: DatasetInfo, name: str) -> Iterator
     tsne = TSNE(perplexity=min(30, (len(reduced) - 1) / 3), max_iter=500, random_state=0)
     caption = "Neighbours are kept; distances between clusters mean little."
     yield _scatter(tsne.fit_transform(reduced / spread), sample, data, f"t-SNE: {name}", caption)
-    figure = class_matrix(label_similarity(sample, len(data.labels.names)), data, "RdBu", -1)
-    caption = "Cosines between the classes' mean vectors, after centring all rows."
-    yield Chart(f"Label similarity: {name}", caption, figure)
+    chart = Chart("Label similarity", name, height=TALL)
+    class_matrix(chart, label_similarity(sample, len(data.labels.names)), data, "RdBu", -1)
+    yield chart.finished("Cosines between the classes' mean vectors, after centring all rows.")
 
 
 def _scatter(points: Floats, sample: LabelledVectors, data: DatasetInfo, title: str, caption: str) -> Chart:
@@ -87,32 +91,25 @@ def _scatter(points: Floats, sample: LabelledVectors, data: DatasetInfo, title: 
     if len(names) > _MOST_NAMED and 1 < len(data.labels.coarse_names) < len(names):
         labels, names = np.array(data.labels.coarse_of)[labels], data.labels.coarse_names
         caption += " Colours are the coarse classes."
-    figure, axes = canvas(height=0.85 * WIDTH)
-    series, size = [], 13 if len(labels) > 250 else 24
+    chart, size = Chart(title, height=TALL), 13 if len(labels) > 250 else 24
     for label in np.unique(labels):
         x, y = points[labels == label, :2].T
-        series.append((axes.scatter(x, y, size, alpha=0.85, linewidths=0, **look(label)), names[label]))
-    if len(series) <= _MOST_NAMED:
-        legend(figure, series)
-    axes.set(xticks=[], yticks=[])
-    return Chart(title, caption, figure)
+        chart.points(names[label], x, y, size, alpha=0.85, linewidths=0, **style_of(label))
+    if len(chart.series) > _MOST_NAMED:
+        chart.series.clear()
+    chart.axes.set(xticks=[], yticks=[])
+    return chart.finished(caption)
 
 
 def _spectrum(sweep: Sweep, cells: Sequence[int]) -> Iterator[Chart]:
-    figure, axes = canvas("rank", "singular value / largest", height=0.85 * WIDTH)
-    series = []
+    chart = Chart("Singular values", naming.place(sweep, cells), "rank", "singular value / largest", TALL)
     for cell, arm, style in styled(sweep, cells):
         sample = _sample(sweep, cell)
         if sample and sample.h.any():
             values = np.linalg.svd(sample.h, compute_uv=False)[:_MOST_SINGULAR_VALUES]
             shares = np.maximum(values / values[0], 1e-6)
-            (line,) = axes.plot(
-                np.arange(len(values)) + 1, shares, markevery=max(len(values) // 10, 1), **style
-            )
-            series.append((line, arm))
-    if series:
-        axes.set_yscale("log")
-        plain_log(axes.yaxis)
-        legend(figure, series)
-        caption = "Of the uncentred vectors. A steep fall means that a few directions dominate."
-        yield Chart(naming.titled("Singular values", naming.place(sweep, cells)), caption, figure)
+            chart.line(arm, np.arange(len(values)) + 1, shares, markevery=max(len(values) // 10, 1), **style)
+    if chart.series:
+        chart.axes.set_yscale("log")
+        plain_log(chart.axes.yaxis)
+        yield chart.finished("Of the uncentred vectors. A steep fall means that a few directions dominate.")

@@ -3,23 +3,21 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from models.metrics.ranking import risk_curve
 from models.metrics.scores import BINS, confidence_bins
 from search.comparison import naming
 from search.comparison.analysis import Analysis
+from search.comparison.sweep import Sweep
 from search.deciding.finals import Floats
 from search.reporting import focus
 from search.reporting.charts.canvas import (
     COLOURS,
     GREY,
-    WIDTH,
+    INK,
+    TALL,
     Chart,
-    canvas,
-    legend,
-    points_only,
     short,
     styled,
 )
@@ -51,21 +49,19 @@ def coverage(analysis: Analysis) -> Iterator[Chart]:
     for cells in map(sorted, focus.groups(analysis)):
         if not sweep.cells[cells[0]].data.target.has_classes:
             continue
-        figure, axes = canvas("coverage: rows answered", "risk: answers that are wrong")
-        series = []
+        titles = "coverage: rows answered", "risk: answers that are wrong"
+        chart = Chart("Risk against coverage", naming.place(sweep, cells), *titles)
         for cell, arm, style in styled(sweep, cells):
             if answers := list(sweep.answers(cell, "probabilities").values()):
-                series.append((axes.plot(COVERAGES, mean_risks(answers), markevery=19, **style)[0], arm))
-        axes.set_ylim(bottom=0)
-        for axis in (axes.xaxis, axes.yaxis):
+                chart.line(arm, COVERAGES, mean_risks(answers), markevery=19, **style)
+        chart.axes.set_ylim(bottom=0)
+        for axis in (chart.axes.xaxis, chart.axes.yaxis):
             axis.set_major_formatter(PercentFormatter(1, decimals=None))
-        legend(figure, series)
-        caption = (
-            "Each model answers its most confident test rows first. Lower is better, and AURC is the area "
-            "under the whole curve. Lines are means over the final trials."
-        )
-        if series:
-            yield Chart(naming.titled("Risk against coverage", naming.place(sweep, cells)), caption, figure)
+        if chart.series:
+            yield chart.finished(
+                "Each model answers its most confident test rows first. Lower is better, and AURC is the "
+                "area under the whole curve. Lines are means over the final trials."
+            )
 
 
 def reliability(answers: Sequence[Answers]) -> tuple[Floats, Floats, Floats]:
@@ -80,87 +76,73 @@ def reliability(answers: Sequence[Answers]) -> tuple[Floats, Floats, Floats]:
 
 
 def predictions(analysis: Analysis) -> Iterator[Chart]:
-    sweep, detailed = analysis.sweep, focus.cells(analysis)
-    for group in focus.groups(analysis):
+    sweep = analysis.sweep
+    for group, detailed in focus.with_details(analysis):
         has_classes = sweep.cells[group[0]].data.target.has_classes
         if has_classes:
-            yield from _reliability(analysis, sorted(group))
+            yield from _reliability(sweep, group)
         for cell in detailed:
-            if sweep.cells[cell].dataset == sweep.cells[group[0]].dataset:
-                yield from (_confusion if has_classes else _scatter)(analysis, cell)
+            yield from (_confusion if has_classes else _scatter)(sweep, cell)
 
 
-def _reliability(analysis: Analysis, cells: Sequence[int]) -> Iterator[Chart]:
-    sweep, series = analysis.sweep, []
+def _reliability(sweep: Sweep, cells: Sequence[int]) -> Iterator[Chart]:
     has_several = sweep.cells[cells[0]].data.target.has_several
-    titles = ("probability of a label", "share that has it") if has_several else ("confidence", "accuracy")
-    figure, axes = canvas(*titles, height=0.85 * WIDTH)
-    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.9, linestyle="--")
+    x, y = ("probability of a label", "share that has it") if has_several else ("confidence", "accuracy")
+    chart = Chart("Reliability", naming.place(sweep, cells), x, y, TALL)
+    chart.axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.9, linestyle="--")
     for cell, arm, style in styled(sweep, cells):
-        answers = list(sweep.answers(cell, "probabilities").values())
-        if answers:
+        if answers := list(sweep.answers(cell, "probabilities").values()):
             confidence, accuracy, share = reliability(answers)
-            series.append((axes.plot(confidence, accuracy, markersize=3, **style)[0], arm))
-            axes.scatter(confidence, accuracy, 250 * share, **points_only(style))
-    legend(figure, series)
-    caption = (
-        "Below the diagonal a model is overconfident. Seeds are pooled; larger marks hold more rows, "
-        f"and bins of under {_FEWEST_ROWS} rows are left out."
-    )
-    if series:
-        yield Chart(naming.titled("Reliability", naming.place(sweep, cells)), caption, figure)
+            chart.line(arm, confidence, accuracy, markersize=3, **style)
+            chart.axes.scatter(
+                confidence, accuracy, 250 * share, color=style["color"], marker=style["marker"]
+            )
+    if chart.series:
+        yield chart.finished(
+            "Below the diagonal a model is overconfident. Seeds are pooled; larger marks hold more rows, "
+            f"and bins of under {_FEWEST_ROWS} rows are left out."
+        )
 
 
-def _confusion(analysis: Analysis, cell: int) -> Iterator[Chart]:
-    sweep, data = analysis.sweep, analysis.sweep.cells[cell].data
-    answers = sweep.answers(cell).values()
+def _confusion(sweep: Sweep, cell: int) -> Iterator[Chart]:
+    data, answers = sweep.cells[cell].data, sweep.answers(cell).values()
     if answers and not data.target.has_several:
         counts = np.sum([each.confusion(len(data.labels.names)) for each in answers], axis=0)
         shares = counts / np.where(counts.any(axis=1), counts.sum(axis=1), np.nan)[:, None]
-        figure = class_matrix(shares, data, "Blues", 0, "predicted", "true", counts / len(answers))
-        caption = (
+        chart = Chart("Confusion", naming.full(sweep, cell), "predicted", "true", TALL)
+        class_matrix(chart, shares, data, "Blues", 0, counts / len(answers))
+        yield chart.finished(
             "Numbers count test rows, as a mean over the final trials, with each class's total in brackets. "
             "The colour is the share of the true class."
         )
-        yield Chart(naming.titled("Confusion", naming.full(sweep, cell)), caption, figure)
 
 
-def _scatter(analysis: Analysis, cell: int) -> Iterator[Chart]:
-    if answers := analysis.sweep.answers(cell).values():
+def _scatter(sweep: Sweep, cell: int) -> Iterator[Chart]:
+    if answers := sweep.answers(cell).values():
         labels, predicted = (
             np.concatenate([each.column(name) for each in answers]) for name in ("label", "prediction")
         )
         shown = np.random.default_rng(0).permutation(len(labels))[:_MOST_POINTS]
-        figure, axes = canvas("true", "predicted", height=0.85 * WIDTH)
-        axes.scatter(labels[shown], predicted[shown], 7, COLOURS[0], alpha=0.3, linewidths=0)
+        chart = Chart("Predicted against true", naming.full(sweep, cell), "true", "predicted", TALL)
+        chart.axes.scatter(labels[shown], predicted[shown], 7, COLOURS[0], alpha=0.3, linewidths=0)
         ends = [labels.min(), labels.max()]
-        axes.plot(ends, ends, color=GREY, linewidth=0.9, linestyle="--")
-        caption = (
+        chart.axes.plot(ends, ends, color=GREY, linewidth=0.9, linestyle="--")
+        yield chart.finished(
             f"Up to {_MOST_POINTS:,} answers on test rows, drawn from all final trials. A perfect model lies "
             "on the diagonal, and one that knows nothing on a level line."
-        )
-        yield Chart(
-            naming.titled("Predicted against true", naming.full(analysis.sweep, cell)), caption, figure
         )
 
 
 def class_matrix(
-    values: Floats,
-    data: DatasetInfo,
-    colours: str,
-    low: float,
-    x: str = "",
-    y: str = "",
-    counts: Floats | None = None,
-) -> Figure:
+    chart: Chart, values: Floats, data: DatasetInfo, colours: str, low: float, counts: Floats | None = None
+) -> None:
     """A heat map of classes against classes, which stand together by coarse class, between lines.
 
-    Values run from `low` to 1.
-    With `counts`, those are written in the place of the values, unless they round to zero.
+    Values run from `low` to 1. `counts` are written in their place, unless they round to zero.
     """
     order = np.argsort(data.labels.coarse_of, kind="stable")
     values, size = values[np.ix_(order, order)], len(order)
-    figure, axes = canvas(x, y, height=0.85 * WIDTH)
+    figure, axes = chart.figure, chart.axes
     image = axes.imshow(values, cmap=colours, vmin=low, vmax=1, interpolation="nearest")
     figure.colorbar(image, ax=axes, shrink=0.7, aspect=28).ax.set_frame_on(False)
     axes.grid(False)
@@ -173,8 +155,8 @@ def class_matrix(
     axes.tick_params(length=0, labelsize=min(9, 185 / size))
     if len(set(data.labels.coarse_of)) < size:
         for edge in np.flatnonzero(np.diff(np.array(data.labels.coarse_of)[order])) + 0.5:
-            axes.axhline(edge, color="#1F2937", linewidth=0.6)
-            axes.axvline(edge, color="#1F2937", linewidth=0.6)
+            axes.axhline(edge, color=INK, linewidth=0.6)
+            axes.axvline(edge, color=INK, linewidth=0.6)
     if counts is None:
         written, digits, wanted = values, 2, np.isfinite(values) & (size <= _MOST_NUMBERED)
     else:
@@ -184,4 +166,3 @@ def class_matrix(
         colour = "white" if abs(values[row, column]) > 0.6 else "black"
         text, points = f"{written[row, column]:z.{digits}f}", min(9, (56 if digits else 95) / size)
         axes.text(column, row, text, ha="center", va="center", color=colour, size=points)
-    return figure

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from models.metrics.declared import metric_of, stored_as
 from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.estimates import summarise
-from search.comparison.sweep import Sweep
+from search.comparison.sweep import Sweep, grouped
 from search.comparison.values import show
 from search.deciding.baselines import GROUP_AXES, ROW_AXES
 from search.reporting import focus
@@ -19,11 +20,8 @@ from search.reporting.charts.canvas import (
     COLOURS,
     Chart,
     Line,
-    canvas,
-    draw_lines,
-    legend,
-    look,
     plain_log,
+    style_of,
     styled,
 )
 
@@ -40,31 +38,25 @@ _BANDS = "Means over final trials, with 95% intervals."
 
 
 def trends(analysis: Analysis, metrics: Sequence[str]) -> Iterator[Chart]:
-    sweep = analysis.sweep
-    scored = [cell for cell in analysis.shown if sweep.runs[cell]]
+    sweep, scored = analysis.sweep, analysis.with_results
     for axis in _numeric_axes(sweep):
         fixed = [name for name in GROUP_AXES if name != axis]
-        panels: dict[str, list[int]] = {}
-        for cell in scored:
-            if sweep.cells[cell].axes[axis] is not None:
-                panels.setdefault(naming.named(sweep, cell, fixed), []).append(cell)
-        for place, cells in panels.items():
+        reading_it = (cell for cell in scored if sweep.cells[cell].axes[axis] is not None)
+        for place, cells in grouped(reading_it, partial(naming.named, sweep, axes=fixed)).items():
             if len({show(sweep.cells[cell].axes[axis]) for cell in cells}) < 2:
                 continue
             level = [cell for cell in scored if _is_level(sweep, cell, axis, fixed, cells[0])]
-            lines: Lines = {}
-            for cell in sorted([*cells, *_nearest(analysis, level, cells[0])]):
-                lines.setdefault(naming.arm(sweep, cell, [*fixed, axis]), []).append(cell)
-            for some, remark in in_charts(sweep, lines):
+            drawn = sorted([*cells, *_nearest(analysis, level, cells[0])])
+            lines = grouped(drawn, partial(naming.arm, sweep, without=[*fixed, axis]))
+            for some, remark in _in_charts(sweep, lines):
                 for metric in metrics:
                     yield _trend(analysis, metric, axis, place, some, remark)
 
 
-def in_charts(sweep: Sweep, lines: Lines) -> Iterator[tuple[Lines, str]]:
+def _in_charts(sweep: Sweep, lines: Lines) -> Iterator[tuple[Lines, str]]:
     """As many lines as there are colours, with a remark for the caption when some were left out."""
-    gains, kinds = focus.validation_gains(sweep), dict[str, list[str]]()
-    for name, cells in lines.items():
-        kinds.setdefault(naming.kind(sweep, cells[0]), []).append(name)
+    gains = focus.validation_gains(sweep)
+    kinds = grouped(lines, lambda name: naming.kind(sweep, lines[name][0]))
     names, remark = list(lines), ""
     if len(lines) > len(COLOURS) and 2 < len(kinds) < len(lines):
         names = [
@@ -78,7 +70,7 @@ def in_charts(sweep: Sweep, lines: Lines) -> Iterator[tuple[Lines, str]]:
         yield {name: lines[name] for name in names[start : start + len(COLOURS)]}, remark
 
 
-def reading(metric: str) -> str:
+def _how_to_read(metric: str) -> str:
     return (
         f"{'Higher' if metric_of(metric).maximize else 'Lower'} is better. Bands and bars are 95% intervals."
     )
@@ -128,34 +120,30 @@ def _trend(analysis: Analysis, metric: str, axis: str, place: str, lines: Lines,
     against, positions = _AXIS_TITLES.get(axis, axis), _positions(sweep.axes[axis])
     if axis == "shots" and not all(cell.data.target.has_classes for cell in sweep.cells):
         against = axis
-    figure, axes = canvas(against, title)
+    chart = Chart(f"{title} against {against}", place, against, title)
     drawn, is_level = [], False
-    firsts = [cells[0] for cells in lines.values()]
-    for (_, name, style), cells in zip(
-        styled(sweep, firsts, [*GROUP_AXES, axis]), lines.values(), strict=True
-    ):
+    styles = styled(sweep, [cells[0] for cells in lines.values()], [*GROUP_AXES, axis])
+    for (_, name, style), cells in zip(styles, lines.values(), strict=True):
         points = [(positions.get(show(sweep.cells[c].axes[axis])), estimates[c].score) for c in cells]
         if points[0][0] is None:
             is_level, style = True, {"color": style["color"], "linestyle": ":"}
             points = [(end, points[0][1]) for end in (min(positions.values()), max(positions.values()))]
         x, mean, half = np.array(sorted((x, score.mean, score.half) for x, score in points)).T
         drawn.append(Line(name, x, mean, half, style))
-    axes.set_xticks(list(positions.values()), list(positions), rotation=90 if len(positions) > 9 else 0)
-    legend(figure, draw_lines(axes, drawn))
-    caption = reading(metric) + f" A dotted line is a method that has no {against}." * is_level + remark
-    return Chart(naming.titled(f"{title} against {against}", place), caption, figure)
+    chart.axes.set_xticks(list(positions.values()), list(positions), rotation=90 if len(positions) > 9 else 0)
+    chart.with_intervals(drawn)
+    caption = _how_to_read(metric) + f" A dotted line is a method that has no {against}." * is_level + remark
+    return chart.finished(caption)
 
 
 def spending(analysis: Analysis, metrics: Sequence[str]) -> Iterator[Chart]:
     """Active learning: score against the labels spent."""
     sweep = analysis.sweep
-    for cells in naming.by_dataset(sweep, [cell for cell in analysis.shown if sweep.runs[cell]]):
-        if not any(_acquires(sweep, cell) for cell in cells):
+    for cells in sweep.by_dataset(analysis.with_results):
+        if all(sweep.cells[cell].value("acquire") in (None, "none") for cell in cells):
             continue
-        lines: Lines = {}
-        for cell in cells:
-            lines.setdefault(naming.arm(sweep, cell, _along(sweep, cell)), []).append(cell)
-        for some, remark in in_charts(sweep, lines):
+        lines = grouped(cells, lambda cell: naming.arm(sweep, cell, _along(sweep, cell)))
+        for some, remark in _in_charts(sweep, lines):
             for metric in metrics:
                 yield _spending_chart(analysis, metric, some, remark, naming.named(sweep, cells[0], ROW_AXES))
 
@@ -167,24 +155,22 @@ def _along(sweep: Sweep, cell: int) -> Sequence[str]:
     )
 
 
-def _acquires(sweep: Sweep, cell: int) -> bool:
-    return sweep.cells[cell].value("acquire") not in (None, "none")
-
-
 def _spending_chart(analysis: Analysis, metric: str, lines: Lines, remark: str, dataset: str) -> Chart:
     sweep, estimates, title = analysis.sweep, analysis.estimates[metric], metric_of(metric).title
     spent = sweep.cell_means(sweep.column("train_labels"))
-    figure, axes = canvas("training labels spent", title)
+    chart = Chart(f"{title} against labels spent", dataset, "training labels spent", title)
     drawn = []
     for name, cells in lines.items():
         [(_, _, style)] = styled(sweep, cells[:1], _along(sweep, cells[0]))
         points = [(spent[c], estimates[c].score.mean, estimates[c].score.half) for c in cells]
         x, mean, half = np.array(sorted(points)).T
         drawn.append(Line(name, x, mean, half, style))
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    legend(figure, draw_lines(axes, drawn))
-    caption = f"{reading(metric)} Labels count the first shots and the rows acquired, not validation.{remark}"
-    return Chart(naming.titled(f"{title} against labels spent", dataset), caption, figure)
+    chart.axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    chart.with_intervals(drawn)
+    caption = (
+        f"{_how_to_read(metric)} Labels count the first shots and the rows acquired, not validation.{remark}"
+    )
+    return chart.finished(caption)
 
 
 def curves(analysis: Analysis) -> Iterator[Chart]:
@@ -199,23 +185,26 @@ def curves(analysis: Analysis) -> Iterator[Chart]:
             for cell in sorted(group)
         }
         place = naming.place(sweep, group)
-        looks = {arm: style for _, arm, style in styled(sweep, sorted(group))}
+        styles = {arm: style for _, arm, style in styled(sweep, sorted(group))}
         for key, name in (
             (f"val_{stored_as(objective)}", f"{metric_of(objective).title} on validation"),
             ("loss", "Loss"),
         ):
-            lines = {arm: (found, key, looks[arm]) for arm, found in runs.items()}
-            yield from _by_epoch(naming.titled(f"{name} by epoch", place), name, lines)
+            lines = {arm: (found, key, styles[arm]) for arm, found in runs.items()}
+            yield from _by_epoch(Chart(f"{name} by epoch", place, "epoch", name), lines)
         terms = {arm: _terms(found) for arm, found in runs.items()}
         richest = max(terms, key=lambda arm: len(terms[arm]))
         if len(terms[richest]) > 1:
             lines = {
-                key.removeprefix("loss_"): (runs[richest], key, look(at) | {"color": looks[richest]["color"]})
+                key.removeprefix("loss_"): (
+                    runs[richest],
+                    key,
+                    style_of(at) | {"color": styles[richest]["color"]},
+                )
                 for at, key in enumerate(terms[richest])
             }
-            yield from _by_epoch(
-                naming.titled("Loss terms", ", ".join(filter(None, [richest, place]))), "Loss", lines
-            )
+            detail = ", ".join(filter(None, [richest, place]))
+            yield from _by_epoch(Chart("Loss terms", detail, "epoch", "Loss"), lines)
 
 
 def _terms(runs: Sequence[Curve]) -> list[str]:
@@ -225,10 +214,10 @@ def _terms(runs: Sequence[Curve]) -> list[str]:
 
 
 def _by_epoch(
-    title: str, name: str, lines: Mapping[str, tuple[Sequence[Curve], str, dict[str, Any]]]
+    chart: Chart, lines: Mapping[str, tuple[Sequence[Curve], str, dict[str, Any]]]
 ) -> Iterator[Chart]:
-    figure, axes = canvas("epoch", name)
-    drawn, means = [], []
+    """Each line has its trials' curves, the key that it reads in them, and its style."""
+    axes, drawn = chart.axes, []
     for label, (runs, key, style) in lines.items():
         values = np.full((max(map(len, runs)), len(runs)), np.nan)
         for column, run in enumerate(runs):
@@ -239,15 +228,13 @@ def _by_epoch(
             found = summarise(values[known])
             marked = style | {"markevery": max(len(known) // 8, 1)}
             drawn.append(Line(label, known + 1, found.mean, found.half, marked))
-            means += found.mean.tolist()
     if not drawn:
         return
-    series = draw_lines(axes, drawn)
-    positive = [mean for mean in means if mean > 0]
-    if name == "Loss" and positive and max(positive) > 50 * min(positive):
+    chart.with_intervals(drawn)
+    positive = [mean for line in drawn for mean in line.mean if mean > 0]
+    if axes.get_ylabel() == "Loss" and positive and max(positive) > 50 * min(positive):
         axes.set_yscale("log")
         axes.set_ylim(max(min(positive), max(positive) / 1e7) / 2, 2 * max(positive))
         plain_log(axes.yaxis)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    legend(figure, series)
-    yield Chart(title, _BANDS if len(series) > 1 else f"{series[0][1]}. {_BANDS}", figure)
+    yield chart.finished(_BANDS if len(drawn) > 1 else f"{drawn[0].name}. {_BANDS}")

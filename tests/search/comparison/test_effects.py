@@ -27,7 +27,7 @@ def effects_with(sweep, scores):
     """As if the sweep's trials had these scores."""
     judge, finals = Judge(sweep), list(map(steady_finals, scores))
     judge.finals = lambda metric, cell: finals[cell]
-    return effects(sweep, judge, range(len(scores)), {}, "accuracy")
+    return effects(judge, range(len(scores)), {}, "accuracy")
 
 
 def test_each_effect_is_the_paired_difference_of_two_means_over_the_cells_that_read_the_axis(tmp_path):
