@@ -14,10 +14,10 @@ from search.deciding.finals import Final, Finals, ScoredRows
 from search.deciding.rule import Rule
 from search.store import schema
 from search.store.index import write_index
-from search.store.late_scores import write_sensitivities
 from search.store.manifest import CellInfo, DatasetInfo, Decide, Manifest, Slot, read_manifest, write_manifest
 from search.store.predictions import Sensitivity
 from search.store.records import Record, write_records
+from search.store.rescoring import write_sensitivities
 
 CLASSES = ("joy", "love", "anger", "fear")
 LR = {"lr": {"low": 1e-4, "high": 1e-1, "log": True}}

@@ -22,10 +22,10 @@ from search.planning.design import Design
 from search.planning.trials import Trial
 from search.scheduling.ended import ended_from
 from search.scheduling.schedule import Schedule
-from search.store.late_scores import Gatherer
 from search.store.manifest import write_manifest
 from search.store.predictions import Answers, Sensitivity, sensitivity
 from search.store.records import Record, write_records
+from search.store.rescoring import Gatherer
 from search.study import load_study
 
 _KEYWORDS = ("view", "skims", "skimmed_words", "skewed", "collapse", "salt")

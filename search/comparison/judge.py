@@ -90,7 +90,7 @@ class Judge:
         places = [(repeat, seed) for repeat, seed in np.argwhere(placed >= 0).tolist()]
         rows, scores = placed[placed >= 0].tolist(), self.sweep.trial_scores("test", metric)
         attempts = [(self._ids[row], self._ends[row]) for row in rows]
-        found = cell.results.late.sensitivities(cell.part, metric, attempts)
+        found = cell.results.rescorer.sensitivities(cell.part, metric, attempts)
         trials = {place: Final(scores[row], own) for place, row, own in zip(places, rows, found, strict=True)}
         failed = self._failed.get(cell.origin, ())
         return Finals.of(trials, failed, placed.shape, cell.info, ScoredRows.of(cell.dataset, cell.data))

@@ -24,7 +24,7 @@ from search.comparison.views import classes, effects, scores, tuning
 from search.deciding.baselines import LABEL_BUDGETS
 from search.errors import StudyError
 from search.store import schema
-from search.store.late_scores import LateScores
+from search.store.rescoring import Rescorer
 from search.store.results import Results
 from search.terminal import tell
 
@@ -199,9 +199,9 @@ def table(
     return Comparison(Analysis(sweep, options), view)
 
 
-def write_tables(folder: Folder, late: LateScores | None = None) -> Comparison:
+def write_tables(folder: Folder, rescorer: Rescorer | None = None) -> Comparison:
     """Write the study's tables into `tables/`, and return the default comparison."""
-    comparison = table(Results(folder, late))
+    comparison = table(Results(folder, rescorer))
     analysis = comparison.analysis
     sweep = analysis.sweep
     files = _files("comparison", comparison, ("csv", "json", "parquet", "md", "latex"))
@@ -244,7 +244,7 @@ def _metric_key(sweep: Sweep, name: str) -> str:
         metric = OwnMetric.named(name, Path.cwd())
         sweep.metric_names.setdefault(metric.key, name)
         for source in sweep.sources:
-            source.late.ask_for(metric)
+            source.rescorer.ask_for(metric)
         return metric.key
     if name not in known:
         check_known("metric", name, [*METRICS, *sweep.metric_names.values()])

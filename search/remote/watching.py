@@ -15,8 +15,8 @@ from search import monitoring
 from search.monitoring import Status
 from search.remote.pulling import copy_files, manifest_of, opened
 from search.store import schema
-from search.store.late_scores import read_sensitivities
 from search.store.records import read_records
+from search.store.rescoring import read_sensitivities
 from search.terminal import tell
 
 _PATIENCE = 60.0

@@ -30,10 +30,10 @@ from search.scheduling.budget import Budget
 from search.scheduling.ended import read_ended
 from search.scheduling.schedule import Schedule
 from search.store.derived import write_derived
-from search.store.late_scores import LateScores
 from search.store.manifest import Manifest, carried_over, write_manifest
 from search.store.output import opened
 from search.store.records import read_points
+from search.store.rescoring import Rescorer
 from search.store.trust import trust_code_of
 from search.study import Study, load_study
 from search.terminal import tell
@@ -137,8 +137,8 @@ def run(
         design = design.continuing(output.previous)
         manifest = carried_over(design.manifest(), output.previous)
         trust_code_of(manifest)
-        late = LateScores(folder, design.study.own_metrics.values())
-        earlier = read_ended(folder, design, late)
+        rescorer = Rescorer(folder, design.study.own_metrics.values())
+        earlier = read_ended(folder, design, rescorer)
         notes = study_notes(design, manifest, output.previous, earlier)
         for note in notes + gpu_notes(request, allocation, needs):
             display.say(f"note: {note}")
@@ -147,14 +147,14 @@ def run(
             name: stack.enter_context(closing(InOwnProcess(name, folder, manifest.name))) for name in trackers
         }
         callbacks |= {} if on_record is None else {"on_record": on_record}
-        feed = Feed(callbacks, output, manifest, late, display.say, display.say if progress else tell)
+        feed = Feed(callbacks, output, manifest, rescorer, display.say, display.say if progress else tell)
         stack.callback(feed.close)
 
         # The trials that it lacks, and then its tables.
         ended: Mapping[str, EndedTrial] = earlier
         trained, stopped, table, schedule = 0, None, None, None
         try:
-            late.save()
+            rescorer.save()
             if finished := _finished_before(manifest, output.previous, ended, retry_failed):
                 manifest = finished
                 write_manifest(folder, manifest)
@@ -169,9 +169,9 @@ def run(
                         allocation = backend.allocate(needs)
                 placement = Placement(request, allocation, needs)
                 execute(schedule, manifest, output, backend, placement, wait, display, earlier.outdated, feed)
-            write_derived(folder, late)
-            table = write_tables(folder, late)
-            late.save()
+            write_derived(folder, rescorer)
+            table = write_tables(folder, rescorer)
+            rescorer.save()
         except OSError as error:
             stopped = f"cannot write the results: {error}"
 

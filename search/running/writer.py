@@ -14,10 +14,10 @@ from cluster.storage import Folder
 from search.planning.cells import Point
 from search.store import schema
 from search.store.index import IndexKeeper
-from search.store.late_scores import Gatherer
 from search.store.manifest import Manifest, write_manifest
 from search.store.output import Output
 from search.store.records import Record, replacing, write_points, write_records
+from search.store.rescoring import Gatherer
 from search.vocabulary import TrialsWithFiles
 from search.workers.backend import Stop
 

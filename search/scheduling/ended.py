@@ -14,8 +14,8 @@ from search.deciding.finals import Final
 from search.hashing import digest
 from search.planning.cells import Cell
 from search.planning.design import Design
-from search.store.late_scores import LateScores
 from search.store.records import Record, counted, ranking_scores, read_records
+from search.store.rescoring import Rescorer
 from search.store.results import no_value
 from search.study import Study
 from search.vocabulary import EndedTrial, merit
@@ -70,9 +70,9 @@ class Ended(dict[str, EndedTrial]):
         With each, the ends of its `ok` records."""
 
 
-def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -> Ended:
+def read_ended(folder: Folder, design: Design, rescorer: Rescorer | None = None) -> Ended:
     """A pruned trial counts only under the rule that pruned it."""
-    study, late = design.study, late or LateScores(folder, design.study.own_metrics.values())
+    study, rescorer = design.study, rescorer or Rescorer(folder, design.study.own_metrics.values())
     stopping = study.search.early_stopping is not None
     columns = ["trial_id", "status", "ended", "validation", "epochs_run", "error", "stopping", "collapsed"]
     columns += ["curves"] * stopping + ["test", "stage"] * bool(study.decide or not study.has_data)
@@ -91,7 +91,7 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
         scores = list(found.to_pylist())
         if lacking:
             for row, score in zip(
-                lacking, late.scores(split, metric, [attempts[r] for r in lacking]), strict=True
+                lacking, rescorer.scores(split, metric, [attempts[r] for r in lacking]), strict=True
             ):
                 scores[row] = score
         return scores
@@ -101,7 +101,7 @@ def read_ended(folder: Folder, design: Design, late: LateScores | None = None) -
     if study.decide:
         tests = column("test", study.metrics[0], pc.and_(is_scored, pc.equal(records["stage"], "final")))
         tested = [row for row, score in enumerate(tests) if score is not None]
-        found = late.sensitivities("test", study.metrics[0], [attempts[row] for row in tested])
+        found = rescorer.sensitivities("test", study.metrics[0], [attempts[row] for row in tested])
         for row, own in zip(tested, found, strict=True):
             finals[attempts[row][0]] = Final(tests[row], own)
     curves = records["curves"].to_pylist() if stopping else [None] * len(records)

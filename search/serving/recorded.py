@@ -51,7 +51,7 @@ def scores(results: Results, row: int, split: str) -> dict[str, float]:
     found = {name: recorded.get(schema.score_key(name, split)) for name in [*METRICS, *manifest.own_metrics]}
     attempt = results.trials["trial_id"][row].as_py(), results.trials["ended"][row].as_py()
     for name in (name for name in [*manifest.metrics, *manifest.report, "auroc"] if found[name] is None):
-        [found[name]] = results.late.scores(split, name, [attempt])
+        [found[name]] = results.rescorer.scores(split, name, [attempt])
     return by_typed_names({name: score for name, score in found.items() if score is not None}, manifest)
 
 

@@ -12,16 +12,16 @@ from cluster.storage import Folder
 from models.metrics.declared import METRICS, returned_key
 from search.store import schema
 from search.store.index import write_index
-from search.store.late_scores import LateScores
+from search.store.rescoring import Rescorer
 from search.store.results import Results
 from search.terminal import tell
 
 _LAST = ("error", "host", "pid", "device", "gpu_ids", "threads", "fused", "versions")
 
 
-def write_derived(folder: Folder, late: LateScores | None = None) -> None:
+def write_derived(folder: Folder, rescorer: Rescorer | None = None) -> None:
     write_index(folder)
-    results = Results(folder, late)
+    results = Results(folder, rescorer)
     tables = {schema.TRIALS: _trials_table, schema.CURVES: _curves_table}
     files = {name: schema.to_parquet(table(results)) for name, table in tables.items()}
     publish(folder, "trials", files, tell, [results.manifest.name])

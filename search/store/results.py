@@ -13,9 +13,9 @@ from cluster.storage import Folder
 from models.metrics.declared import metric_of
 from search.errors import StudyError
 from search.store import schema
-from search.store.late_scores import LateScores
 from search.store.manifest import Slot, earlier_versions, joined_versions, read_manifest
 from search.store.records import counted, ranking_scores, read_records, read_trial_file
+from search.store.rescoring import Rescorer
 
 _SLOT_TYPES = (pa.string(), pa.int64(), pa.int64(), pa.string(), pa.int64(), pa.int64(), pa.float64())
 _BULKY = ("curves", "traceback")
@@ -31,13 +31,13 @@ def no_value(metric: str) -> str:
 class Results:
     """A snapshot of an output folder or URI. It is safe to take while the study runs."""
 
-    def __init__(self, out: str | Path | Folder, late: LateScores | None = None) -> None:
+    def __init__(self, out: str | Path | Folder, rescorer: Rescorer | None = None) -> None:
         self.folder = out if isinstance(out, Folder) else Folder(out)
         manifest = read_manifest(self.folder)
         if manifest is None:
             raise StudyError(f"{out} holds no study: it has no {schema.MANIFEST}")
         self.manifest = manifest
-        self.late = late or LateScores(self.folder)
+        self.rescorer = rescorer or Rescorer(self.folder)
 
     @cached_property
     def trials(self) -> pa.Table:
@@ -73,8 +73,8 @@ class Results:
     def _failed_without(self, metric: str, records: pa.Table) -> pa.Table:
         """As the schedule counts them: a trial fails for the study that cannot rank it."""
         attempts = list(zip(records["trial_id"].to_pylist(), records["ended"].to_pylist(), strict=True))
-        late = pa.array(self.late.scores("validation", metric, attempts, only_known=True), pa.float64())
-        scores = pc.coalesce(ranking_scores(records, metric, self.manifest.has_data), late)
+        known = pa.array(self.rescorer.scores("validation", metric, attempts, only_known=True), pa.float64())
+        scores = pc.coalesce(ranking_scores(records, metric, self.manifest.has_data), known)
         is_ranked = pc.fill_null(pc.is_finite(scores), True)
         if metric != (self.manifest.tuned_on or self.manifest.metrics[0]):
             is_ranked = pc.or_(is_ranked, pc.equal(records["status"], "pruned"))
@@ -107,8 +107,9 @@ class Results:
             rows = pc.and_(lacks, pc.equal(self.trials["stage"], stage)).combine_chunks()
             if rows.true_count:
                 columns = self.trials.select(["trial_id", "ended"]).filter(rows).to_pydict().values()
-                late = self.late.scores(split, metric, list(zip(*columns, strict=True)), stage == "tune")
-                found = pc.replace_with_mask(found, rows, pa.array(late, pa.float64()))
+                attempts = list(zip(*columns, strict=True))
+                added = self.rescorer.scores(split, metric, attempts, stage == "tune")
+                found = pc.replace_with_mask(found, rows, pa.array(added, pa.float64()))
         return found
 
     def predictions(

@@ -126,7 +126,7 @@ VALIDATED = pa.schema(
     ]
 )
 
-LATE_SCORE = pa.schema(
+RESCORED = pa.schema(
     [
         ("trial_id", pa.string()),
         ("ended", pa.float64()),
@@ -138,7 +138,7 @@ LATE_SCORE = pa.schema(
 
 SENSITIVITY = pa.schema(
     [
-        *list(LATE_SCORE)[:4],
+        *list(RESCORED)[:4],
         ("influence", pa.list_(pa.float32())),  # what each block of test rows adds to the score
         ("floor", pa.float64()),  # the score that a collapse would give
         ("step", pa.float64()),  # about what one test row, or one group of them, can move the score by

@@ -13,9 +13,9 @@ from search.comparison.values import describe, show
 from search.comparison.wording import short_names
 from search.hashing import digest
 from search.store import schema
-from search.store.late_scores import Attempt, LateScores
 from search.store.manifest import CellInfo, Manifest, Slot
 from search.store.records import Record, counted, read_records
+from search.store.rescoring import Attempt, Rescorer
 from search.tracking.record import TrialRecord
 from search.vocabulary import EndedTrial
 
@@ -88,7 +88,7 @@ def read_stored(
     manifest: Manifest,
     slots: Mapping[str, Slot],
     ended: Mapping[str, EndedTrial],
-    late: LateScores,
+    rescorer: Rescorer,
 ) -> list[StoredTrial]:
     """The trials of these slots, oldest first, with their scores on metrics that were added later."""
     table = counted(read_records(folder)).drop_columns("file")
@@ -98,11 +98,11 @@ def read_stored(
     further = {test.part for data in manifest.datasets.values() for test in data.tests.values()}
     for metric in manifest.named_metrics:
         for part in (*maps, *further):
-            records = _with_score(records, part, metric, late)
+            records = _with_score(records, part, metric, rescorer)
     return [StoredTrial(each, slots[each.trial_id], ended[each.trial_id]) for each in records]
 
 
-def _with_score(records: Collection[Record], part: str, metric: str, late: LateScores) -> list[Record]:
+def _with_score(records: Collection[Record], part: str, metric: str, rescorer: Rescorer) -> list[Record]:
     """As in `Results.scores`, so that tracking works out no score that the tables would not."""
     column, key = part.partition(":")[0], schema.score_key(metric, part)
     found: dict[Attempt, float | None] = {}
@@ -112,7 +112,7 @@ def _with_score(records: Collection[Record], part: str, metric: str, late: LateS
             for each in records
             if each.stage == stage and each.status != "failed" and key not in getattr(each, column)
         ]
-        found |= zip(lacking, late.scores(part, metric, lacking, stage == "tune"), strict=True)
+        found |= zip(lacking, rescorer.scores(part, metric, lacking, stage == "tune"), strict=True)
 
     def completed(record: Record) -> Record:
         score = found.get((record.trial_id, record.ended))

@@ -10,10 +10,10 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from search.comparison.wording import counted
-from search.store.late_scores import LateScores
 from search.store.manifest import Manifest, Slot
 from search.store.output import Output
 from search.store.records import Record
+from search.store.rescoring import Rescorer
 from search.tracking.describing import StoredTrial, described, read_stored
 from search.tracking.record import STAGES, Tracker, TrialRecord, cause_of
 from search.vocabulary import EndedTrial
@@ -131,13 +131,13 @@ class Feed:
         callbacks: Mapping[str, Callable[[TrialRecord], object]],
         output: Output,
         manifest: Manifest,
-        late: LateScores,
+        rescorer: Rescorer,
         say: Callable[[str], None],
         warn: Callable[[str], None],
     ) -> None:
         self.errors: dict[str, str] = {}
         """For each callback that has missed trials, why."""
-        self._output, self._manifest, self._late = output, manifest, late
+        self._output, self._manifest, self._rescorer = output, manifest, rescorer
         self._say, self._warn = say, warn
         self._offered: set[str] = set()
         self._deliveries = [_Delivery(name, each, self._describe, warn) for name, each in callbacks.items()]
@@ -155,7 +155,7 @@ class Feed:
             return
         self._offered.update(earlier)
         try:
-            trials = read_stored(self._output.folder, self._manifest, earlier, ended, self._late)
+            trials = read_stored(self._output.folder, self._manifest, earlier, ended, self._rescorer)
         except OSError as error:
             self.errors |= {each.name: cause_of(error) for each in trackers}
             self._warn(f"note: the earlier trials cannot be read, and are not logged: {error}")

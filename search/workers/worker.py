@@ -27,10 +27,10 @@ from models.settings.whole import AnyConfig, WholeConfig
 from models.targets import Target
 from models.types import OUT_OF_MEMORY, Hooks, Outcome, Rows, Task, TrialSpec
 from search.store import schema
-from search.store.late_scores import MOST, MOST_OF_A_HEAD, numbers_in
 from search.store.manifest import installed_versions
 from search.store.predictions import Answers, Sensitivity, prediction_table, sensitivity
 from search.store.records import Record
+from search.store.rescoring import MOST, MOST_OF_A_HEAD, numbers_in
 from search.vocabulary import Card, may_be_a_gpus, merit
 from search.workers.backend import Encode, GroupReport, Job, JobReport, Rules, Train, TrialInputs
 from search.workers.gpu import Gpu, GpuTrouble, NoRoom, empty_cache

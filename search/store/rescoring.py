@@ -139,8 +139,11 @@ class Gatherer:
                 write_sensitivities(self._folder, sensitivities)
 
 
-class LateScores:
-    """A split is `validation`, `test`, or a further test set's part."""
+class Rescorer:
+    """Scores ended trials by metrics that their records lack.
+
+    A split is `validation`, `test`, or a further test set's part.
+    """
 
     def __init__(self, folder: Folder, own: Iterable[OwnMetric] = ()) -> None:
         self._folder = folder
@@ -160,7 +163,7 @@ class LateScores:
 
     @cached_property
     def _scores(self) -> dict[Key, float]:
-        tables = _own_tables(self._folder, schema.SCORES, schema.LATE_SCORE, set())
+        tables = _own_tables(self._folder, schema.SCORES, schema.RESCORED, set())
         rows = (row for table in tables for row in zip(*table.to_pydict().values(), strict=True))
         return {row[:4]: row[4] for row in rows if row[4] is not None}
 
@@ -193,7 +196,7 @@ class LateScores:
 
     def save(self) -> None:
         if rows := [(*key, score) for key, score in sorted(self._unsaved_scores.items())]:
-            table = pa.table(list(map(list, zip(*rows, strict=True))), schema=schema.LATE_SCORE)
+            table = pa.table(list(map(list, zip(*rows, strict=True))), schema=schema.RESCORED)
             _write_own_table(self._folder, schema.SCORES, table)
         if self._unsaved_sensitivities:
             write_sensitivities(self._folder, self._unsaved_sensitivities)
