@@ -65,9 +65,8 @@ class Baselines:
     def name(self, spell: Spell = describe) -> str:
         if self.assumed and len(self.values) > 1:
             first, second = self.values
-            return (
-                f"{spell(first)}, and within it {spell({n: v for n, v in second.items() if n not in first})}"
-            )
+            within = {axis: value for axis, value in second.items() if axis not in first}
+            return f"{spell(first)}, and within it {spell(within)}"
         return listed(list(map(spell, self.values)))
 
 

@@ -147,23 +147,15 @@ class Estimator:
         wins = win_share(sign(metric) * differences)
         ranks = self._ranks(scores.mean, shown)
 
-        def score(cell: int) -> Score:
+        found = {}
+        for cell in shown:
             half = nan if interval == "seeds" else self.judge.half_width(metric, cell)
             if isnan(half) and interval != "rows":
                 half = float(scores.half[cell]) or nan  # With no spread, nothing says how far off it may be.
-            return Score(int(scores.n[cell]), float(scores.mean[cell]), float(scores.sd[cell]), half)
-
-        return {
-            cell: Estimate(
-                score(cell),
-                self.from_baseline(cell),
-                int(pairs[cell]),
-                float(percent_scales[cell]),
-                float(wins[cell]),
-                ranks[cell],
-            )
-            for cell in shown
-        }
+            score = Score(int(scores.n[cell]), float(scores.mean[cell]), float(scores.sd[cell]), half)
+            paired = int(pairs[cell]), float(percent_scales[cell]), float(wins[cell])
+            found[cell] = Estimate(score, self.from_baseline(cell), *paired, ranks[cell])
+        return found
 
     def _from_baseline(self, cell: int) -> Difference:
         other, family = int(self.baselines[cell]), int(self.families[cell])
@@ -184,9 +176,8 @@ class Estimator:
             standings = self.sweep.on_equal_repeats(gains, members, sign(self.metric) * means[members])
             best = members[np.argmax(standings)]
             for cell, standing in zip(members, standings, strict=True) if len(members) > 1 else ():
-                ranks[cell][host] = (
-                    "best" if standing == standings.max() else self._behind(cell, best, pairs[host])
-                )
+                leads = standing == standings.max()
+                ranks[cell][host] = "best" if leads else self._behind(cell, best, pairs[host])
         return ranks
 
     def _behind(self, cell: int, best: int, family: int) -> Rank | None:

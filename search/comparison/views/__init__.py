@@ -1,1 +1,1 @@
-"""The kinds of table. Each gives a `page` for people and `columns` for programs."""
+"""The kinds of table. Each has a page for people, and columns for programs."""

@@ -1,7 +1,7 @@
 """What all charts share: size, style, and colours that colour-blind readers can tell apart."""
 
 import io
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,16 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from numpy.typing import ArrayLike, NDArray
 
-from search.comparison import naming
 from search.comparison.grid import one_line
-from search.comparison.sweep import Sweep
-from search.deciding.baselines import GROUP_AXES
 from search.deciding.finals import Floats
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
 """Okabe and Ito's palette, with grey for its yellow, which is too pale on white."""
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
-_DASHES = ("-", "--", "-.", (0, (3, 1, 1, 1, 1, 1)), (0, (6, 1)))
 _MOST_BANDS = 3
 GREY, INK = "#6B7280", "#1F2937"
 WIDTH, HEIGHT, DPI = 4.8, 3.3, 190
@@ -143,27 +139,6 @@ class Chart:
 def style_of(series: int) -> dict[str, Any]:
     """Series differ in marker as well as in colour."""
     return {"color": COLOURS[series % len(COLOURS)], "marker": MARKERS[series % len(MARKERS)]}
-
-
-def styled(
-    sweep: Sweep, cells: Sequence[int], without: Collection[str] = GROUP_AXES
-) -> list[tuple[int, str, dict[str, Any]]]:
-    """Each cell, with its name apart from these axes, and its look.
-
-    A method has one colour in every chart, whichever others stand beside it, and its further arms differ in
-    marker and dashes. Where the study has a single method, each arm has a colour.
-    """
-    arms: dict[str, dict[str, int]] = {}
-    for cell in range(len(sweep.cells)):
-        own = arms.setdefault(naming.kind(sweep, cell), {})
-        own.setdefault(naming.arm(sweep, cell, without), len(own))
-    found = []
-    for cell in cells:
-        kind, name = naming.kind(sweep, cell), naming.arm(sweep, cell, without)
-        place, arm = list(arms).index(kind), arms[kind][name]
-        further = {"marker": style_of(place + arm)["marker"], "linestyle": _DASHES[arm % len(_DASHES)]}
-        found.append((cell, name, style_of(place) | further if len(arms) > 1 else style_of(arm)))
-    return found
 
 
 def _legend_width(names: Sequence[str], columns: int) -> int:

@@ -13,13 +13,12 @@ from search.comparison.analysis import Analysis
 from search.comparison.selection import best_seed
 from search.comparison.sweep import Sweep
 from search.deciding.finals import Floats
-from search.reporting import focus
+from search.reporting.charts import focus
 from search.reporting.charts.canvas import (
     TALL,
     Chart,
     plain_log,
     style_of,
-    styled,
 )
 from search.reporting.charts.predictions import class_matrix
 from search.store.manifest import DatasetInfo
@@ -103,7 +102,7 @@ def _scatter(points: Floats, sample: LabelledVectors, data: DatasetInfo, title: 
 
 def _spectrum(sweep: Sweep, cells: Sequence[int]) -> Iterator[Chart]:
     chart = Chart("Singular values", naming.place(sweep, cells), "rank", "singular value / largest", TALL)
-    for cell, arm, style in styled(sweep, cells):
+    for cell, arm, style in focus.styled(sweep, cells):
         sample = _sample(sweep, cell)
         if sample and sample.h.any():
             values = np.linalg.svd(sample.h, compute_uv=False)[:_MOST_SINGULAR_VALUES]

@@ -11,7 +11,7 @@ from search.comparison import naming
 from search.comparison.analysis import Analysis
 from search.comparison.sweep import Sweep
 from search.deciding.finals import Floats
-from search.reporting import focus
+from search.reporting.charts import focus
 from search.reporting.charts.canvas import (
     COLOURS,
     GREY,
@@ -19,7 +19,6 @@ from search.reporting.charts.canvas import (
     TALL,
     Chart,
     short,
-    styled,
 )
 from search.store.manifest import DatasetInfo
 from search.store.predictions import Answers
@@ -51,7 +50,7 @@ def coverage(analysis: Analysis) -> Iterator[Chart]:
             continue
         titles = "coverage: rows answered", "risk: answers that are wrong"
         chart = Chart("Risk against coverage", naming.place(sweep, cells), *titles)
-        for cell, arm, style in styled(sweep, cells):
+        for cell, arm, style in focus.styled(sweep, cells):
             if answers := list(sweep.answers(cell, "probabilities").values()):
                 chart.line(arm, COVERAGES, mean_risks(answers), markevery=19, **style)
         chart.axes.set_ylim(bottom=0)
@@ -90,7 +89,7 @@ def _reliability(sweep: Sweep, cells: Sequence[int]) -> Iterator[Chart]:
     x, y = ("probability of a label", "share that has it") if has_several else ("confidence", "accuracy")
     chart = Chart("Reliability", naming.place(sweep, cells), x, y, TALL)
     chart.axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.9, linestyle="--")
-    for cell, arm, style in styled(sweep, cells):
+    for cell, arm, style in focus.styled(sweep, cells):
         if answers := list(sweep.answers(cell, "probabilities").values()):
             confidence, accuracy, share = reliability(answers)
             chart.line(arm, confidence, accuracy, markersize=3, **style)

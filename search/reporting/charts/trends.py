@@ -15,14 +15,13 @@ from search.comparison.estimates import summarise
 from search.comparison.sweep import Sweep, grouped
 from search.comparison.values import show
 from search.deciding.baselines import GROUP_AXES, ROW_AXES
-from search.reporting import focus
+from search.reporting.charts import focus
 from search.reporting.charts.canvas import (
     COLOURS,
     Chart,
     Line,
     plain_log,
     style_of,
-    styled,
 )
 
 _AXIS_TITLES = {"shots": "shots per class", "index_size": "index size"}
@@ -122,7 +121,7 @@ def _trend(analysis: Analysis, metric: str, axis: str, place: str, lines: Lines,
         against = axis
     chart = Chart(f"{title} against {against}", place, against, title)
     drawn, is_level = [], False
-    styles = styled(sweep, [cells[0] for cells in lines.values()], [*GROUP_AXES, axis])
+    styles = focus.styled(sweep, [cells[0] for cells in lines.values()], [*GROUP_AXES, axis])
     for (_, name, style), cells in zip(styles, lines.values(), strict=True):
         points = [(positions.get(show(sweep.cells[c].axes[axis])), estimates[c].score) for c in cells]
         if points[0][0] is None:
@@ -161,7 +160,7 @@ def _spending_chart(analysis: Analysis, metric: str, lines: Lines, remark: str, 
     chart = Chart(f"{title} against labels spent", dataset, "training labels spent", title)
     drawn = []
     for name, cells in lines.items():
-        [(_, _, style)] = styled(sweep, cells[:1], _along(sweep, cells[0]))
+        [(_, _, style)] = focus.styled(sweep, cells[:1], _along(sweep, cells[0]))
         points = [(spent[c], estimates[c].score.mean, estimates[c].score.half) for c in cells]
         x, mean, half = np.array(sorted(points)).T
         drawn.append(Line(name, x, mean, half, style))
@@ -185,7 +184,7 @@ def curves(analysis: Analysis) -> Iterator[Chart]:
             for cell in sorted(group)
         }
         place = naming.place(sweep, group)
-        styles = {arm: style for _, arm, style in styled(sweep, sorted(group))}
+        styles = {arm: style for _, arm, style in focus.styled(sweep, sorted(group))}
         for key, name in (
             (f"val_{stored_as(objective)}", f"{metric_of(objective).title} on validation"),
             ("loss", "Loss"),

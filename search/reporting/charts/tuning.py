@@ -14,14 +14,13 @@ from search.comparison.sweep import Sweep, grouped
 from search.comparison.tuning import TriedPoint, chosen_values, pooled_tunings, tuned_values, tuners
 from search.comparison.wording import setting
 from search.deciding.finals import Floats
-from search.reporting import focus
+from search.reporting.charts import focus
 from search.reporting.charts.canvas import (
     COLOURS,
     INK,
     Chart,
     plain_log,
     short,
-    styled,
 )
 
 _MOST_SETTINGS = 4
@@ -54,7 +53,7 @@ def fronts(analysis: Analysis) -> Iterator[Chart]:
         for x, y in combinations(sweep.objectives, 2) if front else ():
             chart = Chart("Pareto front", naming.place(sweep, group), _on_validation(x), _on_validation(y))
             leading = list(dict.fromkeys([*(point.cell for point in front), *group]))[: len(COLOURS)]
-            for cell, arm, style in styled(sweep, leading):
+            for cell, arm, style in focus.styled(sweep, leading):
                 if own := [point for point in analysis.points if point.cell == cell]:
                     chart.points(arm, _scores(own, x), _scores(own, y), 18, **style)
             rings = {"facecolors": "none", "edgecolors": "black", "linewidths": 0.9}
@@ -73,7 +72,7 @@ def _scores(points: Sequence[TriedPoint], metric: str) -> Floats:
 def _history(sweep: Sweep, tried: Mapping[int, list[TriedPoint]]) -> Chart:
     group, metric = list(tried), sweep.tuned_on
     chart = Chart("Tuning history", naming.place(sweep, group), "tuning trial", _on_validation(metric))
-    for cell, arm, style in styled(sweep, group):
+    for cell, arm, style in focus.styled(sweep, group):
         numbers, scores = [point.number + 1 for point in tried[cell]], _scores(tried[cell], metric)
         best = sign(metric) * np.maximum.accumulate(sign(metric) * scores)
         chart.axes.step(numbers, best, where="post", color=style["color"], ls=style.get("linestyle", "-"))
@@ -93,7 +92,7 @@ def _importance(sweep: Sweep, cells: Sequence[int]) -> Iterator[Chart]:
     dataset = naming.named(sweep, cells[0], ["dataset"])
     chart = Chart("Importance of settings", dataset, "share of the variance explained")
     details = [axis for axis in sweep.axes if axis not in ("variant", "method")]
-    for place, (cell, _, style) in enumerate(styled(sweep, list(shares), details)):
+    for place, (cell, _, style) in enumerate(focus.styled(sweep, list(shares), details)):
         shift = 0.7 * ((place + 0.5) / len(shares) - 0.5)
         rows, values = [names.index(name) + shift for name in shares[cell]], list(shares[cell].values())
         chart.axes.hlines(rows, 0, values, color=style["color"])
@@ -114,7 +113,7 @@ def _slice(sweep: Sweep, tried: Mapping[int, list[TriedPoint]], name: str) -> It
         return
     chart = Chart(f"Tuning {name}", naming.place(sweep, group), name, _on_validation(metric))
     axes = chart.axes
-    for place, (cell, arm, style) in enumerate(styled(sweep, group)):
+    for place, (cell, arm, style) in enumerate(focus.styled(sweep, group)):
         read = [
             (point, own) for point in tried[cell] if name in (own := tuned_values(sweep, cell, point.row))
         ]

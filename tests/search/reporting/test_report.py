@@ -108,7 +108,7 @@ def test_the_command_prints_the_path_and_can_leave_the_output_untouched(tmp_path
         cli.build(), ["report", str(tmp_path / "out"), *options], catch_exceptions=False
     )
     assert done.stdout == f"{tmp_path}/paper/report.html\n"
-    assert "Worse than the baseline (method=b)" in (tmp_path / "paper/report.html").read_text()
+    assert "worse than that of the baseline (method=b)" in (tmp_path / "paper/report.html").read_text()
     assert set((tmp_path / "out").rglob("*")) == before
 
 
