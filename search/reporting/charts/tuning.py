@@ -73,7 +73,7 @@ def _history(sweep: Sweep, tried: Mapping[int, list[TriedPoint]]) -> Chart:
     group, metric = list(tried), sweep.tuned_on
     chart = Chart("Tuning history", naming.place(sweep, group), "tuning trial", _on_validation(metric))
     for cell, arm, style in focus.styled(sweep, group):
-        numbers, scores = [point.number + 1 for point in tried[cell]], _scores(tried[cell], metric)
+        numbers, scores = [point.number for point in tried[cell]], _scores(tried[cell], metric)
         best = sign(metric) * np.maximum.accumulate(sign(metric) * scores)
         chart.axes.step(numbers, best, where="post", color=style["color"], ls=style.get("linestyle", "-"))
         chart.points(arm, numbers, scores, 14, alpha=0.7, **style)

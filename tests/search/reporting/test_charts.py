@@ -117,6 +117,14 @@ def test_importance_is_drawn_only_where_there_are_settings_to_rank(tmp_path, spa
     assert sum(chart.title.startswith("Importance") for chart in tuning(analysis)) == charts
 
 
+def test_the_tuning_history_numbers_its_trials_as_the_view_of_trials_does(tmp_path):
+    folder = build(tmp_path, {}, lambda trial: trial.tuned["lr"], space=LR, trials=3)
+    listed = table(folder, view="trials").to_arrow().sort_by("number")
+    numbers, scores = next(tuning(table(folder).analysis)).figure.axes[0].collections[0].get_offsets().T
+    assert numbers.tolist() == listed["number"].to_pylist() == [0, 1, 2]
+    assert scores.tolist() == listed["val_accuracy"].to_pylist()
+
+
 def test_a_confusion_matrix_counts_the_rows_of_one_trial(tmp_path):
     labels, called = np.array([0] * 30 + [1] * 10), np.array([0] * 23 + [1] * 17)
     scored = Scored({"accuracy": 0.8}, None, labels, np.eye(2)[called] * 0.8 + 0.1)
