@@ -10,8 +10,15 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def text_of(page):
+    """A whole page, or one section of it, named as in `docs/data.md#Splits`."""
+    file, _, title = page.partition("#")
+    text = (ROOT / file).read_text(encoding="utf-8")
+    return text.split(f"\n## {title}\n")[1].partition("\n## ")[0] if title else text
+
+
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    return re.findall(rf"^```{language}\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL)
 
 
 def follow(page, folder):

@@ -23,9 +23,9 @@ from tests.manual.pages import PAGES, ROOT, blocks, follow
             "README.md",
             "docs/study-file.md",
             "docs/deciding.md",
-            "docs/few-labels.md",
-            "docs/uncertainty.md",
-            "docs/tasks.md",
+            "docs/methods.md",
+            "docs/metrics.md#Uncertainty",
+            "docs/data.md",
         )
         for text in blocks(page, "yaml")
     ],
@@ -50,9 +50,9 @@ def test_a_new_user_can_follow_the_commands_and_calls(tmp_path):
 
 @pytest.mark.real
 def test_the_guide_runs_and_exports_the_real_setfit(tmp_path, real_encoder):
-    model, saving = blocks("docs/own-model.md", "python")
+    model, saving = blocks("docs/own-code.md#A whole model", "python")
     (tmp_path / "rival.py").write_text(model + textwrap.indent(saving, "    "))
-    (tmp_path / "study.yaml").write_text(*blocks("docs/own-model.md", "yaml"))
+    (tmp_path / "study.yaml").write_text(*blocks("docs/own-code.md#A whole model", "yaml"))
     real_encoder(load_study(tmp_path / "study.yaml").fixed["encoder"])
     quick = ["seeds=1", "steps=2", "method=./rival.py:SetFit"]
     assert episweep.run(tmp_path / "study.yaml", tmp_path / "out", overrides=quick, workers=0).exit_code == 0

@@ -1,4 +1,4 @@
-"""The worked examples of the guides on data, encoders, methods, running and clusters."""
+"""The worked examples of the guides on data, methods, whole models, running and clusters."""
 
 import re
 import shlex
@@ -63,12 +63,11 @@ def test_the_data_guide_shows_what_is_printed(here):
     assert words(printed_by("episweep data reviews.yaml")) == words(first("data", "text"))
 
 
-@pytest.mark.parametrize("page", ["encoders", "methods"])
-def test_the_study_gives_a_table_of_the_rows_shown(here, page):
-    (here / f"{page}.yaml").write_text(first(page, "yaml"))
-    shown = row_names(first(page, "text"))
+def test_the_study_gives_a_table_of_the_rows_shown(here):
+    (here / "methods.yaml").write_text(first("methods", "yaml"))
+    shown = row_names(first("methods", "text"))
     assert shown
-    assert row_names(printed_by(first(page, "sh"))) == shown
+    assert row_names(printed_by(first("methods", "sh"))) == shown
 
 
 def test_the_second_run_trains_only_the_new_seeds(here):
@@ -96,10 +95,12 @@ def test_the_steps_before_a_launch_print_the_size_and_the_cost_shown(here):
 
 def test_the_study_with_setfit_has_the_rows_shown():
     """test_first_steps.py trains the real SetFit, which takes too long for here."""
-    study = YAML(typ="safe").load(first("own-model", "yaml"))
-    assert row_names(first("own-model", "text")) == study["compare"]["method"]
+    page = "docs/own-code.md#A whole model"
+    study = YAML(typ="safe").load(*blocks(page, "yaml"))
+    assert row_names(*blocks(page, "text")) == study["compare"]["method"]
 
 
 def test_a_setting_that_is_not_read_adds_no_cell(here):
-    (here / "ranks.yaml").write_text(first("settings", "yaml"))
-    assert "ranks: 3 cells" in printed_by("episweep plan ranks.yaml")
+    start = "data: {preset: demo}\nfixed: {encoder: distilbert/distilroberta-base}\n"
+    (here / "sizes.yaml").write_text(start + blocks("docs/study-file.md#Cells", "yaml")[0])
+    assert "sizes: 4 cells" in printed_by("episweep plan sizes.yaml")

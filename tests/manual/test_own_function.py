@@ -11,7 +11,7 @@ from models.runtime import using_threads
 from tests import tiny
 from tests.manual.pages import ROOT, blocks
 
-PAGE = "docs/own-function.md"
+PAGE = "docs/own-code.md#A function"
 
 
 def save(folder, name, position):

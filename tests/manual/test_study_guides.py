@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from search.cli import build
 from tests import tiny
-from tests.manual.pages import ROOT, blocks
+from tests.manual.pages import blocks, text_of
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -45,7 +45,7 @@ def typed(command, *overrides):
 def run_example(page, folder, *overrides):
     """Saves the page's first study under the name that the page gives it, and runs the first command."""
     command = commands(page)[0]
-    assert f"`{command[2]}`" in (ROOT / page).read_text()
+    assert f"`{command[2]}`" in text_of(page)
     (folder / command[2]).write_text(blocks(page, "yaml")[0])
     return typed(command, *overrides)
 
@@ -64,12 +64,6 @@ def layout(text):
 def assert_laid_out_as_shown(page, printed):
     shown = layout(blocks(page, "text")[0])
     assert shown and layout(printed) == shown
-
-
-@pytest.mark.parametrize("name", ["statistics", "few-labels"])
-def test_an_example_prints_the_table_that_its_page_shows(name, folder):
-    page = f"docs/{name}.md"
-    assert_laid_out_as_shown(page, run_example(page, folder))
 
 
 def test_the_deciding_example_ends_with_its_answer(folder):
@@ -91,7 +85,7 @@ def test_the_study_file_example_gives_the_tables_and_the_report(folder):
 
 
 def test_the_metric_example_prints_the_very_figures_shown(folder):
-    page = "docs/metrics.md"
+    page = "docs/metrics.md#Your own metric"
     (folder / "mine.py").write_text(*blocks(page, "python"))
     shown = lines(*blocks(page, "text"))
     assert lines(run_example(page, folder))[: len(shown)] == shown
@@ -105,7 +99,7 @@ def test_the_pandas_example_prints_the_very_figures_shown(capsys):
 
 
 def test_the_uncertainty_example_exports_a_model_that_abstains(folder):
-    page = "docs/uncertainty.md"
+    page = "docs/metrics.md#Uncertainty"
     assert_laid_out_as_shown(page, run_example(page, folder))
     *export, _ = commands(page)[1]
     # A random encoder is too often wrong for the page's precision.
@@ -114,9 +108,9 @@ def test_the_uncertainty_example_exports_a_model_that_abstains(folder):
 
 
 def test_the_multi_label_example_needs_only_the_files_that_it_names(folder, real_data):
-    page = "docs/tasks.md"
+    page = "docs/data.md#Several labels to a row"
     (folder / "goemotions").mkdir()
-    for name in re.findall(r"`(\w+\.(?:tsv|txt))`", (ROOT / page).read_text()):
+    for name in re.findall(r"`(\w+\.(?:tsv|txt))`", text_of(page)):
         head = (real_data / "goemotions" / name).read_text().splitlines(keepends=True)[:1500]
         (folder / "goemotions" / name).write_text("".join(head))
     assert_laid_out_as_shown(page, run_example(page, folder, "shots=3"))

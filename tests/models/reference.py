@@ -11,25 +11,8 @@ INTRODUCTION = """\
 
 <!-- Generated: python -m tests.models.reference > docs/settings.md -->
 
-This page lists every setting (hyperparameter) with its default. [Methods](methods.md) explains what they
-control, and [the study file](study-file.md) how to write a study. Any setting can go under `fixed`, `compare`
-or `tune`:
-
-```yaml
-data: {preset: demo}
-fixed: {encoder: distilbert/distilroberta-base, method: mlp}
-compare:
-  train: [head, lora]
-  lora_rank: [4, 16]
-tune:
-  lr: {low: 1e-4, high: 1e-2, log: true}
-```
-
-This study has three [cells](first-study.md#terms), not four, because `lora_rank` is read only when `train` is
-`lora`. A setting that a trial does not read adds no cell, and does not change the trial's id. `episweep plan`
-lists the settings that each cell reads.
-
-The tables use these phrases:
+This page lists every setting with its default. [Methods](methods.md) explains what they control.
+Ranges marked "int" take whole numbers. The tables use these phrases:
 
 | phrase | meaning |
 | --- | --- |
@@ -48,9 +31,10 @@ encoder is frozen, and its embeddings are cached. |
 
 | setting | default | values | meaning |
 | --- | --- | --- | --- |
-| `shots` | `all` | a whole number, `all` | The number of training examples for each class. |
-| `validation` | `shots` | `shots`, `full`, a whole number | The size of the validation set: `shots` \
-examples for each class, the whole validation split, or this many rows in all. |
+| `shots` | `all` | int ≥ 0, `all` | The training examples for each class. 0 needs active learning, or a \
+method that works without any, such as `prototype`. |
+| `validation` | `shots` | `shots`, `full`, int | The validation rows: as many for each class as in training \
+(all of them if `shots` is 0 or `all`), the whole validation split, or this many in all. |
 """
 COLUMNS = ("setting", "default", "values", "meaning", "read when")
 
@@ -60,7 +44,16 @@ def code(value):
 
 
 def table(columns, rows):
-    return "".join(f"| {' | '.join(row)} |\n" for row in (columns, ["---"] * len(columns), *rows))
+    """A row may leave out its last cells if they are empty."""
+    lines = (" | ".join(row).rstrip(" |") for row in (columns, ["---"] * len(columns), *rows))
+    return "".join(f"| {line} |\n" for line in lines)
+
+
+def limits(setting):
+    above, below = (">", "<") if setting.exclusive else ("≥", "≤")
+    bounds = (above, setting.low), (below, setting.high)
+    ends = [f"{sign} {end:g}" for sign, end in bounds if end is not None]
+    return ("int " if isinstance(setting.default, int) else "") + ", ".join(ends)
 
 
 def describe(setting):
@@ -69,9 +62,11 @@ def describe(setting):
     if isinstance(setting.default, bool):
         values = "`true`, `false`"
     elif isinstance(setting.default, int | float):
-        values = setting.allowed
+        values = limits(setting)
     elif setting.name == "max_length":
-        values = "`auto`, a whole number from 3"
+        values = "`auto`, int ≥ 3"
+    elif setting.name == "select_metric":
+        values = "a [built-in metric](metrics.md#built-in-metrics)"
     else:
         values = ", ".join(map(code, setting.choices))
     return code(setting.name), "; ".join(defaults), values, setting.help, getattr(setting.when, "text", "")
@@ -96,7 +91,7 @@ def page():
         "## Shared settings\n",
         table(COLUMNS, map(describe, COMMON)),
         "## Settings of particular methods\n",
-        *(f"### {names}\n\n{table(COLUMNS, rows)}" for names, rows in groups.items()),
+        table(COLUMNS, (row for names, rows in groups.items() for row in ([f"**{names}**"], *rows))),
     ]
     return "\n".join(parts)
 

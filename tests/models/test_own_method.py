@@ -12,8 +12,9 @@ import pytest
 import models
 from search.planning.memory import trial_memory
 from search.planning.work import work_of_a_head
+from tests.manual.pages import text_of
 
-PAGE = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text(encoding="utf-8")
+PAGE = text_of("docs/own-code.md#A head")
 BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
 NAME = "./head.py:Prototypes"
 
