@@ -11,8 +11,7 @@ import torch
 from onnx import compose, helper
 from torch import Tensor, nn
 
-from models.converting.features import Features
-from models.converting.outputs import Outputs
+from models.converting.traceable import Features, Outputs
 from models.errors import ModelError
 
 OPSET = 18

@@ -11,10 +11,9 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from models.converting import usage
-from models.converting.features import Features
 from models.converting.framing import graph_tokenizer
-from models.converting.outputs import ABSTAINED, Outputs
 from models.converting.tokenizing import Tokenization
+from models.converting.traceable import ABSTAINED, Features, Outputs
 from models.converting.usage import Text, Usage
 from models.saved.predictor import Predictor
 from models.train.model import Classifier

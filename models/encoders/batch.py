@@ -16,7 +16,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.encoders.attention import as_bias, attention, distance_buckets
-from models.encoders.pooling import pooled
 from models.encoders.template import MEAN, Pooling, Tokens
 from models.runtime import sent
 
@@ -196,3 +195,25 @@ def in_blocks(function: Callable[..., Tensor], states: Sequence[Tensor], size: i
 
 def _starts(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.cumsum(lengths) - lengths
+
+
+def pooled(states: Tensor, present: Tensor, pooling: Pooling) -> Tensor:
+    """[texts, width, size] to [texts, modes × size]. `present` is [texts, width], and false on padding."""
+    places = present.long().cumsum(1)[..., None]
+    last = places[:, -1:]
+    # A text that ends within its prompt is read at its last token.
+    first = last.clamp(max=pooling.skipped + 1)
+    read = present[..., None] & (places >= first)
+
+    def total(weights: Tensor) -> Tensor:
+        return (states * weights).sum(1)
+
+    modes = {
+        "first": lambda: total(read & (places == first)),
+        "last": lambda: total(read & (places == last)),
+        "max": lambda: states.masked_fill(~read, -torch.inf).amax(1),
+        "mean": lambda: total(read) / read.sum(1),
+        "sum_by_root": lambda: total(read) / read.sum(1).sqrt(),
+        "weighted": lambda: total(read * places) / (read * places).sum(1),
+    }
+    return torch.cat([modes[mode]() for mode in pooling.modes], 1)

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import os
+import pickletools
 import re
 import struct
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from models.encoders.pickled import pickled_names
 from models.errors import ModelError
 
 SMALL = ["*.json", "*.txt", "*.model"]
@@ -18,6 +19,8 @@ SAFETENSORS = ["model.safetensors", "model-*-of-*.safetensors"]
 PICKLES = ["pytorch_model.bin", "pytorch_model-*-of-*.bin"]
 _TOKENIZERS = ["tokenizer.json", "vocab.*", "*.model"]
 _LONGEST_HEADER = 100_000_000
+_PICKLES_BEFORE_THE_NAMES = 3
+"""In the format before torch 1.6: a magic number, a version and the machine's byte order."""
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
@@ -131,3 +134,29 @@ def folder_stamp(folder: Path) -> str:
                     yield from stamps(entry.path, depth - 1)
 
     return hashlib.sha256(ascii(sorted(stamps(folder, 1))).encode()).hexdigest()[:32]
+
+
+def pickled_names(file: Path) -> list[str]:
+    """Every text in the pickle, among which are its tensors' names. Nothing is unpickled."""
+    try:
+        operations = _operations(file)
+    except (ValueError, StopIteration, zipfile.BadZipFile) as error:
+        raise ModelError(f"{file} is damaged: it is not a file of torch's weights") from error
+    # This only refuses early. What keeps a pickle's code from running is `weights_only`, when it is loaded.
+    for name, argument in operations:
+        if name == "GLOBAL" and argument.split()[0].partition(".")[0] not in ("torch", "collections"):
+            called = argument.replace(" ", ".")
+            raise ModelError(f"{file} holds more than weights: loading it would call {called!r}")
+    return [argument for name, argument in operations if "UNICODE" in name or "STRING" in name]
+
+
+def _operations(file: Path) -> list[tuple[str, Any]]:
+    with file.open("rb") as stream:
+        if stream.read(2) == b"PK":
+            with zipfile.ZipFile(stream) as archive:
+                inner = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+                return [(code.name, value) for code, value, _ in pickletools.genops(archive.read(inner))]
+        stream.seek(0)
+        for _ in range(_PICKLES_BEFORE_THE_NAMES):
+            list(pickletools.genops(stream))
+        return [(code.name, value) for code, value, _ in pickletools.genops(stream)]

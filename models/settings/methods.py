@@ -233,7 +233,7 @@ _DECLARED = (
     ),
     Method(
         "context_calibration",
-        "models.methods.context_calibration:ContextCalibration",
+        "models.methods.cloze:ContextCalibration",
         "Trains a scale and a shift for each class's score, initialised from content-free inputs.",
         defaults={"lm_head": "frozen", "lr": 1e-2},
         cloze=True,

@@ -22,7 +22,7 @@ from models.errors import ModelError
 from models.products import ALIGNMENT, Sink, unpadded
 from models.prompts.verbalizer import Verbalizer
 from models.runtime import sent
-from models.settings.typed import Settings
+from models.settings.config import Settings
 from models.train.member import Member, Stage
 from models.train.model import Classifier
 from models.train.reader import WORD_IDS

@@ -10,9 +10,9 @@ from sklearn.linear_model import LogisticRegression
 
 import models
 from models.methods import losses
-from models.methods.anchors import EuclideanAnchors, PoincareAnchors
 from models.methods.logistic import fit_logistic
 from models.methods.poincare import Ball
+from models.methods.tara import EuclideanAnchors, PoincareAnchors
 from models.train.model import Classifier
 from tests import tiny
 from tests.models.inside import fitted

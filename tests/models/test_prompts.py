@@ -106,7 +106,7 @@ def test_the_pool_is_read_but_never_its_labels(run, task, settings):
 
 
 def test_context_calibration_starts_with_no_preference_on_content_free_inputs(run, task):
-    from models.methods.context_calibration import CONTENT_FREE
+    from models.methods.cloze import CONTENT_FREE
 
     empty = dataclasses.replace(task, test=models.Rows(CONTENT_FREE, np.zeros(3, np.int64)))
     start = run(method="context_calibration", lr=1e-12, epochs=1, task=empty).predictions.probabilities

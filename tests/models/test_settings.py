@@ -7,7 +7,7 @@ import pytest
 
 import models
 from models.settings.common import COMMON
-from models.settings.typed import Settings
+from models.settings.config import Settings
 from tests.models import reference
 
 

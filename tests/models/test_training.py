@@ -14,7 +14,7 @@ import models
 from models.encoders.encoding import halving
 from models.encoders.loading import load_pretrained
 from models.methods.cloze import Cloze
-from models.settings.typed import Settings
+from models.settings.config import Settings
 from models.train import lower_states, reader
 from models.train.optimizer import rate_shares
 from tests import tiny

@@ -77,7 +77,7 @@ def test_the_default_card_has_lines_that_run(toy):
 def test_a_model_that_differs_is_refused_and_nothing_is_left(toy, monkeypatch):
     run(toy)
     monkeypatch.setattr(
-        "models.converting.features._Traced.attend", lambda _, joint, *__: joint.chunk(3, 2)[0]
+        "models.converting.traceable._Traced.attend", lambda _, joint, *__: joint.chunk(3, 2)[0]
     )
     with pytest.raises(StudyError, match="nothing was saved: the converted model differs from `predict` by"):
         search.export(toy.out, toy.folder / "model", format="onnx")
