@@ -4,20 +4,21 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # A folder that holds the Emotion data set in emotion/, for the benchmarks.
 DATA ?= $(or $(EPISWEEP_TEST_DATA),../shared/data)
 
-.PHONY: demo test test-search test-others test-cluster lint bench gpu-check
+# The cores are full of tests, so threads that spin while they wait would slow the others.
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+SLOW := (slow or ray or real)
+
+.PHONY: demo test test-slow test-cluster lint bench gpu-check
 
 demo: .venv/installed
 	$(BIN)/episweep run demo --out out/demo
 
-# `make -j2 test` runs the two halves side by side.
-test: test-others test-search
+test: .venv/installed-dev
+	$(PYTEST) -m "not $(SLOW) and not cluster and not long"
 
-test-search: .venv/installed-dev
-	$(BIN)/pytest tests/search
-
-test-others: .venv/installed-dev
-	$(BIN)/pytest --ignore tests/search
-	$(BIN)/pytest --device gpu -m "second_device and not long"
+test-slow: .venv/installed-dev
+	$(PYTEST) -m "$(SLOW) and not cluster and not long"
+	$(PYTEST) --device gpu -m "second_device and not long"
 
 test-cluster: .venv/installed-dev
 	$(BIN)/pytest -m cluster tests/search/remote
