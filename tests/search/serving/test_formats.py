@@ -36,7 +36,7 @@ def test_the_cards_lines_run_where_torch_and_episweep_cannot_be_imported(toy):
     run(toy, fixed, data={**SPLITS, "unknown": ["fear"], "clean": True})
     done = toy.command("export", "out", "--to", "model", "--format", "onnx", "--precision", "0.6")
     assert (done.returncode, done.stdout) == (0, "") and "Warning" not in done.stderr
-    assert "its probabilities are within" in done.stderr
+    assert "its answers are within" in done.stderr
     folder = toy.folder / "model"
     assert {file.name for file in folder.iterdir()} == {
         *("model.onnx", "tokenizer.json", "labels.json", "export.json", "README.md")

@@ -131,7 +131,8 @@ def test_evaluating_on_the_test_file_gives_the_trials_scores_and_scikit_learns(d
     assert result.scores == pytest.approx(
         {name: desk.exported.test[name] for name in result.scores}, abs=1e-5
     )
-    assert result.scores.keys() == {*models.SCORES, "auroc"} - {"joint_nll"}
+    of_numbers = {"mae", "rmse", "pearson", "spearman", "kappa"}
+    assert result.scores.keys() == {*models.SCORES, "auroc"} - {"joint_nll", *of_numbers}
     labels, predicted = (recorded(desk)[name].to_pylist() for name in ("label", "prediction"))
     assert result.confusion == metrics.confusion_matrix(labels, predicted).tolist()
     expected = np.array(metrics.precision_recall_fscore_support(labels, predicted, zero_division=np.nan)).T
