@@ -8,7 +8,7 @@ from scipy import stats
 
 from models.metrics.collapse import collapsed, is_collapsed
 from models.metrics.scores import FORMULAS
-from models.targets import ONE_CLASS
+from models.targets import ONE_CLASS, SEVERAL_LABELS
 from search.deciding.difference import Difference
 from search.deciding.evidence import CollapseRisk, Evidence, Pair, trials_to_rule_out, weigh
 from search.deciding.finals import ScoredRows, may_collapse
@@ -94,11 +94,8 @@ def test_collapses_are_allowed_for_at_the_upper_end_of_their_exact_interval():
 def test_unseen_collapses_count_until_one_in_ten_would_have_shown(family):
     enough = trials_to_rule_out(0.05 / family)
     assert 0.9**enough < 0.05 / family < 0.9 ** (enough - 1)
-    assert (
-        CollapseRisk(enough, 0, 1).shift(0.05 / family)
-        == 0
-        < CollapseRisk(enough - 1, 0, 1).shift(0.05 / family)
-    )
+    assert CollapseRisk(enough, 0, 1).shift(0.05 / family) == 0
+    assert CollapseRisk(enough - 1, 0, 1).shift(0.05 / family) > 0
 
 
 def test_a_failed_trial_is_allowed_for_as_a_collapse():
@@ -153,7 +150,8 @@ def test_a_collapse_is_told_from_a_rare_class(rare_labels, rare_answers, expecte
     labels, answers = (1 * (np.arange(1000) < count) for count in (rare_labels, rare_answers))
     if several:
         labels, answers = (np.eye(12, dtype=int)[each * 11] for each in (labels, answers))
-    assert is_collapsed(labels, answers) == expected
+    target = SEVERAL_LABELS if several else ONE_CLASS
+    assert is_collapsed(target.scored(labels, np.zeros((1000, 12)), predicted=answers)) == expected
 
 
 def test_a_collapse_scores_as_a_constant_guess_of_the_rarest_class():
