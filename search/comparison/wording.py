@@ -144,11 +144,8 @@ def setting(value: Any) -> str:
 def in_sentence(metric: str) -> str:
     """A metric's title, with no capital unless it is a name."""
     title = metric_of(metric).title
-    return (
-        title
-        if title[:2].isupper() or title.startswith("Brier") or is_own(metric)
-        else title[0].lower() + title[1:]
-    )
+    is_name = title[:2].isupper() or title.startswith(("Brier", "Pearson", "Spearman")) or is_own(metric)
+    return title if is_name else title[0].lower() + title[1:]
 
 
 def counted(count: int, noun: str) -> str:

@@ -66,6 +66,7 @@ def test_numbers_go_from_the_file_to_verdicts_and_predictions(toy, prices):
     shown = table(toy.out, metrics=["mae", "spearman"])
     assert all(row["ci_low"] < row["mean"] < row["ci_high"] for row in shown)
     assert all(row["diff_low"] < row["diff"] < row["diff_high"] for row in shown if row["method"] == "epinet")
+    assert "in Spearman's rho." in " ".join(str(search.table(toy.out, metrics=["spearman"])).split())
     assert any("predicted-against-true" in name for name in search.report(toy.out).figures)
     for options in ({"metrics": ["accuracy"]}, {"view": "classes"}):
         with pytest.raises(StudyError, match="labels are numbers"):
