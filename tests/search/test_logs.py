@@ -75,12 +75,14 @@ def anywhere(request, monkeypatch):
 
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.ray)])
 def test_each_trial_has_all_that_it_printed_and_standard_output_has_none(toy, capfd, anywhere, workers):
-    before = sys.stdout, sys.stderr, os.fstat(1).st_ino, psutil.Process().num_fds()
+    before, descriptors = (sys.stdout, sys.stderr, os.fstat(1).st_ino), psutil.Process().num_fds()
     toy.run(study(toy, "chatty"), workers=workers)
     assert logs(toy) == [f"print {seed}\nerror\nlogger\nchild\nunended native" for seed in (0, 1)]
     shown = capfd.readouterr()
     assert (shown.out, "".join(logs(toy)) in shown.err) == ("", not workers)
-    assert workers or before == (sys.stdout, sys.stderr, os.fstat(1).st_ino, psutil.Process().num_fds())
+    assert workers or before == (sys.stdout, sys.stderr, os.fstat(1).st_ino)
+    # What an earlier test left open may have closed meanwhile.
+    assert workers or psutil.Process().num_fds() <= descriptors
 
 
 def test_silence_leaves_no_file(toy, anywhere):

@@ -64,7 +64,7 @@ def test_several_labels_go_from_the_file_to_tables_and_predictions(toy, several)
     assert len(search.rank(exported.folder, toy.folder / "test.csv", top=3)) == 3
     refit = search.export(toy.out, toy.folder / "refit", refit=True)
     assert search.evaluate(refit.folder, toy.folder / "other.csv").scores["macro_f1"] > 0.9
-    with pytest.raises(StudyError, match="several labels"):
+    with pytest.raises(StudyError, match="several to a row"):
         search.export(toy.out, toy.folder / "sure", precision=0.9)
 
 
