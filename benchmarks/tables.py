@@ -35,14 +35,15 @@ def write(path: Path, trials: int) -> int:
     import numpy as np
 
     from models import SCORES
+    from models.targets import ONE_CLASS
     from tests.synthetic import LR, Scored, Trial, build
 
-    rng = np.random.default_rng(0)
+    rng, names = np.random.default_rng(0), list(filter(ONE_CLASS.has, SCORES))
 
     def score(trial: Trial) -> Scored:
-        values = rng.normal(0.5 + trial.cell % len(METHODS) / 50, 0.02, len(SCORES) + EPOCHS).tolist()
+        values = rng.normal(0.5 + trial.cell % len(METHODS) / 50, 0.02, len(names) + EPOCHS).tolist()
         curves = [{"epoch": epoch, "loss": values[-epoch]} for epoch in range(1, EPOCHS + 1)]
-        return Scored(dict(zip(SCORES, values, strict=False)), curves=curves)
+        return Scored(dict(zip(names, values, strict=False)), curves=curves)
 
     each = len(SHOTS) * len(METHODS) * (TUNING_TRIALS + SEEDS)
     variants = [f"v{number}" for number in range(max(trials // each, 1))]

@@ -15,6 +15,8 @@ from models.targets.one import known_and_unknown
 from search.store.predictions import Answers
 from tests.synthetic import metrics_of, prediction_table
 
+OF_CLASSES = set(filter(ONE_CLASS.has, FORMULAS))
+
 
 def sample(rows, seed=0):
     rng = np.random.default_rng(seed)
@@ -34,7 +36,7 @@ def test_every_score_has_a_formula():
     assert set(FORMULAS) == set(TUNABLE)
 
 
-@pytest.mark.parametrize("metric", sorted(FORMULAS.keys() - {"joint_nll", "ood_auroc", "scaled_nll"}))
+@pytest.mark.parametrize("metric", sorted(OF_CLASSES - {"joint_nll", "ood_auroc", "scaled_nll"}))
 @pytest.mark.parametrize("rows", [9, 60])
 @pytest.mark.parametrize(("target", "draw"), [(ONE_CLASS, sample), (SEVERAL_LABELS, sample_of_several)])
 def test_one_pass_equals_scoring_again_without_each_row(monkeypatch, metric, rows, target, draw):

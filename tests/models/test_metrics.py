@@ -26,7 +26,9 @@ def test_scores_equal_scikit_learns(seed, rows, classes, weighted):
     labels = generator.integers(classes, size=rows)
     weights = generator.uniform(0.1, 5, rows) if weighted else np.ones(rows)
     scored = ONE_CLASS.scored(labels, p, weights)
-    ours = {name: formula.of(scored) for name, formula in FORMULAS.items() if name != "joint_nll"}
+    ours = {
+        name: FORMULAS[name].of(scored) for name in filter(ONE_CLASS.has, FORMULAS) if name != "joint_nll"
+    }
     log_p = torch.tensor(np.log(p[np.arange(rows), labels]))[None]
     ours["joint_nll"] = joint_score(*row_nlls(log_p, partners(rows), "dyadic").numpy().T, weights)
     given_as = {"sample_weight": weights, "labels": range(classes)}

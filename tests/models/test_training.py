@@ -15,10 +15,13 @@ from models.encoders.encoding import halving
 from models.encoders.loading import load_pretrained
 from models.methods.cloze import Cloze
 from models.settings.config import Settings
+from models.targets import ONE_CLASS
 from models.train import lower_states, reader
 from models.train.optimizer import rate_shares
 from tests import tiny
 from tests.models.inside import Stepping
+
+SCORES = set(filter(ONE_CLASS.has, models.SCORES))
 
 
 def test_curves_hold_each_kept_term_and_the_loss_is_their_weighted_sum(run):
@@ -26,7 +29,7 @@ def test_curves_hold_each_kept_term_and_the_loss_is_their_weighted_sum(run):
     assert [point["epoch"] for point in outcome.curves] == [1, 2, 3]
     terms = {"loss_classification": 1, "loss_orth": 0.5, "loss_metric": 2}
     for point in outcome.curves:
-        assert set(point) == {"epoch", "loss", *terms, *(f"val_{name}" for name in models.SCORES)}
+        assert set(point) == {"epoch", "loss", *terms, *(f"val_{name}" for name in SCORES)}
         assert point["loss"] == pytest.approx(sum(point[name] * weight for name, weight in terms.items()))
     assert outcome.validation["nll"] == outcome.curves[-1]["val_nll"]
     assert (outcome.epochs_run, outcome.labels_used, outcome.predictions.h.shape) == (3, 48, (32, 32))
@@ -56,7 +59,7 @@ def test_a_stopped_trial_is_pruned_and_not_tested(run):
     outcome = run(method="mlp", epochs=5, score_epochs=False, hooks=hooks)
     assert (outcome.pruned, outcome.epochs_run, outcome.test, outcome.predictions) == (True, 2, {}, None)
     assert outcome.validation == seen[1]
-    assert set(seen[0]) == set(models.SCORES)
+    assert set(seen[0]) == SCORES
 
 
 def test_a_refit_needs_no_validation_or_test_rows(run, task):

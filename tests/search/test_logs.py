@@ -75,6 +75,8 @@ def anywhere(request, monkeypatch):
 
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.ray)])
 def test_each_trial_has_all_that_it_printed_and_standard_output_has_none(toy, capfd, anywhere, workers):
+    if not workers:  # Libraries open some files once, and keep them.
+        toy.run(study(toy, "quiet"), toy.folder / "first")
     before, descriptors = (sys.stdout, sys.stderr, os.fstat(1).st_ino), psutil.Process().num_fds()
     toy.run(study(toy, "chatty"), workers=workers)
     assert logs(toy) == [f"print {seed}\nerror\nlogger\nchild\nunended native" for seed in (0, 1)]
