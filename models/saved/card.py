@@ -40,7 +40,6 @@ def model_card(config: AnyConfig, labels: Labels, about: Mapping[str, Any], usag
         f"The method {_code(config.values['method'])}"
         + (_on_encoder(config.encoder) if isinstance(config, Config) else "")
         + ".",
-        *_about_llm(config),
         "",
         _about_labels(config.target, labels),
         *_about_texts(about.get("reading") or {}),
@@ -95,7 +94,7 @@ def _own_usage(config: AnyConfig, about: Mapping[str, Any]) -> list[str]:
         "```",
         *cleaning * bool(about.get("clean")),
         "",
-        _about_encoder(config) if isinstance(config, Config) else "`model/` holds what its own `save` wrote.",
+        _about_encoder(config) if isinstance(config, Config) else _about_whole(config),
     ]
 
 
@@ -106,16 +105,16 @@ def _on_encoder(encoder: Encoder) -> str:
     )
 
 
-def _about_llm(config: AnyConfig) -> list[str]:
+def _about_whole(config: AnyConfig) -> str:
     if config.llm is None:
-        return []
-    copies = (
+        return "`model/` holds what its own `save` wrote."
+    copies = [
         f"`{setting}/` is a copy of {_code(config.values[setting])}, revision {_code(own.revision)}, whose "
         "licence applies."
         for setting, own in config.pretrained.items()
-    )
+    ]
     texts = "**`model/` holds the training texts and their labels. Share it only as you would those.**"
-    return ["", " ".join(copies), *["", texts] * bool(config.values["examples"])]
+    return " ".join([*copies, texts] if config.uses_labels else copies)
 
 
 def _about_encoder(config: Config) -> str:
