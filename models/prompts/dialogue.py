@@ -23,7 +23,7 @@ from models.types import Labels
 Text = str | Sequence[str]
 """One, or a pair."""
 _ANSWER = "EPISWEEPANSWER"
-_TODAY = datetime(2025, 1, 1)
+_DATE, _TODAY = re.compile(r"""strftime_now\(\s*["']([^"']*)["']\s*\)"""), datetime(2025, 1, 1)
 """Some chat templates tell the date, which must not change a result."""
 
 
@@ -77,8 +77,10 @@ class Dialogue:
             for role, content in zip(("user", "assistant"), turn, strict=True)
         ]
         try:
+            template = self._tokenizer.get_chat_template()
+            template = _DATE.sub(lambda call: repr(_TODAY.strftime(call[1])), template)
             written = self._tokenizer.apply_chat_template(
-                messages, tokenize=False, enable_thinking=False, strftime_now=_TODAY.strftime
+                messages, chat_template=template, tokenize=False, enable_thinking=False
             )
         except (TemplateError, TypeError, ValueError) as error:
             raise ModelError(f"the chat template of {self._llm.name!r} fails: {error}") from error
