@@ -1,6 +1,6 @@
 """Answers banking77's texts with `in_context`, and with a plain loop that runs the model once for each class.
 
-python -m benchmarks.in_context --data DIR [--texts 3] [--llm NAME]
+python -m benchmarks.in_context --data DIR [--texts 2] [--llm NAME]
 
 The loop finds its own examples and writes its own prompts, with transformers alone. Both have one thread,
 and neither's time counts loading the models or encoding the training rows.
@@ -78,7 +78,7 @@ def timed(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("data"), help="holds extra/banking77/")
-    parser.add_argument("--texts", type=int, default=3, help="the loop takes minutes for each")
+    parser.add_argument("--texts", type=int, default=2, help="the loop takes minutes for each")
     parser.add_argument("--llm", default=LLM, help="a hub name or a folder")
     options = parser.parse_args()
     torch.set_num_threads(1)
