@@ -38,11 +38,13 @@ def classify(
     """`place` locates a row. `known` has the class of each label that a trained model knows."""
     distinct, codes = arrays.encode(cells)
     if spec.target == "number":
-        typed = [known.get(cell := own.strip(), cell) for own in distinct.to_pylist()]
+        became = {labels.key(before, spec): after for before, after in known.items()}
+        typed = [own.strip() for own in distinct.to_pylist()]
+        typed = [became.get(labels.key(cell, spec), cell) for cell in typed] if known else typed
         return _numbers(typed, codes, column, place, spec, notes)
     if spec.target == "ordinal":
         split: list[list[str] | None] = [
-            [own] * bool(own) for own in numbers.as_ratings(distinct.to_pylist())
+            [own] * bool(own) for own in numbers.as_ratings(distinct.to_pylist(), spec, known)
         ]
     else:
         if not (known or spec.says_labels_are_classes):
@@ -61,6 +63,8 @@ def classify(
         raise DataError(f"no row has both a text and a label in column {column!r}. {' '.join(notes)}")
     limits.check(len(classes), limits.CLASSES, f"classes in column {column!r}")
     classes = classes if known else tuple(numbers.order_of(class_of, spec))
+    if spec.target == "ordinal" and not known and not numbers.are_measured(classes):
+        notes.add("The classes are no numbers in order, so errors count the steps between them.")
     position_of = {name: position for position, name in enumerate(classes)}
     positions = [[position_of[class_of[label]] for label in own if class_of[label]] for own, _ in used]
     if spec.several_labels == "multi":
@@ -91,7 +95,7 @@ def _numbers(
 ) -> Classified:
     """`typed` are the distinct cells, and `codes` give each row's."""
     cells = typed
-    if spec.named_labels() or spec.keep:
+    if spec.named_labels():
         cells = labels.chosen(typed, np.bincount(codes).tolist(), spec, notes)
     values = numbers.values_of(cells)
     is_blank = np.zeros(len(cells), bool)

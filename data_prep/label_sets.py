@@ -29,7 +29,7 @@ def as_classes(names: Sequence[str], labels: NDArray[Any]) -> tuple[Sequence[str
     middles = (np.cumsum(sizes) - sizes / 2) / len(labels)
     _, starts, parts = np.unique((RANGES * middles).astype(int), return_index=True, return_inverse=True)
     ends = zip(distinct[starts], np.maximum.reduceat(distinct, starts), strict=True)
-    return [f"{low:.10g}" + f" to {high:.10g}" * bool(high > low) for low, high in ends], parts[codes]
+    return [f"{low:.15g}" + f" to {high:.15g}" * bool(high > low) for low, high in ends], parts[codes]
 
 
 def kinds(labels: NDArray[Any]) -> NDArray[Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from data_prep import formats
 from data_prep.errors import DataError
 from data_prep.formats.cells import parsed
-from data_prep.names import choices, fold, in_order, listed, tidy
+from data_prep.names import THOUSANDS, as_number, choices, fold, in_order, listed, tidy
 from data_prep.notes import Notes
 from data_prep.spec import DataSpec
 
@@ -24,6 +24,8 @@ _NUMBERED = [
 def key(name: str, spec: DataSpec) -> str:
     """What two labels must share to be the same."""
     name = unicodedata.normalize("NFKC", name)
+    if spec.target in ("ordinal", "number"):
+        name = as_number(name.strip(), decimal_comma=not THOUSANDS.fullmatch(name.strip()))
     return tidy(name) if spec.keep_case else fold(name)
 
 

@@ -231,5 +231,5 @@ def summarise_with_texts(spec: DataSpec, most: int, base: Path = Path()) -> tupl
 def _spread(rows: corpus.Corpus) -> float:
     if rows.spec.target not in ("ordinal", "number"):
         return 0.0
-    values = numbers.values_of(rows.tree.classes)
-    return float((rows.labels if np.isnan(values).any() else values[rows.labels]).std())
+    is_valued = rows.spec.target == "ordinal" and numbers.are_measured(rows.tree.classes)
+    return float((numbers.values_of(rows.tree.classes)[rows.labels] if is_valued else rows.labels).std())

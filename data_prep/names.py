@@ -22,6 +22,8 @@ SPLITS = {
     **dict.fromkeys(("validation", "validate", "valid", "val", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+"""A number whose comma may be a decimal mark, or stand before thousands."""
 _NUMBER = re.compile(r"[-+−]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -46,6 +48,12 @@ def number_in(name: str) -> float | None:
     """None unless the whole of it is a finite number."""
     number = float(name.replace("−", "-")) if _NUMBER.fullmatch(name) else math.inf
     return number if math.isfinite(number) else None
+
+
+def as_number(name: str, *, decimal_comma: bool) -> str:
+    """`4` for `4.0`, `+4` and perhaps `4,0`. What is no number stays as it is."""
+    number = number_in(name.replace(",", ".") if decimal_comma else name)
+    return name if number is None else f"{number + 0:.15g}"
 
 
 def in_order(names: Iterable[str]) -> list[str]:

@@ -1,14 +1,14 @@
 """Labels that are numbers or have an order: `target: number` and `target: ordinal`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from data_prep import labels
 from data_prep.errors import DataError
-from data_prep.names import in_order, listed, number_in, tidy
+from data_prep.names import THOUSANDS, as_number, in_order, listed, number_in, tidy
 from data_prep.spec import DataSpec
 
 MOST_FRACTIONS, MOST_WHOLE = 10, 20
@@ -16,18 +16,24 @@ MOST_FRACTIONS, MOST_WHOLE = 10, 20
 _MEASURED = re.compile(r"score|rating|stars?\b|grade|price|\bage\b|similarity|relatedness")
 """In the name of a column."""
 _DECIMAL_COMMA = re.compile(r"[-+−]?\d+,\d+")
-_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 
 
 class MeasurementsError(DataError):
     """The labels look like measurements, and no `target` is stated."""
 
 
-def values_of(cells: Sequence[str]) -> NDArray[np.float64]:
-    """NaN for what is no number. A comma is a decimal mark where it cannot stand before thousands."""
-    cells = [cell.strip() for cell in cells]
+def _has_decimal_commas(cells: Sequence[str]) -> bool:
+    """Where some commas could stand before thousands, more than a stray few must show that they do not."""
     commas = list(filter(_DECIMAL_COMMA.fullmatch, cells))
-    if not all(map(_THOUSANDS.fullmatch, commas)) and not any("." in cell for cell in cells):
+    sure = sum(not THOUSANDS.fullmatch(cell) for cell in commas)
+    has_points = any("." in cell and number_in(cell) is not None for cell in cells)
+    return not has_points and (sure == len(commas) or sure >= max(3, len(commas) / 20))
+
+
+def values_of(cells: Sequence[str]) -> NDArray[np.float64]:
+    """NaN for what is no number."""
+    cells = [cell.strip() for cell in cells]
+    if _has_decimal_commas(cells):
         cells = [cell.replace(",", ".") for cell in cells]
     return np.array([number_in(cell) for cell in cells], float)
 
@@ -58,15 +64,19 @@ def refuse_measurements(cells: Sequence[str], column: str) -> None:
     )
 
 
-def as_ratings(cells: Sequence[str]) -> list[str]:
-    """One label for each cell. If all are numbers, each has one spelling, and `NA` is no label."""
+def as_ratings(cells: Sequence[str], spec: DataSpec, known: Iterable[str]) -> list[str]:
+    """One label for each cell. A number has one spelling, and `NA` is no label unless it is named as one."""
+    named = {
+        labels.key(name, spec) for name in (*spec.named_labels(), *spec.order, *(spec.names or ()), *known)
+    }
     given = [tidy(cell) for cell in cells]
-    values = values_of(given).tolist()
-    if any(
-        np.isnan(value) and not labels.is_missing(cell) for cell, value in zip(given, values, strict=True)
-    ):
-        return given
-    return ["" if np.isnan(value) else f"{value + 0:.15g}" for value in values]
+    commas = _has_decimal_commas(given)
+    return [
+        ""
+        if labels.is_missing(cell) and labels.key(cell, spec) not in named
+        else as_number(cell, decimal_comma=commas)
+        for cell in given
+    ]
 
 
 def order_of(class_of: Mapping[str, str], spec: DataSpec) -> list[str]:
@@ -87,6 +97,12 @@ def order_of(class_of: Mapping[str, str], spec: DataSpec) -> list[str]:
             "high under `order`"
         )
     return list(dict.fromkeys(class_of[label] for label in in_order(ids)))
+
+
+def are_measured(classes: Sequence[str]) -> bool:
+    """They are rising or falling numbers, whose differences are then the errors."""
+    steps = np.diff(np.array(list(map(number_in, classes)), float))
+    return bool((steps > 0).all() or (steps < 0).all())
 
 
 def wrong_number(cell: str, place: str, column: str) -> DataError:

@@ -39,7 +39,7 @@ _NOT_WITH: dict[str | None, tuple[str, ...]] = {
     "ordinal": ("several_labels", "label_separator", "unknown", "level"),
     "number": (
         *("several_labels", "label_separator", "unknown", "level"),
-        *("order", "names", "words", "tree", "tree_separator"),
+        *("order", "keep", "names", "words", "tree", "tree_separator"),
     ),
 }
 """The options that each target refuses."""

@@ -113,7 +113,7 @@ def _about_whole(config: AnyConfig) -> str:
         "licence applies."
         for setting, own in config.pretrained.items()
     ]
-    texts = "**`model/` holds the training texts and their labels. Share it only as you would those.**"
+    texts = "**`model/` holds any training texts and their labels. Share it only as you would those.**"
     return " ".join([*copies, texts] if config.uses_labels else copies)
 
 

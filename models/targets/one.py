@@ -136,10 +136,10 @@ class Ordinal(OneClass):
     has_order = True
 
     def of_classes(self, names: Sequence[str]) -> Self:
-        """Unless their names are rising numbers, the classes are 1 apart."""
+        """Unless their names are rising or falling numbers, the classes are 1 apart."""
         values = super().of_classes(names).values
-        are_rising = values and (np.diff(values) > 0).all()
-        return replace(self, values=values if are_rising else tuple(map(float, range(len(names)))))
+        are_in_order = values and any((sign * np.diff(values) > 0).all() for sign in (1, -1))
+        return replace(self, values=values if are_in_order else tuple(map(float, range(len(names)))))
 
     def decide(self, probabilities: Floats, thresholds: Floats | None = None) -> Integers:
         """The median class, whose expected distance from the label is least."""

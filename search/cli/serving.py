@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from io import TextIOWrapper
+from math import isfinite
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -169,18 +170,17 @@ def _print_evaluation(result: "search.Evaluation") -> None:
     from models import METRICS
     from search.comparison.grid import one_line
     from search.comparison.values import NOT_READ
-    from search.comparison.wording import Numbers, counted, number
+    from search.comparison.wording import Numbers, counted, decimals, number
 
     def share(value: float | None) -> str:
         return NOT_READ if value is None else number(value, 3)
 
-    margins = {name: Numbers(3).spread(half) if half else "" for name, half in result.margins.items()}
-    print_columns(
-        [
-            [METRICS[name].title if name in METRICS else name, number(score, 3), margins[name]]
-            for name, score in result.scores.items()
-        ]
-    )
+    def line(name: str, score: float) -> list[str]:
+        metric, half = METRICS.get(name), result.margins[name]
+        numbers = Numbers(3 if metric and isfinite(metric.span) else decimals(abs(score)))
+        return [metric.title if metric else name, numbers.plain(score), numbers.spread(half) if half else ""]
+
+    print_columns([line(name, score) for name, score in result.scores.items()])
     unknown = f", and {result.unknown_rows:,} of unknown classes" * bool(result.unknown_rows)
     print(
         f"\nOn {counted(result.rows, 'row')}{unknown}. ± is a 95% interval for this one model, over the rows."

@@ -36,13 +36,17 @@ class Space:
     base: Path
     hardware: Hardware
     lengths: Lengths
+    keeps_shots: bool = False
+    """Some candidates read no labels. They still get the others' rows, so that all are scored alike."""
     _last: dict[str, Setup] = field(default_factory=dict, init=False, compare=False, repr=False)
     """The latest setup, since a proposed point is first checked and then used."""
 
     def setup(self, point: Mapping[str, Any]) -> Setup:
         if (key := repr(point)) not in self._last:
             self._last.clear()
-            self._last[key] = make_setup({**self.fixed, **point}, self.base, self.hardware, self.lengths)
+            self._last[key] = make_setup(
+                {**self.fixed, **point}, self.base, self.hardware, self.lengths, self.keeps_shots
+            )
         return self._last[key]
 
     def draw(self, choose: Callable[[str, Dimension], Any]) -> Point:
@@ -233,7 +237,11 @@ def _cell(
 
     points = space.probes()
     live = {name: each for name, each in space.dimensions.items() if any(name in point for point in points)}
-    setups = list({setup.key: setup for setup in map(space.setup, points)}.values())
+    setups = list(map(space.setup, points))
+    if len({setup.shots is None for setup in setups}) > 1:
+        space = replace(space, keeps_shots=True)
+        setups = list(map(space.setup, points))
+    setups = list({setup.key: setup for setup in setups}.values())
     # The setups stand for the choices of these, whose paths differ from machine to machine.
     ranges = {name: each.as_json() for name, each in live.items() if name not in (*PRETRAINED, "method")}
     read = {name for setup in setups for name in setup.values} - later.keys() - live.keys()

@@ -109,7 +109,7 @@ class Limits:
                 continue
             prompt = f"A prompt of {config.values['prompt_tokens']:,} tokens"
             if not opening(config, self._labels).lists_classes:
-                yield f"{prompt} has no room to list the classes, so it names only those of its examples."
+                yield f"{prompt} has no room to list the classes, so only examples can name them."
             tokens = self._lengths["texts"].mean(config.settings.max_length, config.llm)
             rows = shots * len(self._labels.names) if isinstance(shots, int) else len(self._folds[0].train)
             fitting = examples_that_fit(config, self._labels, tokens)

@@ -28,8 +28,9 @@ def check_metrics(study: Study, name: str, source: RowSource, cells: Sequence[Ce
             raise StudyError(
                 f"{metric} cannot be measured, since the labels of {where} are {target.wording}. Use "
                 f"{', '.join(own for own in TUNABLE if target.has(own) and own != _METRIC)}"
-                + f"; or set {where}.target to {needed}"
-                * METRICS[metric].needs_order
+                + f"; or set {where}.target to {needed}" * METRICS[metric].needs_order
+                + ". Numbers and unordered classes share no built-in metric, so each needs a study of its own"
+                * (len(study.datasets) > 1)
             )
     if study.own_metrics:
         _try_own_metrics(study, source)

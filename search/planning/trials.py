@@ -73,7 +73,9 @@ def chooses_epoch(settings: Mapping[str, Any]) -> bool:
     return bool(settings.get("select_epoch") == "best" or settings.get(READS_VALIDATION))
 
 
-def make_setup(settings: Mapping[str, Any], base: Path, hardware: Hardware, lengths: Lengths) -> Setup:
+def make_setup(
+    settings: Mapping[str, Any], base: Path, hardware: Hardware, lengths: Lengths, keeps_shots: bool
+) -> Setup:
     typed = dict(settings)
     if hardware.fp32_features and typed.get("feature_precision") == "auto":
         typed["feature_precision"] = "fp32"
@@ -82,7 +84,7 @@ def make_setup(settings: Mapping[str, Any], base: Path, hardware: Hardware, leng
     )
     if config.method.is_function:
         return Setup.of(config, None, None)
-    shots = settings.get("shots", "all") if config.uses_labels else None
+    shots = settings.get("shots", "all") if config.uses_labels or keeps_shots else None
     if shots == "all" and config.settings.acquire != "none":
         raise StudyError("`acquire` adds labels to a few shots, but with `shots: all` none are left to add")
     if shots == 0 and config.needs_shots and not config.settings.acquire_labels:

@@ -122,7 +122,8 @@ def _margin(formula: Formula, rows: Scored) -> float | None:
     if len(rows.labels) < 2:
         return None
     margin = float(ndtri(1 - ALPHA / 2) * np.linalg.norm(influence(formula, rows)))
-    return margin if margin > 1e-9 else None
+    # Below this it is rounding. Errors of numbers are in any unit.
+    return margin if margin > 1e-9 * (abs(float(formula.of(rows))) or 1) else None
 
 
 def _confusion(rows: Scored, classes: int) -> list[list[int]]:

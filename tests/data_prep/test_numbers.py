@@ -80,6 +80,7 @@ def test_the_fingerprint_reads_fractions(summarise):
         (["1", "2", "inf"], "has 'inf'"),
         (["1", "2", "85%"], "no unit"),
         (["900", "1,250", "12,000"], "'1,250'.*thousands"),
+        (["950", "1,250", "2,000", "12,345", "9,5"], "'1,250'.*thousands"),
         (["1.5", "2,5", "3"], "'2,5'"),
     ],
 )
@@ -154,3 +155,31 @@ def test_one_number_throughout_is_refused(load):
 def test_numbers_that_a_tree_separator_cuts_are_classes(summarise):
     rows = [("text", "label"), *((f"text number {n}", f"{n % 3}.{n % 5}") for n in range(60))]
     assert len(summarise(rows, tree_separator=".").classes) == 15
+
+
+def test_options_name_a_number_by_its_value(load, write):
+    other = write(
+        [("text", "label"), ("one more", "-999.0"), ("and another", "7.00"), ("last", "1")], "other.csv"
+    )
+    labels = [*SCORES, "-999", "-999.00", "7.0"]
+    [dataset] = load(rows(labels), target="number", drop=-999, rename={7: 5}, tests={"other": other})
+    assert by_text(dataset) == [*map(float, SCORES), 5]
+    assert dataset.tests["other"].labels.tolist() == [5, 1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "classes"),
+    [
+        (["0", "50", "50.0", "100", "unrated", "NA"], {"drop": "unrated"}, ["0", "50", "100"]),
+        (["1", "1,5", "2", "n.a."], {"drop": ["n.a.", "2,0"]}, ["1", "1.5"]),
+        (["0.0", "1.0", "2.0", "NA"], {"drop": ["0.0", "NA"], "words": {"1.0": "poor"}}, ["1", "2"]),
+        (["none", "1", "2"], {"rename": {"none": 0}}, ["0", "1", "2"]),
+        (["poor", "good", "NA"], {"order": ["poor", "good"]}, ["poor", "good"]),
+        (["None", "mild", "NA"], {"order": ["none", "mild"]}, ["None", "mild"]),
+        (["1.0", "5.0", "9.0"], {"order": [9, 5, 1]}, ["9", "5", "1"]),
+    ],
+)
+def test_words_among_ratings_leave_the_numbers_numbers(load, labels, options, classes):
+    [dataset] = load(rows(labels * 9), target="ordinal", **options)
+    assert list(dataset.classes) == classes
+    assert any("count the steps" in note for note in dataset.notes) == classes[0].isalpha()

@@ -106,6 +106,10 @@ def test_classes_that_are_no_rising_numbers_are_one_apart(names):
     assert TARGETS["ordinal"].of_classes(names).values == (0, 1, 2)
 
 
+def test_falling_numbers_keep_their_values():
+    assert TARGETS["ordinal"].of_classes(("100", "50", "25")).values == (100, 50, 25)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_it_beats_a_constant_guess_and_only_an_epistemic_head_has_a_spread(run, method):
     outcome = run(task=TASK, method=method, lr=5e-3, penalty=1.0, **NUMBER)

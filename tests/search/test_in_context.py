@@ -60,6 +60,7 @@ def test_it_is_tuned_paired_resumed_reported_and_exported(toy, study):
         ("in_context", n) for n in (0, 1, 3)
     }
     assert len({trial["val_nll"] for trial in tuning if trial["repeat"] == 0}) == 3
+    assert len({trial["validation_labels"] for trial in tuning}) == 1
     # A random language model knows nothing.
     assert [row["verdict"] for row in table(toy.out) if row["method"] == "in_context"] == ["worse"]
     before = toy.trials()
@@ -93,7 +94,7 @@ def test_a_refit_shows_all_the_rows_and_its_card_says_that_it_holds_them(toy, st
     folder = search.export(toy.out, toy.folder / "model", refit=True).folder
     rows = sum(Results(toy.out).manifest.datasets["data"].rows.values())
     assert len(json.loads((folder / "model/examples.json").read_text())) == rows
-    assert "holds the training texts" in (folder / "README.md").read_text()
+    assert "holds any training texts" in (folder / "README.md").read_text()
     (folder / "model/examples.json").write_text('[["a text", 0]]')
     with pytest.raises(models.ModelError, match="differ in their rows"):
         models.load_model(folder)

@@ -3,8 +3,8 @@
 import json
 import os
 import sys
+from pathlib import Path
 
-import psutil
 import pytest
 
 import search
@@ -66,6 +66,11 @@ def logs(toy, out=None):
     return [((out or toy.out) / "logs" / f"{trial['trial_id']}.log").read_text() for trial in toy.trials()]
 
 
+def open_files():
+    """Not sockets or pipes, which threads of an earlier test's Ray open and close."""
+    return sum(map(os.path.isfile, Path("/dev/fd").iterdir()))
+
+
 @pytest.fixture(params=["here", "elsewhere"])
 def anywhere(request, monkeypatch):
     """Elsewhere, the worker has only reading and writing whole files, as with a bucket or another node."""
@@ -77,14 +82,14 @@ def anywhere(request, monkeypatch):
 def test_each_trial_has_all_that_it_printed_and_standard_output_has_none(toy, capfd, anywhere, workers):
     if not workers:  # Libraries open some files once, and keep them.
         toy.run(study(toy, "quiet"), toy.folder / "first")
-    before, descriptors = (sys.stdout, sys.stderr, os.fstat(1).st_ino), psutil.Process().num_fds()
+    before, descriptors = (sys.stdout, sys.stderr, os.fstat(1).st_ino), open_files()
     toy.run(study(toy, "chatty"), workers=workers)
     assert logs(toy) == [f"print {seed}\nerror\nlogger\nchild\nunended native" for seed in (0, 1)]
     shown = capfd.readouterr()
     assert (shown.out, "".join(logs(toy)) in shown.err) == ("", not workers)
     assert workers or before == (sys.stdout, sys.stderr, os.fstat(1).st_ino)
     # What an earlier test left open may have closed meanwhile.
-    assert workers or psutil.Process().num_fds() <= descriptors
+    assert workers or open_files() <= descriptors
 
 
 def test_silence_leaves_no_file(toy, anywhere):

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 from sklearn import metrics
+from typer.testing import CliRunner
 
 import search
 from data_prep import DataError
+from search.cli import build
 from search.errors import StudyError
 from search.store.results import Results
 from tests import tiny
@@ -93,6 +95,18 @@ def test_numbers_go_from_the_file_to_verdicts_and_predictions(toy, prices):
     assert search.evaluate(refit.folder, file).scores["pearson"] > 0.9
     with pytest.raises(StudyError, match="labels are numbers"):
         search.export(toy.out, toy.folder / "sure", precision=0.9)
+
+
+def test_evaluate_prints_an_error_in_any_unit(toy):
+    data = rated(toy, lambda number: number * 1e-9) | {"target": "number"}
+    toy.run(toy.study({"method": "tfidf"}, data=data, seeds=1))
+    exported = search.export(toy.out, toy.folder / "model")
+    printed = (
+        CliRunner().invoke(build(), ["evaluate", str(exported.folder), str(toy.folder / "test.csv")]).stdout
+    )
+    name, score, margin = printed.splitlines()[0].split()
+    assert (name, float(score)) == ("MAE", pytest.approx(exported.test["mae"], rel=0.01, abs=0))
+    assert 0 < float(margin.lstrip("±")) < float(score)
 
 
 def test_a_metric_of_numbers_is_added_with_no_training(toy, prices):

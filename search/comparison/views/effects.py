@@ -54,6 +54,8 @@ def page(analysis: Analysis) -> Page:
     subject = f"effect of each axis on {analysis.in_title(metric)}"
     grids = [Grid(axes.title(analysis, analysis.averaged, subject), keys, values)]
     weights = ", with equal weight on each data set and number of labels" * has_places
+    if metric in ("mae", "rmse") and len(analysis.sweep.axes.get("dataset", ())) > 1:
+        weights += ". If the data sets' units differ, the largest decides it: choose one with --where"
     rows = " and the test rows" * analysis.sweep.has_data
     told = [
         f"An effect is the mean difference between cells that differ in that axis alone{weights}. The 95% "
