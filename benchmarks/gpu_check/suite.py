@@ -29,7 +29,7 @@ class Tally:
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         using = [item for item in items if "device" in item.fixturenames]
         using.sort(key=lambda item: not item.get_closest_marker("gpu"))
-        # `make test` has run them all on the stand-in.
+        # `make test-slow` has run them all on the stand-in.
         items[:] = using[:_STAND_IN_TESTS] if self._setup.stand_in else using
         self.needing_a_gpu = {item.nodeid for item in items if item.get_closest_marker("gpu")}
         self.outcomes |= {item.nodeid: "not reached" for item in items}

@@ -17,6 +17,8 @@ from cluster.launch.writing import write_launch_file
 from cluster.onhead.takedown import end_machines
 from cluster.providers import aws as provider
 
+pytestmark = pytest.mark.slow
+
 
 class NoLogin:
     """Stands in for the part of `ray up` that sets the head up over ssh."""

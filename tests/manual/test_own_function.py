@@ -11,6 +11,8 @@ from models.runtime import using_threads
 from tests import tiny
 from tests.manual.pages import ROOT, blocks
 
+pytestmark = pytest.mark.slow
+
 PAGE = "docs/own-code.md#A function"
 
 

@@ -2,9 +2,13 @@
 
 import re
 
+import pytest
+
 from tests import tiny
 from tests.manual.pages import blocks, follow
 from tests.search.tracking.clients import READERS, no_telemetry
+
+pytestmark = pytest.mark.slow
 
 __all__ = ["no_telemetry"]
 

@@ -12,6 +12,8 @@ from scipy import stats
 from search.comparison import table
 from tests.synthetic import LR, Scored, build
 
+pytestmark = pytest.mark.slow
+
 
 def worlds(count):
     return [f"world{number}" for number in range(count)]

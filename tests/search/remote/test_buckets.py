@@ -18,6 +18,8 @@ from search.store.records import Record, read_records, write_records
 from tests.cluster.machines import until
 from tests.search.remote.project import slots
 
+pytestmark = pytest.mark.slow
+
 
 def episweep(*arguments):
     return [sys.executable, "-m", "search", *map(str, arguments)]

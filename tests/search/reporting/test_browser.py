@@ -10,7 +10,7 @@ import pytest
 
 from tests.search.reporting.hostile import NAMES
 
-pytestmark = pytest.mark.needs("chromium")
+pytestmark = [pytest.mark.slow, pytest.mark.needs("chromium")]
 
 WIDTHS = (360, 1400)
 OFFLINE = [

@@ -22,6 +22,8 @@ from tests.cluster.machines import until
 from tests.search.toy import EPISWEEP
 from tests.search.tracking.clients import READERS, in_mlflow, in_tensorboard, mlflow_client, on_server
 
+pytestmark = pytest.mark.slow
+
 STUDY = "../a/b?#%: 'č' " * 40
 CELL = "../../x=<b>\n\x1b[2J/" + "ž" * 400
 GOOD = TrialRecord(
