@@ -32,12 +32,7 @@ def load_llm(llm: Encoder, device: torch.device, dtype: torch.dtype) -> Any:
         _loaded.clear()
         free_memory(device)
         with torch.random.fork_rng(devices=[]):
-            model = load_model(llm, AutoModelForCausalLM, dtype).requires_grad_(False).eval().to(device)
-        # On a CPU they are views of the file, and would change if that were overwritten.
-        for tensor in model.parameters() if device.type == "cpu" else ():
-            tensor.data = tensor.data.clone()
-        llm.check_unchanged()
-        _loaded[llm, device, dtype] = model
+            _loaded[llm, device, dtype] = load_model(llm, AutoModelForCausalLM, dtype, str(device)).eval()
     return _loaded[llm, device, dtype]
 
 
@@ -94,6 +89,9 @@ class Answering:
         self._trees = [_Tree.of(portion, model.device) for portion in _portions(answers)]
         self._takes_trees = llm.architecture.takes_trees
         if self._takes_trees:
+            # The library has renamed it, and a model would take the wrong one in silence.
+            is_renamed = "cache" in inspect.signature(model.forward).parameters
+            self._cache_keyword = "cache" if is_renamed else "past_key_values"
             self._start = DynamicCache()
             with torch.no_grad(), using_threads(1):
                 self._read([shared], self._start)
@@ -136,9 +134,7 @@ class Answering:
         self._logits(cache, input_ids=ids, logits_to_keep=1)
 
     def _logits(self, cache: DynamicCache, **inputs: Any) -> Any:
-        """The library has renamed the cache's keyword, and a model would take the wrong one in silence."""
-        name = "cache" if "cache" in inspect.signature(self._model.forward).parameters else "past_key_values"
-        return self._model(**inputs, **{name: cache}, use_cache=True).logits
+        return self._model(**inputs, **{self._cache_keyword: cache}, use_cache=True).logits
 
     def _by_tree(self, tree: _Tree, cache: DynamicCache, last: Tensor, place: Tensor) -> Tensor:
         """[prompts, its answers]. `last` and `place` are [prompts, 1]: the last token, and its position."""

@@ -91,13 +91,9 @@ class LibraryNetwork(nn.Module):
         super().__init__()
         self._name, self._shape = encoder.name, encoder.architecture
         self._global_attention = encoder.global_attention
-        self.model = load_model(encoder).requires_grad_(False)
+        self.model = load_model(encoder)
         if isinstance(getattr(self.model, "pooler", None), nn.Module):
             self.model.pooler = nn.Identity()
-        # The library's tensors are views of the file, and would change if that were overwritten.
-        for tensor in (*self.model.parameters(), *self.model.buffers()):
-            tensor.data = tensor.data.clone()
-        encoder.check_unchanged()
         table = self.model.get_input_embeddings()
         self._word_scale = (
             float(getattr(table, "embed_scale", 1.0)) if encoder.architecture.scales_words else 1.0
@@ -283,7 +279,10 @@ def quietly() -> Iterator[None]:
 
 
 @quietly()  # The library reports every tensor of the language head as unexpected.
-def load_model(encoder: Encoder, kind: Any = AutoModel, dtype: torch.dtype = torch.float32) -> Any:
+def load_model(
+    encoder: Encoder, kind: Any = AutoModel, dtype: torch.dtype = torch.float32, device: str = "cpu"
+) -> Any:
+    """Frozen, and in memory of its own."""
     try:
         folder = encoder.locate()
         plain = {"dtype": dtype, "weights_only": True, "trust_remote_code": encoder.remote_code}
@@ -304,6 +303,11 @@ def load_model(encoder: Encoder, kind: Any = AutoModel, dtype: torch.dtype = tor
     if missing := sorted(name for name in found["missing_keys"] if not name.startswith("pooler")):
         raise ModelError(f"the weights of {encoder.name!r} have no tensor {missing[0]!r}")
     model.config.use_cache = False
+    model.requires_grad_(False).to(device)
+    # On a CPU the library's tensors are views of the file, and would change if that were overwritten.
+    for tensor in (*model.parameters(), *model.buffers()) if device == "cpu" else ():
+        tensor.data = tensor.data.clone()
+    encoder.check_unchanged()
     return model
 
 

@@ -19,6 +19,8 @@ FACTS = (PAIRED, *OF_TARGETS.values(), READS_VALIDATION)
 """What the data and a whole model are like. Each stands among a trial's settings, as true, where it holds."""
 PRETRAINED = ("encoder", "llm")
 """The settings that name a pretrained model: on the hub, or by a path that differs between machines."""
+MAY_BE_PATHS = (*PRETRAINED, "method")
+"""With the one that names a user's own code."""
 IMPLIED = "study.implied"
 """Among the values to resolve, it lists those that the study does not state, such as a preset's template."""
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from models.metrics.declared import is_own, metric_of
-from models.settings.declaration import PRETRAINED
+from models.settings.declaration import MAY_BE_PATHS
 from search.comparison.values import NOT_READ, check_known, show
 from search.deciding.difference import Difference
 from search.errors import StudyError
 
-_NAMED_BY_VALUE = {"dataset", "test", "study", "variant", "method", *PRETRAINED, "init", "acquire"}
+_NAMED_BY_VALUE = {"dataset", "test", "study", "variant", *MAY_BE_PATHS, "init", "acquire"}
 _UNITS = {"shots": "shot", "acquire_labels": "acquired label"}
 
 
@@ -81,7 +81,7 @@ class Names:
 
 def short_names(axis: str, values: Sequence[Any]) -> dict[str, str]:
     """`SupCon` for `./head.py:SupCon`, and `roberta-base` for its hub name, unless two would be alike."""
-    if axis not in ("method", *PRETRAINED):
+    if axis not in MAY_BE_PATHS:
         return {}
     short = {show(value): re.split("[/:]", show(value).rstrip("/"))[-1] for value in values}
     counts = Counter(short.values())

@@ -12,7 +12,7 @@ from typing import Any
 
 import models
 from models.errors import ModelError
-from models.settings.declaration import IMPLIED, PRETRAINED
+from models.settings.declaration import IMPLIED, MAY_BE_PATHS
 from search.errors import StudyError
 from search.hashing import canonical, digest
 from search.planning.lengths import Lengths
@@ -243,7 +243,7 @@ def _cell(
         setups = list(map(space.setup, points))
     setups = list({setup.key: setup for setup in setups}.values())
     # The setups stand for the choices of these, whose paths differ from machine to machine.
-    ranges = {name: each.as_json() for name, each in live.items() if name not in (*PRETRAINED, "method")}
+    ranges = {name: each.as_json() for name, each in live.items() if name not in MAY_BE_PATHS}
     read = {name for setup in setups for name in setup.values} - later.keys() - live.keys()
     return Cell(
         dataset=dataset,
@@ -256,7 +256,7 @@ def _cell(
 
 
 def _check_distinct(first: Cell, other: Cell) -> None:
-    for axis in (*PRETRAINED, "method"):
+    for axis in MAY_BE_PATHS:
         if first.axes.get(axis) != other.axes.get(axis):
             raise StudyError(f"compare.{axis}: {first.axes[axis]} and {other.axes[axis]} are the same {axis}")
 

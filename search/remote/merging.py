@@ -4,7 +4,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import Any
 
-from models.settings.declaration import PRETRAINED
+from models.settings.declaration import MAY_BE_PATHS, PRETRAINED
 from models.settings.paths import with_texts
 from search.errors import StudyError
 from search.hashing import canonical, digest
@@ -140,7 +140,7 @@ def _edited_part(local: _Run, pulled: _Run) -> str | None:
     for name, revision in local.manifest.named_paths.items():
         if pulled.manifest.named_paths.get(name, revision) != revision:
             return f"its {name} is another version than the pulled study's"
-    for name in (*PRETRAINED, "method"):
+    for name in MAY_BE_PATHS:
         here, there = (
             {
                 values[name]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from models.settings.declaration import PRETRAINED
+from models.settings.declaration import MAY_BE_PATHS
 from search.hashing import digest, stream
 from search.planning.cells import Point, reruns
 from search.planning.design import Design
@@ -21,8 +21,6 @@ from search.vocabulary import EndedTrial, merit
 
 if TYPE_CHECKING:
     from search.scheduling.sampler import Sampler
-
-_PATHS = {*PRETRAINED, "method"}
 
 _MIN_RIVALS = 2
 
@@ -214,11 +212,13 @@ class CellSearch:
     def _stored(self, point: Point) -> Point:
         """Encoders and methods go by their place among the choices, since their paths may change."""
         dimensions = self.cell.space.dimensions
-        return point | {name: dimensions[name].values().index(point[name]) for name in _PATHS & point.keys()}
+        return point | {
+            name: dimensions[name].values().index(point[name]) for name in point.keys() & MAY_BE_PATHS
+        }
 
     def _restored(self, point: Point) -> Point:
         dimensions = self.cell.space.dimensions
-        return point | {name: dimensions[name].values()[point[name]] for name in _PATHS & point.keys()}
+        return point | {name: dimensions[name].values()[point[name]] for name in point.keys() & MAY_BE_PATHS}
 
     def _ask(self) -> Point | None:
         if self._sampler is None:

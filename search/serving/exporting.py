@@ -15,7 +15,7 @@ from cluster.writing import Destination
 from models.converting.formats import OWN, check_convertible, check_format
 from models.errors import ModelError
 from models.saved.folder import write_description
-from models.settings.declaration import PRETRAINED, READS_VALIDATION
+from models.settings.declaration import MAY_BE_PATHS, READS_VALIDATION
 from models.settings.whole import WholeConfig
 from search.comparison import winner
 from search.comparison.analysis import Analysis, Options
@@ -92,7 +92,7 @@ def export(
     cell = manifest.cells[position]
     info, paths = manifest.datasets[cell.dataset], Path(base or manifest.base)
     # The record may be from before the study renamed its encoder or method.
-    names = {name: cell.settings[name] for name in (*PRETRAINED, "method") if name in cell.settings}
+    names = {name: cell.settings[name] for name in MAY_BE_PATHS if name in cell.settings}
     settings = json.loads(row["settings"]) | names
     config = recorded.config_of(settings, manifest, paths)
     if refit and READS_VALIDATION in settings:
