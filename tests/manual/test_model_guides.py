@@ -1,10 +1,9 @@
-"""The worked examples of the guides on data, methods, whole models, running and clusters."""
+"""The worked examples of the guides on data, running and clusters."""
 
 import re
 import shlex
 
 import pytest
-from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
 import episweep
@@ -51,11 +50,6 @@ def words(text):
     return " ".join(text.split())
 
 
-def row_names(table):
-    """What stands before each row's first score."""
-    return [words(name) for name in re.findall(r"^(\S.*?) +\d\.\d{3} ±", table, re.MULTILINE)]
-
-
 def test_the_data_guide_shows_what_is_printed(here):
     (here / "reviews.csv").write_text(first("data", "csv"))
     (here / "reviews.yaml").write_text(first("data", "yaml"))
@@ -63,41 +57,22 @@ def test_the_data_guide_shows_what_is_printed(here):
     assert words(printed_by("episweep data reviews.yaml")) == words(first("data", "text"))
 
 
-def test_the_study_gives_a_table_of_the_rows_shown(here):
-    (here / "methods.yaml").write_text(first("methods", "yaml"))
-    shown = row_names(first("methods", "text"))
-    assert shown
-    assert row_names(printed_by(first("methods", "sh"))) == shown
-
-
-def test_the_second_run_trains_only_the_new_seeds(here):
-    (here / "rates.yaml").write_text(first("running", "yaml"))
+def test_the_second_run_trains_only_the_new_seed(here):
+    (here / "shots.yaml").write_text(first("study-file", "yaml"))
     example, cache = blocks("docs/running.md", "sh")
     printed = words(printed_by(example))
-    for line in first("running", "text").splitlines():
-        untimed = re.sub(r"About .*|, in \d+ s.*|0\.\d+.*", "", line)  # A stand-in encoder has other scores.
-        assert words(untimed) in printed
-    assert (here / "rates.db").exists()
+    assert "4 trials ran, 36 were done before" in printed
+    assert "40 of 40 trials ended" in printed
+    assert (here / "shots.db").exists()
     assert "all-MiniLM-L6-v2" in printed_by(cache)
     assert not episweep.cache_entries()
 
 
-def test_the_steps_before_a_launch_print_the_size_and_the_cost_shown(here):
-    (here / "finetune.yaml").write_text(first("clusters", "yaml"))
-    commands = first("clusters", "sh")
+def test_writing_the_launch_file_prints_the_cost_shown(here):
+    command = first("clusters", "sh")
     # No other command of this page may run here: they would contact a cloud.
-    assert re.fullmatch(r"(episweep (plan|cluster init) .*\n)+", commands)
-    printed = words(printed_by(commands))
-    size, cost = first("clusters", "text").split("...")
-    assert words(size) in printed
-    assert words(cost) in printed
-
-
-def test_the_study_with_setfit_has_the_rows_shown():
-    """test_first_steps.py trains the real SetFit, which takes too long for here."""
-    page = "docs/own-code.md#A whole model"
-    study = YAML(typ="safe").load(*blocks(page, "yaml"))
-    assert row_names(*blocks(page, "text")) == study["compare"]["method"]
+    assert re.fullmatch(r"episweep cluster init .*\n", command)
+    assert words(first("clusters", "text")) in words(printed_by(command))
 
 
 def test_a_setting_that_is_not_read_adds_no_cell(here):

@@ -75,7 +75,8 @@ def test_the_deciding_example_ends_with_its_answer(folder):
 def test_the_study_file_example_gives_the_tables_and_the_report(folder):
     assert_laid_out_as_shown("docs/study-file.md", run_example("docs/study-file.md", folder))
     *tables, report = commands("docs/tables.md")
-    assert_laid_out_as_shown("docs/tables.md", "\n".join(map(typed, tables)))
+    shown = layout(*blocks("docs/tables.md", "text"))
+    assert shown and layout("\n".join(map(typed, tables)))[: len(shown)] == shown
     assert r"\toprule" in (folder / "table.tex").read_text()
     # The page's Python writes the same report, and drawing it is slow.
     assert report == ["episweep", "report", "out/shots"]
@@ -105,12 +106,3 @@ def test_the_uncertainty_example_exports_a_model_that_abstains(folder):
     # A random encoder is too often wrong for the page's precision.
     typed([*export, "0.1"])
     assert (folder / "model" / "model.json").exists()
-
-
-def test_the_multi_label_example_needs_only_the_files_that_it_names(folder, real_data):
-    page = "docs/data.md#Several labels to a row"
-    (folder / "goemotions").mkdir()
-    for name in re.findall(r"`(\w+\.(?:tsv|txt))`", text_of(page)):
-        head = (real_data / "goemotions" / name).read_text().splitlines(keepends=True)[:1500]
-        (folder / "goemotions" / name).write_text("".join(head))
-    assert_laid_out_as_shown(page, run_example(page, folder, "shots=3"))

@@ -11,8 +11,8 @@ INTRODUCTION = """\
 
 <!-- Generated: python -m tests.models.reference > docs/settings.md -->
 
-This page lists every setting with its default. [Methods](methods.md) explains what they control.
-Ranges marked "int" take whole numbers. The tables use these phrases:
+[Methods](methods.md) explains what the settings control. Ranges marked "int" take whole numbers.
+The tables use these phrases:
 
 | phrase | meaning |
 | --- | --- |
@@ -72,6 +72,13 @@ def describe(setting):
     return code(setting.name), "; ".join(defaults), values, setting.help, getattr(setting.when, "text", "")
 
 
+def once(rows, explained):
+    """What an earlier row has explained is not explained again."""
+    for *start, meaning, when in rows:
+        yield *start, "As above." if meaning in explained else meaning, when
+        explained.add(meaning)
+
+
 def page():
     methods, readers = [], defaultdict(list)
     for method in models.METHODS.values():
@@ -83,6 +90,8 @@ def page():
     for row, names in readers.items():
         groups[", ".join(names)].append(row)
     cloze = ", ".join(code(method.name) for method in models.METHODS.values() if method.cloze)
+    explained = {setting.help for setting in COMMON}
+    particular = (row for names, rows in groups.items() for row in ([f"**{names}**"], *once(rows, explained)))
     parts = [
         INTRODUCTION,
         "## Methods\n",
@@ -91,7 +100,7 @@ def page():
         "## Shared settings\n",
         table(COLUMNS, map(describe, COMMON)),
         "## Settings of particular methods\n",
-        table(COLUMNS, (row for names, rows in groups.items() for row in ([f"**{names}**"], *rows))),
+        table(COLUMNS, particular),
     ]
     return "\n".join(parts)
 
