@@ -241,20 +241,17 @@ def _pivots(analysis: Analysis, entries: Sequence[Entries], across: Sequence[str
         analysis.shown, lambda cell: is_placed or sweep.cells[sweep.cells[cell].origin].dataset
     )
     grids = []
-    # A change in per cent has no scale.
-    differences: list[Field] = [
-        (sweep.names.metric(each.metric) if options.percent else each.title, each.diff) for each in entries
-    ]
     for cells in sections.values():
+        own = [each for each in entries if each.leads or any(each.estimates[c].score.n for c in cells)]
         places = {cell: {name: sweep.cells[cell].axes[name] for name in across} for cell in cells}
-        grids.append(_pivot(analysis, places, partial(_score_fields, entries, cells), _subject(analysis)))
+        grids.append(_pivot(analysis, places, partial(_score_fields, own, cells), _subject(analysis)))
         if entries[0].has_differences:
             places = {cell: _place_of_difference(analysis, cell, across) for cell in cells}
             subject = "difference from the baseline"
-            if options.for_paper and len(entries) == 1:
+            if options.for_paper and len(own) == 1:
                 name = sweep.names.in_sentence if options.percent else analysis.in_title
                 subject += f" in {name(analysis.metric)}"
-            grids.append(_pivot(analysis, places, lambda _: differences, subject))
+            grids.append(_pivot(analysis, places, partial(_difference_fields, analysis, own), subject))
     return grids
 
 
@@ -264,6 +261,12 @@ def _score_fields(entries: Sequence[Entries], cells: Sequence[int], place: Place
         fields.append((each.title, partial(each.score, place=place)))
         fields += each.beside(cells)
     return fields
+
+
+def _difference_fields(analysis: Analysis, entries: Sequence[Entries], _: Place) -> list[Field]:
+    """A change in per cent has no scale."""
+    names, percent = analysis.sweep.names, analysis.options.percent
+    return [(names.metric(each.metric) if percent else each.title, each.diff) for each in entries]
 
 
 def _place_of_difference(analysis: Analysis, cell: int, across: Sequence[str]) -> Place:

@@ -220,6 +220,16 @@ def test_axes_go_across_the_top_for_each_data_set(tmp_path):
     assert [entry.value for entry in both.rows[-1]] == ["all", "", "2", "", "5"]
 
 
+def test_a_data_sets_table_has_no_columns_for_a_metric_that_it_lacks(tmp_path):
+    def score(trial):
+        return Scored({"accuracy": 0.5} | ({"ood_auroc": 0.9} if trial.axes["dataset"] == "y" else {}))
+
+    axes = {"dataset": ["x", "y"], "method": ["a", "b"], "shots": [5, 10]}
+    folder = build(tmp_path, axes, score)
+    grids = table(folder, columns="shots", metrics="accuracy,ood_auroc").page.grids
+    assert [len(grid.values) for grid in grids] == [2, 2, 4, 4]
+
+
 def test_per_cent_change_replaces_the_difference(tmp_path):
     change = 100 * (SCORES[1].mean() / SCORES[0].mean() - 1)
     assert f"{change:+.1f}%" in table(build(tmp_path, METHODS, known), percent=True).render()
