@@ -14,7 +14,8 @@ from cluster.limits import Scaling
 ON_HEAD = Path("~/ray_bootstrap_config.yaml")
 
 _MODULES = {f"cluster.providers.{cloud}.Provider": cloud for cloud in ("aws", "gcp")}
-_SDKS = {"aws": "boto3", "gcp": "googleapiclient"}
+_SDKS = {"aws": ("boto3", "boto3"), "gcp": ("googleapiclient", "google-api-python-client cryptography")}
+"""Each cloud's module, and the packages of its extra."""
 
 
 @dataclass(frozen=True)
@@ -130,12 +131,12 @@ class LaunchFile:
 
     def require_sdk(self) -> None:
         if self.kind in _SDKS:
+            module, packages = _SDKS[self.kind]
             try:
-                import_module(_SDKS[self.kind])
+                import_module(module)
             except ImportError:
                 raise ClusterError(
-                    f"{self.path} needs the {self.kind} extra: in episweep's folder, "
-                    f'run `pip install ".[{self.kind}]"`'
+                    f"{self.path} needs episweep's extra `{self.kind}`: run `pip install {packages}`"
                 ) from None
 
     def provider(self) -> Any:

@@ -1,4 +1,5 @@
 import shlex
+import sys
 
 import pytest
 import yaml
@@ -32,6 +33,13 @@ def edited(launch, old, new):
     assert old in text
     launch.path.write_text(text.replace(old, new, 1))
     return check_launch_file(LaunchFile.read(launch.path))
+
+
+def test_a_missing_cloud_library_is_named_as_pip_takes_it_outside_a_clone(write, monkeypatch):
+    launch = write("aws")
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    with pytest.raises(ClusterError, match="run `pip install boto3`"):
+        launch.require_sdk()
 
 
 @pytest.mark.parametrize("provider", OPTIONS)
