@@ -16,10 +16,12 @@ def test_each_study_behind_the_page_ships(name):
     assert name in shipped_studies()
 
 
-def test_a_decided_difference_has_its_interval_its_mark_and_its_repeats(tmp_path, monkeypatch):
+def test_differences_stand_under_the_baselines_score_in_every_study(tmp_path, monkeypatch):
     monkeypatch.setattr(page, "KEPT", tmp_path)
-    (tmp_path / "toy.csv").write_text(
-        "init,shots,n,diff,diff_low,diff_high,verdict\na,5,8,,,,\nb,5,6,0.002,-0.008,0.012,equivalent\n"
+    header = "init,shots,mean,ci_low,ci_high,diff,diff_low,diff_high,verdict\n"
+    (tmp_path / "few.csv").write_text(
+        header + "a,5,0.5,0.4,0.6,,,,\nb,5,0.502,0.4,0.6,0.002,-0.008,0.012,equivalent\n"
     )
-    text = page.table(page.Request("toy", ["init"], ["shots"], show=["decided"]))
-    assert text.endswith("| a | baseline |\n| b | +0.002 [-0.008, 0.012] ≈ (6) |\n")
+    (tmp_path / "more.csv").write_text(header + "a,50,0.7,0.68,0.72,,,,\n")
+    text = page.table(page.Request(["few", "more"], ["init"], ["shots"], show=["difference"]))
+    assert text.endswith("| a | 0.500 ±0.100 | 0.700 ±0.020 |\n| b | +0.002 [-0.008, 0.012] ≈ | – |\n")

@@ -6,7 +6,7 @@ which runs up to the next blank line. Its keys are the fields of `Request`.
 
 import csv
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import yaml
@@ -22,9 +22,10 @@ _MARKS = {"better": " ▲", "worse": " ▼", "equivalent": " ≈"}
 
 @dataclass(frozen=True)
 class Request:
-    study: str
+    study: str | Sequence[str]
+    """Several have the further axis `study`."""
     rows: Sequence[str] = ()
-    """With none, the kept rows are shown as they stand."""
+    """With none, the kept rows are shown as they stand, in the fields that `columns` names."""
     columns: Sequence[str] = ()
     where: Mapping[str, object] = field(default_factory=dict)
     show: Sequence[str] = ("mean",)
@@ -32,9 +33,10 @@ class Request:
     digits: int = 3
 
 
-def read(study: str) -> list[Row]:
-    with (KEPT / f"{study}.csv").open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
+def read(studies: str | Sequence[str]) -> Iterator[Row]:
+    for study in [studies] if isinstance(studies, str) else studies:
+        with (KEPT / f"{study}.csv").open(encoding="utf-8", newline="") as file:
+            yield from (row | {"study": study} for row in csv.DictReader(file))
 
 
 def _half(row: Row, low: str, high: str) -> float:
@@ -55,17 +57,17 @@ def _score(row: Row, digits: int) -> str:
 
 
 def _difference(row: Row, digits: int) -> str:
+    """The baseline has its score instead."""
     if not row["diff"]:
-        return "baseline"
-    ends = ", ".join(f"{float(row[end]):.{digits}f}" for end in ("diff_low", "diff_high") if row[end])
-    return f"{float(row['diff']):+z.{digits}f}{ends and f' [{ends}]'}{_MARKS.get(row['verdict'], '')}"
+        return _mean(row, digits)
+    ends = ", ".join(f"{float(row[end]):.{digits}f}" for end in ("diff_low", "diff_high"))
+    return f"{float(row['diff']):+z.{digits}f} [{ends}]{_MARKS.get(row['verdict'], '')}"
 
 
 _SHOWN = {
     "mean": _score,
     "unmarked": _mean,
     "difference": _difference,
-    "decided": lambda row, digits: _difference(row, digits) + f" ({row['n']})" * bool(row["diff"]),
     "published": lambda row, _: row["published"] or "–",
 }
 
@@ -76,8 +78,8 @@ def _markdown(lines: Sequence[Sequence[str]]) -> str:
 
 def table(request: Request) -> str:
     if not request.rows:
-        kept = read(request.study)
-        return _markdown([list(kept[0]), ["---"] * len(kept[0]), *(list(row.values()) for row in kept)])
+        kept = ([row[name] for name in request.columns] for row in read(request.study))
+        return _markdown([request.columns, ["---"] * len(request.columns), *kept])
     wanted = {
         axis: [str(v) for v in (own if isinstance(own, list) else [own])]
         for axis, own in request.where.items()
@@ -101,7 +103,7 @@ def table(request: Request) -> str:
 
 def _title(request: Request, place: Sequence[str], name: str) -> str:
     if name != request.show[0]:
-        return "difference" if name == "decided" else name
+        return name
     pairs = zip(request.columns, place, strict=True)
     return ", ".join(
         f"{value} {axis.rpartition('_')[2]}" if value.isdigit() else value for axis, value in pairs
