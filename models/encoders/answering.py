@@ -32,7 +32,7 @@ def load_llm(llm: Encoder, device: torch.device, dtype: torch.dtype) -> Any:
         _loaded.clear()
         free_memory(device)
         with torch.random.fork_rng(devices=[]):
-            _loaded[llm, device, dtype] = load_model(llm, AutoModelForCausalLM, dtype, str(device)).eval()
+            _loaded[llm, device, dtype] = load_model(llm, AutoModelForCausalLM, dtype, device).eval()
     return _loaded[llm, device, dtype]
 
 

@@ -280,7 +280,10 @@ def quietly() -> Iterator[None]:
 
 @quietly()  # The library reports every tensor of the language head as unexpected.
 def load_model(
-    encoder: Encoder, kind: Any = AutoModel, dtype: torch.dtype = torch.float32, device: str = "cpu"
+    encoder: Encoder,
+    kind: Any = AutoModel,
+    dtype: torch.dtype = torch.float32,
+    device: torch.device | str = "cpu",
 ) -> Any:
     """Frozen, and in memory of its own."""
     try:
@@ -305,7 +308,7 @@ def load_model(
     model.config.use_cache = False
     model.requires_grad_(False).to(device)
     # On a CPU the library's tensors are views of the file, and would change if that were overwritten.
-    for tensor in (*model.parameters(), *model.buffers()) if device == "cpu" else ():
+    for tensor in (*model.parameters(), *model.buffers()) if torch.device(device).type == "cpu" else ():
         tensor.data = tensor.data.clone()
     encoder.check_unchanged()
     return model

@@ -72,13 +72,6 @@ def describe(setting):
     return code(setting.name), "; ".join(defaults), values, setting.help, getattr(setting.when, "text", "")
 
 
-def once(rows, explained):
-    """What an earlier row has explained is not explained again."""
-    for *start, meaning, when in rows:
-        yield *start, "As above." if meaning in explained else meaning, when
-        explained.add(meaning)
-
-
 def page():
     methods, readers = [], defaultdict(list)
     for method in models.METHODS.values():
@@ -90,8 +83,6 @@ def page():
     for row, names in readers.items():
         groups[", ".join(names)].append(row)
     cloze = ", ".join(code(method.name) for method in models.METHODS.values() if method.cloze)
-    explained = {setting.help for setting in COMMON}
-    particular = (row for names, rows in groups.items() for row in ([f"**{names}**"], *once(rows, explained)))
     parts = [
         INTRODUCTION,
         "## Methods\n",
@@ -100,7 +91,7 @@ def page():
         "## Shared settings\n",
         table(COLUMNS, map(describe, COMMON)),
         "## Settings of particular methods\n",
-        table(COLUMNS, particular),
+        table(COLUMNS, (row for names, rows in groups.items() for row in ([f"**{names}**"], *rows))),
     ]
     return "\n".join(parts)
 
