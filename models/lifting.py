@@ -32,12 +32,12 @@ def fused_call(trials: int) -> Iterator[None]:
 
 
 def is_fused() -> bool:
-    """False inside a lifted function, and inside a vmap of the head's own."""
+    """False in a function marked `outside_vmap`, and inside a vmap of the head's own."""
     call = _CALL.get()
     return call is not None and call[0] == _functorch.maybe_current_level()
 
 
-def lifted(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def outside_vmap(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """For a function from positional arguments to tensors, all of which may have a further first axis.
 
     In a fused call it runs once, on plain tensors, with the trials along that axis.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from models.converting import awkward, to_onnx, to_transformers
+from models.converting import hard_texts, to_onnx, to_transformers
 from models.converting.formats import ONNX
 from models.converting.tokenizing import plan_tokenization
 from models.converting.usage import Text
@@ -37,13 +37,13 @@ class Conversion:
         folder.mkdir()
         self._usage = self._writer.write(folder, predictor, model, self._tokenization)
 
-    def awkward_texts(self) -> list[Text]:
+    def texts_to_check(self) -> list[Text]:
         vocabulary = self._tokenization.vocabulary
-        texts = [*awkward.TEXTS, *awkward.with_added_tokens(vocabulary)[:2]]
+        texts = [*hard_texts.TEXTS, *hard_texts.with_added_tokens(vocabulary)[:2]]
         # Only a graph can spell out the special tokens that a tokenizer finds. The card says so.
         if self._kind == ONNX or not vocabulary.spellings():
-            texts += awkward.with_special_tokens(vocabulary)
-        long = awkward.long_texts(self._model.config.inputs[0].max_length)
+            texts += hard_texts.with_special_tokens(vocabulary)
+        long = hard_texts.long_texts(self._model.config.inputs[0].max_length)
         if not self._model.config.is_paired:
             return [*texts, *long]
         uneven = [(long[0], long[1]), (long[1], long[0]), (long[0], "a"), ("a", long[0]), (long[2], "a")]

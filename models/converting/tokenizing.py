@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from tokenizers import Tokenizer, normalizers
 from tokenizers.normalizers import Normalizer
 
-from models.converting import awkward
+from models.converting import hard_texts
 from models.converting.preparing import Preparation, wrapping
 from models.encoders.template import Segment, Template, load_template
 from models.encoders.vocabulary import Vocabulary
@@ -73,8 +73,8 @@ def _plan(templates: Sequence[Template], preparation: Preparation) -> Tokenizati
     """The first way that gives episweep's own ids on texts made to trip it up."""
     vocabulary, prepare = templates[0].vocabulary, preparation.function()
     segments = [segment for template in templates for segment in template.segments]
-    texts = [*awkward.TEXTS, *awkward.edges(), *awkward.with_special_tokens(vocabulary)]
-    texts = [text for text in (*texts, *awkward.with_added_tokens(vocabulary)) if prepare(text)]
+    texts = [*hard_texts.TEXTS, *hard_texts.edges(), *hard_texts.with_special_tokens(vocabulary)]
+    texts = [text for text in (*texts, *hard_texts.with_added_tokens(vocabulary)) if prepare(text)]
     prepared = list(map(prepare, texts))
     wanted = [[vocabulary.ids(own.before + text + own.after) for text in prepared] for own in segments]
     tokenizer, spellings = _without_special_tokens(vocabulary), vocabulary.spellings()

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.blocks import BLOCK_ROWS, total
-from models.lifting import lifted
+from models.lifting import outside_vmap
 from models.methods.lbfgs import minimise
 from models.targets import ONE_CLASS, Target
 
@@ -16,7 +16,7 @@ _BIAS_PENALTY = 1e-2
 _TOLERANCE = 1e-6
 
 
-@lifted
+@outside_vmap
 def fit_logistic(
     x: Tensor,
     origin: Tensor,

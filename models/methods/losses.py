@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from models.lifting import lifted
+from models.lifting import outside_vmap
 from models.targets import ONE_CLASS
 
 
@@ -49,7 +49,7 @@ class _Orth(torch.autograd.Function):
         return (4 * gradients[0][..., None, None] * excess) @ w
 
 
-@lifted
+@outside_vmap
 def orth(w: Tensor) -> Tensor:
     """‖G − I‖², where G is the Gram matrix of the smaller side of W: [K, d]."""
     return _Orth.apply(w if w.shape[-2] <= w.shape[-1] else w.mT)
@@ -70,7 +70,7 @@ class _Ratio(torch.autograd.Function):
         return 4 * gradients[0][..., None, None] * excess * s
 
 
-@lifted
+@outside_vmap
 def ratio(s: Tensor) -> Tensor:
     """Σ_k (‖S_k‖² − 1)². S: [K, d]."""
     return _Ratio.apply(s)
@@ -81,7 +81,7 @@ def exact_ratio(r: Tensor) -> Tensor:
     return (r - 1 / r.shape[-1]).square().sum(-1).mean()
 
 
-@lifted
+@outside_vmap
 def metric(distances: Tensor, anchors: Tensor) -> Tensor:
     """Cross-entropy of softmax(−distance). distances: [rows, anchors]; anchors: [rows], the right ones."""
     return ONE_CLASS.loss(-distances.unsqueeze(-3), anchors, None, None)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from models.lifting import lifted
+from models.lifting import outside_vmap
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # That it uses torch.jit.script.
     import geoopt
@@ -72,7 +72,7 @@ class _Distances(torch.autograd.Function):
         return to_h, to_anchors, None
 
 
-_distances = lifted(_Distances.apply)
+_distances = outside_vmap(_Distances.apply)
 
 
 class Ball(geoopt.PoincareBall):

@@ -7,7 +7,7 @@ from typing import Any
 from models.encoders.description import Encoder
 from models.errors import ModelError
 from models.settings.common import ENCODER, METHOD, settings_of
-from models.settings.declaration import FACTS, Method, Situation
+from models.settings.declaration import FACTS, Method, Traits
 from models.types import Labels
 
 _ADDED_LATER = (
@@ -29,7 +29,7 @@ def check_settings(values: Mapping[str, Any], method: Method, encoder: Encoder |
     # Those versions had no `prefix`. The head would now be given other vectors than it was trained on.
     if encoder and encoder.architecture.scales_words and "prefix" not in values:
         raise ModelError("an earlier episweep misread its encoder's word vectors; run the study again")
-    now = Situation(method, encoder, {"method": values["method"], "encoder": values.get("encoder")})
+    now = Traits(method, encoder, {"method": values["method"], "encoder": values.get("encoder")})
     now.values.update({fact: True for fact in FACTS if fact in values})
     declared = settings_of(method)
     for setting in declared:

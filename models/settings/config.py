@@ -8,7 +8,7 @@ from typing import Any
 
 from models.encoders.description import Encoder
 from models.encoders.recipe import FeatureRecipe
-from models.settings.declaration import PAIRED, Method, Situation, target_in
+from models.settings.declaration import PAIRED, Method, Traits, target_in
 from models.settings.lookup import find_method
 from models.settings.paths import NamedPath, with_texts
 from models.targets import Target
@@ -166,8 +166,8 @@ class Config(BaseConfig):
         object.__setattr__(self, "pretrained", {"encoder": self.encoder})
 
     @property
-    def situation(self) -> Situation:
-        return Situation(self.method, self.encoder, dict(self.values))
+    def traits(self) -> Traits:
+        return Traits(self.method, self.encoder, dict(self.values))
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -182,7 +182,7 @@ class Config(BaseConfig):
     @property
     def trains_encoder(self) -> bool:
         """The encoder runs in training, so frozen features cannot serve."""
-        return self.situation.trains_encoder
+        return self.traits.trains_encoder
 
     @property
     def uses_labels(self) -> bool:

@@ -37,8 +37,8 @@ def target_in(values: Mapping[str, Any]) -> Target:
 
 
 @dataclass(frozen=True)
-class Situation:
-    """A method, its encoder and the settings settled so far: what decides whether the next one is read."""
+class Traits:
+    """What follows from a method, its encoder and the settings so far. It decides if the next one is read."""
 
     method: "Method"
     encoder: Encoder | None
@@ -103,10 +103,10 @@ class Situation:
 
 @dataclass(frozen=True)
 class Condition:
-    """A test of the situation, with its wording for the reference."""
+    """A test of the traits, with its wording for the reference."""
 
     text: str
-    holds: Callable[[Situation], bool]
+    holds: Callable[[Traits], bool]
 
 
 def when(name: str, *values: object) -> Condition:

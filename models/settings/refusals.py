@@ -87,7 +87,7 @@ def check_pooling(recipe: FeatureRecipe) -> None:
 
 
 def _check_training(config: Config) -> None:
-    settings, now = config.settings, config.situation
+    settings, now = config.settings, config.traits
     if now.learns_prompt and not config.uses_labels:
         raise ModelError(
             f"method {settings.method} trains nothing, so it cannot learn prompt: {settings.prompt}; "

@@ -11,7 +11,15 @@ from models.encoders.description import Encoder, describe
 from models.errors import ModelError
 from models.settings.common import ENCODER, METHOD, POOL_SIZE, SHARED, settings_of
 from models.settings.config import Config
-from models.settings.declaration import FACTS, IMPLIED, READS_VALIDATION, Method, Setting, Situation, suggest
+from models.settings.declaration import (
+    FACTS,
+    IMPLIED,
+    READS_VALIDATION,
+    Method,
+    Setting,
+    Traits,
+    suggest,
+)
 from models.settings.in_context import completed
 from models.settings.lookup import find_source, method_for_a_study
 from models.settings.methods import IN_CONTEXT, METHODS
@@ -61,10 +69,10 @@ def reads(raw: Mapping[str, Any], base: Path = _HERE) -> frozenset[str]:
         name = METHOD.check(raw.get("method", METHOD.default))
         method = method_for_a_study(name, base, _stated(raw))
     if method.whole:
-        return frozenset(_settle(Situation(method, None, {"method": name}), raw, _FULL, strict=False))
+        return frozenset(_settle(Traits(method, None, {"method": name}), raw, _FULL, strict=False))
     with suppress(ModelError):
         encoder = describe(ENCODER.check(raw.get("encoder", ENCODER.default)), base)
-    now = Situation(method, encoder, {"method": method.name, "encoder": None})
+    now = Traits(method, encoder, {"method": method.name, "encoder": None})
     return frozenset(_settle(now, raw, _FULL, strict=False))
 
 
@@ -86,13 +94,13 @@ def resolve(
     name = METHOD.check(raw.get("method", METHOD.default))
     source, method = find_source(name, base), method_for_a_study(name, base, _stated(raw))
     if method.whole:
-        values = _settle(Situation(method, None, {"method": name}), raw, _FULL, strict=True)
+        values = _settle(Traits(method, None, {"method": name}), raw, _FULL, strict=True)
         whole = _users(method, source, values, base) if source else WholeConfig(values)
         refuse_for_whole(whole, raw)
         return _with_llm(values, base, _automatic(gpu, half)) if name == IN_CONTEXT else whole
     typed = ENCODER.check(raw.get("encoder", ENCODER.default))
     encoder = describe(typed, base)
-    now = Situation(method, encoder, {"method": name, "encoder": typed})
+    now = Traits(method, encoder, {"method": name, "encoder": typed})
     values = _settle(now, raw, _automatic(gpu, half), strict=True)
     config = Config(values, encoder, source, named_paths(method, values, base) if source else ())
     refuse_nonsense(config)
@@ -132,7 +140,7 @@ def _shortened(config: Config, tokens: Callable[[Encoder], int]) -> Config:
 def revise(config: Config, changes: Mapping[str, Any]) -> Config:
     """The same encoder and method with some settings changed, and what is read settled again."""
     kept = {name: config.values[name] for name in ("method", "encoder")}
-    now = Situation(config.method, config.encoder, kept)
+    now = Traits(config.method, config.encoder, kept)
     revised = replace(config, values=_settle(now, {**config.values, **changes}, _FULL, strict=True))
     refuse_nonsense(revised)
     return revised
@@ -162,7 +170,7 @@ def _automatic(gpu: bool, half: str | None) -> Mapping[str, str]:
 
 
 def _settle(
-    now: Situation, raw: Mapping[str, Any], automatic: Mapping[str, str], *, strict: bool
+    now: Traits, raw: Mapping[str, Any], automatic: Mapping[str, str], *, strict: bool
 ) -> dict[str, Any]:
     now.values.update({fact: True for fact in FACTS if raw.get(fact)})
     for setting in settings_of(now.method):
@@ -184,7 +192,7 @@ def _settle(
     return now.values
 
 
-def _default(setting: Setting, now: Situation) -> Any:
+def _default(setting: Setting, now: Traits) -> Any:
     for condition, value in setting.unless:
         if condition.holds(now):
             return value
@@ -196,13 +204,13 @@ def _default(setting: Setting, now: Situation) -> Any:
     return default
 
 
-def _length_limit(now: Situation) -> int:
+def _length_limit(now: Traits) -> int:
     """A sentence encoder's own limit may be lower than its transformer's."""
     most = now.encoder.architecture.max_length if now.encoder else _SHORTEST_AUTO
     return min(most, now.sentence.max_length or most) if now.sentence else most
 
 
-def _canonical(name: str, value: Any, now: Situation, automatic: Mapping[str, str]) -> Any:
+def _canonical(name: str, value: Any, now: Traits, automatic: Mapping[str, str]) -> Any:
     """Gives values that mean the same here one spelling, so that they share their trials."""
     if name == "without":
         return [term for term in value if term in now.terms]

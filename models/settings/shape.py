@@ -49,12 +49,12 @@ def shape_of(config: AnyConfig, classes: int, rows: Mapping[str, int]) -> Hashab
 
     `rows` counts the rows of each part of the task that the trial has, by the names in `Task.parts`.
     """
-    if not isinstance(config, Config) or config.situation.base == "prototype":
+    if not isinstance(config, Config) or config.traits.base == "prototype":
         return None
     settings = config.settings
     # The library's pass takes one set of weights, and as many texts for each trial.
     if not config.encoder.architecture.packed and (
-        settings.train in ("top", "all") or config.situation.contrasts
+        settings.train in ("top", "all") or config.traits.contrasts
     ):
         return None
     shared = dict(shared_settings(config))

@@ -31,7 +31,7 @@ def fit(trials: Sequence[TrialSpec], device: torch.device) -> list[Member]:
     shared: SharedInputs = {}
     members = [Member(trial, device, shared) for trial in trials]
     config, settings = members[0].config, members[0].config.settings
-    base = config.situation.base if isinstance(config, Config) else "none"
+    base = config.traits.base if isinstance(config, Config) else "none"
     if isinstance(members[0].model, WholeModel):
         _fit_whole(members[0], members[0].model)
     elif base == "prototype":
@@ -107,7 +107,7 @@ def _estimate_frequencies(members: Sequence[Member]) -> None:
         for member, found in zip(some, evaluation.predict(doubts=False), strict=True):
             labels, model = torch.tensor(member.parts["train"].labels), member.model
             assert isinstance(model, Classifier)
-            if model.config.settings.class_weight == "balanced" or model.config.situation.has_prototypes:
+            if model.config.settings.class_weight == "balanced" or model.config.traits.has_prototypes:
                 labels = labels.unique()  # The model has seen its classes as equally frequent.
             model.calibration["shift"] = frequency_shift(torch.tensor(found.probabilities), labels)
 

@@ -28,7 +28,7 @@ def run_epochs(members: Sequence[Member]) -> None:
     """Trains them as one model, until one has no epochs left, is pruned or diverges."""
     stack, first = Stack([member.model for member in members]), cast(Classifier, members[0].model)
     optimizer, stage = Optimizer(stack, members), members[0].stage
-    contrasts = stage == Stage.EPOCHS and first.config.situation.contrasts
+    contrasts = stage == Stage.EPOCHS and first.config.traits.contrasts
     batches = ContrastedBatches(members) if contrasts else Batches(members)
     if stage == Stage.HEAD:
         inputs: Features | Texts = Features([member.sample.train for member in members])

@@ -61,7 +61,7 @@ class Classifier(Model):
     def __init__(self, config: Config, labels: Labels, device: torch.device, texts: Sequence[str] = ()):
         """`texts` are those that it will be trained on."""
         super().__init__(config, labels, device)
-        now = config.situation
+        now = config.traits
         context = Context(
             settings=SimpleNamespace(**config.given),
             labels=labels,

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from models.lifting import is_fused, lifted
+from models.lifting import is_fused, outside_vmap
 from models.products import NO_SINKS, Product
 from models.streams import Stream
 
@@ -61,10 +61,10 @@ class HeadOperators(TorchFunctionMode):
                     drawn.append(draw())
             return torch.stack(drawn).to(device, non_blocking=True)
 
-        return lifted(for_each)() if is_fused() else draw().to(device, non_blocking=True)
+        return outside_vmap(for_each)() if is_fused() else draw().to(device, non_blocking=True)
 
 
-@lifted
+@outside_vmap
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     rows = Product.apply(x.flatten(1, -2), weight, bias, NO_SINKS, False)
     return rows if x.ndim == 3 else rows.unflatten(1, x.shape[1:-1])

@@ -59,7 +59,7 @@ def _trained(model: Classifier, stage: Stage) -> dict[str, tuple[Tensor, float, 
         for name in sorted(model.learned.keys() - {WORD_IDS}):
             rate = settings.lr if name.startswith("prompt.") else settings.encoder_lr
             found[name] = model.learned[name], rate, settings.weight_decay
-        if model.config.situation.contrasts:
+        if model.config.traits.contrasts:
             return found
     pretrained = {
         p for part in model.head.modules() if isinstance(part, Verbalizer) for p in part.parameters()

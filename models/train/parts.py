@@ -90,7 +90,7 @@ def alike(given: Sequence[Model]) -> list[list[int]]:
     A built-in head that drops a loss term lacks that term's parts, and can join one that has them.
     """
     models = [model for model in given if isinstance(model, Classifier)]
-    if len(models) < 2 or models[0].config.situation.has_prototypes:
+    if len(models) < 2 or models[0].config.traits.has_prototypes:
         return [[position] for position in range(len(given))]
     parts = [Parts(model) for model in models]
     groups: list[tuple[list[int], dict[str, Hashable]]] = []

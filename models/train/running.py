@@ -132,7 +132,7 @@ def _with_smaller_batches(trial: TrialSpec) -> TrialSpec | None:
     """The same steps, with half as many rows in memory at once. Scoring shrinks by itself."""
     config = trial.config
     rows = config.settings.micro_batch_size or config.settings.batch_size or 2
-    if rows == 1 or not isinstance(config, Config) or config.situation.contrasts:
+    if rows == 1 or not isinstance(config, Config) or config.traits.contrasts:
         return None
     return replace(trial, config=replace(config, values={**config.values, "micro_batch_size": -(-rows // 2)}))
 

@@ -48,7 +48,7 @@ class Stack:
         self.tensors: dict[str, Tensor] = {}
         """The heads', by name: [trials, ...]. A lone head has none, and is simply called."""
         self._parts: list[Parts] = []
-        self.calls_heads = len(models) == 1 or not classifiers[0].config.situation.has_prototypes
+        self.calls_heads = len(models) == 1 or not classifiers[0].config.traits.has_prototypes
         if len(models) > 1 and self.calls_heads:
             self._parts = [Parts(model) for model in classifiers]
             self._stack_parts()

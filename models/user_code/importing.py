@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from models.errors import ModelError
-from models.user_code.namesakes import PACKAGES, is_in_episweep
+from models.user_code.name_clashes import PACKAGES, is_in_episweep
 from models.user_code.source import Source
 
 _LOCK = threading.RLock()

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from models.errors import ModelError
-from models.user_code.namesakes import PACKAGES
+from models.user_code.name_clashes import PACKAGES
 
 MAIN = "__main__"
 _MOST_VALUES = 100_000

@@ -14,7 +14,7 @@ from pathlib import Path
 from models.errors import ModelError
 from models.pinning import pinned
 from models.user_code import interactive
-from models.user_code.namesakes import OURS, PACKAGES, is_checkout, means_own
+from models.user_code.name_clashes import OURS, PACKAGES, is_checkout, means_own
 
 _ENTRY = "episweep_user_method"
 """The module name of a method in a lone file, whose own name may be taken or not be an identifier."""

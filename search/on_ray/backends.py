@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from cluster.autoscaler import Autoscaler, logs_folder
 from cluster.errors import ClusterError
 from cluster.launch.file import LaunchFile
-from models.user_code.namesakes import namesakes_in
+from models.user_code.name_clashes import clashes_in
 from search.errors import StudyError
 from search.on_ray.local_ray import joined_ray, local_ray
 from search.placement import machines
@@ -57,14 +57,14 @@ def ray_backend(
         stack.enter_context(joined_ray(address))
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         if not address:
-            _refuse_namesakes()
+            _refuse_name_clashes()
         return JoinedRay(request, may_grow)
     return OwnRay(request)
 
 
-def _refuse_namesakes() -> None:
+def _refuse_name_clashes() -> None:
     """The caller's `ray.init` has put the working folder and the script's first on the workers' path."""
-    for place in (*namesakes_in(Path.cwd()), *namesakes_in(Path(sys.argv[0]).resolve().parent)):
+    for place in (*clashes_in(Path.cwd()), *clashes_in(Path(sys.argv[0]).resolve().parent)):
         raise StudyError(
             f"the workers of the Ray that this process started would import {place} in place of episweep's "
             "package of that name. Leave `ray.init` to episweep, with `address=` for a cluster"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from models.user_code.namesakes import namesakes_in
+from models.user_code.name_clashes import clashes_in
 from search.errors import StudyError
 from search.on_ray import janitor
 from search.placement import machines
@@ -135,10 +135,10 @@ def local_ray(
 
 
 @contextmanager
-def _without_namesakes() -> Iterator[None]:
+def _without_name_clashes() -> Iterator[None]:
     """Ray puts the script's folder first on its workers' path, if it is on this process's."""
     before = list(sys.path)
-    sys.path[:] = [folder for folder in before if not namesakes_in(Path(folder))]
+    sys.path[:] = [folder for folder in before if not clashes_in(Path(folder))]
     try:
         yield
     finally:
@@ -152,7 +152,7 @@ def joined_ray(address: str) -> Iterator[None]:
         import ray
 
         try:
-            with chdir(empty), _without_namesakes():
+            with chdir(empty), _without_name_clashes():
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except Exception as error:
             raise StudyError(

@@ -111,7 +111,7 @@ def trial_memory(
     each += _FLOAT * ROWS_SCORED * (4 * encoder.hidden_size + indices * classes)
     each += _FLOAT * _COPIES_OF_PAIRS * min(indices * (own_rows + shared_rows), PAIRS_KEPT)
     shared = float(row * shared_rows)
-    if config.situation.has_prototypes:
+    if config.traits.has_prototypes:
         # The covariance and its factors; the kernel's matrices, in double precision; distances to the pool.
         anchors = min(own_rows + shared_rows + classes, KERNEL_ANCHORS)
         shared += 5 * row**2 / _FLOAT + _FLOAT * (8 * anchors**2 + ROWS_SCORED * (own_rows + shared_rows))
@@ -146,7 +146,7 @@ def _kept_for_backward(config: Config, tokens: float, mean_tokens: float) -> flo
     """The activations of one batch."""
     settings, encoder = config.settings, config.encoder
     size, shape = encoder.hidden_size, encoder.architecture
-    layers = encoder.layers if config.situation.learns_prompt else settings.top_layers or encoder.layers
+    layers = encoder.layers if config.traits.learns_prompt else settings.top_layers or encoder.layers
     rows = settings.micro_batch_size or settings.batch_size
     # Where texts are not packed, all take the places of the longest.
     lengths = (tokens, min(mean_tokens, tokens) if shape.packed else tokens)

@@ -60,7 +60,7 @@ def check_label_words(study: Study, name: str, dataset: Dataset, cells: Sequence
         if not isinstance(config, Config):
             # To a language model, a rating means itself.
             ids = ids if config.llm and config.target.name != "ordinal" else ()
-        elif config.situation.has_prototypes and config.settings.name_weight:
+        elif config.traits.has_prototypes and config.settings.name_weight:
             reader += " with a name_weight above 0"
         elif not config.method.cloze:
             continue

@@ -94,7 +94,7 @@ def make_setup(
             "are ids need `names` or `words` for that"
         )
     has_partners = shots != 1 or config.settings.name_weight or config.settings.acquire_labels
-    if isinstance(config, models.Config) and config.situation.contrasts and not has_partners:
+    if isinstance(config, models.Config) and config.traits.contrasts and not has_partners:
         raise StudyError("contrastive needs two rows of a class, but `shots` is 1 and name_weight is 0")
     validation = settings.get("validation", "shots")
     if validation == "shots" and not (isinstance(shots, int) and shots):

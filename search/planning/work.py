@@ -97,13 +97,13 @@ def work_of_a_head(config: Config, rows: int, scored: int, pool: int, tokens: fl
     head = head_parameters(config, classes)
     forward, backward, trained = _encoder_work(config, tokens)
     training = passes * rows * (6 * head + forward + backward)
-    if config.situation.has_prototypes:
+    if config.traits.has_prototypes:
         width, unlabelled = sum(recipe.width for recipe in config.inputs), pool * settings.unlabelled
         anchors = min(rows + classes, KERNEL_ANCHORS)
         answering = 2 * (width * (width + anchors) + unlabelled * config.inputs[0].size)
         training = training * bool(epochs) + 2 * width**3 + (rows + unlabelled) * (answering + forward)
         forward += answering
-    if config.situation.keeps("orth"):
+    if config.traits.keeps("orth"):
         training += steps * 4 * config.count("directions") ** 2 * config.encoder.hidden_size
     indexed = 8 * config.count("eval_indices") * config.count("hidden_size") * (classes + 20)
     scoring = answered * (2 * head + forward) + scored * indexed * (1 + scorings / 20)

@@ -63,7 +63,7 @@ def convert(saved: Path, config: AnyConfig, to: Path, kind: str, texts: Sequence
     given: list[Text] = [text.partition(PAIR_JOINER)[::2] if config.is_paired else text for text in texts]
     try:
         conversion = Conversion(predictor, kind, to, max_characters(trained_reading(saved)))
-        given += conversion.awkward_texts()
+        given += conversion.texts_to_check()
         wanted = _predicted(predictor, saved, given)
         # `predict` gives no answer for a text that is empty once cleaned.
         answered = np.flatnonzero(wanted[[*predictor.uncertainties, "prediction"][0]].is_valid().to_numpy())

@@ -21,7 +21,7 @@ from torch.nn import functional
 from models import products
 from models.encoders.library import _Present
 from models.encoders.precision import does_bf16
-from models.lifting import fused_call, is_fused, lifted
+from models.lifting import fused_call, is_fused, outside_vmap
 from models.train.optimizer import adamw
 
 ROOT = Path(__file__).parents[2]
@@ -74,10 +74,10 @@ def test_the_engine_gives_the_gradients_and_frees_the_graph():
         terms.backward(seed)
 
 
-def test_a_lifted_function_leaves_vmap_and_comes_back_with_its_gradients():
+def test_a_marked_function_leaves_vmap_and_comes_back_with_its_gradients():
     seen = []
 
-    @lifted
+    @outside_vmap
     def product(own, shared):
         seen.append((own.tolist(), shared.tolist(), is_fused()))
         return own * shared

@@ -15,7 +15,7 @@ def is_checkout(folder: Path) -> bool:
     return (folder / "episweep" / "_packages.py").is_file()
 
 
-def namesakes_in(folder: Path) -> list[Path]:
+def clashes_in(folder: Path) -> list[Path]:
     """The modules there that Python would import in place of episweep's, with that folder on its path."""
     places = (folder / file for name in sorted(PACKAGES) for file in (f"{name}.py", f"{name}/__init__.py"))
     return [] if is_checkout(folder) else [place for place in places if place.is_file()]
