@@ -30,7 +30,6 @@ class Request:
     where: Mapping[str, object] = field(default_factory=dict)
     show: Sequence[str] = ("mean",)
     """Keys of `_SHOWN`. Each gets a column for every value of `columns`."""
-    digits: int = 3
 
 
 def read(studies: str | Sequence[str]) -> Iterator[Row]:
@@ -39,36 +38,26 @@ def read(studies: str | Sequence[str]) -> Iterator[Row]:
             yield from (row | {"study": study} for row in csv.DictReader(file))
 
 
-def _half(row: Row, low: str, high: str) -> float:
-    return (float(row[high]) - float(row[low])) / 2
+def _mean(row: Row) -> str:
+    return f"{float(row['mean']):.3f} ±{(float(row['ci_high']) - float(row['ci_low'])) / 2:.3f}"
 
 
-def _mean(row: Row, digits: int) -> str:
-    """Over seeds; or, where they do not vary, over the test rows."""
-    over_seeds = bool(row["ci_low"]) and row["ci_low"] != row["ci_high"]
-    if not over_seeds and not row.get("rows_ci_low"):
-        return f"{float(row['mean']):.{digits}f}"
-    half = _half(row, "ci_low", "ci_high") if over_seeds else _half(row, "rows_ci_low", "rows_ci_high")
-    return f"{float(row['mean']):.{digits}f} ±{half:.{digits}f}{'' if over_seeds else '†'}"
+def _score(row: Row) -> str:
+    return _mean(row) + _MARKS.get(row["verdict"], "")
 
 
-def _score(row: Row, digits: int) -> str:
-    return _mean(row, digits) + _MARKS.get(row["verdict"], "")
-
-
-def _difference(row: Row, digits: int) -> str:
+def _difference(row: Row) -> str:
     """The baseline has its score instead."""
     if not row["diff"]:
-        return _mean(row, digits)
-    ends = ", ".join(f"{float(row[end]):.{digits}f}" for end in ("diff_low", "diff_high"))
-    return f"{float(row['diff']):+z.{digits}f} [{ends}]{_MARKS.get(row['verdict'], '')}"
+        return _mean(row)
+    ends = ", ".join(f"{float(row[end]):.3f}" for end in ("diff_low", "diff_high"))
+    return f"{float(row['diff']):+z.3f} [{ends}]{_MARKS.get(row['verdict'], '')}"
 
 
 _SHOWN = {
     "mean": _score,
-    "unmarked": _mean,
     "difference": _difference,
-    "published": lambda row, _: row["published"] or "–",
+    "published": lambda row: row["published"] or "–",
 }
 
 
@@ -96,7 +85,7 @@ def table(request: Request) -> str:
     lines = [[*request.rows, *(_title(request, place, name) for place, name in columns)]]
     lines.append(["---"] * len(request.rows) + ["---:"] * len(columns))
     for names, across in cells.items():
-        entries = [_SHOWN[name](across[at], request.digits) if at in across else "–" for at, name in columns]
+        entries = [_SHOWN[name](across[at]) if at in across else "–" for at, name in columns]
         lines.append([*(name or "–" for name in names), *entries])
     return _markdown(lines)
 
