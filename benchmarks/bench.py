@@ -4,7 +4,7 @@ import csv
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -105,10 +105,15 @@ class Bench(Materials):
             RowSource(data).labels, *(models.Rows(s.texts.to_pylist(), s.labels) for s in splits)
         )
 
-    @cached_property
-    def frozen_task(self) -> models.Task:
-        """The task with the features that `FROZEN` reads."""
-        return self.task_for(self.config(FROZEN))
+    def tuning_task(self) -> models.Task:
+        """The rows that a study's tuning trials of `FROZEN` read, with their features."""
+        [data] = data_prep.load(data_prep.DataSpec(**self.files))
+        for_tuning, _ = RowSource(data).divided(repeat=0)
+        split, config = for_tuning.dataset.validation, self.config(FROZEN)
+        texts = split.texts.to_pylist()
+        features = {recipe.key: models.encode(recipe, texts, self.device) for recipe in config.recipes}
+        validation = models.Rows(texts, split.labels, features=features)
+        return replace(self.task_for(config), validation=validation, test=None)
 
     @property
     def rows(self) -> str:

@@ -3,7 +3,6 @@
 import json
 import timeit
 from collections.abc import Iterator
-from dataclasses import replace
 from statistics import fmean
 
 import torch
@@ -16,12 +15,13 @@ from search.hashing import stream
 from search.planning.trials import model_settings
 
 _PROBE_EPOCHS = 40
+_SAME_NLL = 1e-3
 _TURNS = 4
 """The two sides take turns, since a shared machine's speed drifts by more than the gap between them."""
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    task = replace(bench.frozen_task, test=None)
+    task = bench.tuning_task()
     settings = FROZEN | {"epochs": _epochs_to_fill(bench, task)}
     bench.warm_cache()
     paces, gap = [], 0.0
@@ -41,11 +41,13 @@ def measure(bench: Bench) -> Iterator[Figure]:
         gap = max(
             gap, *(abs(dict(a["validation"])["nll"] - b["nll"]) for a, b in zip(ours, theirs, strict=True))
         )
+    if gap > _SAME_NLL:
+        raise RuntimeError(f"the two sides ran other trials: their NLLs differ by up to {gap:.1g}")
     own, pool = map(fmean, zip(*paces, strict=True))
     what = f"{_TURNS} × {len(ours)} trials of about {bench.sizes.trial_seconds:g} s"
     how = (
         f"One ends every {own:.3f} s against {pool:.3f} s; by turn, "
-        f"{', '.join(f'{a / b - 1:+.0%}' for a, b in paces)}. Their NLLs differ by at most {gap:.1g}."
+        f"{', '.join(f'{a / b - 1:+.0%}' for a, b in paces)}."
     )
     title = f"{what}, after start-up, against a process pool"
     yield Figure(title, f"{own / pool - 1:+.1%} time", "at most +10%", own <= 1.1 * pool, how)
