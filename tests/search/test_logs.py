@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -66,9 +68,14 @@ def logs(toy, out=None):
     return [((out or toy.out) / "logs" / f"{trial['trial_id']}.log").read_text() for trial in toy.trials()]
 
 
-def open_files():
-    """Not sockets or pipes, which threads of an earlier test's Ray open and close."""
-    return sum(map(os.path.isfile, Path("/dev/fd").iterdir()))
+def open_files(toy):
+    """The study's, a temporary log, and copies of the output. Earlier tests' threads may open others."""
+    own = (str(toy.folder), os.path.realpath("/dev/fd/1"), os.path.realpath("/dev/fd/2"))
+    found = []
+    for descriptor in Path("/dev/fd").iterdir():
+        with suppress(OSError):
+            found.append(os.path.realpath(descriptor))
+    return Counter(file for file in found if file.startswith(own) or file.endswith("/log (deleted)"))
 
 
 @pytest.fixture(params=["here", "elsewhere"])
@@ -80,16 +87,13 @@ def anywhere(request, monkeypatch):
 
 @pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.ray)])
 def test_each_trial_has_all_that_it_printed_and_standard_output_has_none(toy, capfd, anywhere, workers):
-    if not workers:  # Libraries open some files once, and keep them.
-        toy.run(study(toy, "quiet"), toy.folder / "first")
-    before, descriptors = (sys.stdout, sys.stderr, os.fstat(1).st_ino), open_files()
+    before, descriptors = (sys.stdout, sys.stderr, os.fstat(1).st_ino), open_files(toy)
     toy.run(study(toy, "chatty"), workers=workers)
     assert logs(toy) == [f"print {seed}\nerror\nlogger\nchild\nunended native" for seed in (0, 1)]
     shown = capfd.readouterr()
     assert (shown.out, "".join(logs(toy)) in shown.err) == ("", not workers)
     assert workers or before == (sys.stdout, sys.stderr, os.fstat(1).st_ino)
-    # What an earlier test left open may have closed meanwhile.
-    assert workers or open_files() <= descriptors
+    assert workers or open_files(toy) == descriptors
 
 
 def test_silence_leaves_no_file(toy, anywhere):
