@@ -69,8 +69,8 @@ def logs(toy, out=None):
 
 
 def open_files(toy):
-    """The study's, a temporary log, and copies of the output. Earlier tests' threads may open others."""
-    own = (str(toy.folder), os.path.realpath("/dev/fd/1"), os.path.realpath("/dev/fd/2"))
+    """Logs and copies of the output. A Parquet file may stay open for a moment after Arrow has read it."""
+    own = (str(toy.out / "logs"), os.path.realpath("/dev/fd/1"), os.path.realpath("/dev/fd/2"))
     found = []
     for descriptor in Path("/dev/fd").iterdir():
         with suppress(OSError):
