@@ -13,7 +13,7 @@ import torch
 
 import data_prep
 import models
-from benchmarks.materials import SPLITS, TEMPLATE, Materials
+from benchmarks.materials import SPLITS, TEMPLATE, Materials, rows_at
 from benchmarks.processes import Ran, run_python
 from search.planning.rows import RowSource
 from search.store.results import Results
@@ -97,23 +97,23 @@ class Bench(Materials):
         return files
 
     @cached_property
+    def _source(self) -> RowSource:
+        [data] = data_prep.load(data_prep.DataSpec(**self.files))
+        return RowSource(data)
+
+    @cached_property
     def task(self) -> models.Task:
         """Those files, as a study reads them."""
-        [data] = data_prep.load(data_prep.DataSpec(**self.files))
-        splits = (getattr(data, name) for name in SPLITS)
-        return models.Task(
-            RowSource(data).labels, *(models.Rows(s.texts.to_pylist(), s.labels) for s in splits)
-        )
+        splits = (getattr(self._source.dataset, name) for name in SPLITS)
+        return models.Task(self._source.labels, *(models.Rows(s.texts.to_pylist(), s.labels) for s in splits))
 
     def tuning_task(self) -> models.Task:
         """The rows that a study's tuning trials of `FROZEN` read, with their features."""
-        [data] = data_prep.load(data_prep.DataSpec(**self.files))
-        for_tuning, _ = RowSource(data).divided(repeat=0)
-        split, config = for_tuning.dataset.validation, self.config(FROZEN)
-        texts = split.texts.to_pylist()
-        features = {recipe.key: models.encode(recipe, texts, self.device) for recipe in config.recipes}
-        validation = models.Rows(texts, split.labels, features=features)
-        return replace(self.task_for(config), validation=validation, test=None)
+        task = self.task_for(self.config(FROZEN))
+        for_tuning, _ = self._source.divided(repeat=0)
+        texts = for_tuning.dataset.validation.texts.to_pylist()
+        chosen = [task.validation.texts.index(text) for text in texts]
+        return replace(task, validation=rows_at(task.validation, chosen), test=None)
 
     @property
     def rows(self) -> str:

@@ -26,6 +26,10 @@ def shots_of(rows: models.Rows, shots: int, seed: int = 0) -> models.Rows:
     """So many of these rows from each class, with their features."""
     order = np.random.default_rng(seed).permutation(len(rows.labels))
     chosen = np.concatenate([order[rows.labels[order] == label][:shots] for label in np.unique(rows.labels)])
+    return rows_at(rows, chosen.tolist())
+
+
+def rows_at(rows: models.Rows, chosen: list[int]) -> models.Rows:
     features = {key: vectors[chosen] for key, vectors in rows.features.items()}
     return models.Rows([rows.texts[row] for row in chosen], rows.labels[chosen], features=features)
 
