@@ -69,12 +69,13 @@ def logs(toy, out=None):
 
 
 def open_files(toy):
-    """Logs and copies of the output. A Parquet file may stay open for a moment after Arrow has read it."""
-    own = (str(toy.out / "logs"), os.path.realpath("/dev/fd/1"), os.path.realpath("/dev/fd/2"))
+    """The study's, logs and copies of the output. Not Parquet, which stays open a moment after it is read."""
+    own = (str(toy.folder), os.path.realpath("/dev/fd/1"), os.path.realpath("/dev/fd/2"))
     found = []
     for descriptor in Path("/dev/fd").iterdir():
         with suppress(OSError):
             found.append(os.path.realpath(descriptor))
+    found = [file for file in found if ".parquet" not in file]
     return Counter(file for file in found if file.startswith(own) or file.endswith("/log (deleted)"))
 
 
